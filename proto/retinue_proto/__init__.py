@@ -1,0 +1,1 @@
+"""Every message, subject and limit of Retinue, each defined once. This package does no I/O."""

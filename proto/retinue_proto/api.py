@@ -1,0 +1,167 @@
+"""Requests, replies and broadcasts on the public subjects, all in JSON."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from retinue_proto import limits
+from retinue_proto.base import NO_USAGE, OutcomeStatus, Problem, RequestKind, TaskKind, TaskStatus, Usage
+from retinue_proto.tasks import SESSION, Choice
+
+TaskId = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+
+
+class _Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class DelegateRequest(_Request, frozen=True):
+    agent: str
+    input: msgspec.Raw
+    session: str | None = None
+
+
+class MissionRequest(_Request, frozen=True):
+    mission: str | dict[str, Any]
+    input: Any = None
+    session: str | None = None
+
+
+class SessionRequest(_Request, frozen=True):
+    session: str
+
+
+class AbortRequest(SessionRequest, frozen=True):
+    task: TaskId = SESSION
+    background: bool = True
+
+
+class ResultsRequest(_Request, frozen=True):
+    after: str | None = None
+
+
+class DescribeRequest(SessionRequest, frozen=True):
+    ids: Annotated[list[TaskId], msgspec.Meta(max_length=limits.PAGE_ITEMS)]
+
+
+class WatchRequest(SessionRequest, frozen=True):
+    inbox: str
+
+
+class InboxRequest(_Request, frozen=True):
+    token: str
+    session: str | None = None
+
+
+class DecideRequest(_Request, frozen=True):
+    id: str
+    token: str
+    decision: Choice
+    args: dict[str, Any] | None = None
+    answer: Any = None
+    note: str | None = None
+
+
+class SourceRequest(_Request, frozen=True):
+    source_id: str
+    revision: str
+    text: str
+    allowed_agents: list[str] | None = None
+
+
+class Acknowledgement(msgspec.Struct, frozen=True):
+    seq: int
+
+
+class ErrorReply(msgspec.Struct, frozen=True):
+    error: Problem
+
+
+class Started(msgspec.Struct, frozen=True):
+    session: str
+
+
+class SourceStored(msgspec.Struct, frozen=True):
+    digest: str
+
+
+class Result(msgspec.Struct, frozen=True):
+    """How a request ended, or `status == "live"` until it has."""
+
+    session: str
+    status: OutcomeStatus | Literal["refused", "live"]
+    result: Any = None
+    error: Problem | None = None
+    usage: Usage = NO_USAGE
+
+
+class ResultsPage(msgspec.Struct, frozen=True):
+    results: list[Result]
+    cursor: str  # Pass it as `after` for what follows.
+
+
+class TaskDetails(msgspec.Struct, frozen=True):
+    """What a node leaves out. Times are RFC 3339, in UTC."""
+
+    id: int
+    parent: int | None
+    kind: TaskKind
+    name: str
+    status: TaskStatus | OutcomeStatus | Literal["refused"]
+    created: str
+    started: str | None
+    ended: str | None
+    attempts: int
+    usage: Usage
+    result: Any
+    error: Problem | None
+    blocked: str | None  # Why no worker is running a task that is ready.
+
+
+class Described(msgspec.Struct, frozen=True):
+    tasks: list[TaskDetails]
+
+
+class OpenRequest(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Something that waits for a person."""
+
+    id: str
+    kind: RequestKind
+    session: str
+    task: int
+    path: tuple[str, ...]
+    to: tuple[str, ...]
+    opened: str
+    deadline: str
+    tool: str | None = None
+    args: Any = None
+    question: str | None = None
+
+
+class Inbox(msgspec.Struct, frozen=True):
+    requests: list[OpenRequest]
+
+
+class RecordedDecision(msgspec.Struct, frozen=True):
+    id: str
+    decision: Choice
+    by: str
+    at: str
+    args: Any = None
+    answer: Any = None
+    note: str | None = None
+
+
+class Notice(msgspec.Struct, frozen=True):
+    """Anyone on the broker can read this, so it carries no arguments and no question."""
+
+    event: Literal["opened", "escalated", "closed"]
+    id: str
+    kind: RequestKind
+    session: str
+    task: int
+    path: tuple[str, ...]
+    to: tuple[str, ...]
+    deadline: str
+    tool: str | None
+    closure: Literal["decided", "expired", "withdrawn"] | None

@@ -1,0 +1,81 @@
+"""The small types that every other message is made of."""
+
+from typing import Literal
+
+import msgspec
+
+TaskStatus = Literal["pending", "running", "waiting", "completing"]
+OutcomeStatus = Literal["completed", "failed", "aborted", "faulted", "orphaned"]
+JoinPolicy = Literal["allSettled", "failFast"]
+RequestKind = Literal["approval", "question", "unknown_outcome", "budget"]
+TaskKind = Literal["mission", "agent", "tool", "best_of", "guardrail", "colleague", "timer"] | RequestKind
+
+
+class Message(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A message between services. A default is not stored, so changing one changes the format."""
+
+
+class Problem(Message, frozen=True):
+    """Why something was refused or failed. Callers match on `code`, which leaves the wording free to improve."""
+
+    code: str
+    message: str
+
+
+class RetinueError(Exception):
+    """A refusal or failure, with a stable `code` and a `message` that says what to do about it."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.code, self.message)
+
+
+class Blob(Message, frozen=True):
+    """Bytes in the Object Store, named by their SHA-256."""
+
+    digest: str
+    size: int
+
+
+# A user's value as JSON, inline or stored. The scheduler passes values on and never reads them.
+Value = bytes | Blob
+NULL = b"null"
+
+
+class Outcome(Message, frozen=True):
+    status: OutcomeStatus
+    result: Value = NULL
+    error: Problem | None = None
+
+
+def failure(code: str, message: str, status: OutcomeStatus = "failed") -> Outcome:
+    return Outcome(status, error=Problem(code, message))
+
+
+class Usage(msgspec.Struct, frozen=True):
+    """What a task and everything below it has spent."""
+
+    requests: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+    cost_usd: float = 0.0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(a + b for a, b in zip(_fields(self), _fields(other), strict=True)))
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*(a - b for a, b in zip(_fields(self), _fields(other), strict=True)))
+
+
+_fields = msgspec.structs.astuple
+NO_USAGE = Usage()

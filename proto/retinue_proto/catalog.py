@@ -1,0 +1,139 @@
+"""A project's definitions, checked and normalised. A session pins one catalog by its digest.
+
+Periods are in seconds. A JSON Schema is kept as plain data.
+"""
+
+from typing import Any, Literal
+
+from retinue_proto import limits
+from retinue_proto.base import Blob, Message
+from retinue_proto.missions import Mission
+from retinue_proto.tasks import Budget, Delegation, Terms
+
+Effect = Literal["read", "idempotent", "once"]
+Schema = dict[str, Any]
+
+OWNER = "owner"  # The person who may always decide.
+
+
+class Tool(Message, frozen=True):
+    name: str
+    parameters: Schema
+    description: str = ""
+    effect: Effect = "once"
+    version: str | None = None
+    approval: Terms | None = None  # None: only a rule can make a call wait for a person.
+    server: str | None = None  # The MCP server that has it. None: a function of the project.
+
+
+class BestOf(Message, frozen=True):
+    n: int
+    models: tuple[str, ...] = ()  # Candidates take these in turn. Empty: the agent's own model.
+    judge: str | None = None  # An agent's name or, failing that, a model's.
+    rubric: str = ""
+    grader: str | None = None
+
+
+class AskUser(Message, frozen=True):
+    timeout: float = limits.DEFAULT_DEADLINE
+    on_timeout: Literal["continue", "fail"] = "continue"
+
+
+class Colleagues(Message, frozen=True):
+    ask: tuple[str, ...] | None = None  # None: any colleague.
+    answer: bool = True
+    max_questions: int = 10
+    timeout: float = 5 * limits.MINUTE
+
+
+class Agent(Message, frozen=True):
+    name: str
+    runtime: Literal["python", "model", "openai-agents"]
+    description: str = ""
+    version: str | None = None
+    prompt: str = ""
+    model: str | None = None  # None: the model named `default`.
+    tools: tuple[str, ...] = ()  # The project's tools, and the built-in ones that the agent opted into.
+    output_schema: Schema | None = None
+    limits: Budget = Budget()
+    delegation: Delegation = Delegation()
+    delegation_max_bytes: int | None = None
+    best_of: BestOf | None = None
+    handoffs: tuple[str, ...] = ()
+    approvals: Terms = Terms()
+    ask_user: AskUser = AskUser()
+    colleagues: Colleagues = Colleagues()
+
+
+class Price(Message, frozen=True):
+    """US dollars for a million tokens."""
+
+    input: float
+    output: float
+
+
+class Model(Message, frozen=True):
+    provider: Literal["openai", "anthropic", "openai-compatible"]
+    model: str
+    base_url: str | None = None
+    api_key_env: str | None = None
+    price: Price | None = None
+    tool_calls: Literal["native", "schema"] = "native"
+    max_tokens: int | None = None
+    temperature: float | None = None
+    timeout: float = 10 * limits.MINUTE
+
+
+class Rule(Message, frozen=True):
+    action: Literal["ask", "deny"]
+    tool: str = "*"  # Shell-style patterns.
+    agent: str = "*"
+    when: Schema | None = None
+    terms: Terms = Terms()
+
+
+class McpServer(Message, frozen=True):
+    command: tuple[str, ...] = ()
+    url: str | None = None
+    pass_env: tuple[str, ...] = ()  # Variables of the worker that a `command` server gets.
+    token_env: str | None = None  # Holds the bearer token for a `url` server.
+
+
+class Catalog(Message, frozen=True):
+    agents: dict[str, Agent] = {}
+    tools: dict[str, Tool] = {}
+    missions: dict[str, Mission] = {}
+    models: dict[str, Model] = {}
+    mcp_servers: dict[str, McpServer] = {}
+    people: tuple[str, ...] = ()
+    groups: dict[str, tuple[str, ...]] = {}
+    rules: tuple[Rule, ...] = ()
+    limits: Budget = Budget()
+    delegation_max_bytes: int | None = None
+
+
+class Revision(Message, frozen=True):
+    text: Blob  # UTF-8
+    allowed_agents: tuple[str, ...] | None = None  # None: every agent.
+
+
+class Source(Message, frozen=True):
+    source_id: str
+    revisions: dict[str, Revision]
+
+
+class TokenHolder(Message, frozen=True):
+    """Stored under the SHA-256 of the token."""
+
+    person: str
+    issued: float
+
+
+class Layout(Message, frozen=True):
+    """What is fixed when a namespace is created."""
+
+    partitions: int
+
+
+class Lease(Message, frozen=True):
+    holder: str  # Empty once given up.

@@ -1,0 +1,58 @@
+"""The envelope around every stored record and internal message: MessagePack `[format, body]`."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from retinue_proto.base import Blob
+
+FORMAT = 1
+
+T = TypeVar("T")
+
+
+class NewerFormat(Exception):
+    """A reader must stop at such a record: skipping it would lose what it holds."""
+
+    def __init__(self, found: int) -> None:
+        super().__init__(
+            f"Found data in format {found}, but this release of Retinue reads up to format {FORMAT}. "
+            "Upgrade this service."
+        )
+
+
+class Envelope(msgspec.Struct, array_like=True, frozen=True):
+    format: int
+    body: msgspec.Raw
+    # If true, `body` is a Blob that holds the real record, envelope and all.
+    stored: bool = False
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_envelope = msgspec.msgpack.Decoder(Envelope).decode
+_decoder: Callable[[Any], msgspec.msgpack.Decoder[Any]] = cache(msgspec.msgpack.Decoder)
+
+
+def pack(record: object) -> bytes:
+    return _encode((FORMAT, record))
+
+
+def pack_stored(blob: Blob) -> bytes:
+    return _encode((FORMAT, blob, True))
+
+
+def unpack_or_blob(data: bytes, shape: type[T]) -> T | Blob:
+    envelope = _decode_envelope(data)
+    if envelope.format > FORMAT:
+        raise NewerFormat(envelope.format)
+    record: T | Blob = _decoder(Blob if envelope.stored else shape).decode(envelope.body)
+    return record
+
+
+def unpack(data: bytes, shape: type[T]) -> T:
+    record = unpack_or_blob(data, shape)
+    if isinstance(record, Blob) and shape is not Blob:
+        raise msgspec.ValidationError("Expected a record, got a reference to the Object Store")
+    return record  # type: ignore[return-value]

@@ -1,0 +1,123 @@
+"""What services ask of the scheduler through COMMANDS, and what it answers. Any command may come twice."""
+
+from typing import Literal
+
+import msgspec
+
+from retinue_proto.base import Message, Outcome, Problem, Value
+from retinue_proto.tasks import SESSION, Decision, Entry, TaskSpec, Wait
+
+
+class _Command(Message, frozen=True, tag=True):
+    session: str
+
+
+class Start(_Command, frozen=True):
+    fingerprint: bytes  # Of the request, to tell a repeat from a conflict.
+    catalog: str
+    root: TaskSpec
+
+
+class Refuse(_Command, frozen=True):
+    fingerprint: bytes
+    problem: Problem
+    # Another session whose subscribers should hear of this, if it has ended.
+    conflicts_with: str | None = None
+
+
+class Claim(_Command, frozen=True):
+    task: int
+    attempt: int
+    claim: str
+    worker: str
+
+
+class Step(_Command, frozen=True):
+    """Everything that a task did since its last step. It is recorded whole or not at all."""
+
+    task: int
+    attempt: int
+    number: int
+    entries: tuple[Entry, ...] = ()
+    spawns: tuple[TaskSpec, ...] = ()
+    phase: str | None = None
+    checkpoint: Value | None = None
+    # With neither of these, the attempt goes on.
+    wait: Wait | None = None
+    outcome: Outcome | None = None
+
+
+# yielded: stopped where it is safe to run again. silent: nobody knows how far it got.
+# blocked: this code cannot go on with it.
+ReleaseCause = Literal["yielded", "silent", "blocked"]
+
+
+class Release(_Command, frozen=True):
+    task: int
+    attempt: int
+    cause: ReleaseCause
+    reason: str = ""
+
+
+class Abort(_Command, frozen=True):
+    task: int = SESSION
+    background: bool = True
+
+
+class Orphan(_Command, frozen=True):
+    """No live worker has the code for this task's abort handler."""
+
+    task: int
+
+
+class Decide(_Command, frozen=True):
+    task: int
+    decision: Decision
+
+
+class Tick(_Command, frozen=True):
+    """A task's time has come. It queues like any command, so a backlog is drained before it."""
+
+    task: int
+
+
+Command = Start | Refuse | Claim | Step | Release | Abort | Orphan | Decide | Tick
+
+
+class Ticketed(Message, frozen=True, array_like=True):
+    ticket: int  # 0 asks for no verdict.
+    command: Command
+
+
+class CommandBatch(Message, frozen=True):
+    reply_to: str
+    commands: list[Ticketed]
+
+
+class Grant(Message, frozen=True):
+    """All that a worker needs to run an attempt, but for the transcript."""
+
+    spec: TaskSpec
+    catalog: str
+    path: tuple[str, ...]  # The agents from the root down.
+    phase: str
+    steps: int = 0
+    checkpoint: Value | None = None
+    aborting: bool = False  # Run the abort handler.
+    # Those outcomes of the wait just ended that the scheduler had at hand. The projection has them all.
+    outcomes: dict[int, Outcome] = {}
+
+
+class Verdict(msgspec.Struct, omit_defaults=True):
+    """The scheduler's answer to one command, sent once whatever it changed is committed.
+
+    stale: the sender does not hold that attempt, and must start nothing more for it.
+    aborting: the step's entries were recorded, but not its spawns or its wait.
+    """
+
+    status: Literal["ok", "stale", "aborting", "refused"] = "ok"
+    problem: Problem | None = None
+    grant: Grant | None = None
+    first_child: int = 0  # A step's spawns get consecutive ids from this one.
+    ticket: int = 0
+    seq: int = 0  # The session's latest commit.

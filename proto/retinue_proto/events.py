@@ -1,0 +1,149 @@
+"""What happened, as COMMITS records it. Every other state is a fold of these."""
+
+from typing import Literal
+
+from retinue_proto.base import JoinPolicy, Message, Outcome, Problem, RequestKind, Usage, Value
+from retinue_proto.commands import ReleaseCause
+from retinue_proto.tasks import Decision, Entry, TaskSpec
+
+Closure = Literal["decided", "expired", "withdrawn"]
+
+
+class _Event(Message, frozen=True, tag=True):
+    pass
+
+
+class SessionStarted(_Event, frozen=True):
+    fingerprint: bytes
+    catalog: str
+
+
+class SessionRefused(_Event, frozen=True):
+    fingerprint: bytes
+    problem: Problem
+    conflicts_with: str | None = None
+
+
+class SessionClosed(_Event, frozen=True):
+    pass
+
+
+class _TaskEvent(_Event, frozen=True):
+    task: int
+
+
+class TaskCreated(_TaskEvent, frozen=True):
+    parent: int
+    conversation: int
+    spec: TaskSpec
+
+
+class TaskRefused(_TaskEvent, frozen=True):
+    """A spawn that ran nothing. It has an id and an outcome, but is never in the graph."""
+
+    parent: int
+    spec: TaskSpec
+    problem: Problem
+
+
+class TaskClaimed(_TaskEvent, frozen=True):
+    claim: str
+    worker: str
+
+
+class StepRecorded(_TaskEvent, frozen=True):
+    entries: tuple[Entry, ...] = ()
+    phase: str | None = None
+    checkpoint: Value | None = None
+
+
+class TaskWaiting(_TaskEvent, frozen=True):
+    on: tuple[int, ...] = ()
+    policy: JoinPolicy = "allSettled"
+
+
+class TaskReleased(_TaskEvent, frozen=True):
+    cause: ReleaseCause
+    reason: str = ""
+
+
+class CallCleared(_TaskEvent, frozen=True):
+    """A person let this tool call run, once."""
+
+    edited_args: Value | None = None
+
+
+class Spent(_TaskEvent, frozen=True):
+    usage: Usage
+
+
+class AbortMarked(_TaskEvent, frozen=True):
+    pass
+
+
+class OutcomeReached(_TaskEvent, frozen=True):
+    """Final. The task is `completing` until the ordinary work below it has ended."""
+
+    outcome: Outcome
+
+
+class TaskEnded(_TaskEvent, frozen=True):
+    pass
+
+
+class RequestOpened(_TaskEvent, frozen=True):
+    kind: RequestKind
+    catalog: str
+    path: tuple[str, ...]
+    to: tuple[str, ...]
+    deadline: float
+    tool: str | None = None
+    args: Value | None = None
+    question: str | None = None
+
+
+class RequestEscalated(_TaskEvent, frozen=True):
+    to: tuple[str, ...]
+
+
+class RequestClosed(_TaskEvent, frozen=True):
+    closure: Closure
+    decision: Decision | None = None
+
+
+Event = (
+    SessionStarted
+    | SessionRefused
+    | SessionClosed
+    | TaskCreated
+    | TaskRefused
+    | TaskClaimed
+    | StepRecorded
+    | TaskWaiting
+    | TaskReleased
+    | CallCleared
+    | Spent
+    | AbortMarked
+    | OutcomeReached
+    | TaskEnded
+    | RequestOpened
+    | RequestEscalated
+    | RequestClosed
+)
+
+
+class Commit(Message, frozen=True):
+    """What one command changed in one session."""
+
+    session: str
+    seq: int  # Counts from 1 within the session.
+    at: float  # When COMMANDS stored the command, in seconds since the epoch.
+    events: list[Event]
+
+
+class Append(Message, frozen=True):
+    """One message of COMMITS. A partition's new owner begins with one that has no commits."""
+
+    epoch: int
+    consumed: int  # Every command of the partition up to this COMMANDS sequence is accounted for.
+    commits: list[Commit] = []

@@ -1,0 +1,58 @@
+"""Every fixed size, count and period. Sizes are in bytes and periods in seconds."""
+
+KIB = 1024
+MIB = 1024 * KIB
+MINUTE = 60.0
+HOUR = 60 * MINUTE
+
+# Requests
+BRIEF_BYTES = MIB  # A brief must be smaller than this.
+BRIEF_ENTRIES = 64
+DEFAULT_DELEGATION_BYTES = 64 * KIB
+MISSION_INPUT_BYTES = MIB
+NAME_BYTES = 128
+QUEUED_REQUESTS = 1_000_000
+SOURCE_BYTES = 4 * MIB
+SOURCE_REVISIONS = 1000
+SOURCE_NAME_BYTES = 256
+
+# Values
+INLINE_VALUE_BYTES = 32 * KIB  # A larger value goes through the Object Store.
+VALUE_BYTES = 64 * MIB
+ERROR_CHARACTERS = 2000
+HEADER_ROOM = 4 * KIB  # Headers count towards the broker's max_payload.
+BATCH_BYTES = 512 * KIB
+
+# Sessions
+DEFAULT_PARTITIONS = 4
+SESSION_TASKS = 100_000
+TASK_STEPS = 100_000
+SPAWNS_PER_STEP = 500
+SILENT_ATTEMPTS = 8  # In a row, with no step recorded between them.
+KEPT_RESULT_BYTES = KIB  # The scheduler keeps a result this small, to hand to whoever waits for it.
+GRANT_OUTCOMES = 256
+SLEEP = 366 * 24 * HOUR
+
+# Liveness
+HEARTBEAT_PERIOD = 0.5
+ATTEMPT_LEASE = 4.0
+PARTITION_LEASE = 5.0
+ORPHAN_AFTER = 10.0
+OFFER_LIFETIME = 60.0  # WORK drops an offer after this long, and the scheduler makes it again.
+REDELIVER_AFTER = 3.0
+
+# People
+DEFAULT_DEADLINE = 24 * HOUR
+MIN_DEADLINE = MINUTE
+MAX_DEADLINE = 720 * HOUR
+LADDER_STEPS = 5
+NOTE_BYTES = 4 * KIB
+
+# The graph
+FRAME_VALUE_TASKS = 64
+WAITING_FRAMES = 100
+WATCH_HEARTBEAT = 2.0
+WATCH_SILENCE = 60.0
+WATCHES = 10_000
+PAGE_ITEMS = 1000
+CONCURRENT_CALLS = 4096

@@ -1,0 +1,112 @@
+"""The names of a namespace's subjects, streams and buckets, and the rules for names that go into them."""
+
+import hashlib
+import re
+import zlib
+from dataclasses import dataclass
+
+from retinue_proto import limits
+
+DEFAULT_NAMESPACE = "retinue"
+NAMESPACE_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z"
+SERVICE_INBOX_PREFIX = "_SVC"
+SESSION_HEADER = "Retinue-Session"
+PART_HEADER = "Retinue-Part"
+WATCH_INBOX = re.compile(r"_INBOX(\.[\w-]+)+", re.ASCII)
+ASSIGNED_SESSION = re.compile(r"s[0-9]+")
+TOKEN_RULE = f"1 to {limits.NAME_BYTES} bytes with no space, control character, '.', '*' or '>'"
+
+# Built-in kinds need none of the user's code, so every worker takes this route.
+BUILT_IN_ROUTE = "built-in"
+
+
+def is_token(name: str) -> bool:
+    """Whether `name` can stand as one subject token."""
+    return name.isprintable() and 0 < len(name.encode()) <= limits.NAME_BYTES and not any(c in name for c in " .*>")
+
+
+def code_route(kind: str, name: str, version: str | None) -> str:
+    """The WORK route of one version of a user's agent or tool. Hashed, since a name may be in any script."""
+    return hashlib.sha256(f"{kind}\0{name}\0{version or ''}".encode()).hexdigest()[:20]
+
+
+def partition_of(session: str, partitions: int) -> int:
+    return zlib.crc32(session.encode()) % partitions
+
+
+def assigned_session(intake_sequence: int) -> str:
+    return f"s{intake_sequence}"
+
+
+def request_id(session: str, task: int) -> str:
+    return f"{session}-{task}"
+
+
+@dataclass(frozen=True)
+class Names:
+    """Subjects under `<namespace>.internal` are for services alone."""
+
+    namespace: str = DEFAULT_NAMESPACE
+
+    def delegate(self, agent: str) -> str:
+        return f"{self.namespace}.delegate.{agent}"
+
+    def mission(self, name: str) -> str:
+        return f"{self.namespace}.mission.{name}"
+
+    def graph(self, session: str) -> str:
+        return f"{self.namespace}.graph.{session}"
+
+    def result(self, session: str) -> str:
+        return f"{self.namespace}.result.{session}"
+
+    def inbox(self, kind: str) -> str:
+        return f"{self.namespace}.inbox.{kind}"
+
+    def api(self, verb: str) -> str:
+        return f"{self.namespace}.api.{verb}"
+
+    def watch_ack(self, server: str, watch: int | str, seq: int | str) -> str:
+        return f"{self.namespace}.api.graph.ack.{server}.{watch}.{seq}"
+
+    def commands(self, partition: int | str) -> str:
+        return f"{self.namespace}.internal.commands.{partition}"
+
+    def commits(self, partition: int | str) -> str:
+        return f"{self.namespace}.internal.commits.{partition}"
+
+    def work(self, route: str) -> str:
+        return f"{self.namespace}.internal.work.{route}"
+
+    def set_aside(self, source: str) -> str:
+        return f"{self.namespace}.internal.aside.{source}"
+
+    def cancel(self, worker: str) -> str:
+        return f"{self.namespace}.internal.cancel.{worker}"
+
+    @property
+    def heartbeat(self) -> str:
+        return f"{self.namespace}.internal.heartbeat"
+
+    @property
+    def recall(self) -> str:
+        return f"{self.namespace}.internal.recall"
+
+    def store(self, name: str) -> str:
+        """A stream's or bucket's name on the broker."""
+        return name if self.namespace == DEFAULT_NAMESPACE else f"{self.namespace}_{name}"
+
+
+# Streams
+INTAKE = "INTAKE"
+COMMANDS = "COMMANDS"
+COMMITS = "COMMITS"
+WORK = "WORK"
+ASIDE = "ASIDE"
+
+# Key-value buckets, and the Object Store
+CATALOG = "catalog"
+SOURCES = "sources"
+TOKENS = "tokens"
+LEASES = "leases"
+BLOBS = "blobs"

@@ -1,0 +1,117 @@
+"""What a task is made from, and what it leaves behind."""
+
+from typing import Literal
+
+from retinue_proto import limits
+from retinue_proto.base import NULL, Blob, JoinPolicy, Message, Problem, TaskKind, Value
+
+ROOT_TASK = 1
+# The parent and the conversation of a session's root task. Any other conversation has its owner's id.
+SESSION = 0
+
+Choice = Literal["approve", "reject", "answer", "done", "retry", "fail"]
+CHOICES: dict[str, tuple[Choice, ...]] = {
+    "approval": ("approve", "reject"),
+    "question": ("answer", "reject"),
+    "unknown_outcome": ("done", "retry", "fail"),
+    "budget": ("approve", "reject"),
+}
+
+
+class Escalation(Message, frozen=True):
+    at: float  # Seconds from the opening.
+    to: tuple[str, ...]
+
+
+class Terms(Message, frozen=True):
+    """Who decides a request and by when. None leaves a field to the next in precedence."""
+
+    to: tuple[str, ...] = ()
+    deadline: float | None = None
+    escalation: tuple[Escalation, ...] | None = None  # Empty: switched off.
+
+    @property
+    def seconds(self) -> float:
+        return limits.DEFAULT_DEADLINE if self.deadline is None else self.deadline
+
+
+class Budget(Message, frozen=True):
+    max_requests: int | None = None
+    max_tool_calls: int | None = None
+    max_input_tokens: int | None = None
+    max_output_tokens: int | None = None
+    max_total_tokens: int | None = None
+    max_cost_usd: float | None = None
+    timeout: float | None = None
+    on_exceed: Literal["stop", "ask"] = "stop"
+
+
+class Delegation(Message, frozen=True):
+    allow: tuple[str, ...] = ()
+    max_depth: int = 1
+    max_children: int | None = None
+
+
+class Citation(Message, frozen=True):
+    """One revision of a source, pinned."""
+
+    source_id: str
+    revision: str
+    text: Blob
+
+
+class TaskSpec(Message, frozen=True):
+    kind: TaskKind
+    name: str
+    # Which workers can run it. Timers and requests have no route: the kernel runs them.
+    route: str = ""
+    phase: str = "start"
+    input: Value = NULL
+    # Owned by the parent task, or by the parent's conversation as ordinary or as background work.
+    placement: Literal["task", "conversation", "background"] = "task"
+    abort_handler: bool = False
+    # Which of its parent's calls this is, and what was asked, so that a replay can be checked.
+    call: int | None = None
+    signature: str = ""
+    # Set when the caller's worker already knows that it cannot run. It is recorded, and never starts.
+    refusal: Problem | None = None
+
+    # An agent
+    delegation: Delegation | None = None
+    evidence: tuple[Citation, ...] = ()
+
+    # A tool call
+    once: bool = False
+    gated: bool = False
+
+    # A request, or the requests that the kernel opens on this task's behalf
+    terms: Terms = Terms()
+    question: str | None = None
+
+    # A timer
+    delay: float = 0.0
+
+
+class Entry(Message, frozen=True):
+    """One item of a task's transcript. It is stored once, and only the task's own kind can read it."""
+
+    index: int
+    signature: str
+    value: Value = NULL
+    error: Problem | None = None
+
+
+class Wait(Message, frozen=True):
+    on: tuple[int, ...] = ()
+    # Positions among the same step's spawns, whose ids the worker cannot know yet.
+    on_spawned: tuple[int, ...] = ()
+    policy: JoinPolicy = "allSettled"
+
+
+class Decision(Message, frozen=True):
+    id: str  # Unique to one call of `inbox.decide`, so that the caller can tell whether it won.
+    choice: Choice
+    by: str
+    args: Value | None = None
+    answer: Value | None = None
+    note: str | None = None

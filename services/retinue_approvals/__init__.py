@@ -1,0 +1,1 @@
+"""Whatever waits for a person: who may decide, the inbox and its notices."""

@@ -1,0 +1,1 @@
+"""Folds COMMITS into the task graph, and serves gets, watches and history."""

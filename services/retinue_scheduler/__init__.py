@@ -1,0 +1,1 @@
+"""Decides every state change and appends it to COMMITS."""

@@ -1,0 +1,1 @@
+"""Runs steps. The only service that imports the user's code."""

@@ -1,0 +1,1 @@
+"""Retinue runs teams of agents durably on a stock NATS server."""

@@ -1,0 +1,1 @@
+"""Read and check what people write in a project."""

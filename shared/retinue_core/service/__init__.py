@@ -1,0 +1,1 @@
+"""What makes a process a service: its life cycle, logs, health and metrics."""

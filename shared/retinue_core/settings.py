@@ -1,0 +1,55 @@
+"""Settings of a process. Each field is read from the environment as `RETINUE_<FIELD>`."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from retinue_proto import limits
+from retinue_proto.base import RetinueError
+from retinue_proto.subjects import DEFAULT_NAMESPACE, NAMESPACE_PATTERN
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    nats_url: str | None = None  # One URL, or several with commas between.
+    nats_user: str | None = None
+    nats_password: str | None = None
+    namespace: Annotated[str, Meta(pattern=NAMESPACE_PATTERN)] = DEFAULT_NAMESPACE
+    partitions: Annotated[int, Meta(ge=1, le=256)] = limits.DEFAULT_PARTITIONS
+    data: str = ".retinue"
+    project: str = "."
+    token: str | None = None
+    fetch_broker: bool = True
+    # A scheduler that restarts under the same name takes its leases back without waiting for them to lapse.
+    instance: str | None = None
+    metrics_host: str = "127.0.0.1"
+    metrics_port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    worker_slots: Annotated[int, Meta(ge=1, le=10_000)] = 1024
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    def __repr__(self) -> str:
+        return f"Settings(namespace={self.namespace!r}, data={self.data!r})"  # The rest may hold secrets.
+
+    @property
+    def data_dir(self) -> Path:
+        return Path(self.data)
+
+    @classmethod
+    def load(cls, **overrides: object) -> "Settings":
+        """Read the environment. An override wins over it, unless the override is None."""
+        values: dict[str, object] = {
+            field: text for field in cls.__struct_fields__ if (text := os.environ.get(variable(field)))
+        }
+        values |= {k: os.fspath(v) if isinstance(v, Path) else v for k, v in overrides.items() if v is not None}
+        try:
+            return msgspec.convert(values, cls, strict=False)
+        except msgspec.ValidationError as error:
+            message = re.sub(r"(.*) - at `\$\.(\w+)`", lambda m: f"{variable(m[2])}: {m[1]}.", str(error))
+            raise RetinueError("invalid", message) from None
+
+
+def variable(field: str) -> str:
+    return f"RETINUE_{field.upper()}"
