@@ -1,0 +1,125 @@
+"""Send commands to the scheduler. Whatever queues while one batch is in flight goes into the next."""
+
+import asyncio
+import functools
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from nats.aio.msg import Msg
+
+from retinue_core.bus.stores import Stores
+from retinue_proto import codec, limits
+from retinue_proto.commands import Command, CommandBatch, Ticketed, Verdict
+from retinue_proto.subjects import partition_of
+
+FIRST_RESEND = 2.0
+LAST_RESEND = 16.0
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def runs_within(parts: Sequence[msgspec.Raw], size: int) -> Iterator[slice]:
+    """Cut `parts` into runs of at most `size` bytes. A part that is larger stands alone."""
+    start = total = 0
+    for index, part in enumerate(parts):
+        total += len(part)
+        if total > size and index > start:
+            yield slice(start, index)
+            start, total = index, len(part)
+    yield slice(start, len(parts))
+
+
+class Receipt:
+    """One command on its way. `stored` is done once COMMANDS has it, and `verdict` once it is committed."""
+
+    __slots__ = ("body", "lane", "patience", "resend_at", "stored", "verdict")
+
+    def __init__(self, body: msgspec.Raw, lane: "_Lane") -> None:
+        loop = asyncio.get_running_loop()
+        self.body = body
+        self.lane = lane
+        self.stored: asyncio.Future[None] = loop.create_future()
+        self.verdict: asyncio.Future[Verdict] = loop.create_future()
+        self.patience = FIRST_RESEND
+        self.resend_at: float | None = None  # None while it is queued.
+
+
+class _Lane:
+    def __init__(self) -> None:
+        self.queued: list[Receipt] = []
+        self.ready = asyncio.Event()
+
+    def add(self, receipt: Receipt) -> None:
+        receipt.resend_at = None
+        self.queued.append(receipt)
+        self.ready.set()
+
+
+class Commands:
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+        self._inbox = stores.bus.nats.new_inbox()
+        self._lanes = [_Lane() for _ in range(stores.partitions)]
+        self._tickets = itertools.count(1)
+        self._asked: dict[int, Receipt] = {}
+
+    def tell(self, command: Command) -> asyncio.Future[None]:
+        """Queue a command. The future is done once it is durable."""
+        return self._queue(command, 0).stored
+
+    def ask(self, command: Command) -> Receipt:
+        """Queue a command, and send it again until its verdict comes or is cancelled."""
+        ticket = next(self._tickets)
+        receipt = self._asked[ticket] = self._queue(command, ticket)
+        return receipt
+
+    async def run(self) -> None:
+        await self._stores.bus.subscribe(self._inbox, self._take_verdicts)
+        self._stores.bus.on_reconnect.add(functools.partial(self._resend, everything=True))
+        async with asyncio.TaskGroup() as tasks:
+            for partition in range(len(self._lanes)):
+                tasks.create_task(self._drain(partition))
+            while True:
+                await asyncio.sleep(FIRST_RESEND / 4)
+                self._resend(everything=False)
+
+    def _queue(self, command: Command, ticket: int) -> Receipt:
+        lane = self._lanes[partition_of(command.session, len(self._lanes))]
+        receipt = Receipt(msgspec.Raw(_encode(Ticketed(ticket, command))), lane)
+        lane.add(receipt)
+        return receipt
+
+    async def _drain(self, partition: int) -> None:
+        lane, stores = self._lanes[partition], self._stores
+        subject = stores.names.commands(partition)
+        while True:
+            await lane.ready.wait()
+            lane.ready.clear()
+            queued, lane.queued = lane.queued, []
+            bodies = [receipt.body for receipt in queued]
+            for run in runs_within(bodies, limits.BATCH_BYTES):
+                batch = await stores.seal(CommandBatch(self._inbox, bodies[run]))  # type: ignore[arg-type]
+                await stores.bus.persist(functools.partial(stores.append, subject, batch))
+                now = time.monotonic()
+                for receipt in queued[run]:
+                    receipt.resend_at = now + receipt.patience
+                    if not receipt.stored.done():
+                        receipt.stored.set_result(None)
+
+    async def _take_verdicts(self, message: Msg) -> None:
+        for verdict in codec.unpack(message.data, list[Verdict]):
+            receipt = self._asked.pop(verdict.ticket, None)
+            if receipt and not receipt.verdict.done():
+                receipt.verdict.set_result(verdict)
+
+    def _resend(self, everything: bool) -> None:
+        """A verdict is lost if the scheduler or the broker dies just after the commit. A repeat gets it again."""
+        now = time.monotonic()
+        for ticket, receipt in list(self._asked.items()):
+            if receipt.verdict.done():
+                del self._asked[ticket]
+            elif receipt.resend_at is not None and (everything or receipt.resend_at <= now):
+                receipt.patience = min(2 * receipt.patience, LAST_RESEND)
+                receipt.lane.add(receipt)

@@ -1,0 +1,228 @@
+"""One connection to NATS: publishing within the broker's size limit, and requests that fail as soon as it drops."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import nats.errors
+import nats.js.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from retinue_core.settings import Settings
+from retinue_proto import limits
+from retinue_proto.base import RetinueError
+from retinue_proto.subjects import PART_HEADER, SERVICE_INBOX_PREFIX, Names
+
+CONNECT_TIMEOUT = 3.0
+REQUEST_TIMEOUT = 3.0
+RETRY_DELAYS = (0.02, 0.1, 0.25, 0.5, 1.0)
+NO_RESPONDERS = "503"
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Unavailable(RetinueError):
+    """The broker or a service did not answer. The request may have been carried out all the same."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("unavailable", message)
+
+
+# What can go wrong while a broker restarts or elects a leader.
+TRANSIENT = (Unavailable, nats.errors.Error, nats.js.errors.Error, TimeoutError, OSError)
+
+
+class _TolerantClient(Client):
+    """nats-py ends its read loop for good on a subject or header that it cannot parse, and anyone can send one."""
+
+    def _build_message(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
+    ) -> Msg:
+        return Msg(self, subject.decode(errors="replace"), reply.decode(errors="replace"), data, headers, _sid=sid)
+
+    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
+        try:
+            return await super()._process_headers(headers)
+        except (IndexError, UnicodeDecodeError):
+            return None
+
+
+@dataclass
+class Assembly:
+    """Joins the numbered parts of one sender's messages."""
+
+    parts: list[bytes] = field(default_factory=list)
+
+    def add(self, message: Msg) -> bytes | None:
+        """The whole message, once this part completes it. One with a part missing is dropped."""
+        label = message.headers.get(PART_HEADER) if message.headers else None
+        if label is None:
+            return message.data
+        number, _, total = label.partition("/")
+        if number == "1":
+            self.parts = []
+        if number == str(len(self.parts) + 1):
+            self.parts.append(message.data)
+        if total != str(len(self.parts)):
+            return None
+        whole, self.parts = b"".join(self.parts), []
+        return whole
+
+
+class Bus:
+    def __init__(self, namespace: str) -> None:
+        self.names = Names(namespace)
+        self.nats: Client = _TolerantClient()
+        self.closed = asyncio.Event()
+        self.on_disconnect: set[Callable[[], None]] = set()
+        self.on_reconnect: set[Callable[[], None]] = set()
+        self._up = asyncio.Event()
+        self._last_error: Exception | None = None
+        self._reply_prefix = ""
+        self._tickets = itertools.count()
+        self._requests: dict[str, tuple[asyncio.Future[bytes], Assembly]] = {}
+
+    @classmethod
+    async def connect(cls, settings: Settings, name: str, inbox_prefix: str = SERVICE_INBOX_PREFIX) -> "Bus":
+        if not settings.nats_url:
+            raise RetinueError("invalid", "No broker is named. Set RETINUE_NATS_URL, or use `retinue up`.")
+        bus = cls(settings.namespace)
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                await bus.nats.connect(
+                    [url.strip() for url in settings.nats_url.split(",")],
+                    name=f"retinue-{name}",
+                    user=settings.nats_user,
+                    password=settings.nats_password,
+                    inbox_prefix=inbox_prefix,
+                    max_reconnect_attempts=-1,
+                    reconnect_time_wait=0.1,  # type: ignore[arg-type]
+                    ping_interval=10,
+                    skip_subject_validation=True,  # Names are checked where they enter, once.
+                    error_cb=bus._note_error,
+                    disconnected_cb=bus._disconnected,
+                    reconnected_cb=bus._reconnected,
+                    closed_cb=bus._closed,
+                )
+        except (*TRANSIENT, ValueError) as error:
+            await bus.close()
+            address = re.sub(r"[^/,]*@", "", settings.nats_url)
+            cause = str(bus._last_error or error) or "no answer"
+            raise Unavailable(f"Cannot connect to NATS at {address} ({cause}). Is it running?") from None
+        bus._up.set()
+        bus._reply_prefix = bus.nats.new_inbox()
+        await bus.subscribe(f"{bus._reply_prefix}.*", bus._take_reply)
+        return bus
+
+    @property
+    def is_connected(self) -> bool:
+        return self.nats.is_connected
+
+    @property
+    def max_body(self) -> int:
+        """The broker closes a connection for good if body and headers together pass its limit."""
+        return self.nats.max_payload - limits.HEADER_ROOM
+
+    async def close(self) -> None:
+        with contextlib.suppress(*TRANSIENT):
+            await self.nats.close()
+
+    async def subscribe(self, subject: str, take: Callable[[Msg], Awaitable[None]]) -> Subscription:
+        return await self.nats.subscribe(subject, cb=take)
+
+    async def unsubscribe(self, subscription: Subscription) -> None:
+        with contextlib.suppress(*TRANSIENT):
+            await subscription.unsubscribe()
+
+    async def publish(self, subject: str, body: bytes, reply: str = "") -> None:
+        """At most once: nothing is sent while the connection is down. A large body goes in numbered parts."""
+        size = self.max_body
+        if len(body) <= size:
+            return await self._send(subject, body, reply, None)
+        starts = range(0, len(body), size)
+        for number, start in enumerate(starts, 1):
+            await self._send(subject, body[start : start + size], reply, {PART_HEADER: f"{number}/{len(starts)}"})
+        return None
+
+    async def request(
+        self, subject: str, body: bytes, headers: dict[str, str] | None = None, timeout: float = REQUEST_TIMEOUT
+    ) -> bytes:
+        if len(body) > self.max_body:
+            raise RetinueError(
+                "oversized", f"The request is {len(body)} bytes, and the broker takes {self.max_body}. Send less."
+            )
+        if not self.is_connected:
+            raise Unavailable("The connection to NATS is down.")
+        loop = asyncio.get_running_loop()
+        inbox = f"{self._reply_prefix}.{next(self._tickets)}"
+        reply: asyncio.Future[bytes] = loop.create_future()
+        self._requests[inbox] = reply, Assembly()
+        timer = loop.call_later(timeout, _fail, reply, f"No answer on {subject} within {timeout:g} s.")
+        try:
+            await self._send(subject, body, inbox, headers)
+            return await reply
+        finally:
+            timer.cancel()
+            del self._requests[inbox]
+
+    async def persist(self, operation: Callable[[], Awaitable[T]]) -> T:
+        """Repeat an operation that is safe to repeat until the broker carries it out. Cancel to give up."""
+        failures = 0
+        while True:
+            try:
+                return await operation()
+            except TRANSIENT as error:
+                await self.back_off(failures, error)
+                failures += 1
+
+    async def back_off(self, failures: int, error: Exception) -> None:
+        if failures == len(RETRY_DELAYS):
+            log.warning("still waiting for an answer: %r", error)
+        await asyncio.sleep(RETRY_DELAYS[min(failures, len(RETRY_DELAYS) - 1)])
+        await self._up.wait()
+
+    async def _send(self, subject: str, body: bytes, reply: str, headers: dict[str, str] | None) -> None:
+        if self.nats.is_connected:
+            await self.nats.publish(subject, body, reply, headers)
+
+    async def _take_reply(self, message: Msg) -> None:
+        if (request := self._requests.get(message.subject)) is None:
+            return
+        reply, assembly = request
+        if not message.data and message.headers and message.headers.get("Status") == NO_RESPONDERS:
+            _fail(reply, "The service for this request is not running.")
+        elif (body := assembly.add(message)) is not None and not reply.done():
+            reply.set_result(body)
+
+    async def _note_error(self, error: Exception) -> None:
+        self._last_error = error
+        log.log(logging.WARNING if self.is_connected else logging.DEBUG, "NATS reported: %s", error)
+
+    async def _disconnected(self) -> None:
+        self._up.clear()
+        for reply, _ in self._requests.values():
+            _fail(reply, "The connection to NATS dropped.")
+        for listener in list(self.on_disconnect):
+            listener()
+
+    async def _reconnected(self) -> None:
+        log.info("reconnected to NATS")
+        self._up.set()
+        for listener in list(self.on_reconnect):
+            listener()
+
+    async def _closed(self) -> None:
+        self.closed.set()
+
+
+def _fail(reply: asyncio.Future[bytes], message: str) -> None:
+    if not reply.done():
+        reply.set_exception(Unavailable(message))

@@ -1,0 +1,185 @@
+"""Read a stream as an ordered log or as a shared queue, across broker restarts.
+
+Both use raw pulls. nats-py's ordered consumer can take 18 s to notice a restart, and its `fetch`
+mistakes a publisher's own `Status` header for the broker's.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+
+import msgspec
+from nats.aio.msg import Msg
+from nats.js import api
+
+from retinue_core.bus.connection import TRANSIENT, Bus, Unavailable
+from retinue_core.bus.stores import Stores
+from retinue_proto import limits
+
+PULL_SECONDS = 5.0
+PULL_BYTES = 32 * limits.MIB
+LOG_BATCH = 256
+IDLE_READER_SECONDS = 10.0  # The broker deletes the consumer of a log reader that died.
+
+
+class LogWentBackwards(Exception):
+    def __init__(self, stream: str, position: int, last: int) -> None:
+        super().__init__(
+            f"{stream} ends at {last}, but this service had already seen {position}: the broker's data is older "
+            "than the service's. Going on could repeat side effects. Put the broker's current data back."
+        )
+
+
+class Delivery(msgspec.Struct, gc=False):
+    subject: str
+    body: bytes
+    headers: dict[str, str] | None
+    ack_subject: str
+    sequence: int
+    ordinal: int  # Counts this consumer's deliveries.
+    stored_at: float
+    behind: int  # How many messages were waiting after this one.
+
+
+def _delivery(message: Msg) -> Delivery:
+    tokens = message.reply.split(".")
+    # Newer servers put a domain and an account hash first.
+    sequence, ordinal, nanoseconds, behind = map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
+    return Delivery(
+        message.subject, message.data, message.headers, message.reply, sequence, ordinal, nanoseconds / 1e9, behind
+    )
+
+
+class _Puller:
+    """Keeps one pull open on a consumer, and hands over whatever has arrived without waiting for more."""
+
+    def __init__(self, bus: Bus, stream: str, consumer: str) -> None:
+        self._bus = bus
+        self._subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
+        self._inbox = bus.nats.new_inbox()
+        self._arrived: list[Delivery] = []
+        self._changed = asyncio.Event()
+        self._owed = 0
+        self._broken = False
+        self._overdue: asyncio.TimerHandle | None = None
+
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator["_Puller"]:
+        subscription = await self._bus.subscribe(self._inbox, self._take)
+        self._bus.on_disconnect.add(self._break)
+        try:
+            yield self
+        finally:
+            self._bus.on_disconnect.discard(self._break)
+            self._pull_ended()
+            await self._bus.unsubscribe(subscription)
+
+    async def next(self, batch: int) -> list[Delivery]:
+        while not self._arrived:
+            if self._broken:
+                raise Unavailable("The consumer stopped answering.")
+            self._changed.clear()
+            if not self._owed:
+                self._owed = batch
+                self._overdue = asyncio.get_running_loop().call_later(PULL_SECONDS + 2, self._break)
+                request = {"batch": batch, "max_bytes": PULL_BYTES, "expires": int(PULL_SECONDS * 1e9)}
+                await self._bus.publish(self._subject, msgspec.json.encode(request), self._inbox)
+            await self._changed.wait()
+        arrived, self._arrived = self._arrived, []
+        return arrived
+
+    async def _take(self, message: Msg) -> None:
+        if message.reply.startswith("$JS.ACK."):
+            self._arrived.append(_delivery(message))
+            self._owed -= 1
+            if self._owed <= 0:
+                self._pull_ended()
+        else:
+            headers = message.headers or {}
+            ran_out = headers.get("Status") == "408" or "MaxBytes" in headers.get("Description", "")
+            lost_some = headers.get("Nats-Pending-Messages", str(self._owed)) != str(self._owed)
+            self._broken |= lost_some or not ran_out
+            self._pull_ended()
+        self._changed.set()
+
+    def _pull_ended(self) -> None:
+        self._owed = 0
+        if self._overdue:
+            self._overdue.cancel()
+
+    def _break(self) -> None:
+        self._broken = True
+        self._changed.set()
+
+
+async def follow_log(stores: Stores, stream: str, subject: str, after: int) -> AsyncGenerator[list[Delivery], None]:
+    """Every message of `subject` past the sequence `after`, in order and once, for ever."""
+    name = stores.names.store(stream)
+    failures = 0
+    while True:
+        consumer = None
+        try:
+            if (last := await stores.last_sequence(stream)) < after:
+                raise LogWentBackwards(name, after, last)
+            config = api.ConsumerConfig(
+                filter_subject=subject,
+                deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
+                opt_start_seq=after + 1,
+                ack_policy=api.AckPolicy.NONE,
+                inactive_threshold=IDLE_READER_SECONDS,
+                mem_storage=True,
+                num_replicas=1,
+            )
+            consumer = (await stores.jetstream.add_consumer(name, config)).name
+            async with _Puller(stores.bus, name, consumer).listening() as puller:
+                delivered = 0
+                while True:
+                    batch = await puller.next(LOG_BATCH)
+                    delivered += len(batch)
+                    if batch[-1].ordinal != delivered:
+                        raise Unavailable("A delivery was lost on the way.")
+                    after, failures = batch[-1].sequence, 0
+                    yield batch
+        except TRANSIENT as error:
+            await stores.bus.back_off(failures, error)
+            failures += 1
+        finally:
+            if consumer:
+                await stores.bus.publish(f"$JS.API.CONSUMER.DELETE.{name}.{consumer}", b"", stores.bus.nats.new_inbox())
+
+
+async def follow_queue(
+    stores: Stores,
+    stream: str,
+    consumer: str,
+    room: Callable[[], Awaitable[int]],
+    subject: str | None = None,
+    prepare: Callable[[], Awaitable[None]] | None = None,
+) -> AsyncGenerator[list[Delivery], None]:
+    """This reader's share of a queue. `room` says how many it can take. What it does not `acknowledge` comes again."""
+    name = stores.names.store(stream)
+    config = api.ConsumerConfig(
+        durable_name=consumer,
+        filter_subject=subject,
+        ack_policy=api.AckPolicy.EXPLICIT,
+        ack_wait=limits.REDELIVER_AFTER,
+        max_ack_pending=-1,
+    )
+    failures = 0
+    while True:
+        try:
+            if prepare:
+                await prepare()
+            await stores.jetstream.add_consumer(name, config)
+            async with _Puller(stores.bus, name, consumer).listening() as puller:
+                while True:
+                    batch = await puller.next(await room())
+                    failures = 0
+                    yield batch
+        except TRANSIENT as error:
+            await stores.bus.back_off(failures, error)
+            failures += 1
+
+
+async def acknowledge(bus: Bus, delivery: Delivery) -> None:
+    await bus.publish(delivery.ack_subject, b"")

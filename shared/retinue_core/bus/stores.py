@@ -1,0 +1,176 @@
+"""A namespace's streams and buckets on JetStream."""
+
+import asyncio
+import contextlib
+import logging
+from typing import Generic, TypeVar
+
+import msgspec
+from nats.js import JetStreamContext, api, errors
+from nats.js.kv import KeyValue
+
+from retinue_core.bus.blobs import Blobs
+from retinue_core.bus.connection import REQUEST_TIMEOUT, TRANSIENT, Bus, Unavailable
+from retinue_proto import codec, limits, subjects
+from retinue_proto.base import Blob, RetinueError
+from retinue_proto.catalog import Layout, Lease, Source, TokenHolder
+
+OPEN_TIMEOUT = 10.0
+WRONG_LAST_SEQUENCE = 10071
+SET_ASIDE_MESSAGES = 10_000
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Fenced(Exception):
+    """Somebody else wrote first."""
+
+
+class _Refusal(msgspec.Struct):
+    err_code: int = 0
+    description: str = ""
+
+
+class _PublishAck(msgspec.Struct):
+    seq: int = 0
+    error: _Refusal | None = None
+
+
+_decode_ack = msgspec.json.Decoder(_PublishAck).decode
+
+
+class Bucket(Generic[T]):
+    """A key-value bucket of one kind of record."""
+
+    def __init__(self, values: KeyValue, shape: type[T]) -> None:
+        self._values = values
+        self._shape = shape
+
+    async def read(self, key: str) -> tuple[T | None, int]:
+        """The record and its revision, which is 0 if there is none."""
+        try:
+            entry = await self._values.get(key)
+        except errors.KeyNotFoundError:
+            return None, 0
+        return codec.unpack(entry.value or b"", self._shape), entry.revision or 0
+
+    async def write(self, key: str, record: T) -> None:
+        await self._values.put(key, codec.pack(record))
+
+    async def swap(self, key: str, record: T, revision: int) -> int:
+        """Write unless the key has moved on from `revision`, and return its new revision."""
+        try:
+            return await self._values.update(key, codec.pack(record), revision)
+        except errors.KeyWrongLastSequenceError:
+            raise Fenced from None
+
+
+class Stores:
+    blobs: Blobs
+    partitions: int
+    catalog: Bucket[Blob]
+    sources: Bucket[Source]
+    tokens: Bucket[TokenHolder]
+    leases: Bucket[Lease]
+
+    def __init__(self, bus: Bus) -> None:
+        self.bus = bus
+        self.names = bus.names
+        self.jetstream: JetStreamContext = bus.nats.jetstream(timeout=REQUEST_TIMEOUT)
+
+    @classmethod
+    async def open(cls, bus: Bus, partitions: int) -> "Stores":
+        """Create whatever is missing. `partitions` counts only when the namespace is new."""
+        stores = cls(bus)
+        try:
+            async with asyncio.timeout(OPEN_TIMEOUT):
+                await bus.persist(lambda: stores._create(partitions))
+        except TimeoutError:
+            raise Unavailable(
+                "JetStream did not set up the namespace. It must be enabled for this account, "
+                "and RETINUE_NATS_USER and RETINUE_NATS_PASSWORD must be the services' credentials."
+            ) from None
+        return stores
+
+    async def _create(self, partitions: int) -> None:
+        names = self.names
+        queue = api.RetentionPolicy.WORK_QUEUE
+        await self._stream(
+            subjects.INTAKE,
+            api.StreamConfig(
+                subjects=[names.delegate("*"), names.mission("*")],
+                retention=queue,
+                max_msgs=limits.QUEUED_REQUESTS,
+                discard=api.DiscardPolicy.NEW,
+            ),
+        )
+        await self._stream(subjects.COMMANDS, api.StreamConfig(subjects=[names.commands("*")]))
+        await self._stream(subjects.COMMITS, api.StreamConfig(subjects=[names.commits("*")]))
+        await self._stream(
+            subjects.ASIDE, api.StreamConfig(subjects=[names.set_aside("*")], max_msgs=SET_ASIDE_MESSAGES)
+        )
+        await self.ensure_work_queue()
+        catalog = await self._bucket(subjects.CATALOG)
+        self.catalog = Bucket(catalog, Blob)
+        self.sources = Bucket(await self._bucket(subjects.SOURCES), Source)
+        self.tokens = Bucket(await self._bucket(subjects.TOKENS), TokenHolder)
+        self.leases = Bucket(await self._bucket(subjects.LEASES), Lease)
+        self.blobs = await Blobs.open(self.bus, self.jetstream)
+        layouts = Bucket(catalog, Layout)
+        while (layout := (await layouts.read("layout"))[0]) is None:
+            with contextlib.suppress(Fenced):
+                await layouts.swap("layout", Layout(partitions), 0)
+        self.partitions = layout.partitions
+
+    async def ensure_work_queue(self) -> None:
+        """WORK is derived from state, so it lives in memory, and a broker that restarts loses it."""
+        await self._stream(
+            subjects.WORK,
+            api.StreamConfig(
+                subjects=[self.names.work("*")],
+                retention=api.RetentionPolicy.WORK_QUEUE,
+                storage=api.StorageType.MEMORY,
+                max_age=limits.OFFER_LIFETIME,
+            ),
+        )
+
+    async def _stream(self, name: str, config: api.StreamConfig) -> None:
+        """A stream that exists is left as it is, with whatever an operator has tuned."""
+        try:
+            await self.jetstream.stream_info(self.names.store(name))
+        except errors.NotFoundError:
+            await self.jetstream.add_stream(config.evolve(name=self.names.store(name)))
+
+    async def _bucket(self, name: str) -> KeyValue:
+        try:
+            return await self.jetstream.key_value(self.names.store(name))
+        except errors.BucketNotFoundError:
+            return await self.jetstream.create_key_value(bucket=self.names.store(name))
+
+    async def last_sequence(self, stream: str) -> int:
+        return (await self.jetstream.stream_info(self.names.store(stream))).state.last_seq
+
+    async def append(self, subject: str, body: bytes, headers: dict[str, str] | None = None) -> int:
+        """Store one message, and return its sequence."""
+        ack = _decode_ack(await self.bus.request(subject, body, headers))
+        if ack.error is None:
+            return ack.seq
+        if ack.error.err_code == WRONG_LAST_SEQUENCE:
+            raise Fenced
+        raise Unavailable(f"JetStream did not store the message: {ack.error.description}.")
+
+    async def seal(self, record: object) -> bytes:
+        """A record as one message, by way of the Object Store if it is too large."""
+        body = codec.pack(record)
+        return body if len(body) <= self.bus.max_body else codec.pack_stored(await self.blobs.put(body))
+
+    async def unseal(self, body: bytes, shape: type[T]) -> T:
+        record = codec.unpack_or_blob(body, shape)
+        return codec.unpack(await self.blobs.get(record), shape) if isinstance(record, Blob) else record
+
+    async def set_aside(self, source: str, body: bytes, error: Exception) -> None:
+        """Keep a message that can never be processed where an operator can read it."""
+        log.error("set a message aside in %s", self.names.store(subjects.ASIDE), exc_info=error)
+        with contextlib.suppress(*TRANSIENT, RetinueError):
+            await self.append(self.names.set_aside(source), body[: self.bus.max_body])

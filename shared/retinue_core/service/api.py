@@ -1,0 +1,85 @@
+"""Serve `<namespace>.api.<verb>` as a NATS service, with JSON in and out."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+import msgspec
+import nats.micro
+from nats.micro.request import Request
+from nats.micro.service import Service as MicroService
+
+from retinue_core.bus.readers import LogWentBackwards
+from retinue_core.service.lifecycle import Service
+from retinue_proto import limits
+from retinue_proto.api import ErrorReply
+from retinue_proto.base import Problem, RetinueError
+from retinue_proto.codec import NewerFormat
+
+CALL_SECONDS = 8.0
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+_encode = msgspec.json.Encoder().encode
+
+
+class Api:
+    def __init__(self, service: Service, registration: MicroService) -> None:
+        self._service = service
+        self._registration = registration
+        self._calls = 0
+
+    @classmethod
+    async def register(cls, service: Service, name: str) -> "Api":
+        release = ".".join(version("retinue").split(".")[:3])
+        namespace = service.settings.namespace
+        return cls(service, await nats.micro.add_service(service.bus.nats, name=f"{namespace}-{name}", version=release))
+
+    async def serve(self, verb: str, shape: type[T], handle: Callable[[T], Awaitable[object]]) -> None:
+        decode = msgspec.json.Decoder(shape).decode
+
+        async def answer(body: bytes) -> object:
+            try:
+                request = decode(body or b"{}")
+            except (ValueError, RecursionError) as error:
+                fields = ", ".join(getattr(shape, "__struct_fields__", ()))
+                raise RetinueError("invalid", f"{error}. `{verb}` takes a JSON object with: {fields}.") from None
+            async with asyncio.timeout(CALL_SECONDS):
+                return await handle(request)
+
+        async def accept(request: Request) -> None:
+            # nats-py runs one callback at a time, and a call may wait for a commit.
+            if self._calls >= limits.CONCURRENT_CALLS:
+                return await self._reply(request, ErrorReply(Problem("unavailable", "Too many calls. Try again.")))
+            self._calls += 1
+            self._service.tasks.create_task(self._call(verb, request, answer))
+            return None
+
+        subject = self._service.bus.names.api(verb)
+        await self._registration.add_endpoint(name=verb.replace(".", "-"), subject=subject, handler=accept)
+
+    async def _call(self, verb: str, request: Request, answer: Callable[[bytes], Awaitable[Any]]) -> None:
+        try:
+            reply = await answer(request.data)
+        except RetinueError as error:
+            reply = ErrorReply(error.problem)
+        except TimeoutError:
+            reply = ErrorReply(
+                Problem("unavailable", f"`{verb}` was not confirmed in time. It may still take effect. Try again.")
+            )
+        except (NewerFormat, LogWentBackwards):
+            raise
+        except Exception:
+            log.exception("a call failed", extra={"verb": verb})
+            reply = ErrorReply(Problem("internal", f"`{verb}` met a fault. The service's log has the details."))
+        finally:
+            self._calls -= 1
+        await self._reply(request, reply)
+
+    async def _reply(self, request: Request, reply: object) -> None:
+        bus, subject = self._service.bus, request._msg.reply
+        # On a broker with one account, a caller could name a subject that only services should write to.
+        if subject and not subject.startswith(("$", f"{bus.names.namespace}.")):
+            await bus.publish(subject, _encode(reply))

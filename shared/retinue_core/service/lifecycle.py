@@ -1,0 +1,141 @@
+"""Run a service as a process: connect, serve until a signal or a fault, and exit with a code that says which."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from retinue_core.bus.connection import Bus, Unavailable
+from retinue_core.bus.readers import LogWentBackwards
+from retinue_core.bus.stores import Stores
+from retinue_core.local import locate
+from retinue_core.service.health import serve_health
+from retinue_core.service.logs import configure_logs
+from retinue_core.settings import Settings
+from retinue_proto.base import RetinueError
+from retinue_proto.codec import NewerFormat
+
+EXIT_FAULT = 1
+EXIT_RESTART_CANNOT_HELP = 3
+STOP_SECONDS = 5.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Service:
+    """What a service's main function is given."""
+
+    settings: Settings
+    stores: Stores
+    # Every background task belongs to this group, so a fault in one ends the process, which is then restarted.
+    tasks: asyncio.TaskGroup
+    why_unready: Callable[[], str | None] = lambda: "starting"
+    # Runs on a signal, while the background tasks are still alive.
+    wind_down: Callable[[], Awaitable[None]] | None = None
+
+    @property
+    def bus(self) -> Bus:
+        return self.stores.bus
+
+    def ready(self) -> None:
+        self.why_unready = lambda: None
+
+
+class _Stop(Exception):
+    """Ends the task group."""
+
+
+class _Process:
+    def __init__(self, name: str, settings: Settings, start: Callable[[Service], Coroutine[Any, Any, None]]) -> None:
+        self._name = name
+        self._settings = settings
+        self._start = start
+        self._service: Service | None = None
+        self._stopping = asyncio.Event()
+
+    def why_unready(self) -> str | None:
+        if self._stopping.is_set():
+            return "stopping"
+        if self._service is None or not self._service.bus.is_connected:
+            return "not connected to NATS"
+        return self._service.why_unready()
+
+    async def run(self) -> int:
+        for signum in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(signum, self._stopping.set)
+        code = 0
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._serve(tasks))
+                await self._stopping.wait()
+                if self._service and self._service.wind_down:
+                    await asyncio.wait([tasks.create_task(_run(self._service.wind_down))], timeout=STOP_SECONDS)
+                raise _Stop
+        except* _Stop:
+            log.info("stopped")
+        except* (NewerFormat, LogWentBackwards) as group:
+            log.critical("%s", _first(group))
+            code = EXIT_RESTART_CANNOT_HELP
+        except* RetinueError as group:
+            log.error("%s", _first(group))
+            code = code or EXIT_FAULT
+        except* Exception as group:
+            log.error("stopped by a fault", exc_info=_first(group))
+            code = code or EXIT_FAULT
+        if self._service:
+            await asyncio.wait([asyncio.create_task(self._service.bus.close())], timeout=1)
+        return code
+
+    async def _serve(self, tasks: asyncio.TaskGroup) -> None:
+        settings = locate(self._settings, as_service=True)
+        port = serve_health(settings.metrics_host, settings.metrics_port, self.why_unready)
+        bus = await self._connect(settings)
+        self._service = Service(settings, await Stores.open(bus, settings.partitions), tasks)
+        await self._start(self._service)
+        # What start-up built stays for good, and a collection that skips it is much shorter.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 100)
+        log.info("started", extra={"metrics_port": port})
+        await bus.closed.wait()
+        raise Unavailable(f"NATS closed the connection for good: {bus.nats.last_error}.")
+
+    async def _connect(self, settings: Settings) -> Bus:
+        """Containers start in any order, so the broker may come later."""
+        while True:
+            try:
+                return await Bus.connect(settings, self._name)
+            except Unavailable as error:
+                log.warning("%s", error.message)
+                await asyncio.sleep(0.1)
+
+
+async def _run(action: Callable[[], Awaitable[None]]) -> None:
+    await action()
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def new_event_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+def run_service(name: str, settings: Settings, start: Callable[[Service], Coroutine[Any, Any, None]]) -> NoReturn:
+    """`start` sets the service up, puts its loops in `Service.tasks`, and returns."""
+    configure_logs(name, settings.log_level)
+    code = new_event_loop().run_until_complete(_Process(name, settings, start).run())
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # A thread of the user's that never returns must not keep the process alive.
+    os._exit(code)
