@@ -56,3 +56,20 @@ WATCH_SILENCE = 60.0
 WATCHES = 10_000
 PAGE_ITEMS = 1000
 CONCURRENT_CALLS = 4096
+
+# The local broker and the supervisor
+BROKER_PAYLOAD_BYTES = 8 * MIB
+REPLY_WINDOW = 30.0  # How long the broker lets the parts of a reply cross to the public account.
+FETCH_SILENCE = 15.0
+FETCH_PERIOD = 3 * MINUTE
+DOWNLOAD_BYTES = 64 * MIB
+PROBE_TIMEOUT = 2.0
+SLOW_START = 10.0
+STARTUP_DEATHS = 3
+FIRST_BACKOFF = 0.25
+MAX_BACKOFF = 5.0
+STEADY_AFTER = 5.0  # A process that lived this long is restarted at once.
+STOP_GRACE = 8.0
+LOG_FILE_BYTES = 8 * MIB
+LOG_LINE_BYTES = 64 * KIB
+OLD_LOG_FILES = 2

@@ -1,0 +1,3 @@
+from retinue_cli.main import main
+
+main()

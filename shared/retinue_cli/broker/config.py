@@ -1,0 +1,49 @@
+"""The local broker's configuration.
+
+It has two accounts. With one, a client could name a JetStream subject as its reply subject, and a service would
+publish there for it. So the services own JetStream, and a client with no credentials sees only public subjects.
+"""
+
+import json
+
+from retinue_core.local import SERVICE_USER
+from retinue_proto import limits
+from retinue_proto.subjects import Names
+
+HOST = "127.0.0.1"
+
+
+def broker_config(*, name: str, port: int, namespace: str, password: str, fsync: bool) -> bytes:
+    """The store is under the broker's working directory, so no path has to survive the broker's parser."""
+    names = Names(namespace)
+    intake = [names.delegate("*"), names.mission("*")]
+    api = names.api(">")
+    broadcasts = [names.graph("*"), names.result("*"), names.inbox("*"), "_INBOX.>"]
+    core = {
+        "jetstream": "enabled",
+        "users": [{"user": SERVICE_USER, "password": password}],
+        "exports": [
+            *({"service": subject} for subject in intake),
+            # A large reply comes in several parts.
+            {"service": api, "response_type": "stream", "response_threshold": f"{limits.REPLY_WINDOW:.0f}s"},
+            *({"stream": subject} for subject in broadcasts),
+        ],
+    }
+    permissions = {"publish": {"allow": [*intake, api]}, "subscribe": {"allow": broadcasts}}
+    public = {
+        "users": [{"user": "public", "password": "public", "permissions": permissions}],
+        "imports": [
+            *({"service": {"account": "CORE", "subject": subject}} for subject in [*intake, api]),
+            *({"stream": {"account": "CORE", "subject": subject}} for subject in broadcasts),
+        ],
+    }
+    config = {
+        "server_name": name,
+        "listen": f"{HOST}:{port}",
+        "max_payload": limits.BROKER_PAYLOAD_BYTES,
+        "jetstream": {"store_dir": ".", **({"sync_interval": "always"} if fsync else {})},
+        "accounts": {"CORE": core, "PUBLIC": public},
+        "no_auth_user": "public",
+    }
+    # Each top-level key on its own line, without the outer braces, which 2.9 does not read.
+    return "".join(f"{key}: {json.dumps(value, indent=2)}\n" for key, value in config.items()).encode()

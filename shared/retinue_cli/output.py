@@ -1,0 +1,42 @@
+"""What a command writes. Reports go to stdout and all else to stderr, and no text can steer the terminal."""
+
+import json
+import re
+import sys
+from contextlib import suppress
+
+import msgspec
+
+# Control characters but tab and newline, the marks that reorder text, and surrogates.
+_STEERING = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """Spell out each character that a terminal would obey. Applied to JSON, it leaves the same JSON."""
+    return _STEERING.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def one_line(text: str) -> str:
+    return inert(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def as_json(value: object, indent: int | None = None) -> str:
+    return inert(json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=indent))
+
+
+def report(text: str) -> None:
+    print(inert(text), flush=True)
+
+
+def report_json(value: object) -> None:
+    print(json.dumps(msgspec.to_builtins(value)), flush=True)
+
+
+def say(text: str) -> None:
+    # A supervisor whose terminal has hung up must still be able to stop its processes.
+    with suppress(OSError):
+        print(inert(text), file=sys.stderr, flush=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

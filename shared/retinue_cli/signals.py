@@ -1,0 +1,39 @@
+"""Turns a request to stop into cancellation, so that a command can wind down in order."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Interrupted(Exception):
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.exit_code = 128 + number
+
+
+def run_until_signalled(command: Coroutine[Any, Any, T]) -> T:
+    """Raises Interrupted once a signalled command has wound down. A second Ctrl-C cuts the winding down short."""
+    received: list[int] = []
+
+    async def guarded() -> T:
+        task = asyncio.ensure_future(command)
+
+        def cancel(number: int) -> None:
+            if not received or number == signal.SIGINT:
+                task.cancel()
+            received.append(number)
+
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As `nohup` leaves it.
+            numbers.append(signal.SIGHUP)
+        for number in numbers:
+            asyncio.get_running_loop().add_signal_handler(number, cancel, number)
+        return await task
+
+    try:
+        return asyncio.run(guarded())
+    except asyncio.CancelledError:
+        raise Interrupted(received[0]) from None

@@ -1,0 +1,75 @@
+"""Keeps what a process writes in a file of bounded size, and shows its warnings and errors."""
+
+import json
+import logging
+import re
+from collections import deque
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+from retinue_cli.output import one_line, say
+from retinue_proto import limits
+
+_SHOWN_LEVELS = ("warning", "error", "critical")
+_LAST_WORDS = 8
+_BROKER_LINE = re.compile(r"\[\d+\] \S+ \S+ \[(\w{3})\] (.*)")
+_BROKER_LEVELS = {"WRN": "warning", "ERR": "error", "FTL": "error"}
+_EXPECTED_OF_BROKER = "Plaintext passwords detected"  # Its configuration file is as private as the password file.
+
+
+class ProcessLog:
+    def __init__(self, name: str, path: Path) -> None:
+        self.name = name
+        self.path = path
+        # Output since the last log record, which after a crash is the traceback.
+        self.last_words: deque[str] = deque(maxlen=_LAST_WORDS)
+        self._unfinished = b""
+        self._file = RotatingFileHandler(
+            path, maxBytes=limits.LOG_FILE_BYTES, backupCount=limits.OLD_LOG_FILES, encoding="utf-8"
+        )
+
+    def feed(self, chunk: bytes) -> None:
+        *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
+        if lines:
+            self._write(b"\n".join(lines))
+        if len(self._unfinished) > limits.LOG_LINE_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unfinished:
+            self._write(self._unfinished)
+            self._unfinished = b""
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, lines: bytes) -> None:
+        text = lines.decode(errors="replace")
+        self._file.handle(logging.makeLogRecord({"msg": text}))
+        for line in text.split("\n"):
+            if (record := _parse(line)) is None:
+                self.last_words.append(line[: limits.ERROR_CHARACTERS])
+                continue
+            self.last_words.clear()
+            if record["level"] in _SHOWN_LEVELS:
+                say(f"{self.name}: {_readable(record)}")
+
+
+def _parse(line: str) -> dict[str, object] | None:
+    if match := _BROKER_LINE.fullmatch(line):
+        level = "info" if match[2].startswith(_EXPECTED_OF_BROKER) else _BROKER_LEVELS.get(match[1], "info")
+        return {"level": level, "event": match[2]}
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) and {"level", "event"} <= record.keys() else None
+
+
+def _readable(record: dict[str, object]) -> str:
+    fields = {key: value for key, value in record.items() if key not in ("timestamp", "service", "logger")}
+    words = [f"{fields.pop('level')}: {fields.pop('event')}"]
+    if traceback := fields.pop("exception", None):
+        fields["error"] = str(traceback).strip().rpartition("\n")[2]  # The file has the rest.
+    words += [f"{key}={value}" for key, value in fields.items()]
+    return one_line("  ".join(words)[: limits.ERROR_CHARACTERS])
