@@ -33,6 +33,11 @@ KEPT_RESULT_BYTES = KIB  # The scheduler keeps a result this small, to hand to w
 GRANT_OUTCOMES = 256
 SLEEP = 366 * 24 * HOUR
 
+# Budgets
+JOB_REQUESTS = 25  # Of its own, when an agent sets no max_requests.
+SESSION_REQUESTS = 500
+BOARD_NOTES = 1000
+
 # Liveness
 HEARTBEAT_PERIOD = 0.5
 ATTEMPT_LEASE = 4.0
@@ -73,3 +78,17 @@ STOP_GRACE = 8.0
 LOG_FILE_BYTES = 8 * MIB
 LOG_LINE_BYTES = 64 * KIB
 OLD_LOG_FILES = 2
+
+# Definitions
+DEFINITION_BYTES = MIB  # One file, and its text once aliases are expanded.
+DEFINITION_VALUES = 50_000
+DEFINITION_DEPTH = 64
+DEFINITION_NAMES = 1000  # In one list.
+SCHEMA_VALUES = 10_000
+PLAN_STEPS = 2000
+MISSION_MISTAKES = 100  # Checking stops here, since anyone on the broker may send a mission.
+LARGEST_COUNT = 2**53
+MIN_CANDIDATES = 2
+MAX_CANDIDATES = 16
+COLLEAGUE_QUESTIONS = 100
+COLLEAGUE_TIMEOUT = HOUR

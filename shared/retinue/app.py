@@ -1,0 +1,89 @@
+"""The decorators with which a project's app.py declares its code."""
+
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from retinue_core.definitions.mistakes import Place
+from retinue_core.definitions.registry import AgentCode, Registry, ToolCode
+from retinue_proto.catalog import Effect
+
+F = TypeVar("F", bound=Callable[..., Any])
+AgentFunction = TypeVar("AgentFunction", bound=Callable[[Any, Any], Awaitable[Any]])
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    effect: Effect
+    approval: bool | Mapping[str, Any]
+    version: str
+
+
+class App:
+    """A project's tools, Python agents and graders. Name it `app`, in the project's app.py.
+
+    Each decorator returns its function unchanged. `retinue lint` reports a wrong argument, with its line.
+    """
+
+    def __init__(self) -> None:
+        self.registry = Registry()
+
+    @overload
+    def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """Declare a tool, sync or async. Its annotations give the parameters, and its docstring the description.
+
+        `effect` says what may happen after a crash: `read` and `idempotent` calls run again, and a `once` call
+        (the default) goes to a person. `approval` is True, or `to`, `deadline` and `escalation`.
+        """
+        place = _caller()
+        return _decorate(function, options, lambda name, f: self.registry.add_tool(ToolCode(name, f, options, place)))
+
+    @overload
+    def agent(self, function: AgentFunction, /, **fields: Any) -> AgentFunction: ...
+    @overload
+    def agent(self, name: str = ..., /, **fields: Any) -> Callable[[AgentFunction], AgentFunction]: ...
+    def agent(self, name: Any = None, /, **fields: Any) -> Any:
+        """Declare `async def (ctx, brief)` as an agent. `fields` are those of an agent file."""
+        place = _caller()
+        return _decorate(name, fields, lambda name, f: self.registry.add_agent(AgentCode(name, f, fields, place)))
+
+    @overload
+    def grader(self, function: F, /) -> F: ...
+    @overload
+    def grader(self, name: str = ..., /) -> Callable[[F], F]: ...
+    def grader(self, name: Any = None, /) -> Any:
+        """Declare `(brief, result) -> float`, which scores the candidates of a best-of. The highest wins."""
+        place = _caller()
+        return _decorate(name, {}, lambda name, f: self.registry.add_grader(name, f, place))
+
+    def answers(self, agent: str) -> Callable[[F], F]:
+        """Declare `(question, asker) -> str`, by which the Python agent named `agent` answers its colleagues."""
+        place = _caller()
+
+        def declare(function: F) -> F:
+            self.registry.add_colleague_handler(agent, function, place)
+            return function
+
+        if callable(agent):
+            raise TypeError('Name the agent that answers, as in @app.answers("lead")')
+        return declare
+
+
+def _decorate(first: Any, fields: Mapping[str, Any], add: Callable[[str, Any], None]) -> Any:
+    """Serve `@decorator`, `@decorator(...)` and `@decorator("name", ...)` alike."""
+    name = fields.get("name") if first is None or callable(first) else first
+
+    def declare(function: F) -> F:
+        add(getattr(function, "__name__", "") if name is None else name, function)
+        return function
+
+    return declare(first) if callable(first) else declare
+
+
+def _caller() -> Place:
+    frame = sys._getframe(2)
+    return Place.of_line(frame.f_code.co_filename, frame.f_lineno)

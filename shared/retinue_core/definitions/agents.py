@@ -1,0 +1,224 @@
+"""An agent's definition, from a file or from the keyword arguments of a decorator."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import model_validator
+
+from retinue_core.definitions.budgets import DelegationBytes, LimitsFields
+from retinue_core.definitions.fields import (
+    AgentName,
+    Count,
+    Duration,
+    Known,
+    ModelName,
+    Name,
+    OneOrMany,
+    PositiveCount,
+    Schema,
+    Section,
+    Text,
+    Token,
+    between,
+    name_of,
+    requiring,
+    validate,
+    wrong,
+)
+from retinue_core.definitions.mistakes import Findings, KeyPath, Place
+from retinue_core.definitions.registry import AgentCode
+from retinue_core.definitions.terms import LadderFields
+from retinue_core.definitions.tools import BUILT_IN_TOOLS
+from retinue_proto import limits
+from retinue_proto.catalog import Agent, AskUser, BestOf, Colleagues
+from retinue_proto.tasks import Delegation
+
+_CANDIDATES = range(limits.MIN_CANDIDATES, limits.MAX_CANDIDATES + 1)
+_NO_EFFECT = {
+    "python": {
+        "prompt": "A Python agent runs its function, not a prompt. Remove this, or write an agent file.",
+        "model": "A Python agent calls no model by itself. Remove this, or write an agent file.",
+        "handoffs": "A Python agent has no conversation to hand over. Remove this, and use ctx.delegate.",
+    },
+    "openai-agents": {"prompt": "The SDK's agent has its own instructions. Remove this."},
+}
+
+
+class BestOfFields(Section):
+    n: Annotated[Count, requiring(_CANDIDATES.__contains__, f"Write from {_CANDIDATES[0]} to {_CANDIDATES[-1]}.")]
+    models: OneOrMany[ModelName] = []
+    judge: Annotated[str, name_of("agent or model")] | None = None
+    rubric: Text | None = None
+    grader: Annotated[str, name_of("grader")] | None = None
+
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        if (self.judge is None) == (self.grader is None):
+            raise ValueError("Something must pick the best. Set either `judge` with `rubric`, or `grader`.")
+        if self.judge is not None and self.rubric is None:
+            raise wrong("rubric", "A judge needs a rubric. Add one that says what makes a result good.")
+        if self.grader is not None and self.rubric is not None:
+            raise wrong("rubric", "A grader does not read a rubric. Remove it.")
+        if len(self.models) > self.n:
+            raise wrong("models", f"Only {self.n} of these models would run. Raise `n`, or list fewer.")
+        return self
+
+    def best_of(self) -> BestOf:
+        return BestOf(self.n, tuple(self.models), self.judge, self.rubric or "", self.grader)
+
+
+class _DelegationFields(Section):
+    allow: OneOrMany[AgentName] = []
+    max_depth: PositiveCount = Delegation().max_depth
+    max_children: Count | None = None
+    best_of: BestOfFields | None = None
+
+
+class _ApprovalsFields(LadderFields):
+    refused_keys = {"to": "An agent sets only the deadline and the ladder. Set `to` on the tool or in a rule."}
+
+
+class _AskUserFields(Section):
+    timeout: Annotated[Duration, between(0.001, limits.MAX_DEADLINE)] = AskUser().timeout
+    on_timeout: Literal["continue", "fail"] = AskUser().on_timeout
+
+
+class _ColleaguesFields(Section):
+    ask: OneOrMany[Annotated[str, name_of("agent", also=["parent"])]] | None = None
+    answer: bool = Colleagues().answer
+    max_questions: Annotated[
+        Count, requiring(lambda n: n <= limits.COLLEAGUE_QUESTIONS, f"Write at most {limits.COLLEAGUE_QUESTIONS}.")
+    ] = Colleagues().max_questions
+    timeout: Annotated[Duration, between(0.001, limits.COLLEAGUE_TIMEOUT)] = Colleagues().timeout
+
+    @property
+    def asks(self) -> bool:
+        return bool(self.model_fields_set - {"answer"}) and self.ask != [] and self.max_questions > 0
+
+
+class _AgentFields(Section):
+    refused_keys = {
+        "best_of": "This belongs to `delegation`. Write `delegation.best_of`.",
+        "instructions": "Unknown key. Did you mean 'prompt'?",
+    }
+
+    name: Token
+    runtime: Literal["model", "python", "openai-agents"] = "model"
+    description: str = ""
+    version: Name | None = None
+    prompt: str = ""
+    model: ModelName | None = None
+    tools: OneOrMany[Annotated[str, name_of("tool", also=BUILT_IN_TOOLS)]] = []
+    output_schema: Schema | None = None
+    limits: LimitsFields = LimitsFields()
+    delegation: _DelegationFields = _DelegationFields()
+    delegation_max_bytes: DelegationBytes | None = None
+    handoffs: OneOrMany[AgentName] = []
+    approvals: _ApprovalsFields = _ApprovalsFields()
+    ask_user: _AskUserFields | None = None
+    colleagues: _ColleaguesFields = _ColleaguesFields()
+
+    def agent(self) -> Agent:
+        delegation, colleagues = self.delegation, self.colleagues
+        return Agent(
+            name=self.name,
+            runtime=self.runtime,
+            description=self.description,
+            version=self.version,
+            prompt=self.prompt,
+            model=self.model,
+            tools=self._tools(),
+            output_schema=self.output_schema,
+            limits=self.limits.budget(),
+            delegation=Delegation(_unique(delegation.allow), delegation.max_depth, delegation.max_children),
+            delegation_max_bytes=self.delegation_max_bytes or self.limits.delegation_max_bytes,
+            best_of=delegation.best_of.best_of() if delegation.best_of else None,
+            handoffs=_unique(self.handoffs),
+            approvals=self.approvals.terms(),
+            ask_user=AskUser(**self.ask_user.model_dump()) if self.ask_user else AskUser(),
+            colleagues=Colleagues(
+                ask=None if colleagues.ask is None else _unique(colleagues.ask),
+                **colleagues.model_dump(exclude={"ask"}),
+            ),
+        )
+
+    def _tools(self) -> tuple[str, ...]:
+        if self.runtime == "python" and not self.tools:
+            return ()  # It may call any tool, which naming one here would take away.
+        implied = {"ask_user": self.ask_user is not None, "ask_colleague": self.colleagues.asks}
+        return _unique([*self.tools, *(tool for tool, wanted in implied.items() if wanted)])
+
+
+def file_agent(data: object, stem: str, place: Place, known: Known, findings: Findings) -> tuple[Agent, Place] | None:
+    if not isinstance(data, dict):
+        findings.refuse(place, "An agent file holds one mapping. Write at least `prompt: <what the agent does>`.")
+        return None
+    if data.get("runtime") in ("python", "openai-agents"):
+        findings.refuse(place.at("runtime"), "An agent of this runtime is code. Declare it in app.py instead.")
+        data = data | {"runtime": "model"}
+    return _agent(data | {"name": stem} if data.get("name") is None else data, place, known, findings)
+
+
+def code_agent(code: AgentCode, known: Known, findings: Findings) -> tuple[Agent, Place] | None:
+    refused = dict(_NO_EFFECT[code.runtime])
+    if code.fields.get("runtime", code.runtime) != code.runtime:
+        refused["runtime"] = f"This decorator makes an agent of the runtime {code.runtime!r}. Remove this."
+    for key in refused.keys() & code.fields.keys():
+        findings.refuse(code.place.at(key), refused[key])
+    data = {key: value for key, value in code.fields.items() if key not in refused}
+    if code.runtime == "python":
+        data.setdefault("description", inspect.getdoc(code.function))
+    return _agent(data | {"name": code.name, "runtime": code.runtime}, code.place, known, findings)
+
+
+def _agent(data: dict[str, Any], place: Place, known: Known, findings: Findings) -> tuple[Agent, Place] | None:
+    data, place = _nest_dotted_keys(data, place, findings)
+    fields = validate(_AgentFields, data, place, known, findings)
+    if fields is None:
+        return None
+    if fields.delegation_max_bytes and fields.limits.delegation_max_bytes:
+        findings.refuse(place.at("delegation_max_bytes"), "This is also set under `limits`. Remove one.")
+    return fields.agent(), place
+
+
+def _nest_dotted_keys(data: dict[str, Any], place: Place, findings: Findings) -> tuple[dict[str, Any], Place]:
+    """Read `a.b: 1` as `a: {b: 1}`. A schema is left alone, since its property names may have dots."""
+    nested: dict[str, Any] = {}
+
+    def put(target: dict[str, Any], written: KeyPath, key: str, value: object) -> None:
+        first, dot, rest = key.partition(".")
+        opens = bool(dot) or (isinstance(value, Mapping) and first != "output_schema")
+        if len(_split(written)) > limits.DEFINITION_DEPTH:
+            findings.refuse(place.at(*written[:1]), "This is nested too deeply. Flatten it.")
+        elif target.get(first) is not None and not (opens and isinstance(target[first], dict)):
+            findings.refuse(place.at(*written), "This field is already set, nested or dotted. Remove one.")
+        elif not opens:
+            target[first] = value
+        else:
+            section = target[first] = target.get(first) or {}
+            if dot:
+                put(section, written, rest, value)
+            elif isinstance(value, Mapping):
+                for inner, inner_value in value.items():
+                    put(section, (*written, str(inner)), str(inner), inner_value)
+
+    for key, value in data.items():
+        put(nested, (key,), key, value)
+    lines: dict[KeyPath, int] = {}
+    for written, line in place.lines.items():
+        path = _split(written)[: limits.DEFINITION_DEPTH]
+        for length in range(len(path) + 1):
+            lines.setdefault(path[:length], line)
+    spellings = {_split(written): text for written, text in place.spellings.items()}
+    return nested, Place(place.file, lines, spellings)
+
+
+def _split(path: KeyPath) -> KeyPath:
+    return tuple(
+        part for key in path for part in (key.split(".", limits.DEFINITION_DEPTH) if isinstance(key, str) else [key])
+    )
+
+
+def _unique(names: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))

@@ -1,0 +1,96 @@
+"""The fields that say who decides a request, and by when."""
+
+from typing import Annotated, Any, Self
+
+from msgspec.structs import replace
+from pydantic import BeforeValidator, Field, model_validator
+
+from retinue_core.definitions.durations import format_duration
+from retinue_core.definitions.fields import (
+    Duration,
+    OneOrMany,
+    Section,
+    Text,
+    Timeout,
+    between,
+    name_of,
+    requiring,
+    wrong,
+)
+from retinue_core.definitions.mistakes import Findings, Place
+from retinue_proto import limits
+from retinue_proto.tasks import Escalation, Terms
+
+Deciders = OneOrMany[Annotated[str, name_of("person or group")]]
+
+
+class EscalationStep(Section):
+    at: Timeout
+    to: Annotated[Deciders, requiring(bool, "Name at least one person or group.")]
+
+
+def _off_is_empty(value: object) -> object:
+    if value is False or (isinstance(value, str) and value.lower() in ("off", "false")):
+        return []
+    if not isinstance(value, list | tuple):
+        raise ValueError("Write `off`, or a list of steps such as [{at: 1h, to: [manager]}].")
+    return value
+
+
+Ladder = Annotated[list[EscalationStep], Field(max_length=limits.LADDER_STEPS), BeforeValidator(_off_is_empty)]
+
+
+class LadderFields(Section):
+    deadline: Annotated[Duration, between(limits.MIN_DEADLINE, limits.MAX_DEADLINE)] | None = None
+    escalation: Ladder | None = None
+    escalation_reason: Text | None = None
+
+    @model_validator(mode="after")
+    def _check_ladder(self) -> Self:
+        if self.escalation == [] and self.escalation_reason is None:
+            raise wrong("escalation", "Switching escalation off needs a reason. Add `escalation_reason`.")
+        if self.escalation != [] and self.escalation_reason is not None:
+            raise wrong("escalation_reason", "A reason goes with `escalation: off`. Add that, or remove the reason.")
+        steps = self.escalation or []
+        for index in range(1, len(steps)):
+            if steps[index].at <= (earlier := steps[index - 1].at):
+                message = (
+                    f"Each `at` counts from the opening and must rise. Write more than {format_duration(earlier)}."
+                )
+                raise wrong(("escalation", index, "at"), message)
+        return self
+
+    def terms(self) -> Terms:
+        ladder = tuple(Escalation(step.at, tuple(step.to)) for step in self.escalation or ())
+        return Terms(deadline=self.deadline, escalation=None if self.escalation is None else ladder)
+
+
+class ApprovalFields(LadderFields):
+    to: Deciders = []
+
+    def terms(self) -> Terms:
+        return replace(super().terms(), to=tuple(self.to))
+
+
+def _switch(value: Any) -> Any:
+    if isinstance(value, bool | str):
+        word = str(value).lower()
+        if word not in ("true", "on", "yes", "false", "off", "no"):
+            raise ValueError("Write true, false or a mapping such as {to: [manager], deadline: 4h}.")
+        return {} if word in ("true", "on", "yes") else None
+    return value
+
+
+# A tool's `approval`: true stands for the defaults.
+Approval = Annotated[ApprovalFields | None, BeforeValidator(_switch)]
+
+
+def warn_of_late_steps(terms: Terms, deadline: float, place: Place, findings: Findings, of: str = "") -> None:
+    """`deadline` is the one in force, which may come from elsewhere: `of` then says for which requests."""
+    for index, step in enumerate(terms.escalation or ()):
+        if step.at >= deadline:
+            findings.warn(
+                place.at("escalation", index, "at"),
+                f"This step is dropped, as the deadline{of} is {format_duration(deadline)}. "
+                "Make the step earlier or the deadline longer.",
+            )

@@ -1,0 +1,87 @@
+"""Fill `{{name}}` and `{{steps.<id>}}` placeholders. What is filled in is data, and is never scanned again."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from retinue_core.definitions.mistakes import KeyPath, quoted
+from retinue_proto.base import RetinueError
+
+# With a quote or a brace inside, it is JSON or code that happens to have two braces in a row.
+PLACEHOLDER = re.compile(r"""\{\{([^{}"'\n]+)\}\}""")
+_ABSENT = object()
+
+
+def fill(template: Any, input: Any, steps: Mapping[str, Any]) -> Any:
+    """Fill the strings in `template`, at any depth. One that is a lone placeholder becomes the value itself."""
+    if isinstance(template, dict):
+        return {key: fill(value, input, steps) for key, value in template.items()}
+    if isinstance(template, list | tuple):
+        return [fill(item, input, steps) for item in template]
+    if not isinstance(template, str):
+        return template
+    if lone := PLACEHOLDER.fullmatch(template):
+        value = _look_up(lone, input, steps)
+        return None if value is _ABSENT else value
+    return fill_text(template, input, steps)
+
+
+def fill_text(template: str, input: Any, steps: Mapping[str, Any]) -> str:
+    """Fill `template`, writing any value but a string as JSON, and an absent input as nothing."""
+
+    def as_text(placeholder: re.Match[str]) -> str:
+        value = _look_up(placeholder, input, steps)
+        if value is _ABSENT:
+            return ""
+        return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+    return PLACEHOLDER.sub(as_text, template)
+
+
+def placeholders(template: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, list[str]]]:
+    """Where in `template` each placeholder stands, and the names between its dots."""
+    if isinstance(template, str):
+        yield from ((path, _names(placeholder)) for placeholder in PLACEHOLDER.finditer(template))
+    elif isinstance(template, dict | list | tuple):
+        for key, value in template.items() if isinstance(template, dict) else enumerate(template):
+            yield from placeholders(value, (*path, key))
+
+
+def step_of(names: list[str]) -> str | None:
+    """The step whose result a placeholder reads, or None if it reads the input."""
+    return names[1] if names[0] == "steps" and len(names) > 1 else None
+
+
+def _names(placeholder: re.Match[str]) -> list[str]:
+    return placeholder[1].strip().split(".")
+
+
+def _look_up(placeholder: re.Match[str], input: Any, steps: Mapping[str, Any]) -> Any:
+    names = _names(placeholder)
+    step = step_of(names)
+    if step is None:
+        for name in names:
+            input = _field(input, name)
+        return input
+    if step not in steps:
+        raise RetinueError("invalid", f"Cannot fill {quoted(placeholder[0])}: the step {quoted(step)} has no result.")
+    value = steps[step]
+    for name in names[2:]:
+        value = _field(value, name)
+        if value is _ABSENT:
+            raise RetinueError(
+                "invalid",
+                f"Cannot fill {quoted(placeholder[0])}: the result of the step {quoted(step)} has no {quoted(name)}. "
+                "Correct the placeholder, or have the step return that field.",
+            )
+    return value
+
+
+def _field(value: Any, name: str) -> Any:
+    if isinstance(value, Mapping):
+        return value.get(name, _ABSENT)
+    if isinstance(value, list | tuple) and re.fullmatch("[0-9]{1,9}", name) and int(name) < len(value):
+        return value[int(name)]
+    return _ABSENT
