@@ -54,6 +54,7 @@ class Outcome(Message, frozen=True):
     status: OutcomeStatus
     result: Value = NULL
     error: Problem | None = None
+    edited_args: Value | None = None  # What a tool call ran with, if a person changed it.
 
 
 def failure(code: str, message: str, status: OutcomeStatus = "failed") -> Outcome:

@@ -4,8 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from retinue_proto.base import Message, Outcome, Problem, Value
-from retinue_proto.tasks import SESSION, Decision, Entry, TaskSpec, Wait
+from retinue_proto.base import Message, Outcome, Problem, Usage, Value
+from retinue_proto.tasks import SESSION, Budget, Decision, Entry, Handoff, Reservation, TaskSpec, Wait
 
 
 class _Command(Message, frozen=True, tag=True):
@@ -16,6 +16,7 @@ class Start(_Command, frozen=True):
     fingerprint: bytes  # Of the request, to tell a repeat from a conflict.
     catalog: str
     root: TaskSpec
+    budget: Budget = Budget()
 
 
 class Refuse(_Command, frozen=True):
@@ -42,6 +43,10 @@ class Step(_Command, frozen=True):
     spawns: tuple[TaskSpec, ...] = ()
     phase: str | None = None
     checkpoint: Value | None = None
+    notes: tuple[str, ...] = ()  # For the session's board.
+    handoff: Handoff | None = None
+    spent: Usage | None = None  # Settles the task's reservation.
+    reserve: Reservation | None = None
     # With neither of these, the attempt goes on.
     wait: Wait | None = None
     outcome: Outcome | None = None
@@ -112,12 +117,13 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     """The scheduler's answer to one command, sent once whatever it changed is committed.
 
     stale: the sender does not hold that attempt, and must start nothing more for it.
-    aborting: the step's entries were recorded, but not its spawns or its wait.
+    aborting: the step's entries were recorded, but it may start nothing more.
     """
 
     status: Literal["ok", "stale", "aborting", "refused"] = "ok"
     problem: Problem | None = None
     grant: Grant | None = None
     first_child: int = 0  # A step's spawns get consecutive ids from this one.
+    output_tokens: int = 0  # What a reservation was granted, which may be less than it asked for.
     ticket: int = 0
     seq: int = 0  # The session's latest commit.

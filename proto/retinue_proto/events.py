@@ -4,7 +4,7 @@ from typing import Literal
 
 from retinue_proto.base import JoinPolicy, Message, Outcome, Problem, RequestKind, Usage, Value
 from retinue_proto.commands import ReleaseCause
-from retinue_proto.tasks import Decision, Entry, TaskSpec
+from retinue_proto.tasks import Budget, Decision, Entry, Handoff, TaskSpec
 
 Closure = Literal["decided", "expired", "withdrawn"]
 
@@ -16,6 +16,7 @@ class _Event(Message, frozen=True, tag=True):
 class SessionStarted(_Event, frozen=True):
     fingerprint: bytes
     catalog: str
+    budget: Budget = Budget()
 
 
 class SessionRefused(_Event, frozen=True):
@@ -55,6 +56,11 @@ class StepRecorded(_TaskEvent, frozen=True):
     entries: tuple[Entry, ...] = ()
     phase: str | None = None
     checkpoint: Value | None = None
+    notes: tuple[str, ...] = ()
+
+
+class HandedOff(_TaskEvent, frozen=True):
+    handoff: Handoff
 
 
 class TaskWaiting(_TaskEvent, frozen=True):
@@ -74,7 +80,25 @@ class CallCleared(_TaskEvent, frozen=True):
 
 
 class Spent(_TaskEvent, frozen=True):
+    """It settles the task's reservation, if it has one."""
+
     usage: Usage
+
+
+class Reserved(_TaskEvent, frozen=True):
+    usage: Usage
+
+
+class BudgetAsked(_TaskEvent, frozen=True):
+    """This request is for the budget of `job`, and whatever else runs into that budget waits for it too."""
+
+    job: int
+    limit: str
+
+
+class BudgetDecided(_TaskEvent, frozen=True):
+    job: int
+    more: dict[str, float]  # By the name of the limit. Empty: no more, ever.
 
 
 class AbortMarked(_TaskEvent, frozen=True):
@@ -122,7 +146,11 @@ Event = (
     | TaskWaiting
     | TaskReleased
     | CallCleared
+    | HandedOff
     | Spent
+    | Reserved
+    | BudgetAsked
+    | BudgetDecided
     | AbortMarked
     | OutcomeReached
     | TaskEnded

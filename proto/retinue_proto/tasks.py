@@ -76,8 +76,11 @@ class TaskSpec(Message, frozen=True):
     # Set when the caller's worker already knows that it cannot run. It is recorded, and never starts.
     refusal: Problem | None = None
 
+    timeout: float | None = None
+
     # An agent
     delegation: Delegation | None = None
+    budget: Budget = Budget()
     evidence: tuple[Citation, ...] = ()
 
     # A tool call
@@ -90,6 +93,10 @@ class TaskSpec(Message, frozen=True):
 
     # A timer
     delay: float = 0.0
+
+    # A question to a colleague. The kernel fills in which job will answer.
+    max_questions: int = 0
+    colleague: int = 0
 
 
 class Entry(Message, frozen=True):
@@ -115,3 +122,18 @@ class Decision(Message, frozen=True):
     args: Value | None = None
     answer: Value | None = None
     note: str | None = None
+    grant: Budget | None = None  # How much more a `budget` request gets. None: the same again.
+
+
+class Reservation(Message, frozen=True):
+    """The most that one model request can use. Prices are US dollars for a token."""
+
+    input_tokens: int
+    output_tokens: int
+    input_price: float = 0.0
+    output_price: float = 0.0
+
+
+class Handoff(Message, frozen=True):
+    agent: str
+    delegation: Delegation

@@ -5,11 +5,16 @@ from retinue_proto.tasks import Entry
 
 
 class AttemptId(Message, frozen=True, array_like=True):
-    """On WORK it is an offer, and on a worker's cancel subject an order to stop."""
+    """On WORK, this is the offer of that attempt."""
 
     session: str
     task: int
     attempt: int
+
+
+class Cancel(Message, frozen=True):
+    attempt: AttemptId
+    aborting: bool  # If not, the attempt is stale.
 
 
 class Heartbeat(Message, frozen=True):
@@ -24,8 +29,9 @@ class Recall(Message, frozen=True):
     session: str
     task: int
     seq: int
-    # Only these tasks' outcomes. None: the task's whole transcript, and its children.
-    outcomes_of: tuple[int, ...] | None = None
+    transcript: bool = False  # Its entries and its children, with the outcomes that they have.
+    outcomes_of: tuple[int, ...] = ()
+    board: bool = False
 
 
 class Child(Message, frozen=True):
@@ -34,7 +40,13 @@ class Child(Message, frozen=True):
     id: int
 
 
+class Note(Message, frozen=True):
+    agent: str
+    text: str
+
+
 class Recollection(Message, frozen=True):
     entries: list[Entry] = []
     children: list[Child] = []
     outcomes: dict[int, Outcome] = {}
+    board: list[Note] = []

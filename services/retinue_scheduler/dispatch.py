@@ -1,0 +1,131 @@
+"""Get a partition's ready tasks to workers, and take them back from workers that go silent."""
+
+import asyncio
+import time
+
+from retinue_core.bus.commands import Commands
+from retinue_core.bus.stores import Stores
+from retinue_proto import codec, limits
+from retinue_proto.commands import Orphan, Release
+from retinue_proto.work import AttemptId, Cancel, Heartbeat
+from retinue_scheduler import metrics
+from retinue_scheduler.kernel.owed import Owed
+from retinue_scheduler.timers import TaskKey, Timers
+
+SWEEP_PERIOD = 0.25
+
+
+class Dispatcher:
+    def __init__(self, stores: Stores, commands: Commands, timers: Timers) -> None:
+        self._stores = stores
+        self._commands = commands
+        self._timers = timers
+        # Stands still while this process is stalled or cut off, since a worker's silence then proves nothing.
+        self._clock = 0.0
+        self._held: dict[TaskKey, tuple[Owed, float]] = {}  # With when its worker was last heard.
+        self._offered: dict[TaskKey, tuple[Owed, float]] = {}  # With when it was offered, oldest first.
+        self._blocked: dict[TaskKey, Owed] = {}
+        self._handlers: dict[TaskKey, tuple[Owed, float]] = {}  # Abort handlers on offer, and since when.
+        self._workers: dict[str, tuple[tuple[str, ...], float]] = {}  # Each one's routes, and when last heard.
+        self._reconnected = False
+
+    async def carry_out(self, owed: Owed) -> None:
+        key = owed.session, owed.task
+        self._timers.set(key, owed.due)
+        offered = self._offered.get(key)
+        if offered and offered[0] == owed:
+            return
+        held = self._held.pop(key, None)
+        for index in (self._offered, self._blocked, self._handlers):
+            index.pop(key, None)
+        if owed.holder:
+            self._held[key] = owed, held[1] if held and held[0].attempt == owed.attempt else self._clock
+            if owed.aborting:
+                await self._cancel(owed.holder, AttemptId(*key, owed.attempt), aborting=True)
+        elif owed.offer_on and owed.blocked:
+            self._blocked[key] = owed
+        elif owed.offer_on:
+            if owed.aborting:
+                self._handlers[key] = owed, self._clock
+            await self._offer(owed)
+
+    async def hear(self, heartbeat: Heartbeat, attempts: list[AttemptId]) -> None:
+        """`attempts` are those of the heartbeat that belong to this partition."""
+        is_new = heartbeat.worker not in self._workers
+        self._workers[heartbeat.worker] = heartbeat.routes, self._clock
+        for attempt in attempts:
+            key = attempt.session, attempt.task
+            owed, _ = self._held.get(key) or (None, 0)
+            if owed and owed.attempt == attempt.attempt:
+                self._held[key] = owed, self._clock
+                if owed.aborting:
+                    await self._cancel(heartbeat.worker, attempt, aborting=True)
+            else:
+                await self._cancel(heartbeat.worker, attempt, aborting=False)
+        if is_new:
+            # Its code may be what a blocked task needs.
+            for key in [key for key, owed in self._blocked.items() if owed.offer_on in heartbeat.routes]:
+                if owed := self._blocked.pop(key, None):
+                    await self._offer(owed)
+
+    def note_reconnect(self) -> None:
+        self._reconnected = True
+
+    async def run(self) -> None:
+        last = time.monotonic()
+        while True:
+            await asyncio.sleep(SWEEP_PERIOD)
+            elapsed, last = time.monotonic() - last, time.monotonic()
+            if self._reconnected:
+                await self._start_afresh()
+            elif self._stores.bus.is_connected:
+                self._clock += min(elapsed, 2 * SWEEP_PERIOD)
+                self._release_silent_attempts()
+                self._orphan_tasks_without_code()
+                await self._renew_offers(older_than=self._clock - limits.OFFER_LIFETIME)
+
+    async def _start_afresh(self) -> None:
+        """The broker may have restarted: WORK is then gone, and workers need time to connect again."""
+        self._reconnected = False
+        await self._stores.bus.persist(self._stores.ensure_work_queue)
+        self._held = {key: (owed, self._clock) for key, (owed, _) in self._held.items()}
+        self._workers = {worker: (routes, self._clock) for worker, (routes, _) in self._workers.items()}
+        await self._renew_offers(older_than=self._clock)
+
+    def _release_silent_attempts(self) -> None:
+        silent_since = self._clock - limits.ATTEMPT_LEASE
+        for key in [key for key, (_, heard) in self._held.items() if heard < silent_since]:
+            owed, _ = self._held.pop(key)
+            metrics.SILENT_ATTEMPTS.inc()
+            self._commands.tell(Release(*key, owed.attempt, "silent"))
+        self._workers = {worker: seen for worker, seen in self._workers.items() if seen[1] >= silent_since}
+
+    def _orphan_tasks_without_code(self) -> None:
+        overdue = [key for key, (_, since) in self._handlers.items() if since < self._clock - limits.ORPHAN_AFTER]
+        served = {route for routes, _ in self._workers.values() for route in routes} if overdue else set()
+        for key in overdue:
+            if self._handlers[key][0].offer_on not in served:
+                del self._handlers[key]
+                self._commands.tell(Orphan(*key))
+
+    async def _renew_offers(self, older_than: float) -> None:
+        stale = []
+        for owed, since in self._offered.values():
+            if since > older_than:
+                break
+            stale.append(owed)
+        for owed in stale:
+            key = owed.session, owed.task
+            if key in self._offered and self._offered[key][0] is owed:
+                del self._offered[key]
+                await self._offer(owed)
+
+    async def _offer(self, owed: Owed) -> None:
+        """Not acknowledged: an offer that is lost is made again, and one made twice is claimed once."""
+        assert owed.offer_on
+        self._offered[owed.session, owed.task] = owed, self._clock
+        offer = codec.pack(AttemptId(owed.session, owed.task, owed.attempt))
+        await self._stores.bus.publish(self._stores.names.work(owed.offer_on), offer)
+
+    async def _cancel(self, worker: str, attempt: AttemptId, aborting: bool) -> None:
+        await self._stores.bus.publish(self._stores.names.cancel(worker), codec.pack(Cancel(attempt, aborting)))

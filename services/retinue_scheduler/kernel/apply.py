@@ -1,0 +1,280 @@
+"""Fold events into the state. Nothing is decided here, so a replay cannot disagree with the first run."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from retinue_proto import events as ev
+from retinue_proto import limits
+from retinue_proto.base import Outcome
+from retinue_proto.tasks import SESSION, Budget
+from retinue_scheduler.kernel.state import Ended, Holder, Job, Session, State, Task
+
+# The default cap on a job's own requests has no name in a definition.
+OWN_REQUESTS = "own_requests"
+
+E = TypeVar("E")
+_FOLDS: dict[type, Callable[[Session, Any, float], None]] = {}
+
+
+def apply(state: State, commit: ev.Commit) -> None:
+    session = state.sessions.get(commit.session) or Session(commit.session)
+    for event in commit.events:
+        apply_event(state, session, event, commit.at)
+    session.seq = commit.seq
+
+
+def apply_event(state: State, session: Session, event: ev.Event, now: float) -> None:
+    if fold := _FOLDS.get(type(event)):
+        fold(session, event, now)
+    elif isinstance(event, ev.SessionStarted):
+        state.fingerprints[session.id] = event.fingerprint
+        state.sessions[session.id] = session
+        session.catalog = event.catalog
+        caps = {"max_requests": float(limits.SESSION_REQUESTS)} | caps_of(event.budget)
+        asks = event.budget.on_exceed == "ask"
+        session.jobs[SESSION] = Job(SESSION, None, (), None, 0, caps, asks, _after(now, event.budget.timeout))
+    elif isinstance(event, ev.SessionRefused):
+        state.fingerprints[session.id] = event.fingerprint
+    else:
+        assert isinstance(event, ev.SessionClosed), event
+        del state.sessions[session.id]
+
+
+def caps_of(budget: Budget) -> dict[str, float]:
+    fields = msgspec.structs.asdict(budget)
+    return {name: cap for name, cap in fields.items() if name.startswith("max_") and cap is not None}
+
+
+def _folds(kind: type[E]) -> Callable[[Callable[[Session, E, float], None]], None]:
+    def register(fold: Callable[[Session, E, float], None]) -> None:
+        _FOLDS[kind] = fold
+
+    return register
+
+
+def _after(now: float, seconds: float | None) -> float | None:
+    return None if seconds is None else now + seconds
+
+
+def _earlier(first: float | None, second: float | None) -> float | None:
+    return second if first is None else first if second is None else min(first, second)
+
+
+@_folds(ev.TaskCreated)
+def _created(session: Session, event: ev.TaskCreated, now: float) -> None:
+    spec, parent = event.spec, session.tasks.get(event.parent)
+    above = session.jobs[parent.job if parent else SESSION]
+    task = Task(event.task, event.parent, event.conversation, spec, above.id, now, spec.phase)
+    task.needs_clearance = spec.gated
+    task.due = now + spec.delay if spec.kind == "timer" else _after(now, spec.timeout)
+    if parent and not task.is_background:
+        parent.below.add(task.id)
+    else:
+        # No timeout above will abort it, so it carries the deadline itself.
+        task.due = _earlier(task.due, above.deadline)
+    if parent and parent.spec.kind == "agent":
+        above.children += spec.kind in ("agent", "best_of")
+        above.questions += spec.kind == "colleague"
+    if spec.delegation:
+        depth = spec.delegation.max_depth
+        if above.delegation:
+            depth = max(0, min(depth, above.depth_left - 1))
+        caps = caps_of(spec.budget)
+        if "max_requests" not in caps:
+            caps[OWN_REQUESTS] = limits.JOB_REQUESTS
+        path, asks = (*above.path, spec.name), spec.budget.on_exceed == "ask"
+        deadline = _earlier(task.due, above.deadline)
+        session.jobs[task.id] = Job(task.id, above.id, path, spec.delegation, depth, caps, asks, deadline, depth)
+        above.live_children.add(task.id)
+        task.job = task.id
+    session.tasks[task.id] = task
+    session.next_id = task.id + 1
+
+
+@_folds(ev.TaskRefused)
+def _refused(session: Session, event: ev.TaskRefused, now: float) -> None:
+    session.ended[event.task] = _remains(event.parent, Outcome("failed", error=event.problem))
+    session.next_id = event.task + 1
+
+
+@_folds(ev.TaskClaimed)
+def _claimed(session: Session, event: ev.TaskClaimed, now: float) -> None:
+    task = session.tasks[event.task]
+    _stop_waiting(session, task)
+    task.status, task.blocked = "running", False
+    task.attempt += 1
+    task.holder = Holder(event.claim, event.worker, task.abort_requested)
+
+
+@_folds(ev.StepRecorded)
+def _stepped(session: Session, event: ev.StepRecorded, now: float) -> None:
+    task = session.tasks[event.task]
+    task.steps += 1
+    task.silences = 0
+    task.first_child = session.next_id
+    task.phase = event.phase or task.phase
+    task.checkpoint = event.checkpoint or task.checkpoint
+    session.notes += len(event.notes)
+
+
+@_folds(ev.HandedOff)
+def _handed_off(session: Session, event: ev.HandedOff, now: float) -> None:
+    job, target = session.jobs[event.task], event.handoff.delegation
+    assert job.delegation
+    # The target brings its own list of agents, and can only narrow the job's limits.
+    most = min((n for n in (job.delegation.max_children, target.max_children) if n is not None), default=None)
+    job.delegation = msgspec.structs.replace(job.delegation, allow=target.allow, max_children=most)
+    job.depth_left = min(job.depth_left, target.max_depth)
+    job.path += (event.handoff.agent,)
+    job.handoffs_left -= 1
+    job.children += 1
+
+
+@_folds(ev.TaskWaiting)
+def _waiting(session: Session, event: ev.TaskWaiting, now: float) -> None:
+    task = session.tasks[event.task]
+    _let_go(session, task)
+    task.status, task.on, task.policy = "waiting", event.on, event.policy
+    task.awaited = task.failures = 0
+    for awaited in dict.fromkeys(event.on):
+        if other := session.tasks.get(awaited):
+            other.waiters += (task.id,)
+            task.awaited += 1
+        else:
+            task.failures += session.ended[awaited].status != "completed"
+
+
+@_folds(ev.TaskReleased)
+def _released(session: Session, event: ev.TaskReleased, now: float) -> None:
+    task = session.tasks[event.task]
+    _let_go(session, task)
+    task.blocked = event.cause == "blocked"
+    if event.cause == "silent":
+        task.silences += 1
+        task.needs_clearance = task.spec.once
+    if not task.abort_requested:
+        task.status = "pending"
+
+
+@_folds(ev.CallCleared)
+def _cleared(session: Session, event: ev.CallCleared, now: float) -> None:
+    task = session.tasks[event.task]
+    task.needs_clearance = False
+    if event.edited_args is not None:
+        task.edited_args = event.edited_args
+        task.spec = msgspec.structs.replace(task.spec, input=event.edited_args)
+
+
+@_folds(ev.Spent)
+def _spent(session: Session, event: ev.Spent, now: float) -> None:
+    task = session.tasks[event.task]
+    for job in session.lineage(task.job):
+        job.spent += event.usage
+        if task.reserved:
+            job.reserved -= task.reserved
+    task.reserved = None
+    if task.job == task.id:
+        session.jobs[task.id].own_requests += event.usage.requests
+
+
+@_folds(ev.Reserved)
+def _reserved(session: Session, event: ev.Reserved, now: float) -> None:
+    task = session.tasks[event.task]
+    task.reserved = event.usage
+    for job in session.lineage(task.job):
+        job.reserved += event.usage
+
+
+@_folds(ev.BudgetAsked)
+def _budget_asked(session: Session, event: ev.BudgetAsked, now: float) -> None:
+    session.jobs[event.job].budget_request = event.task
+    session.tasks[event.task].budget_of = event.job, event.limit
+
+
+@_folds(ev.BudgetDecided)
+def _budget_decided(session: Session, event: ev.BudgetDecided, now: float) -> None:
+    job = session.jobs[event.job]
+    job.asks_for_more = bool(event.more)
+    for limit, amount in event.more.items():
+        job.caps[limit] += amount
+
+
+@_folds(ev.AbortMarked)
+def _marked(session: Session, event: ev.AbortMarked, now: float) -> None:
+    task = session.tasks[event.task]
+    task.abort_requested, task.blocked = True, False
+    if task.outcome:
+        task.due = None
+
+
+@_folds(ev.OutcomeReached)
+def _reached(session: Session, event: ev.OutcomeReached, now: float) -> None:
+    task = session.tasks[event.task]
+    _let_go(session, task)
+    _stop_waiting(session, task)
+    task.status, task.outcome = "completing", event.outcome
+    if event.outcome.status != "completed" or task.abort_requested:
+        task.due = None
+
+
+@_folds(ev.TaskEnded)
+def _ended(session: Session, event: ev.TaskEnded, now: float) -> None:
+    task = session.tasks.pop(event.task)
+    outcome = task.outcome
+    assert outcome and not task.below
+    session.ended[task.id] = _remains(task.parent, outcome)
+    if parent := session.tasks.get(task.parent):
+        parent.below.discard(task.id)
+    if task.job == task.id:
+        session.jobs[session.jobs[task.id].parent or SESSION].live_children.discard(task.id)
+    for waiter in task.waiters:
+        session.tasks[waiter].awaited -= 1
+        session.tasks[waiter].failures += outcome.status != "completed"
+
+
+@_folds(ev.RequestOpened)
+def _opened(session: Session, event: ev.RequestOpened, now: float) -> None:
+    _set_next_rung(session.tasks[event.task])
+
+
+@_folds(ev.RequestEscalated)
+def _escalated(session: Session, event: ev.RequestEscalated, now: float) -> None:
+    task = session.tasks[event.task]
+    task.rungs_climbed += 1
+    _set_next_rung(task)
+
+
+@_folds(ev.RequestClosed)
+def _closed(session: Session, event: ev.RequestClosed, now: float) -> None:
+    if budget_of := session.tasks[event.task].budget_of:
+        session.jobs[budget_of[0]].budget_request = None
+
+
+def _remains(parent: int, outcome: Outcome) -> Ended:
+    is_small = len(msgspec.msgpack.encode(outcome)) <= limits.KEPT_RESULT_BYTES
+    return Ended(parent, outcome.status, outcome if is_small else None)
+
+
+def _set_next_rung(request: Task) -> None:
+    terms = request.spec.terms
+    ahead = (terms.escalation or ())[request.rungs_climbed :]
+    request.due = request.created + min(ahead[0].at if ahead else terms.seconds, terms.seconds)
+
+
+def _let_go(session: Session, task: Task) -> None:
+    task.holder = None
+    if task.reserved:
+        for job in session.lineage(task.job):
+            job.reserved -= task.reserved
+            job.spent += task.reserved
+        task.reserved = None
+
+
+def _stop_waiting(session: Session, task: Task) -> None:
+    if task.awaited:
+        for awaited in task.on:
+            if other := session.tasks.get(awaited):
+                other.waiters = tuple(waiter for waiter in other.waiters if waiter != task.id)
+    task.awaited = 0

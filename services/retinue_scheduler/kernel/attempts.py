@@ -1,0 +1,146 @@
+"""What workers do to a task. One attempt holds it at a time, and whatever names another attempt is stale."""
+
+from retinue_proto import events as ev
+from retinue_proto import limits
+from retinue_proto.base import Outcome, Problem, failure
+from retinue_proto.commands import Claim, Grant, Orphan, Release, Step, Verdict
+from retinue_scheduler.kernel import ledger, people, spawning, tree
+from retinue_scheduler.kernel.state import Session, Task
+from retinue_scheduler.kernel.turn import Turn
+
+CUT_OFF = "The worker stopped during this call, so it may or may not have taken effect. Check, then decide."
+ORPHANED = failure("orphaned", "The task was aborted, and no worker has the code of its abort handler.", "orphaned")
+TOO_MANY_STEPS = failure("max_steps", f"A task has at most {limits.TASK_STEPS} steps. Delegate parts of the work.")
+KEEPS_DYING = failure(
+    "max_attempts",
+    f"Its worker went silent {limits.SILENT_ATTEMPTS} times in a row. Does it crash the worker?",
+    "faulted",
+)
+
+
+def claim(turn: Turn, command: Claim) -> Verdict:
+    task = turn.session.tasks.get(command.task)
+    if task is None:
+        return Verdict("stale")
+    if not (task.holder and task.holder.claim == command.claim):
+        if not task.is_ready or command.attempt != task.attempt + 1:
+            return Verdict("stale")
+        # A call counts when it is first about to run, so one that was rejected costs nothing.
+        if task.spec.kind == "tool" and task.attempt == 0 and not ledger.charge_tool_call(turn, task):
+            return Verdict("stale")
+        turn.emit(ev.TaskClaimed(task.id, command.claim, command.worker))
+        turn.touch(task.id)
+    return Verdict("aborting" if _must_stop(task) else "ok", grant=_grant(turn.session, task))
+
+
+def step(turn: Turn, command: Step) -> Verdict:
+    session = turn.session
+    task = session.tasks.get(command.task)
+    if task is None or task.outcome or task.attempt != command.attempt:
+        return Verdict("stale")
+    if task.holder is None:
+        return _take_late_result(turn, task, command.outcome)
+    if command.number == task.steps - 1:
+        return _verdict(task)
+    if command.number != task.steps:
+        return Verdict("stale")
+    may_start = not _must_stop(task)
+    if may_start and (problem := _check(session, task, command)):
+        return Verdict("refused", problem)
+
+    turn.emit(ev.StepRecorded(task.id, command.entries, command.phase, command.checkpoint, command.notes))
+    if command.spent:
+        turn.emit(ev.Spent(task.id, command.spent))
+    if may_start:
+        _start_work(turn, task, command)
+    if command.outcome and (may_start or not command.spawns):
+        tree.reach(turn, task, command.outcome)
+    elif task.steps >= limits.TASK_STEPS and not task.outcome:
+        tree.reach(turn, task, TOO_MANY_STEPS)
+        return Verdict("stale")
+    elif task.holder is None and not command.wait:
+        return Verdict("stale")  # The ledger took it.
+    return _verdict(task) if may_start else Verdict("aborting")
+
+
+def release(turn: Turn, command: Release) -> Verdict:
+    task = turn.session.tasks.get(command.task)
+    if task is None or task.holder is None or task.attempt != command.attempt:
+        return Verdict("stale")
+    turn.emit(ev.TaskReleased(task.id, command.cause, command.reason))
+    turn.touch(task.id)
+    if task.needs_clearance:
+        if not task.abort_requested:
+            people.hold_for_person(turn, task, "unknown_outcome", CUT_OFF)
+    elif task.silences >= limits.SILENT_ATTEMPTS:
+        tree.reach(turn, task, KEEPS_DYING)
+    elif task.blocked and task.abort_requested and task.has_abort_handler and not task.below:
+        tree.reach(turn, task, ORPHANED)
+    return Verdict()
+
+
+def orphan(turn: Turn, command: Orphan) -> Verdict:
+    task = turn.session.tasks.get(command.task)
+    if task is None or not (task.abort_requested and task.is_ready):
+        return Verdict("stale")
+    tree.reach(turn, task, ORPHANED)
+    return Verdict()
+
+
+def _must_stop(task: Task) -> bool:
+    return task.abort_requested and not (task.holder and task.holder.handling_abort)
+
+
+def _verdict(task: Task) -> Verdict:
+    allowance = task.reserved.output_tokens if task.reserved else 0
+    return Verdict("aborting" if _must_stop(task) else "ok", first_child=task.first_child, output_tokens=allowance)
+
+
+def _check(session: Session, task: Task, command: Step) -> Problem | None:
+    if task.abort_requested and (command.spawns or command.wait or command.reserve):
+        return Problem("aborted", "An abort handler may record steps, but not start or wait for other tasks.")
+    if command.notes and session.notes + len(command.notes) > limits.BOARD_NOTES:
+        return Problem("board_full", f"The board holds {limits.BOARD_NOTES} notes at most. Go on without posting.")
+    if command.handoff and (problem := spawning.check_handoff(session, task, command.handoff)):
+        return problem
+    if command.reserve and ledger.must_wait(session, task, command.reserve):
+        return ledger.BUSY
+    return tree.check_wait(session, task, command.wait.on, command.wait.policy) if command.wait else None
+
+
+def _start_work(turn: Turn, task: Task, command: Step) -> None:
+    session, first = turn.session, task.first_child
+    if command.handoff:
+        turn.emit(ev.HandedOff(task.id, command.handoff))
+    for spec in command.spawns:
+        spawning.spawn(turn, task, spec)
+    for child in range(first, first + len(command.spawns)):
+        if child in session.tasks:
+            spawning.begin(turn, session.tasks[child])
+    if command.wait:
+        on = (*command.wait.on, *(first + position for position in command.wait.on_spawned))
+        tree.wait(turn, task, on, command.wait.policy)
+    elif command.reserve:
+        ledger.reserve(turn, task, command.reserve)
+
+
+def _take_late_result(turn: Turn, task: Task, outcome: Outcome | None) -> Verdict:
+    """A `once` call's worker was given up for lost, and has come back with the answer that a person was asked for."""
+    if not (outcome and task.spec.once and task.silences):
+        return Verdict("stale")
+    tree.reach(turn, task, outcome)
+    tree.abort(turn, sorted(task.below))
+    return Verdict()
+
+
+def _grant(session: Session, task: Task) -> Grant:
+    assert task.holder
+    outcomes: dict[int, Outcome] = {}
+    if len(task.on) <= limits.GRANT_OUTCOMES:
+        for other in task.on:
+            if (ended := session.ended.get(other)) and ended.outcome:
+                outcomes[other] = ended.outcome
+    path = session.jobs[task.job].path
+    return Grant(
+        task.spec, session.catalog, path, task.phase, task.steps, task.checkpoint, task.holder.handling_abort, outcomes
+    )

@@ -1,0 +1,99 @@
+"""The kernel's one entry: what a command changes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from retinue_proto import commands as cmd
+from retinue_proto import events as ev
+from retinue_proto.base import Outcome, Problem, failure
+from retinue_proto.commands import Verdict
+from retinue_proto.tasks import CHOICES, SESSION
+from retinue_scheduler.kernel import attempts, people, tree
+from retinue_scheduler.kernel.owed import Owed, owed_for
+from retinue_scheduler.kernel.state import Session, State
+from retinue_scheduler.kernel.turn import Turn
+
+
+class Ruling(NamedTuple):
+    """Nobody may hear of the verdict, and nothing owed may be done, until the commit is stored."""
+
+    commit: ev.Commit | None
+    verdict: Verdict
+    owed: list[Owed]
+
+
+def decide(state: State, command: cmd.Command, now: float) -> Ruling:
+    """Advance `state` by the commit that this returns. If that commit cannot be stored, discard the state."""
+    session = state.sessions.get(command.session)
+    if session is None and not isinstance(command, cmd.Start | cmd.Refuse):
+        return Ruling(None, Verdict("stale"), [])
+    session = session or Session(command.session)
+    turn = Turn(state, session, now)
+    verdict = _HANDLERS[type(command)](turn, command)
+    tree.settle(turn)
+    commit = None
+    if turn.events:
+        session.seq += 1
+        commit = ev.Commit(session.id, session.seq, now, turn.events)
+    verdict.seq = session.seq
+    return Ruling(commit, verdict, [owed_for(session, task) for task in turn.touched])
+
+
+def _open(turn: Turn, command: cmd.Start | cmd.Refuse) -> Verdict:
+    """The first request to name a session id owns it for good."""
+    owner = turn.state.fingerprints.get(command.session)
+    if owner is not None and owner != command.fingerprint:
+        message = f"Session {command.session} belongs to a request with another body. Choose a new id."
+        return Verdict("refused", Problem("conflict", message))
+    if owner is None and isinstance(command, cmd.Start):
+        turn.emit(ev.SessionStarted(command.fingerprint, command.catalog, command.budget))
+        tree.create(turn, None, command.root)
+    elif owner is None and isinstance(command, cmd.Refuse):
+        turn.emit(ev.SessionRefused(command.fingerprint, command.problem, command.conflicts_with))
+    return Verdict()
+
+
+def _abort(turn: Turn, command: cmd.Abort) -> Verdict:
+    session = turn.session
+    if command.task != SESSION and command.task not in session.tasks:
+        return Verdict("stale")
+    tops = [command.task]
+    if command.task == SESSION or command.background:
+        for task in session.tasks.values():
+            is_top = task.parent == SESSION or (command.background and task.is_background)
+            if is_top and session.is_above(command.task, task.id):
+                tops.append(task.id)
+    tree.abort(turn, tops)
+    return Verdict()
+
+
+def _tick(turn: Turn, command: cmd.Tick) -> Verdict:
+    task = turn.session.tasks.get(command.task)
+    if task is None:
+        return Verdict("stale")
+    turn.touch(task.id)  # The broker's clock may be behind the scheduler's, and then the timer is set again.
+    if task.due is None or task.due > turn.now:
+        return Verdict("stale")
+    if task.spec.kind in CHOICES:
+        people.climb_or_expire(turn, task)
+    elif task.spec.kind == "timer":
+        tree.reach(turn, task, Outcome("completed"))
+    elif task.outcome:
+        tree.abort(turn, [task.id])  # Its outcome is final, but the timeout still covers the work below.
+    else:
+        waited = task.due - task.created
+        tree.reach(turn, task, failure("timeout", f"{task.spec.name} reached its timeout after {waited:.3g} s."))
+    return Verdict()
+
+
+_HANDLERS: dict[type, Callable[[Turn, Any], Verdict]] = {
+    cmd.Start: _open,
+    cmd.Refuse: _open,
+    cmd.Claim: attempts.claim,
+    cmd.Step: attempts.step,
+    cmd.Release: attempts.release,
+    cmd.Orphan: attempts.orphan,
+    cmd.Abort: _abort,
+    cmd.Decide: people.decide,
+    cmd.Tick: _tick,
+}

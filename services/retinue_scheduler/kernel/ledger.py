@@ -1,0 +1,99 @@
+"""Budgets. Whatever spends is checked against its job and every job above, before it is sent."""
+
+import math
+
+from retinue_proto import events as ev
+from retinue_proto.base import Problem, Usage, failure
+from retinue_proto.tasks import SESSION, Reservation
+from retinue_scheduler.kernel import people, tree
+from retinue_scheduler.kernel.apply import OWN_REQUESTS
+from retinue_scheduler.kernel.state import Job, Session, Task
+from retinue_scheduler.kernel.turn import Turn
+
+BUSY = Problem("busy", "Requests in flight have reserved the rest of the budget. Ask again once they settle.")
+_ONE_REQUEST = Usage(requests=1)
+_ONE_TOOL_CALL = Usage(tool_calls=1)
+
+
+def must_wait(session: Session, task: Task, request: Reservation) -> bool:
+    """Whether only the reservations of others stand in the way. Most of a reservation usually comes back."""
+    jobs = list(session.lineage(task.job))
+    allowance = min(request.output_tokens, *(_room(job, job.spent, request)[0] for job in jobs))
+    return allowance >= 1 and any(_room(job, job.spent + job.reserved, request)[0] < allowance for job in jobs)
+
+
+def reserve(turn: Turn, task: Task, request: Reservation) -> None:
+    """Reserve one model request, or take the task from its worker because a limit is reached."""
+    allowance = float(request.output_tokens)
+    for job in turn.session.lineage(task.job):
+        room, limit = _room(job, job.spent, request)
+        if job.id == task.id and job.own_requests >= job.caps.get(OWN_REQUESTS, math.inf):
+            room, limit = 0, OWN_REQUESTS
+        if room < 1:
+            return _exceed(turn, task, job, limit)
+        allowance = min(allowance, room)
+    output = int(allowance)
+    cost = request.input_tokens * request.input_price + output * request.output_price
+    # The request counts at once: if its worker dies, the provider may still have seen it.
+    turn.emit(ev.Spent(task.id, _ONE_REQUEST))
+    turn.emit(ev.Reserved(task.id, Usage(0, 0, request.input_tokens, output, request.input_tokens + output, cost)))
+    return None
+
+
+def charge_tool_call(turn: Turn, task: Task) -> bool:
+    for job in turn.session.lineage(task.job):
+        if job.spent.tool_calls >= job.caps.get("max_tool_calls", math.inf):
+            _exceed(turn, task, job, "max_tool_calls")
+            return False
+    turn.emit(ev.Spent(task.id, _ONE_TOOL_CALL))
+    return True
+
+
+def check_delegation(session: Session, parent: Task) -> Problem | None:
+    """Refuse a child that could not make even one request."""
+    for job in session.lineage(parent.job):
+        room, limit = _room(job, job.spent, Reservation(1, 1))
+        if room < 1 and not job.asks_for_more:
+            return Problem("budget", f"{_reached(job, limit)} Finish with what you have.")
+    return None
+
+
+def _room(job: Job, used: Usage, request: Reservation) -> tuple[float, str]:
+    """How many output tokens a request may have under one job's limits, and the limit that says so."""
+    rooms = [(math.inf, "")]
+    for limit, cap in job.caps.items():
+        match limit:
+            case "max_requests":
+                room = math.inf if used.requests < cap else 0
+            case "max_input_tokens":
+                room = math.inf if used.input_tokens + request.input_tokens <= cap else 0
+            case "max_output_tokens":
+                room = cap - used.output_tokens
+            case "max_total_tokens":
+                room = cap - used.total_tokens - request.input_tokens
+            case "max_cost_usd":
+                left = cap - used.cost_usd - request.input_tokens * request.input_price
+                # Rounded, so that the dust that float sums leave cannot cost a token.
+                room = round(left / request.output_price, 3) // 1 if request.output_price else math.inf * (left or 1)
+            case _:
+                continue
+        rooms.append((room, limit))
+    return min(rooms)
+
+
+def _exceed(turn: Turn, task: Task, job: Job, limit: str) -> None:
+    if not job.asks_for_more:
+        tree.reach(turn, task, failure("budget", f"{_reached(job, limit)} Raise it under `limits`."))
+    elif job.budget_request is not None:
+        tree.wait(turn, task, (job.budget_request,))
+    else:
+        name = "max_requests" if limit == OWN_REQUESTS else limit
+        question = f'{_reached(job, limit)} Approve with {{"{name}": N}} to grant N more.'
+        turn.emit(ev.BudgetAsked(people.hold_for_person(turn, task, "budget", question).id, job.id, limit))
+
+
+def _reached(job: Job, limit: str) -> str:
+    whose = "The session" if job.id == SESSION else " > ".join(job.path)
+    if limit == OWN_REQUESTS:
+        return f"{whose} has made {job.caps[limit]:g} model requests of its own, the limit while max_requests is unset."
+    return f"{whose} has too little left of its {limit} ({job.caps[limit]:g})."

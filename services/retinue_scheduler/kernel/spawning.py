@@ -1,0 +1,88 @@
+"""Admit or refuse new tasks. Delegation limits hold here, whatever a prompt or a worker says."""
+
+import msgspec
+
+from retinue_proto import events as ev
+from retinue_proto import limits
+from retinue_proto.base import Problem
+from retinue_proto.subjects import BUILT_IN_ROUTE
+from retinue_proto.tasks import CHOICES, Handoff, TaskSpec
+from retinue_scheduler.kernel import ledger, people, tree
+from retinue_scheduler.kernel.state import Job, Session, Task
+from retinue_scheduler.kernel.turn import Turn
+
+
+def spawn(turn: Turn, parent: Task, spec: TaskSpec) -> None:
+    """Every spawn takes the next id, refused or not, so that its caller learns of a refusal as of any outcome."""
+    session = turn.session
+    if spec.kind == "colleague":
+        spec = _address(session, parent, spec)
+    if problem := _refusal(session, parent, spec):
+        turn.emit(ev.TaskRefused(session.next_id, parent.id, msgspec.structs.replace(spec, refusal=None), problem))
+    else:
+        tree.create(turn, parent, spec)
+
+
+def begin(turn: Turn, task: Task) -> None:
+    """Start what the kernel runs by itself. It follows a step's spawns, because a gate takes an id too."""
+    if task.spec.kind in CHOICES:
+        people.open_request(turn, task)
+    elif task.spec.kind == "timer":
+        tree.wait(turn, task)
+    elif task.spec.gated:
+        people.hold_for_person(turn, task, "approval")
+
+
+def check_handoff(session: Session, task: Task, handoff: Handoff) -> Problem | None:
+    job = session.jobs[task.job]
+    return _check_child(job, handoff.agent, "hand off to", job.handoffs_left)
+
+
+def _refusal(session: Session, parent: Task, spec: TaskSpec) -> Problem | None:
+    if spec.refusal and spec.refusal.code == "unknown_agent":
+        return spec.refusal
+    if spec.kind in ("agent", "best_of"):
+        job = session.jobs[parent.job]
+        # A best-of was admitted as one child, and a mission's plan was checked when it was compiled.
+        if parent.spec.kind == "agent" and (problem := _check_child(job, spec.name, "delegate to", job.depth_left)):
+            return problem
+        # Built-in jobs are the ones that cannot do anything without a model.
+        if spec.route == BUILT_IN_ROUTE and (problem := ledger.check_delegation(session, parent)):
+            return problem
+    if session.next_id > limits.SESSION_TASKS:
+        return Problem("max_tasks", f"A session has at most {limits.SESSION_TASKS} tasks. Split the work over several.")
+    return spec.refusal
+
+
+def _check_child(job: Job, agent: str, verb: str, depth_left: int) -> Problem | None:
+    assert job.delegation
+    caller, allowed, most = job.path[-1], job.delegation.allow, job.delegation.max_children
+    if agent not in allowed:
+        choice = f"Choose from {', '.join(allowed)}, or do" if allowed else "Its delegation.allow is empty, so do"
+        return Problem("not_allowed", f"{caller} may not {verb} {agent}. {choice} the work yourself.")
+    if depth_left < 1:
+        chain = " > ".join((*job.path, agent))
+        return Problem("max_depth", f"The chain {chain} would pass delegation.max_depth. Do the work yourself.")
+    if most is not None and job.children >= most:
+        return Problem(
+            "max_children",
+            f"{' > '.join(job.path)} has used its {most} delegations (delegation.max_children). "
+            "Finish with the results you have.",
+        )
+    return None
+
+
+def _address(session: Session, asker: Task, spec: TaskSpec) -> TaskSpec:
+    """Find the job that a question is for: the asker's parent, a sibling or a child, while it runs."""
+    job = session.jobs[asker.job]
+    assert job.parent is not None
+    if job.questions >= spec.max_questions:
+        problem = Problem("max_questions", f"You have asked your {spec.max_questions} questions. Go on without.")
+        return msgspec.structs.replace(spec, refusal=spec.refusal or problem)
+    for candidate in (job.parent, *sorted(session.jobs[job.parent].live_children), *sorted(job.live_children)):
+        other = session.tasks.get(candidate)
+        running = other and other is not asker and not other.abort_requested and not other.outcome
+        if other and running and spec.name in (other.spec.name, session.jobs[candidate].path[-1]):
+            return msgspec.structs.replace(spec, colleague=candidate)
+    problem = Problem("no_colleague", f"No running parent, sibling or child of yours is {spec.name}. Go on without.")
+    return msgspec.structs.replace(spec, refusal=spec.refusal or problem)

@@ -1,0 +1,130 @@
+"""What the scheduler keeps in memory for one partition. Only `apply` changes it."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from retinue_proto.base import NO_USAGE, JoinPolicy, Outcome, OutcomeStatus, TaskStatus, Usage, Value
+from retinue_proto.tasks import SESSION, Delegation, TaskSpec
+
+
+class Holder(msgspec.Struct, frozen=True, gc=False):
+    claim: str
+    worker: str
+    handling_abort: bool
+
+
+class Task(msgspec.Struct):
+    id: int
+    parent: int
+    conversation: int
+    spec: TaskSpec
+    job: int  # The nearest agent at or above it, or SESSION.
+    created: float
+    phase: str
+    status: TaskStatus = "pending"
+    outcome: Outcome | None = None  # Set while completing.
+    abort_requested: bool = False
+    below: set[int] = set()  # Live children, but for background ones.
+
+    on: tuple[int, ...] = ()
+    policy: JoinPolicy = "allSettled"
+    awaited: int = 0  # How many of `on` are live.
+    failures: int = 0  # How many of `on` ended without completing.
+    waiters: tuple[int, ...] = ()
+
+    attempt: int = 0
+    holder: Holder | None = None
+    silences: int = 0
+    blocked: bool = False
+    steps: int = 0
+    first_child: int = 0  # Of the latest step, so that a repeat gets the same verdict.
+    checkpoint: Value | None = None
+    reserved: Usage | None = None
+
+    # A tool call that is gated, or was cut off, cannot be claimed until a person clears it.
+    needs_clearance: bool = False
+    edited_args: Value | None = None
+
+    due: float | None = None
+    rungs_climbed: int = 0
+    budget_of: tuple[int, str] | None = None  # The job and the limit that a `budget` request is for.
+
+    @property
+    def is_background(self) -> bool:
+        return self.spec.placement == "background"
+
+    @property
+    def has_abort_handler(self) -> bool:
+        """A task that never started has nothing to undo."""
+        return self.spec.abort_handler and self.attempt > 0
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether a worker may claim it."""
+        if self.holder or self.outcome or not self.spec.route:
+            return False
+        if self.abort_requested:
+            return self.has_abort_handler and not self.below
+        return not self.awaited and not self.needs_clearance
+
+
+class Job(msgspec.Struct):
+    """The limits of an agent, or of the session. It outlives its task, since background work still counts."""
+
+    id: int
+    parent: int | None
+    path: tuple[str, ...]  # The agents from the root down, hand-offs included.
+    delegation: Delegation | None  # None for the session, which a mission delegates from.
+    depth_left: int
+    caps: dict[str, float]  # By the name of the limit, with what people have granted.
+    asks_for_more: bool
+    deadline: float | None
+    handoffs_left: int = 0
+    children: int = 0
+    live_children: set[int] = set()  # Jobs only.
+    questions: int = 0
+    own_requests: int = 0
+    # With the reservations of requests that were cut off, since nobody knows what those used.
+    spent: Usage = NO_USAGE
+    reserved: Usage = NO_USAGE
+    budget_request: int | None = None
+
+
+class Ended(msgspec.Struct, frozen=True, gc=False):
+    parent: int
+    status: OutcomeStatus
+    outcome: Outcome | None  # Kept only if it is small.
+
+
+class Session(msgspec.Struct):
+    id: str
+    catalog: str = ""
+    seq: int = 0
+    next_id: int = 1
+    tasks: dict[int, Task] = {}
+    ended: dict[int, Ended] = {}
+    jobs: dict[int, Job] = {}
+    notes: int = 0
+
+    def lineage(self, job: int) -> Iterator[Job]:
+        """A job and every job that covers it, the session last."""
+        at: int | None = job
+        while at is not None:
+            yield self.jobs[at]
+            at = self.jobs[at].parent
+
+    def parent_of(self, task: int) -> int:
+        return (self.tasks.get(task) or self.ended[task]).parent
+
+    def is_above(self, ancestor: int, task: int) -> bool:
+        while task != SESSION:
+            task = self.parent_of(task)
+            if task == ancestor:
+                return True
+        return False
+
+
+class State(msgspec.Struct):
+    sessions: dict[str, Session] = {}  # Live ones.
+    fingerprints: dict[str, bytes] = {}  # Of every request that ever took a session id.

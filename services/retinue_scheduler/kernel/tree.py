@@ -1,0 +1,129 @@
+"""Ownership, joins and aborts.
+
+    pending --claim--> running --wait--> waiting --claim--> running --outcome--> completing --> ended
+
+A task stays `completing` for as long as ordinary work below it is live, which is often no time at all.
+"""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from retinue_proto import events as ev
+from retinue_proto.base import JoinPolicy, Outcome, Problem, failure
+from retinue_proto.tasks import CHOICES, SESSION, TaskSpec
+from retinue_scheduler.kernel.state import Session, Task
+from retinue_scheduler.kernel.turn import Turn
+
+ABORTED = failure("aborted", "The task was aborted.", "aborted")
+ABORTED_MID_CALL = failure("aborted", "The call was aborted after it began, and may have taken effect.", "aborted")
+WITHDRAWN = failure("withdrawn", "The request for a person's decision was withdrawn.")
+
+
+def create(turn: Turn, parent: Task | None, spec: TaskSpec) -> Task:
+    session = turn.session
+    if parent is None:
+        conversation = SESSION
+    elif spec.placement == "task":
+        conversation = parent.conversation
+    else:
+        conversation = parent.id
+    task = session.next_id
+    turn.emit(ev.TaskCreated(task, parent.id if parent else SESSION, conversation, spec))
+    turn.touch(task)
+    return session.tasks[task]
+
+
+def check_wait(session: Session, task: Task, on: Iterable[int], policy: JoinPolicy) -> Problem | None:
+    for other in on:
+        if other not in session.tasks and other not in session.ended:
+            reason = "there is no such task"
+        elif other == task.id:
+            reason = "that is itself"
+        elif policy == "failFast" and not _owns(session, task, other):
+            reason = "failFast may abort only tasks that the waiter owns. Use allSettled"
+        elif session.is_above(other, task.id):
+            reason = "that is above it"
+        elif _depends_on(session, other, task.id):
+            reason = "that would close a cycle of waits"
+        else:
+            continue
+        return Problem("invalid_wait", f"Task {task.id} cannot wait on task {other}: {reason}.")
+    return None
+
+
+def _owns(session: Session, task: Task, other: int) -> bool:
+    live = session.tasks.get(other)
+    return session.parent_of(other) == task.id and (live is None or live.spec.placement == "task")
+
+
+def _depends_on(session: Session, task: int, target: int) -> bool:
+    """A task cannot end before what it waits on, nor before the ordinary work below it."""
+    seen, frontier = {task}, [task]
+    while frontier:
+        if at := session.tasks.get(frontier.pop()):
+            ahead = (at.below | set(at.on if at.awaited else ())) - seen
+            if target in ahead:
+                return True
+            seen |= ahead
+            frontier += ahead
+    return False
+
+
+def wait(turn: Turn, task: Task, on: tuple[int, ...] = (), policy: JoinPolicy = "allSettled") -> None:
+    turn.emit(ev.TaskWaiting(task.id, on, policy))
+    turn.touch(task.id)
+    if policy == "failFast" and task.failures:
+        abort(turn, on)
+
+
+def reach(turn: Turn, task: Task, outcome: Outcome) -> None:
+    """Give a task its outcome. Any but `completed` aborts the work below."""
+    if task.edited_args is not None:
+        outcome = msgspec.structs.replace(outcome, edited_args=task.edited_args)
+    turn.emit(ev.OutcomeReached(task.id, outcome))
+    turn.touch(task.id)
+    if outcome.status != "completed":
+        abort(turn, sorted(task.below))
+
+
+def abort(turn: Turn, tasks: Iterable[int]) -> None:
+    """Mark these tasks and the ordinary work below them. `settle` then ends them from the bottom up."""
+    frontier = list(tasks)
+    while frontier:
+        task = turn.session.tasks.get(frontier.pop())
+        if task and not task.abort_requested:
+            turn.emit(ev.AbortMarked(task.id))
+            turn.touch(task.id)
+            frontier += sorted(task.below)
+
+
+def settle(turn: Turn) -> None:
+    """Carry out whatever follows with no worker, until nothing does."""
+    session = turn.session
+    while turn.unsettled:
+        task = session.tasks.get(turn.unsettled.pop())
+        if task is None or task.below or task.holder:
+            continue
+        if task.outcome:
+            _end(turn, task)
+        elif task.abort_requested and not task.has_abort_handler:
+            if task.spec.kind in CHOICES:
+                turn.emit(ev.RequestClosed(task.id, "withdrawn"))
+            reach(turn, task, ABORTED_MID_CALL if task.needs_clearance and task.attempt else ABORTED)
+        elif task.needs_clearance:
+            reach(turn, task, WITHDRAWN)
+    if turn.touched and not session.tasks:
+        turn.emit(ev.SessionClosed())
+
+
+def _end(turn: Turn, task: Task) -> None:
+    assert task.outcome
+    turn.emit(ev.TaskEnded(task.id))
+    if task.parent in turn.session.tasks:
+        turn.touch(task.parent)
+    for waiter_id in task.waiters:
+        waiter = turn.session.tasks[waiter_id]
+        turn.touch(waiter_id)
+        if waiter.policy == "failFast" and task.outcome.status != "completed" and waiter.failures == 1:
+            abort(turn, waiter.on)

@@ -1,0 +1,13 @@
+from prometheus_client import Counter, Gauge, Histogram
+
+from retinue_core.service.health import LATENCY_BUCKETS
+
+COMMITS = Counter("retinue_commits_total", "Commits stored. One append holds many.")
+COMMIT_SECONDS = Histogram(
+    "retinue_commit_duration_seconds",
+    "From reading commands to their append's acknowledgement.",
+    buckets=LATENCY_BUCKETS,
+)
+PARTITIONS = Gauge("retinue_partitions_owned", "Partitions that this scheduler is writing.")
+SILENT_ATTEMPTS = Counter("retinue_silent_attempts_total", "Attempts taken from a worker that stopped heartbeating.")
+SET_ASIDE = Counter("retinue_commands_set_aside_total", "Commands that could not be processed, and are kept in ASIDE.")

@@ -1,0 +1,140 @@
+"""Own one partition: read its commands in order, decide, commit, then act."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import defaultdict
+
+import msgspec
+
+from retinue_core.bus.commands import Commands, runs_within
+from retinue_core.bus.connection import TRANSIENT
+from retinue_core.bus.readers import Delivery, follow_log
+from retinue_core.bus.stores import Stores
+from retinue_proto import codec, limits, subjects
+from retinue_proto.base import Problem, RetinueError
+from retinue_proto.commands import CommandBatch, Verdict
+from retinue_proto.events import Commit
+from retinue_scheduler import metrics
+from retinue_scheduler.commit_log import CommitLog
+from retinue_scheduler.dispatch import Dispatcher
+from retinue_scheduler.kernel.decide import decide
+from retinue_scheduler.kernel.owed import Owed, everything_owed
+from retinue_scheduler.kernel.state import State
+from retinue_scheduler.timers import Timers
+
+TRIM_PERIOD = 30.0
+UNPROCESSABLE = Problem("internal", "The scheduler met a fault on this command. Its log has the details.")
+
+log = logging.getLogger(__name__)
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class KernelFault(Exception):
+    """The kernel failed halfway through a command, so the state in memory cannot be trusted."""
+
+
+class Partition:
+    def __init__(self, stores: Stores, commands: Commands, number: int) -> None:
+        self._stores = stores
+        self._commands = commands
+        self.number = number
+        self.dispatcher: Dispatcher | None = None  # Set while this process owns the partition.
+        self.lag = 0
+        self._poisoned: set[tuple[int, int]] = set()  # Commands that the kernel failed on, by sequence and place.
+
+    async def own(self) -> None:
+        """Run until cancelled, or until another scheduler's write raises Fenced."""
+        while True:
+            try:
+                await self._run_epoch()
+            except* KernelFault:
+                log.warning("reloading a partition after a fault", extra={"partition": self.number})
+
+    async def _run_epoch(self) -> None:
+        commit_log = CommitLog(self._stores, self.number)
+        state = await commit_log.take_over()
+        log.info("took a partition over", extra={"partition": self.number, "epoch": commit_log.epoch})
+        timers = Timers(self._commands)
+        dispatcher = Dispatcher(self._stores, self._commands, timers)
+        self._stores.bus.on_reconnect.add(dispatcher.note_reconnect)
+        try:
+            await self._stores.bus.persist(self._stores.ensure_work_queue)
+            for owed in everything_owed(state):
+                await dispatcher.carry_out(owed)
+            self.dispatcher = dispatcher
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(timers.run())
+                tasks.create_task(dispatcher.run())
+                tasks.create_task(self._trim_commands(commit_log))
+                subject = self._stores.names.commands(self.number)
+                reader = follow_log(self._stores, subjects.COMMANDS, subject, commit_log.consumed)
+                async with contextlib.aclosing(reader) as batches:
+                    async for batch in batches:
+                        await self._process(batch, state, commit_log, dispatcher)
+        finally:
+            self.dispatcher = None
+            self._stores.bus.on_reconnect.discard(dispatcher.note_reconnect)
+
+    async def _process(
+        self, batch: list[Delivery], state: State, commit_log: CommitLog, dispatcher: Dispatcher
+    ) -> None:
+        began = time.perf_counter()
+        commits: list[Commit] = []
+        owed: list[Owed] = []
+        verdicts: defaultdict[str, list[Verdict]] = defaultdict(list)
+        for delivery in batch:
+            commands = await self._read(delivery)
+            for place, ticketed in enumerate(commands.commands):
+                if self._poisoned and (delivery.sequence, place) in self._poisoned:
+                    verdict = Verdict("refused", UNPROCESSABLE)
+                else:
+                    try:
+                        commit, verdict, now_owed = decide(state, ticketed.command, delivery.stored_at)
+                    except Exception as error:
+                        self._poisoned.add((delivery.sequence, place))
+                        await self._set_aside(codec.pack(ticketed.command), error)
+                        raise KernelFault from error
+                    owed += now_owed
+                    if commit:
+                        commits.append(commit)
+                if ticketed.ticket:
+                    verdict.ticket = ticketed.ticket
+                    verdicts[commands.reply_to].append(verdict)
+
+        # Appended even when nothing changed: the fence is what proves that these verdicts are still true.
+        await commit_log.append(commits, batch[-1].sequence)
+
+        for reply_to, answers in verdicts.items():
+            encoded = [msgspec.Raw(_encode(verdict)) for verdict in answers]
+            for run in runs_within(encoded, limits.BATCH_BYTES):
+                await self._stores.bus.publish(reply_to, codec.pack(encoded[run]))
+        metrics.COMMIT_SECONDS.observe(time.perf_counter() - began)
+        metrics.COMMITS.inc(len(commits))
+        self.lag = batch[-1].behind
+        for duty in owed:
+            await dispatcher.carry_out(duty)
+
+    async def _read(self, delivery: Delivery) -> CommandBatch:
+        try:
+            return await self._stores.unseal(delivery.body, CommandBatch)
+        except (ValueError, RetinueError) as error:
+            await self._set_aside(delivery.body, error)
+            return CommandBatch("", [])
+
+    async def _set_aside(self, body: bytes, error: Exception) -> None:
+        metrics.SET_ASIDE.inc()
+        await self._stores.set_aside("commands", body, error)
+
+    async def _trim_commands(self, commit_log: CommitLog) -> None:
+        """A command that is accounted for in COMMITS is never read again."""
+        names, trimmed = self._stores.names, 0
+        while True:
+            await asyncio.sleep(TRIM_PERIOD)
+            if (consumed := commit_log.consumed) > trimmed:
+                with contextlib.suppress(*TRANSIENT):
+                    await self._stores.jetstream.purge_stream(
+                        names.store(subjects.COMMANDS), seq=consumed, subject=names.commands(self.number)
+                    )
+                    trimmed = consumed

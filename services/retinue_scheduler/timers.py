@@ -1,0 +1,49 @@
+"""Wake the kernel when a task's time comes. The times are in the log, so this is only an index."""
+
+import asyncio
+import contextlib
+import heapq
+import time
+
+from retinue_core.bus.commands import Commands
+from retinue_proto.commands import Tick
+
+# Paces ticks that the kernel finds early because the broker's clock is behind this machine's.
+SHORTEST_WAIT = 0.005
+LONGEST_WAIT = 5.0  # The wall clock can jump.
+
+TaskKey = tuple[str, int]
+
+
+class Timers:
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+        self._due: dict[TaskKey, float] = {}
+        self._heap: list[tuple[float, TaskKey]] = []  # May hold times that `_due` has since dropped.
+        self._changed = asyncio.Event()
+
+    def set(self, key: TaskKey, due: float | None) -> None:
+        if due is None:
+            self._due.pop(key, None)
+        elif self._due.get(key) != due:
+            self._due[key] = due
+            if len(self._heap) > 2 * len(self._due) + 1024:
+                self._heap = sorted((when, task) for task, when in self._due.items())
+            else:
+                heapq.heappush(self._heap, (due, key))
+            if self._heap[0][1] == key:
+                self._changed.set()
+
+    async def run(self) -> None:
+        while True:
+            self._changed.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(self._heap[0][0] - time.time(), LONGEST_WAIT) if self._heap else None):
+                    await self._changed.wait()
+            now = time.time()
+            while self._heap and self._heap[0][0] <= now:
+                due, key = heapq.heappop(self._heap)
+                if self._due.get(key) == due:
+                    del self._due[key]
+                    self._commands.tell(Tick(*key))
+            await asyncio.sleep(SHORTEST_WAIT)
