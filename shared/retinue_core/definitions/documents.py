@@ -18,8 +18,9 @@ from retinue_proto import limits
 SUFFIXES = (".yaml", ".yml", ".json")
 
 _TAG = "tag:yaml.org,2002:"
-_TEXT_TAGS = {_TAG + name for name in ("str", "timestamp", "value", "merge")}  # JSON has no dates, so they are text.
 _VALUE_TAGS = {_TAG + name for name in ("null", "bool", "int", "float")}
+# Any other scalar is text, a date too, since JSON has none.
+_TAGS = _VALUE_TAGS | {_TAG + name for name in ("map", "seq", "str", "timestamp", "value", "merge")}
 _TOO_DEEP = f"It is nested more than {limits.DEFINITION_DEPTH} levels deep. Flatten it."
 _TOO_MANY = f"It holds more than {limits.DEFINITION_VALUES:,} values, counting what aliases repeat. Split it."
 _TOO_LONG = f"Its aliases repeat more than {limits.DEFINITION_BYTES // limits.MIB} MiB of text. Use fewer."
@@ -94,14 +95,14 @@ class _Reader:
 
     def _value(self, node: Node, path: KeyPath) -> Any:
         self._count(node, len(path))
+        if node.tag not in _TAGS:
+            self._stop(node.start_mark.line + 1, "YAML tags are not read. Remove the tag, or quote the value.", path)
         if isinstance(node, MappingNode):
             return {key: self._item(at, value, (*path, key)) for key, (at, value) in self._pairs(node, path).items()}
         if isinstance(node, SequenceNode):
             return [self._item(item, item, (*path, index)) for index, item in enumerate(node.value)]
-        if node.tag in _TEXT_TAGS:
-            return self._text(node)
         if node.tag not in _VALUE_TAGS:
-            self._stop(node.start_mark.line + 1, "YAML tags are not read. Remove the tag, or quote the value.", path)
+            return self._text(node)
         try:
             value = self._yaml.constructor.construct_object(node)
         except (ValueError, LookupError):

@@ -1,7 +1,7 @@
 """The pydantic types that definitions are built from, and how their errors become mistakes.
 
 Names are looked up while validating, against `Known`, so a definition's wrong names and wrong values come out together.
-No message repeats a value other than a name: it could be a secret in the wrong place.
+No message repeats a value other than a name or a duration: it could be a secret in the wrong place.
 """
 
 import re

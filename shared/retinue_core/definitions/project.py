@@ -11,10 +11,10 @@ from retinue_core.definitions.agents import code_agent, file_agent
 from retinue_core.definitions.app_module import APP_FILE, load_registry
 from retinue_core.definitions.cross_checks import cross_check
 from retinue_core.definitions.documents import SUFFIXES, read_document
-from retinue_core.definitions.fields import Known, unknown_name, validate
+from retinue_core.definitions.fields import Known, unknown_name
 from retinue_core.definitions.mission_file import read_mission
 from retinue_core.definitions.mistakes import Findings, InvalidDefinitions, Mistake, Place, in_reading_order, quoted
-from retinue_core.definitions.project_file import ProjectFields, names_under
+from retinue_core.definitions.project_file import ProjectFile, names_under, read_project_file
 from retinue_core.definitions.registry import Registry
 from retinue_core.definitions.tools import function_tool
 from retinue_proto.api import SourceRequest
@@ -75,28 +75,24 @@ class _Loader:
         known = _known_names(document, registry, agent_files)
 
         data, place = document or ({}, Place())
-        fields = validate(ProjectFields, data, place, known, self._findings) or ProjectFields()
-        self._places |= {("rule", index): place.at("rules", index) for index in range(len(fields.rules))}
-        people = tuple(dict.fromkeys((OWNER, *fields.people)))
-        for name in set(names_under(data, "groups")) & set(known.get("person", ())):
-            self._findings.refuse(place.at("groups", name), "A person has this name. Rename the group.")
-
+        fields = read_project_file(data, place, known, self._findings)
+        self._places |= {("rule", kept): fields.place.at("rules", index) for kept, index in enumerate(fields.rules)}
         registry = registry or Registry()
-        tools = self._tools(registry, fields, place, known)
+        tools = self._tools(registry, fields, known)
         catalog = Catalog(
             agents=self._agents(registry, agent_files, known),
             tools=tools,
             missions=self._missions(tools, known),
             models={name: model.definition() for name, model in fields.models.items()},
             mcp_servers={name: server.definition() for name, server in fields.mcp_servers.items()},
-            people=people,
-            groups={name: tuple(members) for name, members in fields.groups.items()},
-            rules=tuple(rule.definition() for rule in fields.rules),
+            people=fields.people,
+            groups=fields.groups,
+            rules=tuple(rule.definition() for rule in fields.rules.values()),
             limits=fields.limits.budget(),
             delegation_max_bytes=fields.limits.delegation_max_bytes,
         )
         cross_check(catalog, self._places, known, self._findings)
-        return catalog, self._sources(fields, place)
+        return catalog, self._sources(fields)
 
     def _project_file(self) -> Document | None:
         paths = [path for name in _PROJECT_FILES if os.path.lexists(path := self._root / name)]
@@ -142,14 +138,15 @@ class _Loader:
             where = str(first).removeprefix(f"{self._root}{os.sep}")
             self._findings.refuse(place, f"The {kind} {quoted(name)} is already defined, at {where}. Rename one.")
 
-    def _tools(self, registry: Registry, fields: ProjectFields, place: Place, known: Known) -> dict[str, Tool]:
+    def _tools(self, registry: Registry, fields: ProjectFile, known: Known) -> dict[str, Tool]:
         tools: dict[str, Tool] = {}
         for code in registry.tools.values():
             if tool := function_tool(code, known, self._findings):
                 self._define("tool", tools, tool.name, tool, code.place)
         for name, server in fields.mcp_servers.items():
             for tool in server.tool_definitions(name):
-                self._define("tool", tools, tool.name, tool, place.at("mcp_servers", name, "tools", tool.name))
+                place = fields.place.at("mcp_servers", name, "tools", tool.name)
+                self._define("tool", tools, tool.name, tool, place)
         return tools
 
     def _agents(self, registry: Registry, files: dict[Path, Document | None], known: Known) -> dict[str, Agent]:
@@ -178,10 +175,10 @@ class _Loader:
                 self._define("mission", missions, path.stem, mission, place)
         return missions
 
-    def _sources(self, fields: ProjectFields, file: Place) -> list[SourceRequest]:
+    def _sources(self, fields: ProjectFile) -> list[SourceRequest]:
         sources: dict[str, SourceRequest] = {}
-        for index, source in enumerate(fields.sources):
-            place = file.at("sources", index)
+        for index, source in fields.sources.items():
+            place = fields.place.at("sources", index)
             try:
                 request = source.request(self._root, place)
             except InvalidDefinitions as error:

@@ -1,8 +1,9 @@
 """The sections of retinue.yaml."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, model_validator
@@ -12,6 +13,7 @@ from retinue_core.definitions.fields import (
     NOT_SUPPORTED,
     AgentName,
     Amount,
+    Known,
     Name,
     OneOrMany,
     PositiveCount,
@@ -21,15 +23,18 @@ from retinue_core.definitions.fields import (
     Timeout,
     name_of,
     requiring,
+    validate,
     wrong,
 )
-from retinue_core.definitions.mistakes import InvalidDefinitions, Place
+from retinue_core.definitions.mistakes import Findings, InvalidDefinitions, Place
 from retinue_core.definitions.terms import ApprovalFields
 from retinue_core.definitions.text_files import read_text
 from retinue_core.definitions.tools import EffectFields, ToolName
 from retinue_proto import limits
 from retinue_proto.api import SourceRequest
-from retinue_proto.catalog import McpServer, Model, Price, Rule, Tool
+from retinue_proto.catalog import OWNER, McpServer, Model, Price, Rule, Tool
+
+S = TypeVar("S", bound=Section)
 
 _NO_SECRETS = "A secret does not belong in this file. Put it in an environment variable, and name that in `{}`."
 _SOURCE_TOO_LARGE = f"A source is at most {limits.SOURCE_BYTES // limits.MIB} MiB as UTF-8. Split it."
@@ -181,7 +186,9 @@ class _PersonFields(Section):
 Members = Annotated[OneOrMany[Annotated[str, name_of("person")]], requiring(bool, "Name at least one person.")]
 
 
-class ProjectFields(Section):
+class _Outline(Section):
+    """The sections, with their entries still unchecked."""
+
     refused_keys = {
         "notify": NOT_SUPPORTED,
         "agents": "Agents are not listed here. Give each a file under agents/.",
@@ -189,13 +196,54 @@ class ProjectFields(Section):
         "delegation_max_bytes": "This is a limit. Move it under `limits`.",
     }
 
-    models: dict[Name, ModelFields] = {}
-    sources: list[SourceFields] = []
+    models: dict[Name, Any] = {}
+    sources: list[Any] = []
     people: Annotated[dict[Name, Annotated[_PersonFields, _EMPTY_IF_NONE]], _LIST_AS_KEYS] = {}
     groups: dict[Name, Members] = {}
-    rules: list[RuleFields] = []
+    rules: list[Any] = []
     limits: LimitsFields = LimitsFields()
-    mcp_servers: dict[Name, McpServerFields] = {}
+    mcp_servers: dict[Name, Any] = {}
+
+
+@dataclass(frozen=True)
+class ProjectFile:
+    """The entries that have no mistake of their own. Sources and rules are keyed by their position."""
+
+    place: Place
+    models: dict[str, ModelFields]
+    sources: dict[int, SourceFields]
+    people: tuple[str, ...]
+    groups: dict[str, tuple[str, ...]]
+    rules: dict[int, RuleFields]
+    limits: LimitsFields
+    mcp_servers: dict[str, McpServerFields]
+
+
+def read_project_file(data: object, place: Place, known: Known, findings: Findings) -> ProjectFile:
+    """Each entry is checked by itself, so that a mistake in one does not keep the others from later checks."""
+    outline = validate(_Outline, data, place, known, findings) or _Outline()
+
+    def entries(section: str, shape: type[S], container: type) -> dict[Any, S]:
+        listed: Any = data.get(section) if isinstance(data, dict) else None
+        if not isinstance(listed, container):
+            return {}
+        pairs = listed.items() if isinstance(listed, dict) else enumerate(cast(list[object], listed))
+        checked = {key: validate(shape, entry, place.at(section, key), known, findings) for key, entry in pairs}
+        return {key: fields for key, fields in checked.items() if fields is not None}
+
+    for name in names_under(data, "groups"):
+        if name in known.get("person", ()):
+            findings.refuse(place.at("groups", name), "A person has this name. Rename the group.")
+    return ProjectFile(
+        place=place,
+        models=entries("models", ModelFields, dict),
+        sources=entries("sources", SourceFields, list),
+        people=tuple(dict.fromkeys((OWNER, *outline.people))),
+        groups={name: tuple(members) for name, members in outline.groups.items()},
+        rules=entries("rules", RuleFields, list),
+        limits=outline.limits,
+        mcp_servers=entries("mcp_servers", McpServerFields, dict),
+    )
 
 
 def names_under(data: Any, *path: str) -> list[str]:

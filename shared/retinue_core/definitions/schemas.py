@@ -33,6 +33,8 @@ def schema_defect(schema: dict[str, Any]) -> str | None:
     """Why `schema` cannot be used as a JSON Schema, or None if it can."""
     if defect := data_defect(schema, limits.SCHEMA_VALUES):
         return defect
+    if _multiplies(schema):
+        return "Its references apply too many schemas to one value, or apply one to itself. Use fewer $refs."
     try:
         _validator(msgspec.json.encode(schema))
     except jsonschema_rs.ValidationError as error:
@@ -73,6 +75,29 @@ def applied_in_place(root: dict[str, Any], schema: dict[str, Any]) -> list[dict[
     for keyword in ("allOf", "anyOf", "oneOf"):
         parts += branches if isinstance(branches := schema.get(keyword), list) else []
     return [part for part in parts if isinstance(part, dict)]
+
+
+def _multiplies(root: dict[str, Any]) -> bool:
+    """Whether checking one value could take for ever: 40 levels that each refer twice to the next make 2**40 checks."""
+    costs: dict[int, int] = {}
+
+    def cost(schema: dict[str, Any], depth: int) -> int:
+        if id(schema) not in costs:
+            costs[id(schema)] = limits.SCHEMA_VALUES  # What a cycle, or too long a chain, finds here.
+            if depth < limits.DEFINITION_DEPTH:
+                costs[id(schema)] = 1 + sum(cost(part, depth + 1) for part in applied_in_place(root, schema))
+        return costs[id(schema)]
+
+    pending: list[object] = [root]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            if cost(value, 0) > limits.SCHEMA_VALUES:
+                return True
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value
+    return False
 
 
 def _referenced(root: dict[str, Any], reference: object) -> object:

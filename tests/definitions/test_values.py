@@ -1,0 +1,92 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from retinue_core.definitions.durations import format_duration, parse_duration
+from retinue_core.definitions.mistakes import Mistake
+from retinue_core.definitions.schemas import schema_defect, schema_problems
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("90s", 90),
+        ("1h30m", 5400),
+        ("1h 30m", 5400),
+        ("2d", 172_800),
+        ("250ms", 0.25),
+        ("1.5h", 5400),
+        ("1m5ms", 60.005),
+    ],
+)
+def test_a_duration_is_read_as_seconds(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["", "90", "h", "-1s", "30m1h", "1h1h", "1M", "1 hour", "1e9s", "9" * 400 + "s"])
+def test_a_wrong_duration_shows_how_to_write_one(text):
+    with pytest.raises(ValueError, match="1h30m"):
+        parse_duration(text)
+
+
+@given(st.integers(0, 10**11))
+def test_a_formatted_duration_reads_back(milliseconds):
+    assert parse_duration(format_duration(milliseconds / 1000)) == milliseconds / 1000
+
+
+def test_schema_problems_are_few_and_short_and_give_the_path():
+    schema = {"properties": {"rows": {"items": {"type": "integer"}}}}
+    assert schema_problems(schema, {"rows": [1, 2]}) == []
+    problems = schema_problems(schema, {"rows": [1, *["x" * 10_000] * 50]})
+    assert len(problems) == 5
+    assert problems[0].startswith("rows[1]: ")
+    assert problems[0].endswith('is not of type "integer"')
+    assert all(len(problem) < 250 for problem in problems)
+
+
+def test_a_value_that_is_not_json_is_a_problem():
+    assert "not JSON" in schema_problems({"type": "object"}, object())[0]
+
+
+def test_a_schema_cannot_refer_to_a_file(tmp_path):
+    other = tmp_path / "other.json"
+    other.write_text(json.dumps({"type": "string"}))
+    assert "same schema" in schema_defect({"$ref": other.as_uri()})
+
+
+def test_a_recursive_schema_is_fine():
+    tree = {"type": "object", "properties": {"children": {"items": {"$ref": "#"}}}}
+    assert schema_defect(tree) is None
+    assert schema_problems(tree, {"children": [{"children": [3]}]})[0].startswith("children[0].children[0]: ")
+
+
+def doubling_references(levels):
+    parts = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(levels)}
+    return {"$defs": parts | {f"d{levels}": {"type": "string"}}, "properties": {"a": {"$ref": "#/$defs/d0"}}}
+
+
+def chained_references(length):
+    parts = {f"d{n}": {"$ref": f"#/$defs/d{n + 1}"} for n in range(length)}
+    return {"$defs": parts | {f"d{length}": {}}, "$ref": "#/$defs/d0"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "words"),
+    [
+        ({"properties": {"a": {"type": "text"}}}, "properties.a.type"),
+        ({"pattern": "("}, "not a valid JSON Schema"),
+        ({"$ref": "#/$defs/nothing"}, "same schema"),
+        ({"enum": list(range(20_000))}, "too many values"),
+        ({"const": float("nan")}, "JSON cannot carry"),
+        (doubling_references(40), "references"),
+        (chained_references(4000), "references"),
+    ],
+)
+def test_a_schema_that_cannot_be_used_says_why(schema, words):
+    assert words in schema_defect(schema)
+
+
+def test_a_mistake_stays_on_one_line_whatever_the_user_wrote():
+    assert str(Mistake("a.yaml", 3, "x\n\x1b[2J", "Unknown key.")) == r"a.yaml:3: x\n\x1b[2J: Unknown key."
