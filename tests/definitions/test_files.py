@@ -63,6 +63,10 @@ def doubling(template, first):
 UNREADABLE = {
     "duplicate key": ("prompt: a\ndescription: b\nprompt: c", "a.yaml:3: prompt: This key is already set, on line 1"),
     "tab": ("limits:\n\tmax_requests: 3", "a.yaml:2: This line has a tab"),
+    "no-break space": ("description:\xa0a\nprompt: b", "no-break space"),
+    "no-break space in braces": ("limits: {timeout:\xa01h}", "no-break space"),
+    "code fence": ("```yaml\nprompt: a\n```", "a.yaml:1: It has a Markdown code fence"),
+    "comment": ('// Mine\n{"prompt": "a"}', "Remove the comment"),
     "open bracket": ("prompt: a\ntools: [a\nmodel: b", "from line 2"),
     "bare placeholder": ("prompt: {{name}}", 'quote it: "{{name}}"'),
     "tag": ("prompt: !!python/name:os.getcwd ''", "a.yaml:1: prompt: YAML tags are not read"),

@@ -160,6 +160,13 @@ def test_a_pattern_that_matches_nothing_warns(load):
     assert "matches no tool" in warning.message
 
 
+def test_an_empty_source_warns(load):
+    [warning] = load(
+        {"retinue.yaml": "sources: [{source_id: a, revision: r, path: a.md}]", "a.md": "", "app.py": APP}
+    ).warnings
+    assert "is empty" in warning.message
+
+
 def test_a_cost_limit_on_a_model_with_no_price_warns(load):
     settings = "models: {default: {provider: openai-compatible, model: m, base_url: 'http://127.0.0.1:9'}}"
     [warning] = load({"retinue.yaml": settings, "agents/a.yaml": "limits.max_cost_usd: 1"}).warnings

@@ -1,6 +1,7 @@
 """Read a YAML or JSON file into plain data, with the line of every field."""
 
 import math
+import re
 import warnings
 from pathlib import Path
 from typing import Any, NoReturn
@@ -24,6 +25,12 @@ _TAGS = _VALUE_TAGS | {_TAG + name for name in ("map", "seq", "str", "timestamp"
 _TOO_DEEP = f"It is nested more than {limits.DEFINITION_DEPTH} levels deep. Flatten it."
 _TOO_MANY = f"It holds more than {limits.DEFINITION_VALUES:,} values, counting what aliases repeat. Split it."
 _TOO_LONG = f"Its aliases repeat more than {limits.DEFINITION_BYTES // limits.MIB} MiB of text. Use fewer."
+_CAUSES = {
+    r"^ *\t+[\w-]": "This line has a tab where YAML needs spaces. Replace it.",
+    r"(^ *|[:-])\xa0": "This line or the one above has a no-break space where YAML needs a plain one. Retype it.",
+    r"^```": "It has a Markdown code fence. Remove the lines that start with ```.",
+    r"^\s*(//|/\*)": "Neither JSON nor YAML has // or /* comments. Remove the comment.",
+}
 
 
 def read_document(path: Path, findings: Findings) -> tuple[Any, Place] | None:
@@ -83,7 +90,7 @@ class _Reader:
         except _Excess as error:
             self._stop(error.problem_mark.line + 1, error.problem)
         except MarkedYAMLError as error:
-            self._stop(error.problem_mark.line + 1, _syntax_message(error))
+            self._stop(error.problem_mark.line + 1, _syntax_message(error, text))
         except ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
             self._stop(line, f"It holds the control character U+{error.character:04X}. Remove it.")
@@ -162,11 +169,13 @@ class _Reader:
         raise InvalidDefinitions([Mistake(self._place.file, line, dotted(path), message)]) from None
 
 
-def _syntax_message(error: MarkedYAMLError) -> str:
+def _syntax_message(error: MarkedYAMLError, text: str) -> str:
     """Leaves out the parser's excerpt of the file, which could hold a secret."""
+    # A parser may notice a wrong line only on the next.
+    near = "\n".join(text.split("\n")[max(error.problem_mark.line - 1, 0) : error.problem_mark.line + 1])
+    if cause := next((cause for pattern, cause in _CAUSES.items() if re.search(pattern, near, re.MULTILINE)), None):
+        return cause
     problem = str(error.problem)[: limits.NAME_BYTES]
     if error.context and error.context_mark:
         problem += f", {error.context} from line {error.context_mark.line + 1}"
-    if "'\\t'" in problem:
-        return "This line has a tab where YAML needs spaces. Replace it."
     return f"It cannot be parsed: {problem}. Check the indentation and brackets, and quote text that has : {{ or *."

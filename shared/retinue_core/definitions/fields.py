@@ -49,7 +49,7 @@ _MESSAGES = {
     "too_short": "This is empty. Add at least one entry.",
     "too_long": "This has too many entries. Keep it to {max_length}.",
     "greater_than": "Write a number above {gt}.",
-    "greater_than_equal": "Write a number of at least {ge}.",
+    "greater_than_equal": "Write a number of at least {ge:g}.",
     "less_than_equal": "Write a number of at most {le}.",
     "extra_forbidden": "This field is already set under its other spelling. Remove one.",
     **dict.fromkeys(("dict_type", "model_type"), _MAPPING),
@@ -97,6 +97,8 @@ class Section(pydantic.BaseModel):
     def _refusal(cls, key: str) -> _Refused:
         if message := cls.refused_keys.get(cls.field_name(key)):
             return _Refused(message)
+        if "\xa0" in key:
+            return _Refused("This key has a no-break space where YAML needs a plain one. Retype it.")
         keys = [field.alias or name for name, field in cls.model_fields.items()]
         return _Refused(f"Unknown key. {suggestion(key, keys, '' if keys else 'Remove it.')}", closest(key, keys))
 

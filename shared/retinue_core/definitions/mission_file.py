@@ -25,6 +25,6 @@ def read_mission(path: Path, known: Known, tools: Mapping[str, Tool], findings: 
     if document is None:
         return None
     config, place = document
-    if isinstance(config, dict):
-        config.setdefault("name", path.stem)
+    if isinstance(config, dict) and config.get("name") is None:
+        config["name"] = path.stem
     return check_and_compile(config, place, known, tools, findings)

@@ -11,7 +11,7 @@ from retinue_proto.base import RetinueError
 
 KeyPath = tuple[str | int, ...]
 
-_NAMES_LISTED = 12
+_NAMES_LISTED = 20
 
 
 class Mistake(msgspec.Struct, frozen=True):

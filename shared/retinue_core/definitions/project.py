@@ -184,6 +184,8 @@ class _Loader:
             except InvalidDefinitions as error:
                 self._findings.mistakes += error.mistakes
             else:
+                if not request.text.strip():
+                    self._findings.warn(place, "This source is empty, and a revision never changes. Check its text.")
                 self._define("source", sources, f"{source.source_id}, revision {source.revision}", request, place)
         return list(sources.values())
 

@@ -40,6 +40,9 @@ def schema_defect(schema: dict[str, Any]) -> str | None:
     except jsonschema_rs.ValidationError as error:
         if error.kind.name == "$ref":
             return f"{_shorten(error.message)}. A $ref must point into the same schema, as '#/$defs/name' does."
+        if error.instance_path[-1:] == ["type"]:
+            types = "object, array, string, integer, number, boolean or 'null'"
+            return f"This is not a valid JSON Schema. Set {dotted(error.instance_path)} to {types}."
         return f"This is not a valid JSON Schema. Correct {_describe(error)}."
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         return f"This is not a valid JSON Schema. Correct this: {_shorten(str(error))}."
