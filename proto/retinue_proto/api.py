@@ -17,7 +17,7 @@ class _Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
 
 class DelegateRequest(_Request, frozen=True):
     agent: str
-    input: msgspec.Raw
+    input: Any
     session: str | None = None
 
 
@@ -37,7 +37,7 @@ class AbortRequest(SessionRequest, frozen=True):
 
 
 class ResultsRequest(_Request, frozen=True):
-    after: str | None = None
+    after: str | int | None = None
 
 
 class DescribeRequest(SessionRequest, frozen=True):
@@ -51,6 +51,7 @@ class WatchRequest(SessionRequest, frozen=True):
 class InboxRequest(_Request, frozen=True):
     token: str
     session: str | None = None
+    after: str | None = None
 
 
 class DecideRequest(_Request, frozen=True):
@@ -60,6 +61,8 @@ class DecideRequest(_Request, frozen=True):
     args: dict[str, Any] | None = None
     answer: Any = None
     note: str | None = None
+    # A repeat with the same key gets the recorded decision, not `already_decided`.
+    key: Annotated[str, msgspec.Meta(min_length=1, max_length=128)] | None = None
 
 
 class SourceRequest(_Request, frozen=True):
@@ -114,6 +117,7 @@ class TaskDetails(msgspec.Struct, frozen=True):
     attempts: int
     usage: Usage
     result: Any
+    result_omitted: bool  # Ask for this task alone to get a large result.
     error: Problem | None
     blocked: str | None  # Why no worker is running a task that is ready.
 
@@ -138,8 +142,9 @@ class OpenRequest(msgspec.Struct, frozen=True, omit_defaults=True):
     question: str | None = None
 
 
-class Inbox(msgspec.Struct, frozen=True):
+class Inbox(msgspec.Struct, frozen=True, omit_defaults=True):
     requests: list[OpenRequest]
+    cursor: str | None = None  # Present if there are more: pass it as `after`.
 
 
 class RecordedDecision(msgspec.Struct, frozen=True):

@@ -106,6 +106,7 @@ class Grant(Message, frozen=True):
     catalog: str
     path: tuple[str, ...]  # The agents from the root down.
     phase: str
+    created: float
     steps: int = 0
     checkpoint: Value | None = None
     aborting: bool = False  # Run the abort handler.
@@ -124,6 +125,7 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     problem: Problem | None = None
     grant: Grant | None = None
     first_child: int = 0  # A step's spawns get consecutive ids from this one.
+    refusals: dict[int, Problem] = {}  # Of background spawns, whose caller never waits for an outcome.
     output_tokens: int = 0  # What a reservation was granted, which may be less than it asked for.
     ticket: int = 0
     seq: int = 0  # The session's latest commit.

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from retinue_proto.base import JoinPolicy, Message, Outcome, Problem, RequestKind, Usage, Value
+from retinue_proto.base import Blob, JoinPolicy, Message, Outcome, Problem, RequestKind, Usage, Value
 from retinue_proto.commands import ReleaseCause
 from retinue_proto.tasks import Budget, Decision, Entry, Handoff, TaskSpec
 
@@ -123,7 +123,7 @@ class RequestOpened(_TaskEvent, frozen=True):
     deadline: float
     tool: str | None = None
     args: Value | None = None
-    question: str | None = None
+    question: str | Blob | None = None
 
 
 class RequestEscalated(_TaskEvent, frozen=True):

@@ -69,6 +69,7 @@ class GraphAt(msgspec.Struct, frozen=True):
 
 
 class WatchHeartbeat(msgspec.Struct, frozen=True):
+    session: str
     seq: int  # The latest frame.
     sent: int  # The latest frame sent to this watcher, which is lower while its frames are collapsed.
     heartbeat: bool = True

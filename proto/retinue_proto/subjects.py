@@ -2,10 +2,12 @@
 
 import hashlib
 import re
+import secrets
 import zlib
 from dataclasses import dataclass
 
 from retinue_proto import limits
+from retinue_proto.base import RetinueError
 
 DEFAULT_NAMESPACE = "retinue"
 NAMESPACE_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z"
@@ -25,6 +27,11 @@ def is_token(name: str) -> bool:
     return name.isprintable() and 0 < len(name.encode()) <= limits.NAME_BYTES and not any(c in name for c in " .*>")
 
 
+def check_session(session: str) -> None:
+    if not is_token(session):
+        raise RetinueError("invalid", f"A session id must be {TOKEN_RULE}; got {session[:80]!r}.")
+
+
 def code_route(kind: str, name: str, version: str | None) -> str:
     """The WORK route of one version of a user's agent or tool. Hashed, since a name may be in any script."""
     return hashlib.sha256(f"{kind}\0{name}\0{version or ''}".encode()).hexdigest()[:20]
@@ -36,6 +43,10 @@ def partition_of(session: str, partitions: int) -> int:
 
 def assigned_session(intake_sequence: int) -> str:
     return f"s{intake_sequence}"
+
+
+def random_session() -> str:
+    return f"r{secrets.token_hex(8)}"
 
 
 def request_id(session: str, task: int) -> str:

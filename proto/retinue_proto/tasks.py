@@ -89,7 +89,7 @@ class TaskSpec(Message, frozen=True):
 
     # A request, or the requests that the kernel opens on this task's behalf
     terms: Terms = Terms()
-    question: str | None = None
+    question: str | Blob | None = None
 
     # A timer
     delay: float = 0.0

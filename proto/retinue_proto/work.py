@@ -1,6 +1,6 @@
 """What passes between a worker and the other services outside COMMANDS."""
 
-from retinue_proto.base import Message, Outcome
+from retinue_proto.base import Message, Outcome, Problem
 from retinue_proto.tasks import Entry
 
 
@@ -38,6 +38,7 @@ class Child(Message, frozen=True):
     call: int
     signature: str
     id: int
+    refusal: Problem | None = None
 
 
 class Note(Message, frozen=True):

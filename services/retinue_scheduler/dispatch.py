@@ -56,11 +56,12 @@ class Dispatcher:
         for attempt in attempts:
             key = attempt.session, attempt.task
             owed, _ = self._held.get(key) or (None, 0)
-            if owed and owed.attempt == attempt.attempt:
+            if owed and (owed.attempt, owed.holder) == (attempt.attempt, heartbeat.worker):
                 self._held[key] = owed, self._clock
                 if owed.aborting:
                     await self._cancel(heartbeat.worker, attempt, aborting=True)
-            else:
+            elif key not in self._offered or self._offered[key][0].attempt != attempt.attempt:
+                # It is neither held nor about to be claimed.
                 await self._cancel(heartbeat.worker, attempt, aborting=False)
         if is_new:
             # Its code may be what a blocked task needs.

@@ -1,1 +1,25 @@
 """Retinue runs teams of agents durably on a stock NATS server."""
+
+from retinue.app import App
+from retinue.blocking import BlockingClient
+from retinue.client import Client
+from retinue.context import Context, Outcome, TaskFailed
+from retinue.watch import Frame
+from retinue_core.definitions.registry import CallKey
+from retinue_proto.api import Result
+from retinue_proto.base import RetinueError
+from retinue_proto.briefs import DelegationInput
+
+__all__ = [
+    "App",
+    "BlockingClient",
+    "CallKey",
+    "Client",
+    "Context",
+    "DelegationInput",
+    "Frame",
+    "Outcome",
+    "Result",
+    "RetinueError",
+    "TaskFailed",
+]

@@ -19,8 +19,11 @@ class Catalogs:
         # Read for every request and never watched, so that a request sent after `deploy` returns meets the new one.
         self._pointer = FreshRead(lambda: stores.bus.persist(lambda: stores.catalog.read(CURRENT)))
 
+    async def store(self, catalog: Catalog) -> Blob:
+        return await self._stores.blobs.put(codec.pack(catalog))
+
     async def publish(self, catalog: Catalog) -> str:
-        blob = await self._stores.blobs.put(codec.pack(catalog))
+        blob = await self.store(catalog)
         await self._stores.bus.persist(lambda: self._stores.catalog.write(CURRENT, blob))
         return blob.digest
 

@@ -97,6 +97,9 @@ def _created(session: Session, event: ev.TaskCreated, now: float) -> None:
 def _refused(session: Session, event: ev.TaskRefused, now: float) -> None:
     session.ended[event.task] = _remains(event.parent, Outcome("failed", error=event.problem))
     session.next_id = event.task + 1
+    if event.spec.placement == "background":
+        parent = session.tasks[event.parent]
+        parent.refusals = (parent.refusals or {}) | {event.task: event.problem}
 
 
 @_folds(ev.TaskClaimed)
@@ -113,7 +116,7 @@ def _stepped(session: Session, event: ev.StepRecorded, now: float) -> None:
     task = session.tasks[event.task]
     task.steps += 1
     task.silences = 0
-    task.first_child = session.next_id
+    task.first_child, task.refusals = session.next_id, None
     task.phase = event.phase or task.phase
     task.checkpoint = event.checkpoint or task.checkpoint
     session.notes += len(event.notes)

@@ -93,7 +93,12 @@ def _must_stop(task: Task) -> bool:
 
 def _verdict(task: Task) -> Verdict:
     allowance = task.reserved.output_tokens if task.reserved else 0
-    return Verdict("aborting" if _must_stop(task) else "ok", first_child=task.first_child, output_tokens=allowance)
+    return Verdict(
+        "aborting" if _must_stop(task) else "ok",
+        first_child=task.first_child,
+        refusals=task.refusals or {},
+        output_tokens=allowance,
+    )
 
 
 def _check(session: Session, task: Task, command: Step) -> Problem | None:
@@ -140,7 +145,14 @@ def _grant(session: Session, task: Task) -> Grant:
         for other in task.on:
             if (ended := session.ended.get(other)) and ended.outcome:
                 outcomes[other] = ended.outcome
-    path = session.jobs[task.job].path
     return Grant(
-        task.spec, session.catalog, path, task.phase, task.steps, task.checkpoint, task.holder.handling_abort, outcomes
+        task.spec,
+        session.catalog,
+        session.jobs[task.job].path,
+        task.phase,
+        task.created,
+        task.steps,
+        task.checkpoint,
+        task.holder.handling_abort,
+        outcomes,
     )

@@ -73,8 +73,10 @@ def _room(job: Job, used: Usage, request: Reservation) -> tuple[float, str]:
                 room = cap - used.total_tokens - request.input_tokens
             case "max_cost_usd":
                 left = cap - used.cost_usd - request.input_tokens * request.input_price
-                # Rounded, so that the dust that float sums leave cannot cost a token.
-                room = round(left / request.output_price, 3) // 1 if request.output_price else math.inf * (left or 1)
+                if request.output_price:
+                    room = round(left / request.output_price, 3) // 1  # The dust of float sums must not cost a token.
+                else:
+                    room = math.inf if left > 0 else 0
             case _:
                 continue
         rooms.append((room, limit))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from retinue_proto.base import NO_USAGE, JoinPolicy, Outcome, OutcomeStatus, TaskStatus, Usage, Value
+from retinue_proto.base import NO_USAGE, JoinPolicy, Outcome, OutcomeStatus, Problem, TaskStatus, Usage, Value
 from retinue_proto.tasks import SESSION, Delegation, TaskSpec
 
 
@@ -39,6 +39,7 @@ class Task(msgspec.Struct):
     blocked: bool = False
     steps: int = 0
     first_child: int = 0  # Of the latest step, so that a repeat gets the same verdict.
+    refusals: dict[int, Problem] | None = None  # Likewise.
     checkpoint: Value | None = None
     reserved: Usage | None = None
 

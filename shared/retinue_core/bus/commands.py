@@ -50,6 +50,7 @@ class _Lane:
     def __init__(self) -> None:
         self.queued: list[Receipt] = []
         self.ready = asyncio.Event()
+        self.latest: asyncio.Future[None] | None = None
 
     def add(self, receipt: Receipt) -> None:
         receipt.resend_at = None
@@ -75,6 +76,11 @@ class Commands:
         receipt = self._asked[ticket] = self._queue(command, ticket)
         return receipt
 
+    async def flush(self) -> None:
+        """Wait until everything queued so far is durable."""
+        if unstored := [lane.latest for lane in self._lanes if lane.latest and not lane.latest.done()]:
+            await asyncio.wait(unstored)
+
     async def run(self) -> None:
         await self._stores.bus.subscribe(self._inbox, self._take_verdicts)
         self._stores.bus.on_reconnect.add(functools.partial(self._resend, everything=True))
@@ -89,6 +95,7 @@ class Commands:
         lane = self._lanes[partition_of(command.session, len(self._lanes))]
         receipt = Receipt(msgspec.Raw(_encode(Ticketed(ticket, command))), lane)
         lane.add(receipt)
+        lane.latest = receipt.stored
         return receipt
 
     async def _drain(self, partition: int) -> None:

@@ -135,8 +135,8 @@ class Bus:
         with contextlib.suppress(*TRANSIENT):
             await self.nats.close()
 
-    async def subscribe(self, subject: str, take: Callable[[Msg], Awaitable[None]]) -> Subscription:
-        return await self.nats.subscribe(subject, cb=take)
+    async def subscribe(self, subject: str, take: Callable[[Msg], Awaitable[None]], queue: str = "") -> Subscription:
+        return await self.nats.subscribe(subject, queue, take)
 
     async def unsubscribe(self, subscription: Subscription) -> None:
         with contextlib.suppress(*TRANSIENT):

@@ -1,0 +1,70 @@
+"""The brief that an agent is given."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from retinue_proto import limits
+from retinue_proto.base import RetinueError
+
+
+class SourceRef(msgspec.Struct, frozen=True):
+    source_id: str
+    revision: str
+
+
+class DelegationInput(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One task for an agent. It cannot be changed once made.
+
+    A lone string stands for a list of one, and None for an empty list. Each item of `evidence` has a
+    `source_id` and an exact `revision`, and may be given as a dict.
+    """
+
+    task: str
+    constraints: Sequence[str] = ()
+    evidence: Sequence[SourceRef] = ()
+    deliverable: str | None = None
+    stop_conditions: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.task, str) or not self.task.strip():
+            _refuse("`task` must be text that is not blank. Say what the agent should do.")
+        if not isinstance(self.deliverable, str | None):
+            _refuse("`deliverable` must be text, or null.")
+        for field in ("constraints", "stop_conditions"):
+            texts = _entries(field, getattr(self, field))
+            if not all(isinstance(text, str) for text in texts):
+                _refuse(f"Every entry of `{field}` must be text.")
+            force_setattr(self, field, texts or ())
+        cited = tuple(map(_source_ref, _entries("evidence", self.evidence)))
+        ids = [ref.source_id for ref in cited]
+        if repeated := next((source for source in ids if ids.count(source) > 1), None):
+            _refuse(f"`evidence` cites {repeated[:80]!r} more than once. Keep one revision of it.")
+        force_setattr(self, "evidence", cited or ())
+
+
+def _entries(field: str, value: object) -> tuple[Any, ...]:
+    if value is None:
+        return ()
+    entries = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if len(entries) > limits.BRIEF_ENTRIES:
+        _refuse(f"`{field}` has {len(entries)} entries, and the limit is {limits.BRIEF_ENTRIES}. Merge some.")
+    return entries
+
+
+def _source_ref(entry: object) -> SourceRef:
+    if isinstance(entry, SourceRef):
+        entry = msgspec.structs.asdict(entry)
+    if (
+        not isinstance(entry, Mapping)
+        or set(entry) != {"source_id", "revision"}
+        or not all(isinstance(value, str) and value.strip() for value in entry.values())
+    ):
+        _refuse('Every entry of `evidence` must be {"source_id": "...", "revision": "..."}, both as text.')
+    return SourceRef(**entry)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise RetinueError("invalid", message)

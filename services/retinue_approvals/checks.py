@@ -1,0 +1,74 @@
+"""Who may decide a request, and which decisions make sense for it."""
+
+import math
+from typing import Any
+
+import msgspec
+
+from retinue_approvals.inbox import Request
+from retinue_core.rules import is_addressed, judge_call
+from retinue_core.values import rfc3339
+from retinue_proto import limits
+from retinue_proto.api import DecideRequest
+from retinue_proto.base import RetinueError
+from retinue_proto.catalog import Catalog
+from retinue_proto.tasks import CHOICES, Budget
+
+_GRANTABLE = [field for field in Budget.__struct_fields__ if field.startswith("max_")]
+
+
+def may_decide(catalog: Catalog, person: str, request: Request) -> bool:
+    return not request.opening.to or is_addressed(catalog, person, request.to)
+
+
+def why_closed(request: Request) -> RetinueError:
+    closing = request.closing
+    if closing and closing.decision:
+        decision = closing.decision
+        return RetinueError("already_decided", f"{decision.by} has already decided {request.id}: {decision.choice}.")
+    if closing and closing.closure == "withdrawn":
+        return RetinueError("withdrawn", f"{request.id} was withdrawn: the work no longer waits for it.")
+    return RetinueError("expired", f"{request.id} expired at {rfc3339(request.opening.deadline)}.")
+
+
+def check_shape(request: Request, asked: DecideRequest) -> None:
+    kind, choice = request.opening.kind, asked.decision
+    takes_args = choice == "approve" and (kind == "budget" or request.opening.tool is not None)
+    if choice not in CHOICES[kind]:
+        mistake = f"{request.id} is of the kind {kind}, so its decision is one of: {', '.join(CHOICES[kind])}."
+    elif asked.args is not None and not takes_args:
+        mistake = "`args` goes only with approving a tool call or a budget. Leave it out."
+    elif asked.answer is not None and choice not in ("answer", "done"):
+        mistake = "`answer` goes only with the decisions answer and done. Put a remark in `note`."
+    elif asked.answer is None and choice == "answer":
+        mistake = "The decision answer needs an `answer`. Reject the question to give none."
+    elif asked.note and len(asked.note.encode()) > limits.NOTE_BYTES:
+        mistake = f"`note` can be {limits.NOTE_BYTES} bytes at most."
+    else:
+        return
+    raise RetinueError("invalid", mistake)
+
+
+def check_edit(pinned: Catalog, current: Catalog, person: str, request: Request, args: dict[str, Any]) -> None:
+    """An edit is a new call, and meets the schema and the rules as one."""
+    opening = request.opening
+    assert opening.tool
+    try:
+        terms = judge_call(pinned, pinned.tools[opening.tool], args, opening.path).terms
+    except RetinueError as error:
+        raise RetinueError("invalid", f"{error.message} The request is still open.") from None
+    if terms.to and terms.to != opening.to and not is_addressed(current, person, terms.to):
+        raise RetinueError("forbidden", f"With these arguments, the call is for {', '.join(terms.to)} to approve.")
+
+
+def read_grant(args: dict[str, Any]) -> Budget:
+    try:
+        if args.keys() <= set(_GRANTABLE):
+            grant = msgspec.convert(args, Budget)
+            if all(amount is not None and 0 < amount < 2**53 and math.isfinite(amount) for amount in args.values()):
+                return grant
+    except msgspec.ValidationError:
+        pass
+    raise RetinueError(
+        "invalid", f'A grant says how much more, as in {{"max_requests": 10}}, for any of: {", ".join(_GRANTABLE)}.'
+    )

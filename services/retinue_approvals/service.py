@@ -1,0 +1,31 @@
+"""The approvals process."""
+
+from retinue_approvals.inbox import SCHEMA, Inbox
+from retinue_approvals.verbs import Verbs
+from retinue_core.bus.commands import Commands
+from retinue_core.service.api import Api
+from retinue_core.service.commit_reader import CommitReader
+from retinue_core.service.database import Database
+from retinue_core.service.lifecycle import Service, run_service
+from retinue_core.settings import Settings
+
+
+def run(settings: Settings) -> None:
+    run_service("approvals", settings, _start)
+
+
+async def _start(service: Service) -> None:
+    stores = service.stores
+    database = await Database.open(service.settings.data_dir / stores.names.store("approvals.db"), SCHEMA)
+    inbox, reader, commands = Inbox(database), CommitReader(stores, database), Commands(stores)
+    await inbox.load()
+
+    async def announce() -> None:
+        if reader.has_caught_up:
+            await inbox.announce(service.bus)
+
+    for loop in (database.run(), commands.run(), reader.run(inbox.fold, announce)):
+        service.tasks.create_task(loop)
+    await Verbs(stores, inbox, reader, commands).serve(await Api.register(service, "approvals"))
+    service.why_unready = reader.why_unready
+    service.wind_down = database.flush

@@ -1,0 +1,127 @@
+"""The approvals service's share of the API. It says who may decide; the scheduler says which decision came first."""
+
+import asyncio
+import heapq
+import time
+import uuid
+
+import msgspec
+from msgspec.structs import replace
+
+from retinue_approvals import checks
+from retinue_approvals.inbox import Inbox, Request
+from retinue_core.admin import token_holder
+from retinue_core.bus.commands import Commands
+from retinue_core.bus.stores import Stores
+from retinue_core.catalogs import Catalogs
+from retinue_core.service.api import Api
+from retinue_core.service.commit_reader import CommitReader
+from retinue_core.values import rfc3339, to_json
+from retinue_proto import api, limits
+from retinue_proto.base import Blob, RetinueError, Value
+from retinue_proto.catalog import OWNER, Catalog
+from retinue_proto.commands import Decide
+from retinue_proto.tasks import Decision
+
+PAGE_BYTES = 4 * limits.MIB
+
+
+class Verbs:
+    def __init__(self, stores: Stores, inbox: Inbox, reader: CommitReader, commands: Commands) -> None:
+        self._stores = stores
+        self._inbox = inbox
+        self._reader = reader
+        self._commands = commands
+        self._catalogs = Catalogs(stores)
+
+    async def serve(self, server: Api) -> None:
+        await server.serve("inbox.list", api.InboxRequest, self._list)
+        await server.serve("inbox.decide", api.DecideRequest, self._decide)
+
+    async def _list(self, asked: api.InboxRequest) -> api.Inbox:
+        person, catalog = await self._identify(asked.token)
+        now, after = time.time(), asked.after or ""
+        visible = (
+            (cursor, request)
+            for request in self._inbox.open_requests(asked.session)
+            if (cursor := _cursor(request)) > after
+            and request.is_alive(now)
+            and checks.may_decide(catalog, person, request)
+        )
+        page: list[api.OpenRequest] = []
+        size = 0
+        for cursor, request in heapq.nsmallest(limits.PAGE_ITEMS + 1, visible):
+            if len(page) == limits.PAGE_ITEMS or size > PAGE_BYTES:
+                return api.Inbox(page, after)
+            page.append(shown := await self._show(request))
+            size += len(shown.args or b"") + len(shown.question or "")
+            after = cursor
+        return api.Inbox(page)
+
+    async def _show(self, request: Request) -> api.OpenRequest:
+        opening, question = request.opening, request.opening.question
+        return api.OpenRequest(
+            request.id,
+            opening.kind,
+            request.session,
+            opening.task,
+            opening.path,
+            request.to,
+            rfc3339(request.opened_at),
+            rfc3339(opening.deadline),
+            opening.tool,
+            None if opening.args is None else msgspec.Raw(await self._stores.blobs.read(opening.args)),
+            (await self._stores.blobs.get(question)).decode() if isinstance(question, Blob) else question,
+        )
+
+    async def _decide(self, asked: api.DecideRequest) -> api.RecordedDecision:
+        person, catalog = await self._identify(asked.token)
+        request = await self._inbox.find(asked.id)
+        if request is None:
+            raise RetinueError("invalid", f"There is no request {asked.id[:200]!r}. `inbox.list` gives the open ones.")
+        if not checks.may_decide(catalog, person, request):
+            raise RetinueError("forbidden", f"{request.id} is for {', '.join(request.to)} to decide, not {person}.")
+        key = asked.key or uuid.uuid4().hex
+        if request.is_alive(time.time()):
+            decision = await self._check(
+                asked, request, catalog, Decision(key, asked.decision, person, note=asked.note)
+            )
+            await self._commands.tell(Decide(request.session, request.opening.task, decision))
+            await self._inbox.until_closed(request)
+        won = request.closing.decision if request.closing else None
+        if won is None or (won.id, won.by, won.choice) != (key, person, asked.decision):
+            raise checks.why_closed(request)
+        assert request.closed_at
+        at = rfc3339(request.closed_at)
+        return api.RecordedDecision(request.id, won.choice, person, at, asked.args, asked.answer, won.note)
+
+    async def _check(
+        self, asked: api.DecideRequest, request: Request, current: Catalog, decision: Decision
+    ) -> Decision:
+        """`decision`, with what came with it."""
+        checks.check_shape(request, asked)
+        if asked.args is None:
+            return replace(decision, answer=await self._store(asked.answer))
+        if request.opening.kind == "budget":
+            return replace(decision, grant=checks.read_grant(asked.args))
+        pinned = await self._catalogs.pinned(request.opening.catalog)
+        checks.check_edit(pinned, current, decision.by, request, asked.args)
+        return replace(decision, args=await self._store(asked.args))
+
+    async def _identify(self, token: str) -> tuple[str, Catalog]:
+        """People and groups are those deployed now, not the pinned ones, so leaving a group counts at once."""
+        person = await token_holder(self._stores, token)
+        if person is None:
+            raise RetinueError("forbidden", "That token is not known. Get one with `retinue token PERSON`.")
+        (_, catalog), _ = await asyncio.gather(self._catalogs.current(), self._reader.catch_up())
+        if person != OWNER and person not in catalog.people:
+            raise RetinueError("forbidden", f"{person} is no longer one of this project's people.")
+        return person, catalog
+
+    async def _store(self, value: object) -> Value | None:
+        return None if value is None else await self._stores.blobs.value(to_json(value))
+
+
+def _cursor(request: Request) -> str:
+    """Sorts oldest first."""
+    return f"{request.opened_at:020.6f}/{request.session}/{request.opening.task:07}"

@@ -1,0 +1,104 @@
+"""Requests published on `delegate.<agent>` and `mission.<name>`, which INTAKE keeps until they are in COMMANDS."""
+
+import asyncio
+import logging
+from typing import Any
+
+from retinue_compiler import metrics
+from retinue_compiler.requests import Compiler, check_chosen_session, check_input_size, fingerprint
+from retinue_core.briefs import read_brief
+from retinue_core.bus.commands import Commands
+from retinue_core.bus.readers import Delivery, acknowledge, follow_queue
+from retinue_core.bus.stores import Stores
+from retinue_core.catalogs import Catalogs
+from retinue_core.service.health import CONSUMER_LAG
+from retinue_core.values import from_json, problem_of
+from retinue_proto import subjects
+from retinue_proto.base import Problem, RetinueError
+from retinue_proto.codec import NewerFormat
+from retinue_proto.commands import Refuse, Start
+
+BATCH = 256
+DEPLOY_POLL = 0.2
+FAULT = Problem("internal", "The compiler met a fault on this request. Its log has the details.")
+
+log = logging.getLogger(__name__)
+
+
+class Intake:
+    def __init__(self, stores: Stores, catalogs: Catalogs, commands: Commands) -> None:
+        self._stores = stores
+        self._catalogs = catalogs
+        self._commands = commands
+        self._is_deployed = False
+
+    def why_unready(self) -> str | None:
+        return None if self._is_deployed else "waiting for `retinue deploy`"
+
+    async def run(self) -> None:
+        # Until then every request would be refused, so they stay queued.
+        while not await self._catalogs.is_deployed():
+            await asyncio.sleep(DEPLOY_POLL)
+        self._is_deployed = True
+        lag = CONSUMER_LAG.labels(subjects.INTAKE)
+        async for batch in follow_queue(self._stores, subjects.INTAKE, "compiler", _room):
+            compiler = await Compiler.current(self._stores, self._catalogs)
+            # Compiled one by one, so that of two requests for one id the earlier wins.
+            commands = [await self._compile(compiler, delivery) for delivery in batch]
+            await asyncio.gather(*map(self._hand_over, batch, commands))
+            lag.set(batch[-1].behind)
+
+    async def _compile(self, compiler: Compiler, delivery: Delivery) -> Start | Refuse:
+        _, kind, name = delivery.subject.split(".", 2)
+        session = subjects.assigned_session(delivery.sequence)
+        request: object = delivery.body
+        try:
+            if (chosen := _chosen_session(delivery)) is not None:
+                check_chosen_session(chosen)
+                session = chosen
+            if kind == "delegate":
+                brief = read_brief(delivery.body)
+                request = brief.input
+                return await compiler.delegation(session, name, brief)
+            request = _read_input(delivery.body)
+            return await compiler.mission(session, name, request)
+        except RetinueError as error:
+            problem = problem_of(error)
+        except NewerFormat:
+            raise
+        except Exception as error:
+            await self._stores.set_aside("intake", delivery.body, error)
+            problem, request = FAULT, delivery.body
+        return Refuse(session, fingerprint(kind, name, request), problem)
+
+    async def _hand_over(self, delivery: Delivery, command: Start | Refuse) -> None:
+        assigned = subjects.assigned_session(delivery.sequence)
+        if command.session == assigned:
+            await self._commands.tell(command)
+        elif conflict := (await self._commands.ask(command).verdict).problem:
+            # The id is another request's, so this one's refusal goes under the id that it would have been given.
+            command = Refuse(assigned, command.fingerprint, conflict, conflicts_with=command.session)
+            await self._commands.tell(command)
+        await acknowledge(self._stores.bus, delivery)
+        kind = delivery.subject.split(".")[1]
+        metrics.REQUESTS[kind, "accepted" if isinstance(command, Start) else "refused"].inc()
+        if isinstance(command, Refuse):
+            log.info("refused a request", extra={"session": command.session, "code": command.problem.code})
+
+
+async def _room() -> int:
+    return BATCH
+
+
+def _chosen_session(delivery: Delivery) -> str | None:
+    """Some clients change the case of a header's name."""
+    headers = delivery.headers or {}
+    return next((value for name, value in headers.items() if name.lower() == subjects.SESSION_HEADER.lower()), None)
+
+
+def _read_input(body: bytes) -> Any:
+    check_input_size(len(body))
+    try:
+        return from_json(body.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise RetinueError("invalid", f"A mission's input must be JSON ({error}). Send {{}} for none.") from None

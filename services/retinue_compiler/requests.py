@@ -1,0 +1,84 @@
+"""Check a request against the catalog in force, and make the command that starts its session."""
+
+import hashlib
+from typing import Any
+
+import msgspec
+
+from retinue_core.briefs import Brief, Resolver
+from retinue_core.bus.stores import Stores
+from retinue_core.catalogs import Catalogs
+from retinue_core.definitions.schemas import schema_problems
+from retinue_core.values import suggest, to_json
+from retinue_proto import limits, subjects
+from retinue_proto.base import RetinueError
+from retinue_proto.catalog import Catalog
+from retinue_proto.commands import Start
+from retinue_proto.missions import Mission
+from retinue_proto.tasks import TaskSpec
+
+
+def fingerprint(*request: object) -> bytes:
+    """Equal for the same request, however its JSON was laid out and whichever way it came in."""
+    return hashlib.sha256(msgspec.json.encode(request, order="sorted")).digest()[:16]
+
+
+def check_chosen_session(session: str) -> None:
+    subjects.check_session(session)
+    if subjects.ASSIGNED_SESSION.fullmatch(session):
+        raise RetinueError(
+            "invalid", f"Ids like {session!r} are kept for requests that name no session. Choose another."
+        )
+
+
+class Compiler:
+    """Compiles against one catalog."""
+
+    def __init__(self, stores: Stores, catalogs: Catalogs, digest: str, catalog: Catalog) -> None:
+        self._stores = stores
+        self._catalogs = catalogs
+        self._digest = digest
+        self._catalog = catalog
+        self._resolver = Resolver(stores, catalog)
+
+    @classmethod
+    async def current(cls, stores: Stores, catalogs: Catalogs) -> "Compiler":
+        return cls(stores, catalogs, *await catalogs.current())
+
+    async def delegation(self, session: str, agent: str, brief: Brief) -> Start:
+        root = await self._resolver.job(agent, brief)
+        return Start(session, fingerprint("delegate", agent, brief.input), self._digest, root, self._catalog.limits)
+
+    async def mission(self, session: str, named: str | dict[str, Any], given: Any) -> Start:
+        mission = self.find_mission(named)
+        content = to_json(given, "The input")
+        check_input_size(len(content))
+        if problems := schema_problems(mission.input_schema, given):
+            raise RetinueError("invalid", f"The input does not fit the mission's inputSchema: {'; '.join(problems)}")
+        name, digest = named, self._digest
+        if not isinstance(name, str):
+            # A mission that comes with its request is pinned like any other: in a catalog, here one of its own.
+            name = mission.name
+            own = msgspec.structs.replace(self._catalog, missions=self._catalog.missions | {name: mission})
+            digest = (await self._catalogs.store(own)).digest
+        root = TaskSpec("mission", name, subjects.BUILT_IN_ROUTE, input=await self._stores.blobs.value(content))
+        return Start(session, fingerprint("mission", named, given), digest, root, self._catalog.limits)
+
+    def find_mission(self, named: str | dict[str, Any]) -> Mission:
+        if not isinstance(named, str):
+            # Imported on first use: it brings in pydantic, which would slow every start.
+            from retinue_core.missions.compiler import compile_mission
+
+            return compile_mission(named, self._catalog)
+        if mission := self._catalog.missions.get(named):
+            return mission
+        raise RetinueError(
+            "unknown_mission", f"There is no mission {named[:80]!r}. {suggest(named, self._catalog.missions)}"
+        )
+
+
+def check_input_size(size: int) -> None:
+    if size >= limits.MISSION_INPUT_BYTES:
+        raise RetinueError(
+            "oversized", f"The input is {size} bytes, and must be under {limits.MISSION_INPUT_BYTES}. Send less."
+        )

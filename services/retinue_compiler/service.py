@@ -1,0 +1,22 @@
+"""The compiler process."""
+
+from retinue_compiler.intake import Intake
+from retinue_compiler.verbs import Verbs
+from retinue_core.bus.commands import Commands
+from retinue_core.catalogs import Catalogs
+from retinue_core.service.api import Api
+from retinue_core.service.lifecycle import Service, run_service
+from retinue_core.settings import Settings
+
+
+def run(settings: Settings) -> None:
+    run_service("compiler", settings, _start)
+
+
+async def _start(service: Service) -> None:
+    catalogs, commands = Catalogs(service.stores), Commands(service.stores)
+    intake = Intake(service.stores, catalogs, commands)
+    service.tasks.create_task(commands.run())
+    service.tasks.create_task(intake.run())
+    await Verbs(service.stores, catalogs, commands).serve(await Api.register(service, "compiler"))
+    service.why_unready = intake.why_unready

@@ -1,0 +1,82 @@
+"""The compiler's share of the API. A refusal here is the reply: it starts no session and takes no id."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from retinue_compiler import metrics
+from retinue_compiler.requests import Compiler, check_chosen_session
+from retinue_core.briefs import make_brief
+from retinue_core.bus.commands import Commands
+from retinue_core.bus.stores import Stores
+from retinue_core.catalogs import Catalogs
+from retinue_core.service.api import Api
+from retinue_core.sources import put_source
+from retinue_proto.api import DelegateRequest, MissionRequest, SourceRequest, SourceStored, Started
+from retinue_proto.base import RetinueError
+from retinue_proto.commands import Start
+from retinue_proto.subjects import random_session
+
+# How long a caller waits to hear of a conflict. After that, a request that is durable counts as accepted.
+VERDICT_SECONDS = 1.0
+
+
+class Verbs:
+    def __init__(self, stores: Stores, catalogs: Catalogs, commands: Commands) -> None:
+        self._stores = stores
+        self._catalogs = catalogs
+        self._commands = commands
+
+    async def serve(self, api: Api) -> None:
+        await api.serve("delegate", DelegateRequest, self._delegate)
+        await api.serve("mission.start", MissionRequest, self._start_mission)
+        await api.serve("mission.compile", MissionRequest, self._compile_mission)
+        await api.serve("sources.put", SourceRequest, self._put_source)
+
+    async def _delegate(self, request: DelegateRequest) -> Started:
+        return await self._start(
+            "delegate",
+            request.session,
+            lambda compiler, session: compiler.delegation(session, request.agent, make_brief(request.input)),
+        )
+
+    async def _start_mission(self, request: MissionRequest) -> Started:
+        given = {} if request.input is None else request.input
+        return await self._start(
+            "mission", request.session, lambda compiler, session: compiler.mission(session, request.mission, given)
+        )
+
+    async def _compile_mission(self, request: MissionRequest) -> dict[str, Any]:
+        from retinue_core.missions.compiler import describe_mission
+
+        compiler = await Compiler.current(self._stores, self._catalogs)
+        return describe_mission(compiler.find_mission(request.mission))
+
+    async def _put_source(self, request: SourceRequest) -> SourceStored:
+        return SourceStored(await put_source(self._stores, request))
+
+    async def _start(
+        self, kind: str, chosen: str | None, build: Callable[[Compiler, str], Awaitable[Start]]
+    ) -> Started:
+        session = random_session() if chosen is None else chosen
+        try:
+            check_chosen_session(session)
+            await self._hand_over(await build(await Compiler.current(self._stores, self._catalogs), session))
+        except RetinueError:
+            metrics.REQUESTS[kind, "refused"].inc()
+            raise
+        metrics.REQUESTS[kind, "accepted"].inc()
+        return Started(session)
+
+    async def _hand_over(self, start: Start) -> None:
+        receipt = self._commands.ask(start)
+        try:
+            await receipt.stored
+            async with asyncio.timeout(VERDICT_SECONDS):
+                verdict = await receipt.verdict
+        except TimeoutError:
+            return
+        finally:
+            receipt.verdict.cancel()
+        if verdict.problem:
+            raise RetinueError(verdict.problem.code, verdict.problem.message)

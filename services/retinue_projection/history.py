@@ -1,0 +1,147 @@
+"""What the projection keeps in SQLite: every session, task, commit and result."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from retinue_core.service.database import Database
+from retinue_projection.views import Change, Ending, SessionView, TaskRecord
+from retinue_proto import events as ev
+from retinue_proto.base import NO_USAGE, Usage
+from retinue_proto.graph import Node
+from retinue_proto.tasks import SESSION, Entry
+from retinue_proto.work import Note
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS sessions (
+    id TEXT PRIMARY KEY, closed INTEGER NOT NULL, seq INTEGER NOT NULL, frame_seq INTEGER NOT NULL, usage BLOB NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS live_sessions ON sessions (id) WHERE NOT closed;
+CREATE TABLE IF NOT EXISTS tasks (
+    session TEXT, id INTEGER, parent INTEGER NOT NULL, record BLOB NOT NULL,
+    node BLOB,  -- While the task is live.
+    spent BLOB,  -- If it has spent anything itself.
+    PRIMARY KEY (session, id)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS children ON tasks (session, parent);
+CREATE TABLE IF NOT EXISTS commits (
+    session TEXT,
+    task INTEGER,  -- The task whose step this is, or 0. One task's rows are its transcript.
+    seq INTEGER, at REAL NOT NULL, events BLOB NOT NULL,
+    PRIMARY KEY (session, task, seq)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS results (
+    position INTEGER PRIMARY KEY,  -- Derived from the place in COMMITS, so a cursor survives a rebuild.
+    session TEXT NOT NULL UNIQUE, ending BLOB NOT NULL
+);
+CREATE TABLE IF NOT EXISTS board (
+    session TEXT, seq INTEGER, place INTEGER, agent TEXT NOT NULL, text TEXT NOT NULL, PRIMARY KEY (session, seq, place)
+) WITHOUT ROWID;
+"""
+
+_SPENT_BELOW = """
+WITH RECURSIVE below (top, id, spent) AS (
+    SELECT id, id, spent FROM tasks WHERE session = :session AND id IN (SELECT value FROM json_each(:ids))
+    UNION ALL
+    SELECT top, tasks.id, tasks.spent
+    FROM below JOIN tasks INDEXED BY children ON session = :session AND parent = below.id
+)
+SELECT top, spent FROM below WHERE spent IS NOT NULL
+"""
+
+_encode = msgspec.msgpack.Encoder().encode
+_record = msgspec.msgpack.Decoder(TaskRecord).decode
+_node = msgspec.msgpack.Decoder(Node).decode
+_usage = msgspec.msgpack.Decoder(Usage).decode
+_ending = msgspec.msgpack.Decoder(Ending).decode
+_events = msgspec.msgpack.Decoder(list[ev.Event]).decode
+
+
+class History:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._sessions: dict[str, SessionView] = {}  # Changed since the last flush, like `_tasks`.
+        self._tasks: dict[tuple[str, int], TaskRecord] = {}
+        database.before_flush = self._queue_changed_rows
+
+    def record(self, view: SessionView, commit: ev.Commit, change: Change, position: int) -> None:
+        queue, first = self._database.queue, commit.events[0]
+        step = first if isinstance(first, ev.StepRecorded) else None
+        row = view.id, step.task if step else SESSION, commit.seq, commit.at, _encode(commit.events)
+        queue("INSERT INTO commits VALUES (?, ?, ?, ?, ?)", row)
+        self._sessions[view.id] = view
+        for record in change.records:
+            self._tasks[view.id, record.id] = record
+        if change.ending:
+            queue("INSERT INTO results VALUES (?, ?, ?)", (position, view.id, _encode(change.ending)))
+        if step and step.notes:
+            author = view.records.get(step.task) or self._tasks[view.id, step.task]
+            for place, text in enumerate(step.notes):
+                note = view.id, commit.seq, place, author.agent or author.name, text
+                queue("INSERT INTO board VALUES (?, ?, ?, ?, ?)", note)
+
+    def _queue_changed_rows(self) -> None:
+        queue = self._database.queue
+        for (session, task), record in self._tasks.items():
+            node = self._sessions[session].nodes.get(task)
+            spent = None if record.spent == NO_USAGE else _encode(record.spent)
+            row = session, task, record.parent, _encode(record), _encode(node) if node else None, spent
+            queue("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?)", row)
+        for view in self._sessions.values():
+            summary = view.id, view.is_closed, view.seq, view.frame_seq, _encode(view.usage)
+            queue("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?)", summary)
+        self._tasks, self._sessions = {}, {}
+
+    async def live_sessions(self) -> dict[str, SessionView]:
+        read = self._database.read
+        rows = await read("SELECT id, seq, frame_seq, usage FROM sessions WHERE NOT closed")
+        views = {
+            session: SessionView(session, seq, frame_seq, _usage(usage)) for session, seq, frame_seq, usage in rows
+        }
+        for session, task, record, node in await read(
+            "SELECT session, id, record, node FROM tasks "
+            "WHERE session IN (SELECT id FROM sessions WHERE NOT closed) AND node IS NOT NULL"
+        ):
+            views[session].records[task], views[session].nodes[task] = _record(record), _node(node)
+        return views
+
+    async def closed_session(self, session: str) -> SessionView | None:
+        rows = await self._database.read(
+            "SELECT seq, frame_seq, usage FROM sessions WHERE id = ? AND closed", (session,)
+        )
+        return next((SessionView(session, seq, frame_seq, _usage(usage)) for seq, frame_seq, usage in rows), None)
+
+    async def ending(self, session: str) -> Ending | None:
+        rows = await self._database.read("SELECT ending FROM results WHERE session = ?", (session,))
+        return _ending(rows[0][0]) if rows else None
+
+    async def endings_after(self, position: int, most: int) -> list[tuple[int, str, Ending]]:
+        query = "SELECT position, session, ending FROM results WHERE position > ? ORDER BY position LIMIT ?"
+        return [(at, session, _ending(row)) for at, session, row in await self._database.read(query, (position, most))]
+
+    async def tasks(self, session: str, ids: Sequence[int]) -> list[TaskRecord]:
+        query = "SELECT record FROM tasks WHERE session = ? AND id IN (SELECT value FROM json_each(?))"
+        return [_record(row) for (row,) in await self._database.read(query, (session, _json_list(ids)))]
+
+    async def children(self, session: str, task: int) -> list[TaskRecord]:
+        query = "SELECT record FROM tasks INDEXED BY children WHERE session = ? AND parent = ?"
+        return [_record(row) for (row,) in await self._database.read(query, (session, task))]
+
+    async def spent_below(self, session: str, ids: Sequence[int]) -> dict[int, Usage]:
+        totals = dict.fromkeys(ids, NO_USAGE)
+        for top, spent in await self._database.read(_SPENT_BELOW, {"session": session, "ids": _json_list(ids)}):
+            totals[top] += _usage(spent)
+        return totals
+
+    async def transcript(self, session: str, task: int) -> list[Entry]:
+        query = "SELECT events FROM commits WHERE session = ? AND task = ? ORDER BY seq"
+        steps = (_events(row)[0] for (row,) in await self._database.read(query, (session, task)))
+        return [entry for step in steps if isinstance(step, ev.StepRecorded) for entry in step.entries]
+
+    async def board(self, session: str) -> list[Note]:
+        query = "SELECT agent, text FROM board WHERE session = ? ORDER BY seq, place"
+        return [Note(*row) for row in await self._database.read(query, (session,))]
+
+
+def _json_list(ids: Iterable[int]) -> str:
+    return msgspec.json.encode(list(ids)).decode()

@@ -1,0 +1,6 @@
+from prometheus_client import Counter, Gauge
+
+TASKS = Gauge("retinue_tasks", "Live tasks.", ["status"])
+RESULTS = Counter("retinue_results_total", "Requests that ended.", ["status"])
+WATCHERS = Gauge("retinue_watchers", "Open watches.")
+COLLAPSES = Counter("retinue_watch_collapses_total", "Times that a watcher's waiting frames became one root replace.")

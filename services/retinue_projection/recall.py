@@ -1,0 +1,54 @@
+"""Give workers the transcripts and outcomes that they do not have in their caches."""
+
+import asyncio
+
+from nats.aio.msg import Msg
+
+from retinue_core.bus.connection import Bus
+from retinue_core.service.commit_reader import CommitReader
+from retinue_projection.history import History
+from retinue_projection.projector import Projector
+from retinue_proto import codec
+from retinue_proto.work import Child, Recall, Recollection
+
+
+class RecallServer:
+    def __init__(
+        self, bus: Bus, tasks: asyncio.TaskGroup, projector: Projector, history: History, reader: CommitReader
+    ) -> None:
+        self._bus = bus
+        self._tasks = tasks
+        self._projector = projector
+        self._history = history
+        self._reader = reader
+
+    async def serve(self) -> None:
+        await self._bus.subscribe(self._bus.names.recall, self._accept, queue="projection")
+
+    async def _accept(self, message: Msg) -> None:
+        # Bounded by the workers' slots: an attempt has one of these open at most.
+        self._tasks.create_task(self._answer(codec.unpack(message.data, Recall), message.reply))
+
+    async def _answer(self, recall: Recall, reply: str) -> None:
+        session, history = recall.session, self._history
+        view = self._projector.live.get(session)
+        if view is None or view.seq < recall.seq:
+            await self._reader.catch_up()
+        children = await history.children(session, recall.task) if recall.transcript else []
+        others = await history.tasks(session, recall.outcomes_of) if recall.outcomes_of else []
+        recollection = Recollection(
+            entries=await history.transcript(session, recall.task) if recall.transcript else [],
+            children=[
+                Child(
+                    child.call,
+                    child.signature,
+                    child.id,
+                    child.outcome.error if child.refused and child.outcome else None,
+                )
+                for child in children
+                if child.call is not None
+            ],
+            outcomes={task.id: task.outcome for task in (*children, *others) if task.ended and task.outcome},
+            board=await history.board(session) if recall.board else [],
+        )
+        await self._bus.publish(reply, codec.pack(recollection))

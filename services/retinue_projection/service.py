@@ -1,0 +1,41 @@
+"""The projection process."""
+
+from retinue_core.bus.commands import Commands
+from retinue_core.service.api import Api
+from retinue_core.service.commit_reader import CommitReader
+from retinue_core.service.database import Database
+from retinue_core.service.lifecycle import Service, run_service
+from retinue_core.settings import Settings
+from retinue_projection.history import SCHEMA, History
+from retinue_projection.presence import Presence
+from retinue_projection.projector import Projector
+from retinue_projection.recall import RecallServer
+from retinue_projection.verbs import Verbs
+
+
+def run(settings: Settings) -> None:
+    run_service("projection", settings, _start)
+
+
+async def _start(service: Service) -> None:
+    stores = service.stores
+    database = await Database.open(service.settings.data_dir / stores.names.store("projection.db"), SCHEMA)
+    history, reader, commands, presence = (
+        History(database),
+        CommitReader(stores, database),
+        Commands(stores),
+        Presence(),
+    )
+    projector = Projector(stores, history, await history.live_sessions(), is_rebuild=database.position == 0)
+    for loop in (
+        database.run(),
+        commands.run(),
+        projector.watches.run(),
+        reader.run(projector.fold, projector.broadcast),
+    ):
+        service.tasks.create_task(loop)
+    await service.bus.subscribe(stores.names.heartbeat, presence.hear)
+    await RecallServer(service.bus, service.tasks, projector, history, reader).serve()
+    await Verbs(projector, history, reader, commands, presence).serve(await Api.register(service, "projection"))
+    service.why_unready = reader.why_unready
+    service.wind_down = database.flush

@@ -1,0 +1,187 @@
+"""Fold a session's commits into its graph and its tasks' records. No I/O, and each commit costs what it changed."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from retinue_proto import events as ev
+from retinue_proto import limits
+from retinue_proto.base import NO_USAGE, Outcome, Problem, TaskKind, TaskStatus, Usage
+from retinue_proto.graph import Completing, Node, NodeState, PatchOp, Pending, Running, TaskGraph, Waiting, WireFrame
+from retinue_proto.tasks import ROOT_TASK, SESSION, TaskSpec
+
+_STATUSES: dict[type, TaskStatus] = {
+    Pending: "pending",
+    Running: "running",
+    Waiting: "waiting",
+    Completing: "completing",
+}
+
+
+class TaskRecord(msgspec.Struct, omit_defaults=True, gc=False):
+    """All that is known of a task beyond its node."""
+
+    id: int
+    parent: int
+    kind: TaskKind
+    name: str
+    route: str
+    call: int | None
+    signature: str
+    created: float
+    agent: str = ""  # Who speaks for the job now, if it was handed off.
+    started: float | None = None
+    ended: float | None = None
+    attempts: int = 0
+    spent: Usage = NO_USAGE  # By itself alone.
+    outcome: Outcome | None = None
+    refused: bool = False
+    blocked: str | None = None
+
+
+class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How a request ended: with its root task's outcome, or refused."""
+
+    outcome: Outcome | None = None
+    refusal: Problem | None = None
+    usage: Usage = NO_USAGE
+
+
+class Change(NamedTuple):
+    frame: WireFrame | None
+    records: list[TaskRecord]
+    ending: Ending | None  # Only in the commit that ends the request.
+
+
+def status_of(node: Node) -> TaskStatus:
+    return _STATUSES[type(node.state)]
+
+
+class SessionView:
+    __slots__ = ("__weakref__", "frame_seq", "id", "nodes", "records", "seq", "usage")
+
+    def __init__(self, session: str, seq: int = 0, frame_seq: int = 0, usage: Usage = NO_USAGE) -> None:
+        self.id = session
+        self.seq = seq
+        self.frame_seq = frame_seq
+        self.usage = usage
+        self.nodes: dict[int, Node] = {}
+        self.records: dict[int, TaskRecord] = {}  # Of live tasks.
+
+    @property
+    def is_closed(self) -> bool:
+        return self.seq > 0 and not self.nodes
+
+    def graph(self) -> TaskGraph:
+        return TaskGraph(dict(self.nodes))
+
+    def fold(self, commit: ev.Commit, statuses: Counter[TaskStatus]) -> Change:
+        """`statuses` counts live tasks across sessions, and is kept up to date."""
+        self.seq = commit.seq
+        before: dict[int, Node | None] = {}
+        changed: dict[int, TaskRecord] = {}
+        ending = None
+        for event in commit.events:
+            match event:
+                case ev.StepRecorded(phase=None) | ev.SessionStarted() | ev.SessionClosed():
+                    pass
+                case ev.SessionRefused():
+                    ending = Ending(refusal=event.problem)
+                case ev.TaskRefused():
+                    record = changed[event.task] = _new_record(event.task, event.parent, event.spec, commit.at)
+                    record.ended, record.refused = commit.at, True
+                    record.outcome = Outcome("failed", error=event.problem)
+                case ev.TaskCreated():
+                    before[event.task] = None
+                    self.nodes[event.task] = _new_node(event)
+                    record = _new_record(event.task, event.parent, event.spec, commit.at)
+                    self.records[event.task] = changed[event.task] = record
+                case ev.TaskEnded():
+                    before.setdefault(event.task, self.nodes.pop(event.task))
+                    record = changed[event.task] = self.records.pop(event.task)
+                    record.ended = commit.at
+                    if event.task == ROOT_TASK:
+                        ending = Ending(record.outcome, usage=self.usage)
+                case _:
+                    node = self.nodes[event.task]
+                    before.setdefault(event.task, node)
+                    self.nodes[event.task] = _next_node(node, event)
+                    changed[event.task] = self._note(event, self.records[event.task], commit.at)
+        return Change(self._frame(before, statuses) if before else None, list(changed.values()), ending)
+
+    def _note(self, event: ev.Event, record: TaskRecord, at: float) -> TaskRecord:
+        match event:
+            case ev.TaskClaimed():
+                record.started, record.blocked = record.started or at, None
+                record.attempts += 1
+            case ev.OutcomeReached():
+                record.outcome, record.blocked = event.outcome, None
+            case ev.TaskReleased(cause="blocked"):
+                record.blocked = event.reason
+            case ev.HandedOff():
+                record.agent = event.handoff.agent
+            case ev.Spent():
+                record.spent += event.usage
+                self.usage += event.usage
+        return record
+
+    def _frame(self, before: dict[int, Node | None], statuses: Counter[TaskStatus]) -> WireFrame | None:
+        ops = []
+        for task, old in before.items():
+            new = self.nodes.get(task)
+            if new == old:
+                continue
+            ops.append(PatchOp("add" if old is None else "remove" if new is None else "replace", f"/tasks/{task}", new))
+            if old:
+                statuses[status_of(old)] -= 1
+            if new:
+                statuses[status_of(new)] += 1
+        if not ops:
+            return None
+        prev, self.frame_seq = self.frame_seq, self.seq
+        return WireFrame(self.id, self.seq, prev, ops, self.value_for_frame())
+
+    def value_for_frame(self) -> TaskGraph | None:
+        return self.graph() if len(self.nodes) <= limits.FRAME_VALUE_TASKS else None
+
+
+def _new_record(task: int, parent: int, spec: TaskSpec, at: float) -> TaskRecord:
+    return TaskRecord(task, parent, spec.kind, spec.name, spec.route, spec.call, spec.signature, at)
+
+
+def _new_node(event: ev.TaskCreated) -> Node:
+    spec = event.spec
+    return Node(
+        id=event.task,
+        kind=spec.kind,
+        conversation_id=event.conversation,
+        owner=event.parent if spec.placement == "task" and event.parent != SESSION else None,
+        background=spec.placement == "background",
+        abort_requested=False,
+        state=Pending(spec.phase),
+        conversations=(event.task,) if spec.kind == "agent" else (),
+    )
+
+
+def _next_node(node: Node, event: ev.Event) -> Node:
+    if isinstance(event, ev.AbortMarked):
+        return replace(node, abort_requested=True)
+    if isinstance(node.state, Completing):
+        return node
+    state: NodeState
+    match event:
+        case ev.TaskClaimed():
+            state = Running(node.state.phase)
+        case ev.StepRecorded(phase=str(phase)):
+            state = Running(phase)
+        case ev.TaskWaiting():
+            state = Waiting(node.state.phase, event.on, event.policy)
+        case ev.TaskReleased() if not node.abort_requested:
+            state = Pending(node.state.phase)
+        case ev.OutcomeReached():
+            state = Completing(event.outcome.status)
+        case _:
+            return node
+    return replace(node, state=state)

@@ -1,0 +1,144 @@
+"""One worker's hold on one task, from its claim until the task waits, ends or is taken away."""
+
+import asyncio
+import time
+import uuid
+from typing import Any, TypeVar
+
+from retinue_core.bus.commands import Receipt
+from retinue_core.values import from_json, to_json
+from retinue_proto import codec
+from retinue_proto.base import Outcome, RetinueError, Value
+from retinue_proto.catalog import Catalog
+from retinue_proto.commands import Claim, Grant, Release, ReleaseCause, Step, Verdict
+from retinue_proto.work import AttemptId, Recall, Recollection
+from retinue_worker import metrics
+from retinue_worker.journal import Journal, recall
+from retinue_worker.runtime import Runtime
+
+# An abort gives a `once` call this long to end by itself, so that its real result is usually recorded.
+ONCE_GRACE = 1.0
+
+T = TypeVar("T")
+
+
+class Interrupted(BaseException):
+    """The attempt must start nothing more. It is no Exception, so that no handler of failures takes it for one."""
+
+
+class Attempt:
+    grant: Grant
+    catalog: Catalog
+
+    def __init__(self, runtime: Runtime, id: AttemptId) -> None:
+        self.runtime = runtime
+        self.id = id
+        self.task: asyncio.Task[None] | None = None
+        self.is_held = False
+        self.in_once_call = False
+        self._claim = Claim(id.session, id.task, id.attempt, uuid.uuid4().hex, runtime.name)
+        self._is_stopping = False
+        self._journal: Journal | None = None
+        self._steps = 0
+        self._seq = 0
+        self._confirmed_at = self._step_began = time.monotonic()
+
+    def claim(self) -> Receipt:
+        return self.runtime.commands.ask(self._claim)
+
+    async def begin(self, verdict: Verdict) -> None:
+        self.is_held = verdict.grant is not None
+        self._obey(verdict)
+        assert verdict.grant
+        self.grant, self._steps = verdict.grant, verdict.grant.steps
+        self.catalog = await self.runtime.catalogs.pinned(self.grant.catalog)
+        self._step_began = time.monotonic()
+
+    @property
+    def needs_confirming(self) -> bool:
+        return not self.is_held or self.runtime.is_draining or self.runtime.heart.has_lapsed_since(self._confirmed_at)
+
+    async def confirm(self) -> None:
+        """Call it before starting anything. After a stall, the last verdict may no longer be true."""
+        if self.runtime.is_draining:
+            raise Interrupted
+        if self.needs_confirming:
+            asked_at = time.monotonic()
+            self._obey(await self.claim().verdict)
+            self._confirmed_at = asked_at
+
+    async def commit(self, **fields: Any) -> Verdict:
+        """Record a Step with these fields. A refusal raises RetinueError, and leaves the attempt as it was."""
+        step = Step(self.id.session, self.id.task, self.id.attempt, self._steps, **fields)
+        asked_at = time.monotonic()
+        verdict = await self.runtime.commands.ask(step).verdict
+        self._obey(verdict)
+        self._confirmed_at = asked_at
+        self._steps += 1
+        self.is_held = step.wait is None and step.outcome is None
+        if self._journal:
+            self._journal.record(step, verdict)
+            if step.wait:
+                self._park(self._journal)
+        began, self._step_began = self._step_began, time.monotonic()
+        metrics.step_seconds(self.grant.spec.kind).observe(self._step_began - began)
+        return verdict
+
+    async def finish(self, outcome: Outcome) -> None:
+        await self.commit(outcome=outcome)
+
+    def release(self, cause: ReleaseCause, reason: str = "") -> None:
+        self.is_held = False
+        self.runtime.commands.tell(Release(self.id.session, self.id.task, self.id.attempt, cause, reason))
+
+    def stop(self, aborting: bool) -> None:
+        """A stale `once` call is left to finish: its late result spares a person the question."""
+        if self.task and self.is_held and not self._is_stopping and (aborting or not self.in_once_call):
+            self._is_stopping = True
+            asyncio.get_running_loop().call_later(ONCE_GRACE if self.in_once_call else 0, self.task.cancel)
+
+    def close(self) -> None:
+        if self._journal:
+            self._journal.discard()
+
+    async def journal(self) -> Journal:
+        """Everything recorded so far, with the outcomes of the wait that has just ended."""
+        cached = self.runtime.journals.pop((self.id.session, self.id.task), None)
+        if cached and cached.steps != self._steps:
+            cached.discard()  # Another worker has moved the task on.
+            cached = None
+        journal = self._journal = cached or Journal(self._steps)
+        journal.learn(Recollection(outcomes=self.grant.outcomes))
+        if self._steps and not cached:
+            metrics.RECALLS.inc()
+            journal.learn(await self.recall(transcript=True))
+        elif missing := tuple(task for task in journal.awaited if task not in journal.outcomes):
+            journal.learn(await self.recall(outcomes_of=missing))
+        return journal
+
+    async def checkpoint(self, shape: type[T]) -> T | None:
+        stored = self.grant.checkpoint
+        return None if stored is None else codec.unpack(await self.runtime.stores.blobs.read(stored), shape)
+
+    async def recall(self, task: int | None = None, **what: Any) -> Recollection:
+        return await recall(self.runtime.stores.bus, Recall(self.id.session, task or self.id.task, self._seq, **what))
+
+    async def load(self, value: Value) -> Any:
+        return from_json(await self.runtime.stores.blobs.read(value))
+
+    async def store(self, value: object, what: str) -> Value:
+        return await self.runtime.stores.blobs.value(to_json(value, what))
+
+    def _park(self, journal: Journal) -> None:
+        key, self._journal = (self.id.session, self.id.task), None
+        if older := self.runtime.journals.pop(key, None):
+            older.discard()
+        self.runtime.journals[key] = journal
+
+    def _obey(self, verdict: Verdict) -> None:
+        self._seq = verdict.seq
+        if verdict.problem:
+            raise RetinueError(verdict.problem.code, verdict.problem.message)
+        if verdict.status != "ok":
+            self.is_held = self.is_held and verdict.status == "aborting"
+            raise Interrupted

@@ -1,0 +1,87 @@
+"""Describe the tasks that a task wants to start. One that cannot run carries its refusal, to be recorded."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from retinue_core.briefs import Brief, Resolver
+from retinue_core.rules import judge_call
+from retinue_core.values import problem_of, suggest
+from retinue_proto import limits
+from retinue_proto.base import Blob, RetinueError, TaskKind
+from retinue_proto.catalog import Agent, Tool
+from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
+from retinue_proto.tasks import TaskSpec, Terms
+from retinue_worker.attempt import Attempt
+
+
+async def spec_or_refusal(kind: TaskKind, name: str, build: Callable[[], Awaitable[TaskSpec]]) -> TaskSpec:
+    try:
+        return await build()
+    except RetinueError as error:
+        return TaskSpec(kind, printable_name(name), refusal=problem_of(error))
+
+
+def printable_name(name: str) -> str:
+    """A refused name may be anything that a model or a caller made up."""
+    return name[: limits.NAME_BYTES].encode(errors="replace").decode()
+
+
+class Children:
+    """Make one for each step. Its methods raise the refusal, if there is one."""
+
+    def __init__(self, attempt: Attempt, path: tuple[str, ...] | None = None) -> None:
+        self._attempt = attempt
+        self._catalog = attempt.catalog
+        self._path = attempt.grant.path if path is None else path
+        self._resolver = Resolver(attempt.runtime.stores, attempt.catalog)
+
+    @property
+    def _caller(self) -> Agent | None:
+        return self._catalog.agents[self._path[-1]] if self._path else None
+
+    async def job(self, agent: str, brief: Brief) -> TaskSpec:
+        return await self._resolver.job(agent, brief, self._path)
+
+    async def tool(self, name: str, args: dict[str, Any]) -> TaskSpec:
+        tool = self._find_tool(name)
+        needs_approval, terms = judge_call(self._catalog, tool, args, self._path)
+        return TaskSpec(
+            "tool",
+            name,
+            BUILT_IN_ROUTE if tool.server else code_route("tool", name, tool.version),
+            phase="call",
+            input=await self._attempt.store(args, "The arguments"),
+            once=tool.effect == "once",
+            gated=needs_approval,
+            terms=terms,
+        )
+
+    async def question(self, text: str) -> TaskSpec:
+        caller = self._caller
+        assert caller
+        terms = Terms(caller.approvals.to, caller.ask_user.timeout, caller.approvals.escalation)
+        return TaskSpec("question", "ask_user", phase="open", terms=terms, question=await self._text(text))
+
+    async def approval(self, name: str, prompt: str, terms: Terms, subject: object) -> TaskSpec:
+        work = await self._attempt.store(subject, "The work to approve")
+        return TaskSpec("approval", name, phase="open", input=work, terms=terms, question=await self._text(prompt))
+
+    async def timer(self, seconds: float) -> TaskSpec:
+        if not 0 <= seconds <= limits.SLEEP:
+            raise RetinueError("invalid", f"A sleep lasts from 0 to {limits.SLEEP:.0f} s; got {seconds}.")
+        return TaskSpec("timer", "sleep", phase="sleep", delay=seconds)
+
+    def _find_tool(self, name: str) -> Tool:
+        caller, tools = self._caller, self._catalog.tools
+        if name not in tools:
+            raise RetinueError("unknown_tool", f"There is no tool {name[:80]!r}. {suggest(name, tools)}")
+        own = [tool for tool in caller.tools if tool in tools] if caller else []
+        if caller and own and name not in own:
+            raise RetinueError("not_allowed", f"{caller.name} may not call {name}. Its tools are: {', '.join(own)}.")
+        return tools[name]
+
+    async def _text(self, text: str) -> str | Blob:
+        if not isinstance(text, str) or not text.strip():
+            raise RetinueError("invalid", "A question must be text that is not blank.")
+        content = await self._attempt.runtime.stores.blobs.value(text.encode(errors="replace"))
+        return content.decode() if isinstance(content, bytes) else content

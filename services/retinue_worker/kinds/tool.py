@@ -1,0 +1,62 @@
+"""A call of one of the project's tools."""
+
+import asyncio
+import hashlib
+from typing import Any
+
+from retinue_core.definitions.registry import ToolCode
+from retinue_proto.base import RetinueError
+from retinue_proto.catalog import Tool
+from retinue_worker import outcomes
+from retinue_worker.attempt import Attempt
+
+_ANNOTATIONS = ("description", "title")
+
+
+async def run_tool(attempt: Attempt) -> None:
+    spec = attempt.grant.spec
+    pinned, code = attempt.catalog.tools[spec.name], attempt.runtime.registry.tools[spec.name]
+    is_changed = _shape(code.signature.json_schema()) != _shape(pinned.parameters)
+    if (code.effect == "once" and not spec.once) or (is_changed and spec.gated):
+        return _block(attempt, pinned, code)
+    try:
+        kwargs = code.bind(await attempt.load(spec.input), call_key(attempt))
+    except RetinueError as error:
+        return _block(attempt, pinned, code) if is_changed else await attempt.finish(outcomes.failed(attempt, error))
+    return await perform(attempt, code.function, kwargs)
+
+
+async def perform(attempt: Attempt, function: Any, kwargs: dict[str, Any]) -> None:
+    await attempt.confirm()
+    attempt.in_once_call = attempt.grant.spec.once
+    try:
+        result = await attempt.runtime.call(function, **kwargs)
+    except (Exception, asyncio.CancelledError) as error:
+        if attempt.task and attempt.task.cancelling():
+            raise asyncio.CancelledError from error
+        return await attempt.finish(outcomes.failed(attempt, error))
+    return await attempt.finish(await outcomes.completed(attempt, result))
+
+
+def call_key(attempt: Attempt) -> str:
+    """The time is in it because ids start again with a new data directory, and a payment provider remembers."""
+    call = attempt.runtime.stores.names.namespace, attempt.id.session, attempt.id.task, attempt.grant.created
+    return hashlib.sha256(repr(call).encode()).hexdigest()[:32]
+
+
+def _block(attempt: Attempt, pinned: Tool, code: ToolCode) -> None:
+    changed = "effect" if code.effect != pinned.effect else "parameters"
+    attempt.release(
+        "blocked",
+        f"The tool {pinned.name} has changed its {changed} since this session started. "
+        "Start a worker with the earlier code, or abort the session.",
+    )
+
+
+def _shape(schema: Any) -> Any:
+    """A schema without its prose. A parameter named `description` maps to a schema, never to text."""
+    if isinstance(schema, dict):
+        return {
+            key: _shape(value) for key, value in schema.items() if key not in _ANNOTATIONS or not isinstance(value, str)
+        }
+    return [_shape(item) for item in schema] if isinstance(schema, list) else schema

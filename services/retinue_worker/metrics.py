@@ -1,0 +1,15 @@
+import functools
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from retinue_core.service.health import LATENCY_BUCKETS
+
+STEP_SECONDS = Histogram(
+    "retinue_step_duration_seconds", "From the start of a step to its commit.", ["kind"], buckets=LATENCY_BUCKETS
+)
+ATTEMPTS = Gauge("retinue_worker_attempts", "Attempts that this worker holds or is claiming.")
+RECALLS = Counter("retinue_transcript_reads_total", "Resumed tasks whose transcript was not in this worker's cache.")
+MODEL_TOKENS = Counter("retinue_model_tokens_total", "Tokens, as providers report them.", ["model", "direction"])
+MODEL_COST = Counter("retinue_model_cost_usd_total", "Spend on models whose price is known.", ["model"])
+
+step_seconds = functools.cache(STEP_SECONDS.labels)  # Looking a label up costs more than observing.

@@ -1,0 +1,1 @@
+"""Run the user's own agents by replay: recorded results are fed back in order."""

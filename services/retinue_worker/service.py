@@ -1,0 +1,43 @@
+"""The worker process."""
+
+import os
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from retinue_core.bus.commands import Commands
+from retinue_core.catalogs import Catalogs
+from retinue_core.definitions.app_module import load_registry
+from retinue_core.definitions.registry import Registry
+from retinue_core.service.lifecycle import Service, run_service
+from retinue_core.settings import Settings, variable
+from retinue_proto.work import AttemptId, Heartbeat
+from retinue_worker.attempt import Attempt
+from retinue_worker.heartbeat import Heart
+from retinue_worker.runtime import Runtime
+from retinue_worker.worker import Worker, routes_of
+
+
+def run(settings: Settings) -> None:
+    # Programs that a tool starts inherit the environment, and must not get the services' credentials.
+    os.environ.pop(variable("nats_password"), None)
+    os.environ.pop(variable("nats_user"), None)
+    # Imported before the event loop runs, since a module may start a loop of its own.
+    registry = load_registry(Path(settings.project))
+    run_service("worker", settings, lambda service: _start(service, registry))
+
+
+async def _start(service: Service, registry: Registry) -> None:
+    stores, settings = service.stores, service.settings
+    name, routes = uuid.uuid4().hex[:16], routes_of(registry)
+    attempts: dict[AttemptId, Attempt] = {}
+    # The heart's thread reads `attempts`, and copying its keys is atomic.
+    heart = Heart(settings, lambda: Heartbeat(name, routes, tuple(attempts)))
+    threads = ThreadPoolExecutor(settings.worker_slots, "step")
+    runtime = Runtime(name, stores, Commands(stores), Catalogs(stores), registry, heart, threads)
+    worker = Worker(runtime, attempts, service.tasks, settings.worker_slots)
+    heart.start()
+    service.tasks.create_task(runtime.commands.run())
+    await worker.start()
+    service.wind_down = worker.drain
+    service.ready()

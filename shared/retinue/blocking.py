@@ -1,0 +1,106 @@
+"""The client, for scripts with no event loop."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from retinue.client import Client
+from retinue.watch import Frame
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[Client, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["BlockingClient", P], T]:
+    def call(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._wait(method(self._client, *args, **kwargs))
+
+    call.__doc__ = method.__doc__
+    return call
+
+
+class BlockingClient:
+    """Use it as `with BlockingClient() as client`. It has the arguments and methods of Client."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        data: str | os.PathLike[str] | None = None,
+        token: str | None = None,
+        namespace: str | None = None,
+        patience: float = 15.0,
+    ) -> None:
+        self._client = Client(url, data=data, token=token, namespace=namespace, patience=patience)
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def __enter__(self) -> Self:
+        # On a thread of its own, so that the connection answers the broker's pings between calls.
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="retinue-client", daemon=True)
+        self._thread.start()
+        try:
+            self._wait(self._client.__aenter__())
+        except BaseException:
+            self._stop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._wait(self._client.__aexit__())
+        finally:
+            self._stop()
+
+    delegate = _blocking(Client.delegate)
+    start_mission = _blocking(Client.start_mission)
+    compile_mission = _blocking(Client.compile_mission)
+    run = _blocking(Client.run)
+    result = _blocking(Client.result)
+    get = _blocking(Client.get)
+    abort = _blocking(Client.abort)
+    results = _blocking(Client.results)
+    describe = _blocking(Client.describe)
+    graph = _blocking(Client.graph)
+    inbox = _blocking(Client.inbox)
+    decide = _blocking(Client.decide)
+    approve = _blocking(Client.approve)
+    reject = _blocking(Client.reject)
+    answer = _blocking(Client.answer)
+    put_source = _blocking(Client.put_source)
+
+    def watch(self, session: str) -> Iterator[Frame]:
+        """The graph as it is now, with no `ops`, then each frame until the session closes."""
+        watch = self._wait(self._client.watch(session).__aenter__())
+
+        async def next_frame() -> Frame | None:
+            return await anext(watch, None)
+
+        try:
+            yield Frame(watch.seq, watch.value, [])
+            while frame := self._wait(next_frame()):
+                yield frame
+        finally:
+            if self._loop:
+                self._wait(watch.__aexit__())
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._loop is None:
+            work.close()
+            raise RuntimeError("The client is not connected. Use `with retinue.BlockingClient() as client`.")
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # After Ctrl-C.
+
+    def _stop(self) -> None:
+        loop, self._loop = self._loop, None
+        assert loop
+        loop.call_soon_threadsafe(loop.stop)
+        self._thread.join()
+        loop.close()

@@ -1,0 +1,241 @@
+"""The API of a running system, from Python."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import Any, Self, TypeVar
+
+import msgspec
+from nats.aio.msg import Msg
+
+from retinue.watch import Frame, Watch
+from retinue_core.bus.connection import Assembly, Bus, Unavailable
+from retinue_core.local import locate
+from retinue_core.settings import Settings
+from retinue_core.values import to_json
+from retinue_proto import api, limits, subjects
+from retinue_proto.base import RetinueError
+from retinue_proto.briefs import DelegationInput
+from retinue_proto.tasks import SESSION, Choice
+
+REPLY_SECONDS = 10.0
+# A broadcast can be missed, so whoever waits for a result also asks, at these intervals.
+FIRST_POLL, LAST_POLL = 2.0, 30.0
+
+T = TypeVar("T")
+Brief = str | Mapping[str, Any] | DelegationInput
+
+
+class Client:
+    """Use it as `async with Client() as client`. Every refusal raises RetinueError, with its `code`.
+
+    With no `url` it takes RETINUE_NATS_URL, or else the system that `retinue up` runs in `data`, as its owner.
+    A call that is safe to repeat is repeated for up to `patience` seconds while a service or the broker is away.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        data: str | os.PathLike[str] | None = None,
+        token: str | None = None,
+        namespace: str | None = None,
+        patience: float = 15.0,
+    ) -> None:
+        settings = Settings.load(nats_url=url, data=data and os.fspath(data), token=token, namespace=namespace)
+        if data is not None and url is None:
+            settings = msgspec.structs.replace(settings, nats_url=None)
+        self._settings = settings
+        self._patience = patience
+        self._connection: Bus | None = None
+
+    async def __aenter__(self) -> Self:
+        self._settings = locate(self._settings)
+        self._connection = await Bus.connect(self._settings, "client", inbox_prefix="_INBOX")
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._bus.close()
+
+    async def delegate(self, agent: str, brief: Brief, *, session: str | None = None) -> str:
+        """Start an agent, and return the session once the request is durable."""
+        request = api.DelegateRequest(agent, brief, _own_id(session))
+        return (await self._ask("delegate", request, api.Started)).session
+
+    async def start_mission(
+        self, mission: str | dict[str, Any], input: Any = None, *, session: str | None = None
+    ) -> str:
+        """Start a mission, given by its name or as a whole config."""
+        return (
+            await self._ask("mission.start", api.MissionRequest(mission, input, _own_id(session)), api.Started)
+        ).session
+
+    async def compile_mission(self, mission: str | dict[str, Any]) -> dict[str, Any]:
+        return await self._ask("mission.compile", api.MissionRequest(mission), dict[str, Any])
+
+    async def run(self, agent: str, brief: Brief, *, session: str | None = None) -> api.Result:
+        """Delegate, and wait for the result."""
+        chosen = _own_id(session)
+        async with self._listening(chosen) as broadcasts:
+            await self.delegate(agent, brief, session=chosen)
+            # An id of the caller's may belong to a request that has already ended.
+            return await self._await_result(chosen, broadcasts, ask_first=session is not None)
+
+    async def result(self, session: str) -> api.Result:
+        """Wait until a session's request has ended, through any restart. Bound it with `asyncio.timeout`."""
+        async with self._listening(session) as broadcasts:
+            return await self._await_result(session, broadcasts, ask_first=True)
+
+    async def get(self, session: str) -> api.Result:
+        """The result, or `status == "live"`."""
+        return await self._ask("session.get", api.SessionRequest(session), api.Result)
+
+    async def abort(self, session: str, task: int | None = None) -> api.Result:
+        """Abort a session, or one task of it, with all background work below."""
+        return await self._ask("session.abort", api.AbortRequest(session, task or SESSION), api.Result)
+
+    async def results(self, after: str | None = None) -> api.ResultsPage:
+        return await self._ask("results.list", api.ResultsRequest(after), api.ResultsPage)
+
+    async def describe(self, session: str, ids: Iterable[int]) -> list[api.TaskDetails]:
+        wanted, tasks = list(ids), []
+        for start in range(0, len(wanted), limits.PAGE_ITEMS):
+            request = api.DescribeRequest(session, wanted[start : start + limits.PAGE_ITEMS])
+            tasks += (await self._ask("task.describe", request, api.Described)).tasks
+        return tasks
+
+    async def graph(self, session: str) -> Frame:
+        now = await self._ask("graph.get", api.SessionRequest(session), dict[str, Any])
+        return Frame(now["seq"], now["value"], [])
+
+    def watch(self, session: str) -> Watch:
+        return Watch(self._bus, session, self._call)
+
+    async def inbox(self, session: str | None = None) -> list[api.OpenRequest]:
+        """The open requests that this client's person may decide, oldest first."""
+        page = await self._ask("inbox.list", api.InboxRequest(self._token, session), api.Inbox)
+        requests = page.requests
+        while page.cursor:
+            page = await self._ask("inbox.list", api.InboxRequest(self._token, session, page.cursor), api.Inbox)
+            requests += page.requests
+        return requests
+
+    async def decide(
+        self,
+        id: str,
+        decision: Choice,
+        *,
+        args: dict[str, Any] | None = None,
+        answer: Any = None,
+        note: str | None = None,
+    ) -> api.RecordedDecision:
+        request = api.DecideRequest(id, self._token, decision, args, answer, note, key=secrets.token_hex(16))
+        return await self._ask("inbox.decide", request, api.RecordedDecision)
+
+    async def approve(
+        self, id: str, *, args: dict[str, Any] | None = None, note: str | None = None
+    ) -> api.RecordedDecision:
+        return await self.decide(id, "approve", args=args, note=note)
+
+    async def reject(self, id: str, *, note: str | None = None) -> api.RecordedDecision:
+        return await self.decide(id, "reject", note=note)
+
+    async def answer(self, id: str, answer: Any) -> api.RecordedDecision:
+        return await self.decide(id, "answer", answer=answer)
+
+    async def put_source(
+        self, source_id: str, revision: str, text: str, *, allowed_agents: Iterable[str] | None = None
+    ) -> str:
+        """Store a revision of a source, and return its digest."""
+        request = api.SourceRequest(source_id, revision, text, None if allowed_agents is None else list(allowed_agents))
+        return (await self._ask("sources.put", request, api.SourceStored)).digest
+
+    @property
+    def _bus(self) -> Bus:
+        if self._connection is None:
+            raise RetinueError("invalid", "The client is not connected. Use `async with retinue.Client() as client`.")
+        return self._connection
+
+    @property
+    def _token(self) -> str:
+        if not self._settings.token:
+            raise RetinueError(
+                "forbidden", "This needs a person's token. Set RETINUE_TOKEN, from `retinue token PERSON`."
+            )
+        return self._settings.token
+
+    async def _ask(self, verb: str, request: object, shape: type[T]) -> T:
+        return msgspec.json.decode(await self._call(verb, request), type=shape)
+
+    async def _call(self, verb: str, request: object) -> bytes:
+        """Every verb is safe to repeat, because each start carries a session id and each decision a key."""
+        body, give_up_at, pause = to_json(request, "The request"), time.monotonic() + self._patience, 0.05
+        while True:
+            try:
+                reply = await self._bus.request(self._bus.names.api(verb), body, timeout=REPLY_SECONDS)
+                if not reply.startswith(b'{"error"'):
+                    return reply
+                error = msgspec.json.decode(reply, type=api.ErrorReply).error
+                raise (
+                    Unavailable(error.message)
+                    if error.code == "unavailable"
+                    else RetinueError(error.code, error.message)
+                )
+            except Unavailable:
+                if time.monotonic() + pause > give_up_at or self._bus.closed.is_set():
+                    raise
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 1.0)
+
+    @contextlib.asynccontextmanager
+    async def _listening(self, session: str) -> AsyncIterator[asyncio.Queue[api.Result | None]]:
+        """Results broadcast for a session. None says that one may have been missed."""
+        subjects.check_session(session)
+        broadcasts: asyncio.Queue[api.Result | None] = asyncio.Queue()
+        assembly = Assembly()
+
+        async def take(message: Msg) -> None:
+            if (body := assembly.add(message)) is not None:
+                result = msgspec.json.decode(body, type=api.Result)
+                # A refusal may be that of another request, which tried to take this id.
+                broadcasts.put_nowait(None if result.status == "refused" else result)
+
+        def note_reconnect() -> None:
+            broadcasts.put_nowait(None)
+
+        subscription = await self._bus.subscribe(self._bus.names.result(session), take)
+        self._bus.on_reconnect.add(note_reconnect)
+        try:
+            yield broadcasts
+        finally:
+            self._bus.on_reconnect.discard(note_reconnect)
+            await self._bus.unsubscribe(subscription)
+
+    async def _await_result(
+        self, session: str, broadcasts: asyncio.Queue[api.Result | None], ask_first: bool
+    ) -> api.Result:
+        result, interval = await self._stored_result(session) if ask_first else None, FIRST_POLL
+        while result is None:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(interval):
+                    result = await broadcasts.get()
+            result = result or await self._stored_result(session)
+            interval = min(1.5 * interval, LAST_POLL)
+        return result
+
+    async def _stored_result(self, session: str) -> api.Result | None:
+        try:
+            result = await self.get(session)
+        except RetinueError as error:
+            # A request that is still queued has no session yet.
+            if error.code not in ("unknown_session", "unavailable") or self._bus.closed.is_set():
+                raise
+            return None
+        return None if result.status == "live" else result
+
+
+def _own_id(session: str | None) -> str:
+    return subjects.random_session() if session is None else session

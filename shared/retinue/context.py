@@ -1,0 +1,71 @@
+"""What a Python agent can do. The worker supplies the implementation."""
+
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Protocol
+
+from retinue_proto.base import JoinPolicy, OutcomeStatus, Problem, RetinueError
+from retinue_proto.briefs import DelegationInput
+
+
+class TaskFailed(RetinueError):
+    """An awaited call did not complete. If it escapes an agent, the agent fails with the same `code`."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: OutcomeStatus
+    result: Any = None
+    error: Problem | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    source_id: str
+    revision: str
+    text: str
+
+
+class Call(Protocol):
+    """A child task. It starts whether or not it is awaited; await it, or pass it to `Context.join`."""
+
+    def __await__(self) -> Generator[Any, None, Any]: ...
+
+
+class Context(Protocol):
+    """An agent is run again from its start after a crash or a long wait, with recorded results fed back in.
+
+    So it must make the same calls in the same order each time. Put whatever can differ (the clock, randomness,
+    files, the network) in `step` or in a tool. Values pass through JSON, the first time too.
+    """
+
+    @property
+    def session(self) -> str: ...
+
+    @property
+    def evidence(self) -> Sequence[Evidence]:
+        """The sources that the brief cites, at exactly the cited revisions."""
+
+    def step(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
+        """Run a function here and record its result. A crash before the record is stored runs it again."""
+
+    def call(self, tool: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Call:
+        """Call a tool as a task of its own, under its `effect`, its approval and the project's rules."""
+
+    def delegate(
+        self, agent: str, brief: str | Mapping[str, Any] | DelegationInput, *, background: bool = False
+    ) -> Call:
+        """Give another agent a task.
+
+        Background work outlives its caller. Awaiting it waits only for it to start, and gives its task id.
+        """
+
+    def join(self, calls: Iterable[Call], policy: JoinPolicy = "allSettled") -> Awaitable[list[Outcome]]:
+        """Wait for all of `calls`. Under `failFast`, the first that does not complete aborts the rest."""
+
+    def ask_user(self, question: str) -> Call:
+        """Ask a person. It gives None if nobody answers."""
+
+    def sleep(self, duration: str | float | timedelta) -> Call:
+        """Wait durably, for `"90s"`, `"1h30m"` or a number of seconds."""

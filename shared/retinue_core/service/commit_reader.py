@@ -1,0 +1,52 @@
+"""Follow all of COMMITS from where a service's database left off."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from retinue_core.bus.readers import LogWentBackwards, follow_log
+from retinue_core.bus.stores import Stores
+from retinue_core.fresh import FreshRead
+from retinue_core.service.database import Database
+from retinue_core.service.health import CONSUMER_LAG
+from retinue_proto import subjects
+from retinue_proto.events import Append
+
+
+class CommitReader:
+    def __init__(self, stores: Stores, database: Database) -> None:
+        self._stores = stores
+        self._database = database
+        self._end = FreshRead(lambda: stores.bus.persist(lambda: stores.last_sequence(subjects.COMMITS)))
+        self._moved = asyncio.Event()
+        self._backlog_end: int | None = None
+
+    @property
+    def has_caught_up(self) -> bool:
+        """Whether it has read what was already in the log when it started."""
+        return self._backlog_end is not None and self._database.position >= self._backlog_end
+
+    def why_unready(self) -> str | None:
+        return None if self.has_caught_up else "catching up with COMMITS"
+
+    async def catch_up(self) -> None:
+        """Wait for whatever was committed before this call, so that a caller reads its own writes."""
+        end = await self._end.get()
+        while self._database.position < end:
+            await self._moved.wait()
+
+    async def run(self, fold: Callable[[Append, int], None], act: Callable[[], Awaitable[None]]) -> None:
+        """`fold` cannot wait, so no flush ever sees half an append. `act` sends what a batch gave rise to."""
+        stores, database = self._stores, self._database
+        if (end := await self._end.get()) < database.position:
+            raise LogWentBackwards(stores.names.store(subjects.COMMITS), database.position, end)
+        self._backlog_end = end
+        lag = CONSUMER_LAG.labels(subjects.COMMITS)
+        async for batch in follow_log(stores, subjects.COMMITS, stores.names.commits("*"), database.position):
+            for delivery in batch:
+                fold(await stores.unseal(delivery.body, Append), delivery.sequence)
+                database.advance(delivery.sequence)
+            lag.set(batch[-1].behind)
+            await act()
+            self._moved.set()
+            self._moved.clear()
+            await database.relieve()
