@@ -92,3 +92,10 @@ MIN_CANDIDATES = 2
 MAX_CANDIDATES = 16
 COLLEAGUE_QUESTIONS = 100
 COLLEAGUE_TIMEOUT = HOUR
+
+# The command line
+TRACED_TASKS = 200  # A session's first tasks are shown one by one to their end. Later ones are shown while they live.
+SHOWN_REQUESTS = 10
+SHOWN_CHARACTERS = 2000
+SHOWN_BACKGROUND = 160
+STARTING_SYSTEM = 30.0

@@ -1,18 +1,34 @@
 """Every command's arguments and help. Each imports its code only when it runs, which keeps `--help` quick."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from retinue_core.settings import Settings
+from retinue_proto.tasks import Choice
+
+if TYPE_CHECKING:
+    from retinue_cli.connect import Target
 
 cli = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 Json = Annotated[bool, Option("--json", help="Print only JSON on stdout.")]
 Data = Annotated[Path | None, Option(metavar="D", help="The data directory. Default: RETINUE_DATA, or .retinue")]
 Directory = Annotated[Path | None, Argument(metavar="DIR", help="The project. Default: RETINUE_PROJECT, or here.")]
+Session = Annotated[str, Argument(metavar="SESSION")]
+Request = Annotated[str, Argument(metavar="ID", help="The request, as `retinue inbox` lists it.")]
+Note = Annotated[str | None, Option(metavar="TEXT", help="A remark, recorded with the decision.")]
+NewSession = Annotated[str | None, Option(metavar="ID", help="Name the session. A repeat starts nothing new.")]
+Detach = Annotated[bool, Option("--detach", help="Print the session's id and return. Needs a running system.")]
+Project = Annotated[Path | None, Option(metavar="DIR", help="The project to run if no system is running.")]
+
+
+def _target(data: Path | None, project: Path | None = None) -> "Target":
+    from retinue_cli.connect import Target
+
+    return Target(data, project)
 
 
 def _show_version(asked: bool) -> None:
@@ -28,6 +44,24 @@ def _retinue(
     version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
     """Run teams of LLM agents durably on NATS. Start with `retinue demo`."""
+
+
+@cli.command()
+def demo(
+    yes: Annotated[bool, Option("--yes", "-y", help="Approve the report without asking.")] = False,
+    path: Annotated[
+        Path | None,
+        Option(exists=True, file_okay=False, metavar="P", help="A venv or site-packages folder. Default: our own."),
+    ] = None,
+    report: Annotated[
+        Path | None, Option(dir_okay=False, metavar="FILE", help="Where to write. Default: a temporary folder.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Audit a Python environment's licences. Needs no model key."""
+    from retinue_cli.commands import demo
+
+    demo.demo(path, report, yes, json)
 
 
 @cli.command()
@@ -56,3 +90,175 @@ def serve(
     from retinue_cli.commands import serve
 
     serve.serve(service, Settings.load(project=directory, data=data))
+
+
+@cli.command()
+def lint(directory: Directory = None, json: Json = False) -> None:
+    """Check a project, offline."""
+    from retinue_cli.commands import projects
+
+    projects.lint(Settings.load(project=directory), json)
+
+
+@cli.command("compile")
+def compile_mission(file: Annotated[Path, Argument(metavar="FILE")], json: Json = False) -> None:
+    """Show the graph that a mission's file compiles to, offline."""
+    from retinue_cli.commands import projects
+
+    projects.compile_mission(file, json)
+
+
+@cli.command()
+def deploy(directory: Directory = None, data: Data = None, json: Json = False) -> None:
+    """Publish a project's definitions to a running system."""
+    from retinue_cli.commands import projects
+
+    projects.deploy(_target(data, directory), json)
+
+
+@cli.command()
+def delegate(
+    agent: Annotated[str, Argument(metavar="AGENT")],
+    task: Annotated[str, Argument(metavar="TASK", help="What to do. - reads standard input.")],
+    constraint: Annotated[list[str] | None, Option(metavar="TEXT", help="Repeatable.")] = None,
+    evidence: Annotated[list[str] | None, Option(metavar="SOURCE@REVISION", help="Repeatable.")] = None,
+    deliverable: Annotated[str | None, Option(metavar="TEXT", help="What to hand back.")] = None,
+    stop_condition: Annotated[list[str] | None, Option(metavar="TEXT", help="Repeatable.")] = None,
+    session: NewSession = None,
+    detach: Detach = False,
+    project: Project = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Give an agent a task, and follow it."""
+    from retinue_cli.commands import work
+
+    options = work.Options(session, detach, data, project, json)
+    work.delegate(agent, task, constraint or [], evidence or [], deliverable, stop_condition or [], options)
+
+
+@cli.command()
+def run(
+    mission: Annotated[str, Argument(metavar="MISSION", help="The stem of its file.")],
+    input: Annotated[str, Option(metavar="JSON", help="The mission's input. - reads standard input.")] = "{}",
+    session: NewSession = None,
+    detach: Detach = False,
+    project: Project = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Start a mission, and follow it."""
+    from retinue_cli.commands import work
+
+    work.run(mission, input, work.Options(session, detach, data, project, json))
+
+
+@cli.command()
+def graph(
+    session: Session,
+    watch: Annotated[bool, Option("--watch", help="Follow it until the session closes.")] = False,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Show a session's tasks."""
+    from retinue_cli.commands import sessions
+
+    sessions.graph(_target(data), session, watch, json)
+
+
+@cli.command()
+def abort(session: Session, data: Data = None, json: Json = False) -> None:
+    """Abort a session, with its background work."""
+    from retinue_cli.commands import sessions
+
+    sessions.abort(_target(data), session, json)
+
+
+@cli.command()
+def inbox(
+    session: Annotated[str | None, Option(metavar="ID", help="Only this session's.")] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """List the open requests that you may decide."""
+    from retinue_cli.commands import people
+
+    people.inbox(_target(data), session, json)
+
+
+@cli.command()
+def approve(
+    id: Request,
+    edit: Annotated[str | None, Option(metavar="JSON", help="New arguments for the call, or a budget's grant.")] = None,
+    note: Note = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Approve a request."""
+    from retinue_cli.commands import people
+
+    people.decide(_target(data), id, "approve", note, json, edit=edit)
+
+
+@cli.command()
+def reject(id: Request, note: Note = None, data: Data = None, json: Json = False) -> None:
+    """Reject a request."""
+    from retinue_cli.commands import people
+
+    people.decide(_target(data), id, "reject", note, json)
+
+
+@cli.command()
+def answer(
+    id: Request,
+    text: Annotated[str, Argument(metavar="TEXT")],
+    note: Note = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Answer a question."""
+    from retinue_cli.commands import people
+
+    people.decide(_target(data), id, "answer", note, json, answer=text)
+
+
+@cli.command()
+def decide(
+    id: Request,
+    choice: Annotated[Choice, Argument(metavar="CHOICE", help="done, retry or fail; or approve, reject or answer.")],
+    answer: Annotated[str | None, Option(metavar="JSON", help="The result of a call that is done.")] = None,
+    note: Note = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Settle a call whose outcome is unknown."""
+    from retinue_cli.commands import inputs, people
+
+    people.decide(_target(data), id, choice, note, json, answer=inputs.json_option(answer, "--answer"))
+
+
+@cli.command()
+def token(person: Annotated[str, Argument(metavar="PERSON")], data: Data = None, json: Json = False) -> None:
+    """Issue a token, for that person's RETINUE_TOKEN."""
+    from retinue_cli.commands import people
+
+    people.token(_target(data), person, json)
+
+
+source = typer.Typer(help="Store texts that a brief can cite as evidence.")
+cli.add_typer(source, name="source")
+
+
+@source.command()
+def put(
+    source_id: Annotated[str, Argument(metavar="ID")],
+    revision: Annotated[str, Argument(metavar="REVISION")],
+    file: Annotated[str, Argument(metavar="FILE", help="- reads standard input.")],
+    allow: Annotated[list[str] | None, Option(metavar="AGENT", help="Only these may see it. Repeatable.")] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Store one revision of a source. A stored revision never changes."""
+    from retinue_cli.commands import sources
+
+    sources.put(_target(data), source_id, revision, file, allow, json)

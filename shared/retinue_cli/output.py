@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import msgspec
 
-# Control characters but tab and newline, the marks that reorder text, and surrogates.
-_STEERING = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters but tab and line ends, the marks that reorder text, and surrogates.
+_STEERING = re.compile("\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def inert(text: str) -> str:
@@ -17,7 +17,7 @@ def inert(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    return inert(text).replace("\n", "\\n").replace("\t", "\\t")
+    return inert(text).replace("\r", "\\r").replace("\n", "\\n").replace("\t", "\\t")
 
 
 def as_json(value: object, indent: int | None = None) -> str:

@@ -5,13 +5,9 @@ import signal
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from retinue_cli.failures import Interrupted
+
 T = TypeVar("T")
-
-
-class Interrupted(Exception):
-    def __init__(self, number: int) -> None:
-        super().__init__(number)
-        self.exit_code = 128 + number
 
 
 def run_until_signalled(command: Coroutine[Any, Any, T]) -> T:

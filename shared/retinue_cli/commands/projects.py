@@ -1,22 +1,58 @@
-"""The commands that read a project."""
+"""The commands that read a project's definitions."""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 
-from retinue_cli.output import counted, say
-from retinue_core.definitions.mistakes import InvalidDefinitions
+from retinue_cli.connect import Target
+from retinue_cli.output import as_json, counted, one_line, report, report_json, say
+from retinue_core import admin
+from retinue_core.definitions.mission_file import load_mission_file
 from retinue_core.definitions.project import Project, load_project
-from retinue_proto.base import RetinueError
+from retinue_core.missions.compiler import describe_mission
+from retinue_core.settings import Settings
 
 
-def load(directory: str | Path) -> Project:
-    try:
-        with redirect_stdout(sys.stderr):  # The project's own code may print.
-            project = load_project(Path(directory))
-    except InvalidDefinitions as error:
-        lines = [f"Found {counted(len(error.mistakes), 'mistake')}.", *map(str, error.mistakes)]
-        raise RetinueError("invalid", "\n".join(lines)) from None
+def load(settings: Settings) -> Project:
+    project = load_project(Path(settings.project))
     for warning in project.warnings:
         say(f"Warning: {warning}")
     return project
+
+
+def lint(settings: Settings, json: bool) -> None:
+    project = load(settings)
+    if json:
+        catalog = project.catalog
+        names = {"agents": list(catalog.agents), "tools": list(catalog.tools), "missions": list(catalog.missions)}
+        report_json({**names, "mistakes": [], "warnings": project.warnings})
+    else:
+        report(f"No mistakes in {_contents(project)}.")
+
+
+def deploy(target: Target, json: bool) -> None:
+    project = load(target.settings)
+    digest = target.call_as_service(lambda stores: admin.deploy(stores, project.catalog, project.sources))
+    if json:
+        report_json({"digest": digest, "warnings": project.warnings})
+    else:
+        report(f"Deployed {_contents(project)} as {digest[:12]}. A worker reads a changed app.py when it restarts.")
+
+
+def compile_mission(file: Path, json: bool) -> None:
+    graph = describe_mission(load_mission_file(file))
+    if json:
+        return report_json(graph)
+    for warning in graph["warnings"]:
+        say(f"Warning: {warning}")
+    report(one_line(graph["name"]))
+    for position, id in enumerate(graph["order"], 1):
+        node = graph["nodes"][id]
+        report(f"{position:>3}. {id} ({node['type']}, {node['phase']})\n     {as_json(node['executorConfig'])}")
+    return None
+
+
+def _contents(project: Project) -> str:
+    catalog = project.catalog
+    return (
+        f"{counted(len(catalog.agents), 'agent')}, {counted(len(catalog.tools), 'tool')}, "
+        f"{counted(len(catalog.missions), 'mission')} and {counted(len(project.sources), 'source')}"
+    )

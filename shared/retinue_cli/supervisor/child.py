@@ -5,20 +5,17 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from retinue_cli.output import say
 from retinue_cli.supervisor.logs import ProcessLog
+from retinue_cli.supervisor.tether import tethered_group
 from retinue_core.service.lifecycle import EXIT_RESTART_CANNOT_HELP
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
-
-# Leads a process group, and kills all of it once its input closes. Only the supervisor holds the other end, so
-# that happens however the supervisor ends, `kill -9` included.
-_TETHER = "trap '' HUP INT TERM TTIN TTOU; read _; kill -s KILL 0"
 
 
 @dataclass
@@ -58,7 +55,7 @@ class Child:
 
     async def _run_once(self) -> int:
         async with _pipe_to(self.log) as output:
-            with _tethered_group() as group:
+            with tethered_group() as group:
                 process = await asyncio.create_subprocess_exec(
                     *self.command,
                     stdin=subprocess.DEVNULL,
@@ -95,18 +92,6 @@ class Child:
 def backoff(deaths: int) -> float:
     """How long to wait after so many deaths in a row."""
     return 0.0 if deaths == 1 else min(limits.FIRST_BACKOFF * 2.0 ** min(deaths - 2, 32), limits.MAX_BACKOFF)
-
-
-@contextmanager
-def _tethered_group() -> Iterator[int]:
-    """A process group that dies with this block. Ctrl-C does not reach it, so the supervisor orders the stop."""
-    quiet = subprocess.DEVNULL
-    command = ["/bin/sh", "-c", _TETHER]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0) as tether:
-        try:
-            yield tether.pid
-        finally:
-            os.killpg(tether.pid, signal.SIGKILL)
 
 
 @asynccontextmanager

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from retinue_cli.supervisor.tether import tethered_group
 from retinue_core.local import DataDirectory
 from retinue_proto.base import RetinueError
 
@@ -36,10 +37,8 @@ def claim_data(data: DataDirectory) -> Iterator[None]:
                 "conflict", f"A system is already running in {data.path}. Stop it, or choose another with --data."
             )
         data.runtime_file.unlink(missing_ok=True)
-        try:
+        with tethered_group(data.runtime_file):
             yield
-        finally:
-            data.runtime_file.unlink(missing_ok=True)
 
 
 def is_claimed(data: DataDirectory) -> bool:

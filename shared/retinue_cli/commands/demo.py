@@ -1,0 +1,71 @@
+"""`retinue demo`: the licence audit under examples/, on a system of its own."""
+
+import secrets
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+from rich.table import Table
+
+import retinue_cli
+from retinue import Client
+from retinue_cli.commands.projects import load
+from retinue_cli.commands.work import Job, end_with
+from retinue_cli.follow.displays import plain_console
+from retinue_cli.follow.requests import can_prompt, prompt
+from retinue_cli.output import one_line, report, report_json, say
+from retinue_core.settings import Settings
+from retinue_proto.api import OpenRequest
+
+_COLOURS = {"denied": "red", "review": "yellow"}
+
+
+def demo(path: Path | None, report_file: Path | None, yes: bool, json: bool) -> None:
+    async def approve(client: Client, request: OpenRequest) -> bool:
+        if request.kind == "approval":
+            say(f"Approving automatically, as {'--yes was given' if yes else 'there is no terminal to ask on'}.")
+            await client.approve(request.id, note="Approved automatically by the demo.")
+        return request.kind == "approval"
+
+    # A new folder for each run, so that the report replaces no file of the user's.
+    report_file = report_file or Path(tempfile.gettempdir(), f"retinue-demo-{secrets.token_hex(4)}", "licences.md")
+    input = {"path": str(path.absolute()) if path else "", "report": str(report_file.absolute())}
+    with tempfile.TemporaryDirectory(prefix="retinue-data-") as data:
+        # Whatever system the environment names, the demo must not deploy to it.
+        settings = Settings.load(data=data, project=_project_folder())
+        settings = replace(settings, nats_url=None, nats_user=None, nats_password=None, token=None)
+        say(f"Auditing the licences of {path or 'this Python environment'}. The project is in {settings.project}")
+        job = Job(
+            session="demo",
+            start=lambda client, session: client.start_mission("audit", input, session=session),
+            command_line=lambda *words: shlex.join(["retinue", *words, "--data", data]),
+            decider=prompt if can_prompt() and not yes else approve,
+            if_left="is discarded, with the demo's temporary data.",
+        )
+        result = job.follow_on_own_system(settings, load(settings))
+    if json:
+        report_json(result)
+    elif result.status == "completed":
+        _show_findings(result.result)
+    end_with(result)
+
+
+def _project_folder() -> Path:
+    source_root = Path(retinue_cli.__file__).parents[1]
+    in_wheel = source_root / "retinue_examples" / "licence_audit"
+    return in_wheel if in_wheel.is_dir() else source_root.parent / "examples" / "licence_audit"
+
+
+def _show_findings(audit: dict[str, Any]) -> None:
+    report(f"\n{audit['summary']}")
+    if flagged := [finding for finding in audit["findings"] if finding["verdict"] != "allowed"]:
+        table = Table(box=None, pad_edge=False)
+        for heading in ("Verdict", "Distribution", "Licence"):
+            table.add_column(heading, overflow="fold")
+        for finding in flagged:
+            cells = finding["verdict"], f"{finding['name']} {finding['version']}", finding["licence"] or "none found"
+            table.add_row(*map(one_line, cells), style=_COLOURS[finding["verdict"]])
+        plain_console().print("", table, "")
+    report(f"The report is in {audit['report']}")

@@ -1,0 +1,42 @@
+"""Reads what a user passes as JSON, as a file or on standard input."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import typer
+
+from retinue_core.definitions.mistakes import Place
+from retinue_core.definitions.text_files import read_text
+from retinue_proto import limits
+from retinue_proto.base import RetinueError
+
+STDIN = "-"
+
+
+def text_or_stdin(argument: str, most_bytes: int) -> str:
+    if argument != STDIN:
+        return argument
+    content = sys.stdin.buffer.read(most_bytes + 1)
+    if len(content) > most_bytes:
+        raise RetinueError("oversized", f"Standard input holds more than {most_bytes // limits.MIB} MiB. Send less.")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise RetinueError("invalid", "Standard input is not UTF-8 text. Convert it first.") from None
+
+
+def file_or_stdin(argument: str, most_bytes: int) -> str:
+    if argument == STDIN:
+        return text_or_stdin(argument, most_bytes)
+    return read_text(Path(argument), most_bytes, Place(argument))
+
+
+def json_option(text: str | None, option: str, shape: Any = Any) -> Any:
+    if text is None:
+        return None
+    try:
+        return msgspec.json.decode(text_or_stdin(text, limits.MISSION_INPUT_BYTES), type=shape)
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(f"{error}. Write JSON, as in '{{\"name\": 1}}'.", param_hint=option) from None

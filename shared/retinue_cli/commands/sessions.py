@@ -1,0 +1,61 @@
+"""The commands that look at a session or end it."""
+
+from retinue import Client, Frame
+from retinue_cli.connect import Target
+from retinue_cli.follow.displays import draw, plain_console
+from retinue_cli.follow.follower import Follower
+from retinue_cli.follow.tree import TaskTree
+from retinue_cli.output import report, report_json, say
+from retinue_proto import limits
+
+
+def graph(target: Target, session: str, watch: bool, json: bool) -> None:
+    if watch:
+        target.call(lambda client: _watch(target, client, session, json))
+    else:
+        target.call(lambda client: _show(client, session, json))
+
+
+def abort(target: Target, session: str, json: bool) -> None:
+    result = target.call(lambda client: client.abort(session))
+    if json:
+        report_json(result)
+    elif result.status == "live":
+        report(f"Session {session} is being aborted.")
+    elif result.status == "aborted":
+        report(f"Session {session} is aborted.")
+    else:
+        report(f"Session {session} had already ended: {result.status}. Any background work is aborted.")
+
+
+async def _show(client: Client, session: str, json: bool) -> None:
+    frame = await client.graph(session)
+    if json:
+        report_json({"seq": frame.seq, "value": frame.value})
+    elif frame.value["tasks"]:
+        tree = TaskTree()
+        tree.update(frame.value["tasks"])
+        wanted = tree.undescribed(row.task for row in tree.rows(limits.TRACED_TASKS))
+        tree.learn(await client.describe(session, sorted(wanted)))
+        console = plain_console()
+        console.print(draw(tree, limits.TRACED_TASKS, console), soft_wrap=not console.is_terminal)
+    else:
+        await _report_ending(client, session)
+
+
+async def _watch(target: Target, client: Client, session: str, json: bool) -> None:
+    async with client.watch(session) as watch:
+        if not watch.seq:
+            say(f"Session {session} has not started. Waiting for it.")
+        if json:
+            report_json(Frame(watch.seq, watch.value, []))
+            async for frame in watch:
+                report_json(frame)
+        else:
+            follower = Follower(client, session, watch, target.command_line, decider=None)
+            await follower.until(follower.closed())
+            await _report_ending(client, session)
+
+
+async def _report_ending(client: Client, session: str) -> None:
+    report(f"Session {session} has no live task. It ended: {(await client.get(session)).status}.")

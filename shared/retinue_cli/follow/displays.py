@@ -1,0 +1,124 @@
+"""Two ways to show a task tree on stderr: redrawn in place on a terminal, and as a line for each change elsewhere."""
+
+import time
+from typing import Protocol
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from retinue_cli.follow.tree import Row, Task, TaskTree
+from retinue_cli.output import one_line, say
+from retinue_proto import limits
+
+_SUMMARY_SECONDS = 2.0
+_SPARE_LINES = 6
+_LOOKS = {
+    "pending": ("○", "dim"),
+    "running": ("●", "cyan"),
+    "waiting": ("◌", "blue"),
+    "completing": ("◌", "blue"),
+    "waits for a person": ("?", "bold yellow"),
+    "aborting": ("●", "red"),
+    "completed": ("✓", "green"),
+    "ended": ("·", "dim"),
+}
+_WENT_WRONG = ("✗", "red")
+
+
+class Display(Protocol):
+    def shown(self, tree: TaskTree) -> list[Task]:
+        """The tasks whose names `show` will need."""
+
+    def show(self, tree: TaskTree) -> None: ...
+
+    def hold(self, tree: TaskTree) -> None:
+        """Leave the tree on the screen, and the cursor below it, until the next `show`."""
+
+
+def display_for_stderr() -> Display:
+    console = plain_console(stderr=True)
+    return _Redrawn(console) if console.is_interactive else _Lines()
+
+
+def plain_console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def draw(tree: TaskTree, most_rows: int, console: Console) -> Text:
+    width = console.width if console.is_terminal else None
+    lines = [_draw_row(row, width) for row in tree.rows(most_rows)]
+    if lines:
+        lines.append(Text(tree.summary(), "dim"))
+    return Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
+
+
+def _draw_row(row: Row, width: int | None) -> Text:
+    task = row.task
+    mark, style = _LOOKS.get(task.state, _WENT_WRONG)
+    guides = "".join("  " if last else "│ " for last in row.last_at_depth[:-1])
+    if row.last_at_depth:
+        guides += "└ " if row.last_at_depth[-1] else "├ "
+    line = Text.assemble((guides, "dim"), (mark, style), " ", _title(task))
+    state = Text.assemble("  ", (task.state, style), (f"  +{row.hidden:,} more" if row.hidden else "", "dim"))
+    if width:  # On a narrow terminal a long name gives way to the state.
+        line.truncate(max(width - state.cell_len, width // 2), overflow="ellipsis")
+    return Text.assemble(line, state, (f"  {_note(task)}" if task.note else "", "dim"))
+
+
+def _title(task: Task) -> str:
+    name = one_line(task.name[: limits.NAME_BYTES])
+    return f"{task.kind} {name}" if name and name != task.kind else task.kind
+
+
+def _note(task: Task) -> str:
+    return one_line(task.note[: limits.SHOWN_CHARACTERS])
+
+
+class _Redrawn:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._live: Live | None = None
+
+    @property
+    def _height(self) -> int:
+        return max(self._console.height - _SPARE_LINES, 1)
+
+    def shown(self, tree: TaskTree) -> list[Task]:
+        return [row.task for row in tree.rows(self._height)]
+
+    def show(self, tree: TaskTree) -> None:
+        if self._live is None:
+            self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False)
+            self._live.start()
+        self._live.update(draw(tree, self._height, self._console), refresh=True)
+
+    def hold(self, tree: TaskTree) -> None:
+        if self._live:
+            self._live.update(draw(tree, self._height, self._console))
+            self._live.stop()
+            self._live = None
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._said: dict[int, str] = {}
+        self._summary = ""
+        self._next_summary_at = 0.0
+
+    def shown(self, tree: TaskTree) -> list[Task]:
+        return [tree.tasks[id] for id in range(1, limits.TRACED_TASKS + 1) if id in tree.tasks]
+
+    def show(self, tree: TaskTree) -> None:
+        for task in self.shown(tree):
+            line = f"[{task.id}] {_title(task)}: {task.state}" + (f" ({_note(task)})" if task.note else "")
+            if task.is_described and line != self._said.get(task.id):
+                self._said[task.id] = line
+                say(line)
+        if time.monotonic() >= self._next_summary_at:
+            self.hold(tree)
+
+    def hold(self, tree: TaskTree) -> None:
+        if tree.created > limits.TRACED_TASKS and (summary := tree.summary()) != self._summary:
+            self._summary, self._next_summary_at = summary, time.monotonic() + _SUMMARY_SECONDS
+            say(summary)

@@ -1,0 +1,147 @@
+"""Keeps a display up to date with a watch, and brings up each request as it opens."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from retinue import Client
+from retinue.watch import Watch
+from retinue_cli.follow.displays import display_for_stderr
+from retinue_cli.follow.requests import CommandLine, in_words, ways_to_decide
+from retinue_cli.follow.tree import Task, TaskTree
+from retinue_cli.output import counted, say
+from retinue_proto import limits
+from retinue_proto.api import OpenRequest
+from retinue_proto.base import RetinueError
+from retinue_proto.subjects import request_id
+
+_REDRAW_SECONDS = 0.08
+_RECHECK_SECONDS = 2.0
+
+T = TypeVar("T")
+# Decides a request, or returns False to leave it open.
+Decider = Callable[[Client, OpenRequest], Awaitable[bool]]
+
+
+class Follower:
+    def __init__(
+        self, client: Client, session: str, watch: Watch, command_line: CommandLine, decider: Decider | None
+    ) -> None:
+        self.tree = TaskTree()
+        self._client = client
+        self._session = session
+        self._watch = watch
+        self._command_line = command_line
+        self._decider = decider
+        self._display = display_for_stderr()
+        self._changed = asyncio.Event()
+        self._brought_up: set[int] = set()
+        self._has_contact = True
+
+    async def until(self, ending: Awaitable[T]) -> T:
+        """Follow until `ending`, and leave the last picture on the screen."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                reader, painter = tasks.create_task(self._read_frames()), tasks.create_task(self._keep_showing())
+                result = await ending
+                painter.cancel()
+                # The last frames may be a moment behind the result, and background work has no last frame yet.
+                await asyncio.wait([reader], timeout=4 * _REDRAW_SECONDS)
+                reader.cancel()
+            with suppress(TimeoutError, RetinueError):
+                await asyncio.wait_for(self._show(), _RECHECK_SECONDS)
+            return result
+        except BaseExceptionGroup as group:
+            raise group.exceptions[0] from None
+        finally:
+            self._display.hold(self.tree)
+
+    async def closed(self) -> None:
+        """Returns once the session has no live task."""
+        while not self._watch.seq or self._watch.value["tasks"]:
+            await asyncio.sleep(_REDRAW_SECONDS)
+
+    async def _read_frames(self) -> None:
+        async for frame in self._watch:
+            added = (op["value"]["id"] for op in frame.ops if op["op"] == "add")
+            self.tree.created = max([self.tree.created, *added])
+            self._changed.set()
+
+    async def _keep_showing(self) -> None:
+        recheck_at = time.monotonic() + _RECHECK_SECONDS
+        while True:
+            self._changed.clear()
+            began = time.monotonic()
+            if recheck := began >= recheck_at:
+                recheck_at = began + _RECHECK_SECONDS
+            try:
+                await self._show(recheck)
+                spent = time.monotonic() - began
+                await self._bring_up_requests()
+                self._has_contact = True
+            except RetinueError as error:
+                if error.code == "unavailable" and self._has_contact:
+                    say(f"{error.message} Still trying.")
+                self._has_contact, spent = False, 0.0
+            # A large graph is redrawn less often, which leaves the machine to the work.
+            await asyncio.sleep(min(max(_REDRAW_SECONDS, 3 * spent), _RECHECK_SECONDS))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), _RECHECK_SECONDS)
+
+    async def _show(self, recheck: bool = False) -> None:
+        self.tree.update(self._watch.value["tasks"])
+        shown = self._display.shown(self.tree)
+        wanted = self.tree.undescribed(shown)
+        if recheck:  # No frame says that a task is blocked.
+            wanted |= {task.id for task in shown if task.is_live}
+        self.tree.learn(await self._client.describe(self._session, sorted(wanted)))
+        self._display.show(self.tree)
+
+    async def _bring_up_requests(self) -> None:
+        new = [task for task in self.tree.tasks.values() if task.is_open_request and task.id not in self._brought_up]
+        if not new:
+            return
+        try:
+            mine = {request.task: request for request in await self._client.inbox(self._session)}
+        except RetinueError as error:
+            if error.code != "forbidden":
+                raise
+            mine = {}
+        self._brought_up.update(task.id for task in new)
+        listed = 0
+        for task in new:
+            if not self._is_open(task):
+                continue
+            if self._decider and task.id in mine:
+                await self._put_to(self._decider, task, mine[task.id])
+            elif (listed := listed + 1) <= limits.SHOWN_REQUESTS:
+                unreadable = f"{request_id(self._session, task.id)} waits for somebody whose token may decide it."
+                say(in_words(mine[task.id]) if task.id in mine else unreadable)
+                self._say_how(task)
+        if listed > limits.SHOWN_REQUESTS:
+            say(f"{counted(listed - limits.SHOWN_REQUESTS, 'more request')}: see `{self._command_line('inbox')}`.")
+
+    async def _put_to(self, decider: Decider, task: Task, request: OpenRequest) -> None:
+        self._display.hold(self.tree)
+        say(in_words(request))
+        deciding = asyncio.ensure_future(decider(self._client, request))
+        try:
+            while not deciding.done() and self._is_open(task):
+                await asyncio.wait([deciding], timeout=_REDRAW_SECONDS)
+            # Our own decision can show in the graph before its reply comes.
+            await asyncio.wait([deciding], timeout=4 * _REDRAW_SECONDS)
+        finally:
+            deciding.cancel()
+            await asyncio.wait([deciding])
+        if deciding.cancelled():
+            say(f"{request.id} is no longer open.")
+        elif not deciding.result() and self._is_open(task):
+            self._say_how(task)
+
+    def _say_how(self, task: Task) -> None:
+        say(ways_to_decide(task.kind, request_id(self._session, task.id), self._command_line))
+
+    def _is_open(self, task: Task) -> bool:
+        return str(task.id) in self._watch.value["tasks"]

@@ -1,0 +1,120 @@
+"""Puts a request to a person: in words, with the commands that decide it, and as a prompt."""
+
+import asyncio
+import os
+import sys
+import termios
+import textwrap
+from collections.abc import Callable
+
+import msgspec
+
+from retinue import Client
+from retinue_cli.output import as_json, one_line, say
+from retinue_proto import limits
+from retinue_proto.api import OpenRequest
+from retinue_proto.base import RetinueError
+from retinue_proto.tasks import CHOICES, Choice
+
+CommandLine = Callable[..., str]
+
+_HEADINGS = {
+    "approval": "Approval",
+    "question": "Question",
+    "unknown_outcome": "Unknown outcome",
+    "budget": "Budget request",
+}
+_CUT_OFF = "This call was cut off, and may or may not have taken effect."
+_WAYS: dict[str, list[tuple[str, ...]]] = {
+    "approval": [("approve",), ("reject",)],
+    "question": [("answer", "TEXT"), ("reject",)],
+    "unknown_outcome": [("decide", "done", "--answer", "JSON"), ("decide", "retry"), ("decide", "fail")],
+    "budget": [("approve", "--edit", '{"max_requests": 10}'), ("reject",)],
+}
+
+
+def in_words(request: OpenRequest) -> str:
+    asker = f" from {' > '.join(request.path)}" if request.path else ""
+    deciders = f" for {', '.join(request.to)}" if request.to else ""
+    body = [_CUT_OFF] if request.kind == "unknown_outcome" else []
+    if request.question:
+        body.append(_cut(request.question))
+    if request.tool:
+        body.append(f"{request.tool} {_cut(as_json(request.args))}")
+    elif request.args is not None:  # The question is what is asked, and this is its background.
+        body.append(_cut(as_json(request.args), limits.SHOWN_BACKGROUND))
+    heading = one_line(f"{_HEADINGS[request.kind]} {request.id}{asker}{deciders}, open until {request.deadline}")
+    # The indent keeps a question from passing for another request.
+    return "\n".join([heading, *(textwrap.indent(text, "  ") for text in body)])
+
+
+def ways_to_decide(kind: str, id: str, command_line: CommandLine) -> str:
+    return "\n".join(f"  $ {command_line(verb, id, *rest)}" for verb, *rest in _WAYS[kind])
+
+
+def can_prompt() -> bool:
+    """A job in the background would be suspended for touching the terminal's input."""
+    try:
+        return os.isatty(0) and os.isatty(2) and os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+async def prompt(client: Client, request: OpenRequest) -> bool:
+    """Ask until the request is decided. False if the person leaves it open."""
+    while True:
+        try:
+            return await _prompt_once(client, request)
+        except msgspec.DecodeError as error:
+            say(f"That is not JSON: {error}.")
+        except RetinueError as error:
+            say(error.message)
+            if error.code != "invalid":
+                return False
+
+
+async def _prompt_once(client: Client, request: OpenRequest) -> bool:
+    if request.kind == "question":
+        if text := await _read_line("Your answer (Enter leaves it open): "):
+            await client.answer(request.id, text)
+        return bool(text)
+
+    choices = CHOICES[request.kind]
+    typed = (await _read_line(f"{', '.join(choices[:-1])} or {choices[-1]}? (Enter leaves it open) ")).lower()
+    if not typed:
+        return False
+    typed = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject"}.get(typed, typed)
+    choice: Choice | None = next((choice for choice in choices if choice.startswith(typed)), None)
+    if choice is None:
+        raise RetinueError("invalid", f"Type one of: {', '.join(choices)}.")
+    answer: object = None
+    grant = None
+    if choice == "done":
+        answer = msgspec.json.decode(await _read_line("The call's result, as JSON (Enter for null): ") or "null")
+    elif choice == "approve" and request.kind == "budget":
+        line = await _read_line('How much more, as in {"max_requests": 10}: ')
+        grant = msgspec.json.decode(line or "null", type=dict | None)
+    await client.decide(request.id, choice, args=grant, answer=answer)
+    return True
+
+
+async def _read_line(question: str) -> str:
+    """Unlike `input`, this can be cancelled, as it is when somebody else decides first."""
+    termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
+    print(question, end="", file=sys.stderr, flush=True)
+    loop, typed, line = asyncio.get_running_loop(), asyncio.Event(), b""
+    loop.add_reader(0, typed.set)
+    try:
+        await typed.wait()
+        line = os.read(0, limits.LOG_LINE_BYTES)
+    finally:
+        loop.remove_reader(0)
+        if not line.endswith(b"\n"):
+            say("")
+    return line.decode(errors="replace").strip()
+
+
+def _cut(text: str, most: int = limits.SHOWN_CHARACTERS) -> str:
+    if (over := len(text) - most) <= 0:
+        return text
+    return f"{text[:most]}...\n[{over:,} more characters; `retinue inbox --json` has them]"
