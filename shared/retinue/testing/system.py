@@ -56,17 +56,8 @@ class System:
     def start(self) -> None:
         """Start, or start again on the same data. The project is deployed as it is now."""
         directory = DataDirectory(self.data)
-        command = [
-            sys.executable,
-            "-m",
-            "retinue_cli",
-            "up",
-            self.project,
-            "--data",
-            self.data,
-            "--port=0",
-            "--http-port=0",
-        ]
+        options = [f"--data={self.data}", "--port=0", "--http-port=0"]
+        command = [sys.executable, "-m", "retinue_cli", "up", str(self.project), *options]
         with self._output.open("wb") as output:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=self.env
