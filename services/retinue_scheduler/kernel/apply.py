@@ -89,6 +89,8 @@ def _created(session: Session, event: ev.TaskCreated, now: float) -> None:
         session.jobs[task.id] = Job(task.id, above.id, path, spec.delegation, depth, caps, asks, deadline, depth)
         above.live_children.add(task.id)
         task.job = task.id
+    if task.is_background:
+        session.background.add(task.id)
     session.tasks[task.id] = task
     session.next_id = task.id + 1
 
@@ -143,7 +145,7 @@ def _waiting(session: Session, event: ev.TaskWaiting, now: float) -> None:
     task.awaited = task.failures = 0
     for awaited in dict.fromkeys(event.on):
         if other := session.tasks.get(awaited):
-            other.waiters += (task.id,)
+            other.waiters[task.id] = None
             task.awaited += 1
         else:
             task.failures += session.ended[awaited].status != "completed"
@@ -228,6 +230,7 @@ def _ended(session: Session, event: ev.TaskEnded, now: float) -> None:
     outcome = task.outcome
     assert outcome and not task.below
     session.ended[task.id] = _remains(task.parent, outcome)
+    session.background.discard(task.id)
     if parent := session.tasks.get(task.parent):
         parent.below.discard(task.id)
     if task.job == task.id:
@@ -279,5 +282,5 @@ def _stop_waiting(session: Session, task: Task) -> None:
     if task.awaited:
         for awaited in task.on:
             if other := session.tasks.get(awaited):
-                other.waiters = tuple(waiter for waiter in other.waiters if waiter != task.id)
+                other.waiters.pop(task.id, None)
     task.awaited = 0

@@ -48,7 +48,8 @@ def step(turn: Turn, command: Step) -> Verdict:
     if may_start and (problem := _check(session, task, command)):
         return Verdict("refused", problem)
 
-    turn.emit(ev.StepRecorded(task.id, command.entries, command.phase, command.checkpoint, command.notes))
+    notes = command.notes if may_start else ()
+    turn.emit(ev.StepRecorded(task.id, command.entries, command.phase, command.checkpoint, notes))
     if command.spent:
         turn.emit(ev.Spent(task.id, command.spent))
     if may_start:
@@ -102,15 +103,32 @@ def _verdict(task: Task) -> Verdict:
 
 
 def _check(session: Session, task: Task, command: Step) -> Problem | None:
-    if task.abort_requested and (command.spawns or command.wait or command.reserve):
+    if mistake := _mistake_in(task, command):
+        return Problem("invalid_step", f"Task {task.id} sent a step that {mistake}.")
+    if task.abort_requested and (command.spawns or command.wait or command.reserve or command.handoff):
         return Problem("aborted", "An abort handler may record steps, but not start or wait for other tasks.")
     if command.notes and session.notes + len(command.notes) > limits.BOARD_NOTES:
         return Problem("board_full", f"The board holds {limits.BOARD_NOTES} notes at most. Go on without posting.")
     if command.handoff and (problem := spawning.check_handoff(session, task, command.handoff)):
         return problem
-    if command.reserve and ledger.must_wait(session, task, command.reserve):
+    if command.reserve and ledger.must_wait(session, task, command.reserve, command.spent):
         return ledger.BUSY
-    return tree.check_wait(session, task, command.wait.on, command.wait.policy) if command.wait else None
+    return tree.check_wait(session, task, command.wait, command.spawns) if command.wait else None
+
+
+def _mistake_in(task: Task, command: Step) -> str | None:
+    """Events are applied as they are decided, so a step that cannot be carried out whole must not be begun."""
+    if sum(part is not None for part in (command.reserve, command.wait, command.outcome)) > 1:
+        return "has more than one of `reserve`, `wait` and `outcome`"
+    if command.wait and not all(0 <= position < len(command.spawns) for position in command.wait.on_spawned):
+        return "waits on a spawn that it does not have"
+    if command.handoff and task.job != task.id:
+        return "hands off, which only an agent can do"
+    if command.reserve and command.reserve.output_tokens < 1:
+        return "reserves no output tokens"
+    if command.reserve and task.reserved and not command.spent:
+        return "reserves again without settling its last reservation in `spent`"
+    return None
 
 
 def _start_work(turn: Turn, task: Task, command: Step) -> None:

@@ -7,7 +7,7 @@ from retinue_proto import commands as cmd
 from retinue_proto import events as ev
 from retinue_proto.base import Outcome, Problem, failure
 from retinue_proto.commands import Verdict
-from retinue_proto.tasks import CHOICES, SESSION
+from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION
 from retinue_scheduler.kernel import attempts, people, tree
 from retinue_scheduler.kernel.owed import Owed, owed_for
 from retinue_scheduler.kernel.state import Session, State
@@ -57,12 +57,9 @@ def _abort(turn: Turn, command: cmd.Abort) -> Verdict:
     session = turn.session
     if command.task != SESSION and command.task not in session.tasks:
         return Verdict("stale")
-    tops = [command.task]
-    if command.task == SESSION or command.background:
-        for task in session.tasks.values():
-            is_top = task.parent == SESSION or (command.background and task.is_background)
-            if is_top and session.is_above(command.task, task.id):
-                tops.append(task.id)
+    tops = [ROOT_TASK if command.task == SESSION else command.task]
+    if command.background:
+        tops += (task for task in sorted(session.background) if command.task in session.ancestors(task))
     tree.abort(turn, tops)
     return Verdict()
 

@@ -3,23 +3,30 @@
 import math
 
 from retinue_proto import events as ev
-from retinue_proto.base import Problem, Usage, failure
+from retinue_proto.base import NO_USAGE, Problem, Usage, failure
 from retinue_proto.tasks import SESSION, Reservation
 from retinue_scheduler.kernel import people, tree
 from retinue_scheduler.kernel.apply import OWN_REQUESTS
 from retinue_scheduler.kernel.state import Job, Session, Task
 from retinue_scheduler.kernel.turn import Turn
 
-BUSY = Problem("busy", "Requests in flight have reserved the rest of the budget. Ask again once they settle.")
+BUSY = Problem("busy", "Requests in flight have reserved the rest of the budget. Settle your own, then ask again.")
 _ONE_REQUEST = Usage(requests=1)
 _ONE_TOOL_CALL = Usage(tool_calls=1)
 
 
-def must_wait(session: Session, task: Task, request: Reservation) -> bool:
-    """Whether only the reservations of others stand in the way. Most of a reservation usually comes back."""
-    jobs = list(session.lineage(task.job))
-    allowance = min(request.output_tokens, *(_room(job, job.spent, request)[0] for job in jobs))
-    return allowance >= 1 and any(_room(job, job.spent + job.reserved, request)[0] < allowance for job in jobs)
+def must_wait(session: Session, task: Task, request: Reservation, spent: Usage | None) -> bool:
+    """Whether only the reservations of others stand in the way, once `spent` has settled the task's own.
+
+    Most of a reservation usually comes back.
+    """
+    allowance, left_by_others = float(request.output_tokens), math.inf
+    for job in session.lineage(task.job):
+        used, others = job.spent + (spent or NO_USAGE), job.reserved - (task.reserved or NO_USAGE)
+        allowance = min(allowance, _room(job, used, request)[0])
+        if others.total_tokens:
+            left_by_others = min(left_by_others, _room(job, used + others, request)[0])
+    return allowance >= 1 and left_by_others < allowance
 
 
 def reserve(turn: Turn, task: Task, request: Reservation) -> None:

@@ -31,7 +31,7 @@ class Task(msgspec.Struct):
     policy: JoinPolicy = "allSettled"
     awaited: int = 0  # How many of `on` are live.
     failures: int = 0  # How many of `on` ended without completing.
-    waiters: tuple[int, ...] = ()
+    waiters: dict[int, None] = {}  # An ordered set.
 
     attempt: int = 0
     holder: Holder | None = None
@@ -104,6 +104,7 @@ class Session(msgspec.Struct):
     seq: int = 0
     next_id: int = 1
     tasks: dict[int, Task] = {}
+    background: set[int] = set()  # Of the live tasks.
     ended: dict[int, Ended] = {}
     jobs: dict[int, Job] = {}
     notes: int = 0
@@ -118,12 +119,11 @@ class Session(msgspec.Struct):
     def parent_of(self, task: int) -> int:
         return (self.tasks.get(task) or self.ended[task]).parent
 
-    def is_above(self, ancestor: int, task: int) -> bool:
+    def ancestors(self, task: int) -> Iterator[int]:
+        """From its parent up to SESSION, those that have ended included."""
         while task != SESSION:
             task = self.parent_of(task)
-            if task == ancestor:
-                return True
-        return False
+            yield task
 
 
 class State(msgspec.Struct):

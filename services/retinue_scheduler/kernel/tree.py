@@ -5,19 +5,20 @@
 A task stays `completing` for as long as ordinary work below it is live, which is often no time at all.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from retinue_proto import events as ev
 from retinue_proto.base import JoinPolicy, Outcome, Problem, failure
-from retinue_proto.tasks import CHOICES, SESSION, TaskSpec
+from retinue_proto.tasks import CHOICES, SESSION, TaskSpec, Wait
 from retinue_scheduler.kernel.state import Session, Task
 from retinue_scheduler.kernel.turn import Turn
 
 ABORTED = failure("aborted", "The task was aborted.", "aborted")
 ABORTED_MID_CALL = failure("aborted", "The call was aborted after it began, and may have taken effect.", "aborted")
 WITHDRAWN = failure("withdrawn", "The request for a person's decision was withdrawn.")
+_NOT_OWNED = "failFast may abort only tasks that the waiter owns. Use allSettled"
 
 
 def create(turn: Turn, parent: Task | None, spec: TaskSpec) -> Task:
@@ -34,17 +35,23 @@ def create(turn: Turn, parent: Task | None, spec: TaskSpec) -> Task:
     return session.tasks[task]
 
 
-def check_wait(session: Session, task: Task, on: Iterable[int], policy: JoinPolicy) -> Problem | None:
-    for other in on:
+def check_wait(session: Session, task: Task, wait: Wait, spawns: Sequence[TaskSpec]) -> Problem | None:
+    must_own = wait.policy == "failFast"
+    if must_own and any(spawns[position].placement != "task" for position in wait.on_spawned):
+        return Problem("invalid_wait", f"Task {task.id} cannot wait on its conversation's work: {_NOT_OWNED}.")
+    if not wait.on:
+        return None
+    ancestors, dependents = set(session.ancestors(task.id)), _dependents(session, task)
+    for other in wait.on:
         if other not in session.tasks and other not in session.ended:
             reason = "there is no such task"
         elif other == task.id:
             reason = "that is itself"
-        elif policy == "failFast" and not _owns(session, task, other):
-            reason = "failFast may abort only tasks that the waiter owns. Use allSettled"
-        elif session.is_above(other, task.id):
+        elif must_own and not _owns(session, task, other):
+            reason = _NOT_OWNED
+        elif other in ancestors:
             reason = "that is above it"
-        elif _depends_on(session, other, task.id):
+        elif other in dependents:
             reason = "that would close a cycle of waits"
         else:
             continue
@@ -57,17 +64,15 @@ def _owns(session: Session, task: Task, other: int) -> bool:
     return session.parent_of(other) == task.id and (live is None or live.spec.placement == "task")
 
 
-def _depends_on(session: Session, task: int, target: int) -> bool:
-    """A task cannot end before what it waits on, nor before the ordinary work below it."""
-    seen, frontier = {task}, [task]
+def _dependents(session: Session, task: Task) -> set[int]:
+    """The tasks that cannot end before this one. Searching upwards keeps a wait on a large subtree cheap."""
+    found, frontier = {task.id}, [task.id]
     while frontier:
         if at := session.tasks.get(frontier.pop()):
-            ahead = (at.below | set(at.on if at.awaited else ())) - seen
-            if target in ahead:
-                return True
-            seen |= ahead
-            frontier += ahead
-    return False
+            held_up = {*at.waiters} if at.is_background else {at.parent, *at.waiters}
+            frontier += held_up - found
+            found |= held_up
+    return found
 
 
 def wait(turn: Turn, task: Task, on: tuple[int, ...] = (), policy: JoinPolicy = "allSettled") -> None:
