@@ -31,15 +31,10 @@ def must_wait(session: Session, task: Task, request: Reservation, spent: Usage |
 
 def reserve(turn: Turn, task: Task, request: Reservation) -> None:
     """Reserve one model request, or take the task from its worker because a limit is reached."""
-    allowance = float(request.output_tokens)
-    for job in turn.session.lineage(task.job):
-        room, limit = _room(job, job.spent, request)
-        if job.id == task.id and job.own_requests >= job.caps.get(OWN_REQUESTS, math.inf):
-            room, limit = 0, OWN_REQUESTS
-        if room < 1:
-            return _exceed(turn, task, job, limit)
-        allowance = min(allowance, room)
-    output = int(allowance)
+    rooms = [(job, *_room_for(task, job, request)) for job in turn.session.lineage(task.job)]
+    if reached := [(job, limit) for job, room, limit in rooms if room < 1]:
+        return _exceed(turn, task, reached)
+    output = int(min(request.output_tokens, *(room for _, room, _ in rooms)))
     cost = request.input_tokens * request.input_price + output * request.output_price
     # The request counts at once: if its worker dies, the provider may still have seen it.
     turn.emit(ev.Spent(task.id, _ONE_REQUEST))
@@ -48,10 +43,10 @@ def reserve(turn: Turn, task: Task, request: Reservation) -> None:
 
 
 def charge_tool_call(turn: Turn, task: Task) -> bool:
-    for job in turn.session.lineage(task.job):
-        if job.spent.tool_calls >= job.caps.get("max_tool_calls", math.inf):
-            _exceed(turn, task, job, "max_tool_calls")
-            return False
+    limit, jobs = "max_tool_calls", turn.session.lineage(task.job)
+    if reached := [(job, limit) for job in jobs if job.spent.tool_calls >= job.caps.get(limit, math.inf)]:
+        _exceed(turn, task, reached)
+        return False
     turn.emit(ev.Spent(task.id, _ONE_TOOL_CALL))
     return True
 
@@ -63,6 +58,12 @@ def check_delegation(session: Session, parent: Task) -> Problem | None:
         if room < 1 and not job.asks_for_more:
             return Problem("budget", f"{_reached(job, limit)} Finish with what you have.")
     return None
+
+
+def _room_for(task: Task, job: Job, request: Reservation) -> tuple[float, str]:
+    if job.id == task.id and job.own_requests >= job.caps.get(OWN_REQUESTS, math.inf):
+        return 0, OWN_REQUESTS
+    return _room(job, job.spent, request)
 
 
 def _room(job: Job, used: Usage, request: Reservation) -> tuple[float, str]:
@@ -90,7 +91,9 @@ def _room(job: Job, used: Usage, request: Reservation) -> tuple[float, str]:
     return min(rooms)
 
 
-def _exceed(turn: Turn, task: Task, job: Job, limit: str) -> None:
+def _exceed(turn: Turn, task: Task, reached: list[tuple[Job, str]]) -> None:
+    # A limit that stops comes first: nobody is asked for a grant that could not help.
+    job, limit = min(reached, key=lambda pair: pair[0].asks_for_more)
     if not job.asks_for_more:
         tree.reach(turn, task, failure("budget", f"{_reached(job, limit)} Raise it under `limits`."))
     elif job.budget_request is not None:

@@ -107,4 +107,4 @@ def _more(turn: Turn, request: Task, decision: Decision) -> dict[str, float]:
     asked = caps_of(decision.grant) if decision.grant else {}
     if OWN_REQUESTS in caps and "max_requests" in asked:
         asked[OWN_REQUESTS] = asked.pop("max_requests")
-    return {name: amount for name, amount in asked.items() if name in caps} or {limit: max(caps[limit], 1)}
+    return {name: amount for name, amount in asked.items() if name in caps} or {limit: caps[limit] or 1}
