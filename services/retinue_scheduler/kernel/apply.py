@@ -155,7 +155,8 @@ def _waiting(session: Session, event: ev.TaskWaiting, now: float) -> None:
 def _released(session: Session, event: ev.TaskReleased, now: float) -> None:
     task = session.tasks[event.task]
     _let_go(session, task)
-    task.blocked = event.cause == "blocked"
+    # A blocked task is not offered again, and an abort must not wait for new code.
+    task.blocked = event.cause == "blocked" and not task.abort_requested
     if event.cause == "silent":
         task.silences += 1
         task.needs_clearance = task.spec.once

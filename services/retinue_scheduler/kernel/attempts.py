@@ -70,12 +70,11 @@ def release(turn: Turn, command: Release) -> Verdict:
         return Verdict("stale")
     turn.emit(ev.TaskReleased(task.id, command.cause, command.reason))
     turn.touch(task.id)
-    if task.needs_clearance:
-        if not task.abort_requested:
-            people.hold_for_person(turn, task, "unknown_outcome", CUT_OFF)
+    if task.needs_clearance and not task.abort_requested:
+        people.hold_for_person(turn, task, "unknown_outcome", CUT_OFF)
     elif task.silences >= limits.SILENT_ATTEMPTS:
         tree.reach(turn, task, KEEPS_DYING)
-    elif task.blocked and task.abort_requested and task.has_abort_handler and not task.below:
+    elif command.cause == "blocked" and task.abort_requested and task.has_abort_handler and not task.below:
         tree.reach(turn, task, ORPHANED)
     return Verdict()
 
@@ -149,7 +148,7 @@ def _start_work(turn: Turn, task: Task, command: Step) -> None:
 
 def _take_late_result(turn: Turn, task: Task, outcome: Outcome | None) -> Verdict:
     """A `once` call's worker was given up for lost, and has come back with the answer that a person was asked for."""
-    if not (outcome and task.spec.once and task.silences):
+    if not (outcome and task.was_cut_off):
         return Verdict("stale")
     tree.reach(turn, task, outcome)
     tree.abort(turn, sorted(task.below))

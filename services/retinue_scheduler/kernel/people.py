@@ -74,15 +74,15 @@ def _close(turn: Turn, request: Task, decision: Decision | None) -> None:
     turn.emit(ev.RequestClosed(request.id, "decided" if decision else "expired", decision))
     outcome = _outcome_of(decision) if decision else EXPIRED
     tree.reach(turn, request, outcome)
-    parent = turn.session.tasks[request.parent]
+    parent = turn.session.tasks.get(request.parent)  # A background request outlives its parent.
     granted = decision if outcome.status == "completed" else None
     if request.budget_of:
         turn.emit(ev.BudgetDecided(request.id, request.budget_of[0], _more(turn, request, granted) if granted else {}))
-    elif parent.needs_clearance:
+    elif parent and parent.needs_clearance and parent.on == (request.id,):
         if granted and granted.choice != "done":
             turn.emit(ev.CallCleared(parent.id, granted.args))
         else:
-            tree.reach(turn, parent, outcome)
+            tree.reach(turn, parent, tree.STILL_UNKNOWN if parent.was_cut_off and not decision else outcome)
 
 
 def _outcome_of(decision: Decision) -> Outcome:

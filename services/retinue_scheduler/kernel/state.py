@@ -61,6 +61,11 @@ class Task(msgspec.Struct):
         return self.spec.abort_handler and self.attempt > 0
 
     @property
+    def was_cut_off(self) -> bool:
+        """Whether it is a `once` call that may have taken effect with no result recorded."""
+        return self.spec.once and self.silences > 0
+
+    @property
     def is_ready(self) -> bool:
         """Whether a worker may claim it."""
         if self.holder or self.outcome or not self.spec.route:

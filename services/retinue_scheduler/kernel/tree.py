@@ -18,6 +18,8 @@ from retinue_scheduler.kernel.turn import Turn
 ABORTED = failure("aborted", "The task was aborted.", "aborted")
 ABORTED_MID_CALL = failure("aborted", "The call was aborted after it began, and may have taken effect.", "aborted")
 WITHDRAWN = failure("withdrawn", "The request for a person's decision was withdrawn.")
+# Never `expired` or `withdrawn`, which tell a caller that the call did not run.
+STILL_UNKNOWN = failure("unknown_outcome", "The call was cut off and may have taken effect. Nobody decided on it.")
 _NOT_OWNED = "failFast may abort only tasks that the waiter owns. Use allSettled"
 
 
@@ -115,9 +117,9 @@ def settle(turn: Turn) -> None:
         elif task.abort_requested and not task.has_abort_handler:
             if task.spec.kind in CHOICES:
                 turn.emit(ev.RequestClosed(task.id, "withdrawn"))
-            reach(turn, task, ABORTED_MID_CALL if task.needs_clearance and task.attempt else ABORTED)
-        elif task.needs_clearance:
-            reach(turn, task, WITHDRAWN)
+            reach(turn, task, ABORTED_MID_CALL if task.was_cut_off else ABORTED)
+        elif task.needs_clearance and not task.abort_requested:
+            reach(turn, task, STILL_UNKNOWN if task.was_cut_off else WITHDRAWN)
     if turn.touched and not session.tasks:
         turn.emit(ev.SessionClosed())
 
