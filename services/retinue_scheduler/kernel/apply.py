@@ -9,7 +9,7 @@ from retinue_proto import events as ev
 from retinue_proto import limits
 from retinue_proto.base import Outcome
 from retinue_proto.tasks import SESSION, Budget
-from retinue_scheduler.kernel.state import Ended, Holder, Job, Session, State, Task
+from retinue_scheduler.kernel.state import Ended, Holder, Job, Session, State, Task, earlier
 
 # The default cap on a job's own requests has no name in a definition.
 OWN_REQUESTS = "own_requests"
@@ -58,22 +58,19 @@ def _after(now: float, seconds: float | None) -> float | None:
     return None if seconds is None else now + seconds
 
 
-def _earlier(first: float | None, second: float | None) -> float | None:
-    return second if first is None else first if second is None else min(first, second)
-
-
 @_folds(ev.TaskCreated)
 def _created(session: Session, event: ev.TaskCreated, now: float) -> None:
     spec, parent = event.spec, session.tasks.get(event.parent)
     above = session.jobs[parent.job if parent else SESSION]
     task = Task(event.task, event.parent, event.conversation, spec, above.id, now, spec.phase)
     task.needs_clearance = spec.gated
-    task.due = now + spec.delay if spec.kind == "timer" else _after(now, spec.timeout)
+    task.wakes_at = now + spec.delay if spec.kind == "timer" else None
+    task.times_out_at = _after(now, spec.timeout)
     if parent and not task.is_background:
         parent.below.add(task.id)
     else:
         # No timeout above will abort it, so it carries the deadline itself.
-        task.due = _earlier(task.due, above.deadline)
+        task.times_out_at = earlier(task.times_out_at, above.deadline)
     if parent and parent.spec.kind == "agent":
         above.children += spec.kind in ("agent", "best_of")
         above.questions += spec.kind == "colleague"
@@ -85,7 +82,7 @@ def _created(session: Session, event: ev.TaskCreated, now: float) -> None:
         if "max_requests" not in caps:
             caps[OWN_REQUESTS] = limits.JOB_REQUESTS
         path, asks = (*above.path, spec.name), spec.budget.on_exceed == "ask"
-        deadline = _earlier(task.due, above.deadline)
+        deadline = earlier(task.times_out_at, above.deadline)
         session.jobs[task.id] = Job(task.id, above.id, path, spec.delegation, depth, caps, asks, deadline, depth)
         above.live_children.add(task.id)
         task.job = task.id
@@ -212,7 +209,7 @@ def _marked(session: Session, event: ev.AbortMarked, now: float) -> None:
     task = session.tasks[event.task]
     task.abort_requested, task.blocked = True, False
     if task.outcome:
-        task.due = None
+        task.times_out_at = None
 
 
 @_folds(ev.OutcomeReached)
@@ -222,7 +219,7 @@ def _reached(session: Session, event: ev.OutcomeReached, now: float) -> None:
     _stop_waiting(session, task)
     task.status, task.outcome = "completing", event.outcome
     if event.outcome.status != "completed" or task.abort_requested:
-        task.due = None
+        task.times_out_at = None
 
 
 @_folds(ev.TaskEnded)
@@ -267,7 +264,7 @@ def _remains(parent: int, outcome: Outcome) -> Ended:
 def _set_next_rung(request: Task) -> None:
     terms = request.spec.terms
     ahead = (terms.escalation or ())[request.rungs_climbed :]
-    request.due = request.created + min(ahead[0].at if ahead else terms.seconds, terms.seconds)
+    request.wakes_at = request.created + min(ahead[0].at if ahead else terms.seconds, terms.seconds)
 
 
 def _let_go(session: Session, task: Task) -> None:

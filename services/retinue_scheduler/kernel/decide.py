@@ -10,7 +10,7 @@ from retinue_proto.commands import Verdict
 from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION
 from retinue_scheduler.kernel import attempts, people, tree
 from retinue_scheduler.kernel.owed import Owed, owed_for
-from retinue_scheduler.kernel.state import Session, State
+from retinue_scheduler.kernel.state import Session, State, Task
 from retinue_scheduler.kernel.turn import Turn
 
 
@@ -71,16 +71,25 @@ def _tick(turn: Turn, command: cmd.Tick) -> Verdict:
     turn.touch(task.id)  # The broker's clock may be behind the scheduler's, and then the timer is set again.
     if task.due is None or task.due > turn.now:
         return Verdict("stale")
-    if task.spec.kind in CHOICES:
+    if task.times_out_at is not None and task.times_out_at <= turn.now and not _rang_in_time(task):
+        _time_out(turn, task, task.times_out_at - task.created)
+    elif task.spec.kind in CHOICES:
         people.climb_or_expire(turn, task)
-    elif task.spec.kind == "timer":
+    else:
         tree.reach(turn, task, Outcome("completed"))
-    elif task.outcome:
+    return Verdict()
+
+
+def _rang_in_time(task: Task) -> bool:
+    """After an outage, both a timer's end and its timeout may be past."""
+    return task.spec.kind == "timer" and task.due == task.wakes_at
+
+
+def _time_out(turn: Turn, task: Task, seconds: float) -> None:
+    if task.outcome:
         tree.abort(turn, [task.id])  # Its outcome is final, but the timeout still covers the work below.
     else:
-        waited = task.due - task.created
-        tree.reach(turn, task, failure("timeout", f"{task.spec.name} reached its timeout after {waited:.3g} s."))
-    return Verdict()
+        tree.cut_short(turn, task, failure("timeout", f"{task.spec.name} reached its timeout after {seconds:g} s."))
 
 
 _HANDLERS: dict[type, Callable[[Turn, Any], Verdict]] = {

@@ -61,7 +61,7 @@ def climb_or_expire(turn: Turn, request: Task) -> None:
     if _is_past_deadline(turn, request):
         _close(turn, request, None)
         return
-    while request.due is not None and request.due <= turn.now:
+    while request.wakes_at is not None and request.wakes_at <= turn.now:
         assert request.spec.terms.escalation
         turn.emit(ev.RequestEscalated(request.id, request.spec.terms.escalation[request.rungs_climbed].to))
 

@@ -8,6 +8,10 @@ from retinue_proto.base import NO_USAGE, JoinPolicy, Outcome, OutcomeStatus, Pro
 from retinue_proto.tasks import SESSION, Delegation, TaskSpec
 
 
+def earlier(first: float | None, second: float | None) -> float | None:
+    return second if first is None else first if second is None else min(first, second)
+
+
 class Holder(msgspec.Struct, frozen=True, gc=False):
     claim: str
     worker: str
@@ -47,13 +51,18 @@ class Task(msgspec.Struct):
     needs_clearance: bool = False
     edited_args: Value | None = None
 
-    due: float | None = None
+    wakes_at: float | None = None  # A timer's end, or a request's next rung or deadline.
+    times_out_at: float | None = None
     rungs_climbed: int = 0
     budget_of: tuple[int, str] | None = None  # The job and the limit that a `budget` request is for.
 
     @property
     def is_background(self) -> bool:
         return self.spec.placement == "background"
+
+    @property
+    def due(self) -> float | None:
+        return earlier(self.wakes_at, self.times_out_at)
 
     @property
     def has_abort_handler(self) -> bool:

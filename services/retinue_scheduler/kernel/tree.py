@@ -94,6 +94,12 @@ def reach(turn: Turn, task: Task, outcome: Outcome) -> None:
         abort(turn, sorted(task.below))
 
 
+def cut_short(turn: Turn, task: Task, outcome: Outcome) -> None:
+    if task.spec.kind in CHOICES:
+        turn.emit(ev.RequestClosed(task.id, "withdrawn"))
+    reach(turn, task, outcome)
+
+
 def abort(turn: Turn, tasks: Iterable[int]) -> None:
     """Mark these tasks and the ordinary work below them. `settle` then ends them from the bottom up."""
     frontier = list(tasks)
@@ -115,9 +121,7 @@ def settle(turn: Turn) -> None:
         if task.outcome:
             _end(turn, task)
         elif task.abort_requested and not task.has_abort_handler:
-            if task.spec.kind in CHOICES:
-                turn.emit(ev.RequestClosed(task.id, "withdrawn"))
-            reach(turn, task, ABORTED_MID_CALL if task.was_cut_off else ABORTED)
+            cut_short(turn, task, ABORTED_MID_CALL if task.was_cut_off else ABORTED)
         elif task.needs_clearance and not task.abort_requested:
             reach(turn, task, STILL_UNKNOWN if task.was_cut_off else WITHDRAWN)
     if turn.touched and not session.tasks:
