@@ -8,7 +8,7 @@ import msgspec
 from retinue_proto import events as ev
 from retinue_proto import limits
 from retinue_proto.base import Outcome
-from retinue_proto.tasks import SESSION, Budget
+from retinue_proto.tasks import SESSION, Budget, Delegation
 from retinue_scheduler.kernel.state import Ended, Holder, Job, Session, State, Task, earlier
 
 # The default cap on a job's own requests has no name in a definition.
@@ -71,25 +71,38 @@ def _created(session: Session, event: ev.TaskCreated, now: float) -> None:
     else:
         # No timeout above will abort it, so it carries the deadline itself.
         task.times_out_at = earlier(task.times_out_at, above.deadline)
-    if parent and parent.spec.kind == "agent":
-        above.children += spec.kind in ("agent", "best_of")
-        above.questions += spec.kind == "colleague"
+    if parent and parent.would_delegate(spec):
+        above.children += 1
+    if spec.kind == "colleague":
+        above.questions += 1
     if spec.delegation:
-        depth = spec.delegation.max_depth
-        if above.delegation:
-            depth = max(0, min(depth, above.depth_left - 1))
-        caps = caps_of(spec.budget)
-        if "max_requests" not in caps:
-            caps[OWN_REQUESTS] = limits.JOB_REQUESTS
-        path, asks = (*above.path, spec.name), spec.budget.on_exceed == "ask"
-        deadline = earlier(task.times_out_at, above.deadline)
-        session.jobs[task.id] = Job(task.id, above.id, path, spec.delegation, depth, caps, asks, deadline, depth)
-        above.live_children.add(task.id)
-        task.job = task.id
+        _open_job(session, task, spec.delegation, above)
     if task.is_background:
         session.background.add(task.id)
     session.tasks[task.id] = task
     session.next_id = task.id + 1
+
+
+def _open_job(session: Session, task: Task, delegation: Delegation, above: Job) -> None:
+    spec, depth = task.spec, delegation.max_depth
+    if above.delegation:
+        depth = max(0, min(depth, above.depth_left - 1))
+    caps = caps_of(spec.budget)
+    if "max_requests" not in caps:
+        caps[OWN_REQUESTS] = limits.JOB_REQUESTS
+    session.jobs[task.id] = Job(
+        id=task.id,
+        parent=above.id,
+        path=(*above.path, spec.name),
+        delegation=delegation,
+        depth_left=depth,
+        caps=caps,
+        asks_for_more=spec.budget.on_exceed == "ask",
+        deadline=earlier(task.times_out_at, above.deadline),
+        handoffs_left=depth,
+    )
+    above.live_children.setdefault(spec.name, {})[task.id] = None
+    task.job = task.id
 
 
 @_folds(ev.TaskRefused)
@@ -116,7 +129,7 @@ def _stepped(session: Session, event: ev.StepRecorded, now: float) -> None:
     task.steps += 1
     task.silences = 0
     task.first_child, task.refusals = session.next_id, None
-    task.phase = event.phase or task.phase
+    task.phase = task.phase if event.phase is None else event.phase
     task.checkpoint = event.checkpoint or task.checkpoint
     session.notes += len(event.notes)
 
@@ -132,6 +145,7 @@ def _handed_off(session: Session, event: ev.HandedOff, now: float) -> None:
     job.path += (event.handoff.agent,)
     job.handoffs_left -= 1
     job.children += 1
+    session.job_above(job).live_children.setdefault(event.handoff.agent, {})[job.id] = None
 
 
 @_folds(ev.TaskWaiting)
@@ -232,7 +246,9 @@ def _ended(session: Session, event: ev.TaskEnded, now: float) -> None:
     if parent := session.tasks.get(task.parent):
         parent.below.discard(task.id)
     if task.job == task.id:
-        session.jobs[session.jobs[task.id].parent or SESSION].live_children.discard(task.id)
+        job = session.jobs[task.id]
+        for name in job.path:
+            session.job_above(job).live_children.get(name, {}).pop(job.id, None)
     for waiter in task.waiters:
         session.tasks[waiter].awaited -= 1
         session.tasks[waiter].failures += outcome.status != "completed"

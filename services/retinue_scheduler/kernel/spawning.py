@@ -1,5 +1,7 @@
 """Admit or refuse new tasks. Delegation limits hold here, whatever a prompt or a worker says."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from retinue_proto import events as ev
@@ -41,17 +43,26 @@ def check_handoff(session: Session, task: Task, handoff: Handoff) -> Problem | N
 def _refusal(session: Session, parent: Task, spec: TaskSpec) -> Problem | None:
     if spec.refusal and spec.refusal.code == "unknown_agent":
         return spec.refusal
-    if spec.kind in ("agent", "best_of"):
-        job = session.jobs[parent.job]
-        # A best-of was admitted as one child, and a mission's plan was checked when it was compiled.
-        if parent.spec.kind == "agent" and (problem := _check_child(job, spec.name, "delegate to", job.depth_left)):
-            return problem
-        # Built-in jobs are the ones that cannot do anything without a model.
-        if spec.route == BUILT_IN_ROUTE and (problem := ledger.check_delegation(session, parent)):
-            return problem
+    job = session.jobs[parent.job]
+    if parent.would_delegate(spec) and (problem := _check_child(job, spec.name, "delegate to", job.depth_left)):
+        return problem
+    # Built-in jobs are the ones that cannot do anything without a model.
+    needs_model = spec.kind in ("agent", "best_of") and spec.route == BUILT_IN_ROUTE
+    if needs_model and (problem := ledger.check_delegation(session, parent)):
+        return problem
     if session.next_id > limits.SESSION_TASKS:
         return Problem("max_tasks", f"A session has at most {limits.SESSION_TASKS} tasks. Split the work over several.")
-    return spec.refusal
+    return spec.refusal or _check_runnable(spec)
+
+
+def _check_runnable(spec: TaskSpec) -> Problem | None:
+    """Exactly one of the kernel and a worker must run it, or it would never end."""
+    if spec.kind in CHOICES or spec.kind == "timer":
+        if spec.route or spec.gated:
+            return Problem("invalid", f"The scheduler runs a task of kind {spec.kind}, so it takes no route or gate.")
+    elif not spec.route:
+        return Problem("invalid", f"A task of kind {spec.kind} needs a route to the workers that can run it.")
+    return None
 
 
 def _check_child(job: Job, agent: str, verb: str, depth_left: int) -> Problem | None:
@@ -75,14 +86,21 @@ def _check_child(job: Job, agent: str, verb: str, depth_left: int) -> Problem | 
 def _address(session: Session, asker: Task, spec: TaskSpec) -> TaskSpec:
     """Find the job that a question is for: the asker's parent, a sibling or a child, while it runs."""
     job = session.jobs[asker.job]
-    assert job.parent is not None
     if job.questions >= spec.max_questions:
         problem = Problem("max_questions", f"You have asked your {spec.max_questions} questions. Go on without.")
         return msgspec.structs.replace(spec, refusal=spec.refusal or problem)
-    for candidate in (job.parent, *sorted(session.jobs[job.parent].live_children), *sorted(job.live_children)):
+    for candidate in _colleagues_named(session, job, spec.name):
         other = session.tasks.get(candidate)
-        running = other and other is not asker and not other.abort_requested and not other.outcome
-        if other and running and spec.name in (other.spec.name, session.jobs[candidate].path[-1]):
+        if other and candidate != job.id and not other.abort_requested and not other.outcome:
             return msgspec.structs.replace(spec, colleague=candidate)
     problem = Problem("no_colleague", f"No running parent, sibling or child of yours is {spec.name}. Go on without.")
     return msgspec.structs.replace(spec, refusal=spec.refusal or problem)
+
+
+def _colleagues_named(session: Session, job: Job, name: str) -> Iterator[int]:
+    """A job that was handed off answers to the name of every agent that has had it."""
+    above = session.job_above(job)
+    if name == "parent" or above.id in session.job_above(above).live_children.get(name, ()):
+        yield above.id
+    yield from above.live_children.get(name, ())
+    yield from job.live_children.get(name, ())

@@ -69,6 +69,10 @@ class Task(msgspec.Struct):
         """A task that never started has nothing to undo."""
         return self.spec.abort_handler and self.attempt > 0
 
+    def would_delegate(self, spec: TaskSpec) -> bool:
+        """Whether that child counts against the job's delegation limits. A best-of was admitted as one child."""
+        return spec.kind in ("agent", "best_of") and self.spec.kind != "best_of" and self.job != SESSION
+
     @property
     def was_cut_off(self) -> bool:
         """Whether it is a `once` call that may have taken effect with no result recorded."""
@@ -97,7 +101,7 @@ class Job(msgspec.Struct):
     deadline: float | None
     handoffs_left: int = 0
     children: int = 0
-    live_children: set[int] = set()  # Jobs only.
+    live_children: dict[str, dict[int, None]] = {}  # Jobs only, in order, by each name that they have had.
     questions: int = 0
     own_requests: int = 0
     # With the reservations of requests that were cut off, since nobody knows what those used.
@@ -129,6 +133,9 @@ class Session(msgspec.Struct):
         while at is not None:
             yield self.jobs[at]
             at = self.jobs[at].parent
+
+    def job_above(self, job: Job) -> Job:
+        return self.jobs[job.parent or SESSION]
 
     def parent_of(self, task: int) -> int:
         return (self.tasks.get(task) or self.ended[task]).parent

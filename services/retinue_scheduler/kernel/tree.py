@@ -27,7 +27,7 @@ def create(turn: Turn, parent: Task | None, spec: TaskSpec) -> Task:
     session = turn.session
     if parent is None:
         conversation = SESSION
-    elif spec.placement == "task":
+    elif spec.placement == "task" or parent.spec.kind != "agent":  # Only an agent owns a conversation.
         conversation = parent.conversation
     else:
         conversation = parent.id
