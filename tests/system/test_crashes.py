@@ -103,8 +103,10 @@ async def test_blocking_the_event_loop_past_the_lease_does_not_lose_it(own_syste
 
 
 async def test_waits_and_timers_outlast_a_full_restart_that_loses_every_database(own_system, name):
-    body = "await ctx.step(write, me, 1); nap = ctx.sleep('1s')\n"
+    body = (
+        "await ctx.step(write, me, 1); nap = ctx.sleep('1s')\n"
         "said = await ctx.ask_user('Well?'); await nap; return said"
+    )
     async with own_system.client() as client:
         earlier = await client.run("echo", "Before")
         await client.delegate("script", body, session=name)
