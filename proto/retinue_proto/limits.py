@@ -28,6 +28,7 @@ DEFAULT_PARTITIONS = 4
 SESSION_TASKS = 100_000
 TASK_STEPS = 100_000
 SPAWNS_PER_STEP = 500
+STEPS_AHEAD = 8  # Steps of one task that are durable in COMMANDS, and not yet committed.
 SILENT_ATTEMPTS = 8  # In a row, with no step recorded between them.
 KEPT_RESULT_BYTES = KIB  # The scheduler keeps a result this small, to hand to whoever waits for it.
 GRANT_OUTCOMES = 256
@@ -97,5 +98,11 @@ COLLEAGUE_TIMEOUT = HOUR
 TRACED_TASKS = 200  # A session's first tasks are shown one by one to their end. Later ones are shown while they live.
 SHOWN_REQUESTS = 10
 SHOWN_CHARACTERS = 2000
-SHOWN_BACKGROUND = 160
+SHOWN_BACKGROUND = 400
 STARTING_SYSTEM = 30.0
+
+# Model providers and MCP servers
+MODEL_CONNECTIONS = 1000  # From one worker to one model.
+MODEL_CONNECT_TIMEOUT = 30.0
+MCP_CONNECT_TIMEOUT = MINUTE
+MCP_TOOLS = 10_000  # Of one server.

@@ -3,14 +3,16 @@
 import asyncio
 import time
 import uuid
+from collections import deque
 from typing import Any, TypeVar
 
 from retinue_core.bus.commands import Receipt
 from retinue_core.values import from_json, to_json
-from retinue_proto import codec
+from retinue_proto import codec, limits
 from retinue_proto.base import Outcome, RetinueError, Value
 from retinue_proto.catalog import Catalog
 from retinue_proto.commands import Claim, Grant, Release, ReleaseCause, Step, Verdict
+from retinue_proto.tasks import Entry
 from retinue_proto.work import AttemptId, Recall, Recollection
 from retinue_worker import metrics
 from retinue_worker.journal import Journal, recall
@@ -20,6 +22,7 @@ from retinue_worker.runtime import Runtime
 ONCE_GRACE = 1.0
 
 T = TypeVar("T")
+_TAKEN_AS_READ = Verdict()
 
 
 class Interrupted(BaseException):
@@ -39,6 +42,7 @@ class Attempt:
         self._claim = Claim(id.session, id.task, id.attempt, uuid.uuid4().hex, runtime.name)
         self._is_stopping = False
         self._journal: Journal | None = None
+        self._unanswered: deque[asyncio.Future[Verdict]] = deque()
         self._steps = 0
         self._seq = 0
         self._confirmed_at = self._step_began = time.monotonic()
@@ -74,15 +78,27 @@ class Attempt:
         verdict = await self.runtime.commands.ask(step).verdict
         self._obey(verdict)
         self._confirmed_at = asked_at
-        self._steps += 1
+        self._forget_unanswered()  # Steps are committed in order, so this verdict covers those before.
         self.is_held = step.wait is None and step.outcome is None
-        if self._journal:
-            self._journal.record(step, verdict)
-            if step.wait:
-                self._park(self._journal)
-        began, self._step_began = self._step_began, time.monotonic()
-        metrics.step_seconds(self.grant.spec.kind).observe(self._step_began - began)
+        self._note(step, verdict)
+        if self._journal and step.wait:
+            self._park(self._journal)
         return verdict
+
+    async def record(self, entries: tuple[Entry, ...]) -> None:
+        """Make results durable, and go on without waiting for the scheduler.
+
+        An attempt is only ever taken away through COMMANDS. So once COMMANDS has a step, it will be committed
+        whatever crashes, unless the attempt was already lost, which `confirm` looks out for. Whatever must not
+        happen twice, or spends a budget, waits for its verdict with `commit`.
+        """
+        step = Step(self.id.session, self.id.task, self.id.attempt, self._steps, entries)
+        receipt, unanswered = self.runtime.commands.ask(step), self._unanswered
+        unanswered.append(receipt.verdict)
+        await receipt.stored
+        while unanswered and (unanswered[0].done() or len(unanswered) > limits.STEPS_AHEAD):
+            self._obey(await unanswered.popleft())
+        self._note(step, _TAKEN_AS_READ)
 
     async def finish(self, outcome: Outcome) -> None:
         await self.commit(outcome=outcome)
@@ -98,6 +114,7 @@ class Attempt:
             asyncio.get_running_loop().call_later(ONCE_GRACE if self.in_once_call else 0, self.task.cancel)
 
     def close(self) -> None:
+        self._forget_unanswered()
         if self._journal:
             self._journal.discard()
 
@@ -128,6 +145,17 @@ class Attempt:
 
     async def store(self, value: object, what: str) -> Value:
         return await self.runtime.stores.blobs.value(to_json(value, what))
+
+    def _note(self, step: Step, verdict: Verdict) -> None:
+        self._steps += 1
+        if self._journal:
+            self._journal.record(step, verdict)
+        began, self._step_began = self._step_began, time.monotonic()
+        metrics.step_seconds(self.grant.spec.kind).observe(self._step_began - began)
+
+    def _forget_unanswered(self) -> None:
+        while self._unanswered:
+            self._unanswered.pop().cancel()
 
     def _park(self, journal: Journal) -> None:
         key, self._journal = (self.id.session, self.id.task), None

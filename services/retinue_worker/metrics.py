@@ -5,7 +5,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from retinue_core.service.health import LATENCY_BUCKETS
 
 STEP_SECONDS = Histogram(
-    "retinue_step_duration_seconds", "From the start of a step to its commit.", ["kind"], buckets=LATENCY_BUCKETS
+    "retinue_step_duration_seconds", "From the start of a step until it is durable.", ["kind"], buckets=LATENCY_BUCKETS
 )
 ATTEMPTS = Gauge("retinue_worker_attempts", "Attempts that this worker holds or is claiming.")
 RECALLS = Counter("retinue_transcript_reads_total", "Resumed tasks whose transcript was not in this worker's cache.")

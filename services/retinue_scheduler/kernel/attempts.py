@@ -40,7 +40,7 @@ def step(turn: Turn, command: Step) -> Verdict:
         return Verdict("stale")
     if task.holder is None:
         return _take_late_result(turn, task, command.outcome)
-    if command.number == task.steps - 1:
+    if command.number < task.steps:
         return _verdict(task)
     if command.number != task.steps:
         return Verdict("stale")

@@ -163,16 +163,19 @@ class Execution:
             outcome = await self._outcome()
         elif not entries and not self._steps_running:
             wait = self._wait(spawns)
-        if entries or specs or wait or outcome:
+        results = tuple(entry for entry, _ in entries)
+        if specs or wait or outcome:
             try:
-                await self.attempt.commit(
-                    entries=tuple(e for e, _ in entries), spawns=specs, wait=wait, outcome=outcome
-                )
+                await self.attempt.commit(entries=results, spawns=specs, wait=wait, outcome=outcome)
             except RetinueError as error:
                 await self.attempt.finish(outcomes.failed(self.attempt, error))
-            _resolve([stored for _, stored in entries])
-            if self._waiters and not wait:
-                self._stirred.set()
+        elif results:
+            await self.attempt.record(results)
+        else:
+            return
+        _resolve([stored for _, stored in entries])
+        if self._waiters and not wait:
+            self._stirred.set()
 
     async def _specs(self, spawns: list[Spawn]) -> tuple[TaskSpec, ...]:
         children = Children(self.attempt)
