@@ -77,9 +77,10 @@ def _created(session: Session, event: ev.TaskCreated, now: float) -> None:
         above.questions += 1
     if spec.delegation:
         _open_job(session, task, spec.delegation, above)
-    if task.is_background:
-        session.background.add(task.id)
     session.tasks[task.id] = task
+    if task.is_background:
+        for ancestor in session.ancestors(task.id):
+            session.background_below.setdefault(ancestor, set()).add(task.id)
     session.next_id = task.id + 1
 
 
@@ -242,7 +243,9 @@ def _ended(session: Session, event: ev.TaskEnded, now: float) -> None:
     outcome = task.outcome
     assert outcome and not task.below
     session.ended[task.id] = _remains(task.parent, outcome)
-    session.background.discard(task.id)
+    if task.is_background:
+        for ancestor in session.ancestors(task.id):
+            session.background_below[ancestor].remove(task.id)
     if parent := session.tasks.get(task.parent):
         parent.below.discard(task.id)
     if task.job == task.id:

@@ -59,7 +59,7 @@ def _abort(turn: Turn, command: cmd.Abort) -> Verdict:
         return Verdict("stale")
     tops = [ROOT_TASK if command.task == SESSION else command.task]
     if command.background:
-        tops += (task for task in sorted(session.background) if command.task in session.ancestors(task))
+        tops += sorted(session.background_below.get(command.task, ()))
     tree.abort(turn, tops)
     return Verdict()
 

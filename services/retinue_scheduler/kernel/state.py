@@ -122,7 +122,7 @@ class Session(msgspec.Struct):
     seq: int = 0
     next_id: int = 1
     tasks: dict[int, Task] = {}
-    background: set[int] = set()  # Of the live tasks.
+    background_below: dict[int, set[int]] = {}  # Live background tasks, under each of their ancestors.
     ended: dict[int, Ended] = {}
     jobs: dict[int, Job] = {}
     notes: int = 0
