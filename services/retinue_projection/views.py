@@ -118,7 +118,9 @@ class SessionView:
                 record.attempts += 1
             case ev.OutcomeReached():
                 record.outcome, record.blocked = event.outcome, None
-            case ev.TaskReleased(cause="blocked"):
+            case ev.AbortMarked():
+                record.blocked = None
+            case ev.TaskReleased(cause="blocked") if not self.nodes[event.task].abort_requested:
                 record.blocked = event.reason
             case ev.HandedOff():
                 record.agent = event.handoff.agent
