@@ -1,0 +1,1 @@
+"""One request to a model, whichever provider serves it."""

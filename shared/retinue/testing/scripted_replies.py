@@ -1,0 +1,221 @@
+"""Write a reply in each provider's wire format, whole or as server-sent events."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from retinue.testing.scripted_types import ScriptedFailure, ScriptedReply, ScriptedRequest
+
+Json = dict[str, Any]
+
+_BYTES_A_TOKEN = 4
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+class Call(NamedTuple):
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Output:
+    """A scripted reply once it has been counted, and cut to the request's `max_tokens`."""
+
+    model: str
+    text: str
+    calls: list[Call]
+    input_tokens: int
+    output_tokens: int
+    is_cut_off: bool
+
+    @classmethod
+    def of(cls, reply: ScriptedReply, request: ScriptedRequest, request_bytes: int) -> Self:
+        text = reply.text
+        calls = [
+            Call(_new_id("call"), name, arguments if isinstance(arguments, str) else _json(dict(arguments)))
+            for name, arguments in reply.calls
+        ]
+        size = len(text.encode()) + sum(len(call.name + call.arguments) for call in calls)
+        written = _tokens(size) if reply.output_tokens is None else reply.output_tokens
+        allowed = min(written, request.max_tokens or written)
+        if allowed < written:
+            room = size * allowed // written
+            text, room = text.encode()[:room].decode(errors="ignore"), room - len(text.encode())
+            whole, calls = calls, []
+            for call in whole:
+                if (room := room - len(call.name)) > 0:
+                    calls.append(call._replace(arguments=call.arguments[:room]))
+                room -= len(call.arguments)
+        read = _tokens(request_bytes) if reply.input_tokens is None else reply.input_tokens
+        return cls(request.model, text, calls, read, allowed, allowed < written)
+
+
+def error_body(failure: ScriptedFailure) -> Json:
+    """One shape that both providers' SDKs read."""
+    kind = _ERROR_TYPES.get(failure.status, "api_error" if failure.status >= 500 else "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": failure.message, "param": None, "code": None}}
+
+
+def chat_body(output: Output) -> Json:
+    message: Json = {"role": "assistant", "content": output.text or (None if output.calls else "")}
+    if output.calls:
+        message["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in output.calls
+        ]
+    reason = "length" if output.is_cut_off else "tool_calls" if output.calls else "stop"
+    return {
+        "id": _new_id("chatcmpl"),
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": output.model,
+        "choices": [{"index": 0, "message": message, "finish_reason": reason}],
+        "usage": {
+            "prompt_tokens": output.input_tokens,
+            "completion_tokens": output.output_tokens,
+            "total_tokens": output.input_tokens + output.output_tokens,
+        },
+    }
+
+
+def chat_events(output: Output, request: Json) -> Iterator[str]:
+    body: Json = chat_body(output) | {"object": "chat.completion.chunk"}
+    [choice], usage = body.pop("choices"), body.pop("usage")
+    deltas: list[Json] = [{"role": "assistant"}, *({"content": half} for half in _halves(output.text))]
+    for index, call in enumerate(choice["message"].get("tool_calls", ())):
+        deltas.append({"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]})
+        for half in _halves(call["function"]["arguments"]):
+            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": half}}]})
+    for delta in [*deltas, {}]:
+        reason = None if delta else choice["finish_reason"]
+        yield _event(body | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]})
+    if (request.get("stream_options") or {}).get("include_usage"):
+        yield _event(body | {"choices": [], "usage": usage})
+    yield "data: [DONE]\n\n"
+
+
+def responses_body(output: Output) -> Json:
+    status = "incomplete" if output.is_cut_off else "completed"
+    items: list[Json] = []
+    if output.text or not output.calls:
+        content = [{"type": "output_text", "text": output.text, "annotations": []}]
+        items.append({"type": "message", "id": _new_id("msg"), "role": "assistant", "content": content})
+    for call_id, name, arguments in output.calls:
+        items.append(
+            {"type": "function_call", "id": _new_id("fc"), "call_id": call_id, "name": name, "arguments": arguments}
+        )
+    return {
+        "id": _new_id("resp"),
+        "object": "response",
+        "created_at": int(time.time()),
+        "model": output.model,
+        "status": status,
+        "incomplete_details": {"reason": "max_output_tokens"} if output.is_cut_off else None,
+        "output": [item | {"status": status} for item in items],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {
+            "input_tokens": output.input_tokens,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens": output.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": output.input_tokens + output.output_tokens,
+        },
+    }
+
+
+def responses_events(output: Output, _request: Json) -> Iterator[str]:
+    body = responses_body(output)
+    begun: Json = {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    events: list[tuple[str, Json]] = [("created", {"response": body | begun})]
+    for index, item in enumerate(body["output"]):
+        at: Json = {"output_index": index, "item_id": item["id"]}
+        empty: Json = {"content": []} if item["type"] == "message" else {"arguments": ""}
+        events.append(("output_item.added", {"output_index": index, "item": item | empty | {"status": "in_progress"}}))
+        if item["type"] == "message":
+            [part], at = item["content"], at | {"content_index": 0}
+            events.append(("content_part.added", at | {"part": part | {"text": ""}}))
+            events += [("output_text.delta", at | {"delta": half, "logprobs": []}) for half in _halves(part["text"])]
+            events.append(("output_text.done", at | {"text": part["text"], "logprobs": []}))
+            events.append(("content_part.done", at | {"part": part}))
+        else:
+            events += [("function_call_arguments.delta", at | {"delta": half}) for half in _halves(item["arguments"])]
+            events.append(("function_call_arguments.done", at | {"name": item["name"], "arguments": item["arguments"]}))
+        events.append(("output_item.done", {"output_index": index, "item": item}))
+    events.append((body["status"], {"response": body}))
+    for number, (kind, fields) in enumerate(events):
+        yield _event({"type": f"response.{kind}", "sequence_number": number, **fields})
+
+
+def messages_body(output: Output) -> Json:
+    content: list[Json] = [{"type": "text", "text": output.text}] if output.text else []
+    content += [{"type": "tool_use", "id": c.id, "name": c.name, "input": _parsed(c.arguments)} for c in output.calls]
+    return {
+        "id": _new_id("msg"),
+        "type": "message",
+        "role": "assistant",
+        "model": output.model,
+        "content": content,
+        "stop_reason": "max_tokens" if output.is_cut_off else "tool_use" if output.calls else "end_turn",
+        "stop_sequence": None,
+        "usage": {"input_tokens": output.input_tokens, "output_tokens": output.output_tokens},
+    }
+
+
+def messages_events(output: Output, _request: Json) -> Iterator[str]:
+    body = messages_body(output)
+    begun: Json = {"content": [], "stop_reason": None, "usage": body["usage"] | {"output_tokens": 0}}
+    yield _event({"type": "message_start", "message": body | begun})
+    arguments = (call.arguments for call in output.calls)
+    for index, block in enumerate(body["content"]):
+        if block["type"] == "text":
+            start, deltas = block | {"text": ""}, [{"type": "text_delta", "text": h} for h in _halves(output.text)]
+        else:
+            start = block | {"input": {}}
+            deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(next(arguments))]
+        yield _event({"type": "content_block_start", "index": index, "content_block": start})
+        yield from (_event({"type": "content_block_delta", "index": index, "delta": delta}) for delta in deltas)
+        yield _event({"type": "content_block_stop", "index": index})
+    ending = {"stop_reason": body["stop_reason"], "stop_sequence": None}
+    yield _event({"type": "message_delta", "delta": ending, "usage": {"output_tokens": output.output_tokens}})
+    yield _event({"type": "message_stop"})
+
+
+def _event(data: Json) -> str:
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return f"{name}data: {json.dumps(data)}\n\n"
+
+
+def _halves(text: str) -> list[str]:
+    """More than one delta, so that a client has to join them."""
+    return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]
+
+
+def _parsed(arguments: str) -> Any:
+    try:
+        return json.loads(arguments)
+    except ValueError:  # Anthropic's whole replies have no way to carry broken arguments.
+        return {}
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _tokens(size: int) -> int:
+    return max(1, -(-size // _BYTES_A_TOKEN))
+
+
+def _new_id(prefix: str) -> str:
+    return f"{prefix}_{uuid.uuid4().hex[:24]}"

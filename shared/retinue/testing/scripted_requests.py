@@ -1,0 +1,127 @@
+"""Read a request in each provider's wire format, and find what that provider would reject."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from retinue.testing.scripted_types import ScriptedRequest, ScriptedToolResult
+
+Json = dict[str, Any]
+
+_TOOL_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
+
+
+@dataclass
+class Reading:
+    """A request, read item by item."""
+
+    body: Json
+    max_tokens: int | None
+    tools: list[str]
+    instructions: list[str] = field(default_factory=list)
+    user_texts: list[str] = field(default_factory=list)
+    results: list[ScriptedToolResult] = field(default_factory=list)
+    turn: int = 0
+    faults: list[str] = field(default_factory=list)
+    calls: dict[str, str] = field(default_factory=dict)  # Tool names by id.
+    unanswered: set[str] = field(default_factory=set)
+
+    def message(self, role: str, content: Any) -> None:
+        self.expect_results()
+        if role == "assistant":
+            self.turn += 1
+        elif role == "user":
+            self.user_texts += _texts(content)
+        else:
+            self.instructions += _texts(content)
+
+    def call(self, call_id: str, name: str) -> None:
+        if call_id in self.calls:
+            self.faults.append(f"The tool call id {call_id} is used twice.")
+        self.calls[call_id] = name
+        self.unanswered.add(call_id)
+
+    def result(self, call_id: str, content: Any) -> None:
+        if call_id not in self.unanswered:
+            self.faults.append(f"The tool result {call_id} has no call just before it.")
+        self.unanswered.discard(call_id)
+        self.results.append(ScriptedToolResult(self.calls.get(call_id, ""), "".join(_texts(content))))
+
+    def expect_results(self) -> None:
+        self.faults += [f"The tool call {call_id} has no result just after it." for call_id in sorted(self.unanswered)]
+        self.unanswered.clear()
+
+    def finish(self, api_key: str | None) -> ScriptedRequest:
+        self.expect_results()
+        names = (*self.tools, *self.calls.values())
+        self.faults += [f"The tool name {name!r} is not valid." for name in names if not _TOOL_NAME.fullmatch(name)]
+        return ScriptedRequest(
+            model=self.body["model"],
+            instructions="\n\n".join(self.instructions),
+            user_text="\n\n".join(self.user_texts),
+            tools=[] if self.body.get("tool_choice") in ("none", {"type": "none"}) else self.tools,
+            tool_results=self.results,
+            turn=self.turn,
+            max_tokens=self.max_tokens,
+            api_key=api_key,
+            body=self.body,
+        )
+
+
+def read_chat(body: Json) -> Reading:
+    tools = [tool["function"]["name"] for tool in body.get("tools") or ()]
+    reading = Reading(body, body.get("max_completion_tokens") or body.get("max_tokens"), tools)
+    for message in body["messages"]:
+        if message["role"] == "tool":
+            reading.result(message["tool_call_id"], message["content"])
+            continue
+        reading.message(message["role"], message.get("content"))
+        for call in message.get("tool_calls") or ():
+            reading.call(call["id"], call["function"]["name"])
+    return reading
+
+
+def read_responses(body: Json) -> Reading:
+    tools = [tool.get("name", tool["type"]) for tool in body.get("tools") or ()]
+    reading = Reading(body, body.get("max_output_tokens"), tools, _texts(body.get("instructions")))
+    if body.get("previous_response_id") or body.get("conversation"):
+        reading.faults.append("The scripted model server stores no conversation. Send all of it in `input`.")
+    is_replying = False  # One reply is a run of items here.
+    for item in [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]:
+        kind = item.get("type", "message")
+        is_models = kind in ("function_call", "reasoning") or item.get("role") == "assistant"
+        if is_models and not is_replying:
+            reading.message("assistant", None)
+        is_replying = is_models
+        if kind == "function_call":
+            reading.call(item["call_id"], item["name"])
+        elif kind == "function_call_output":
+            reading.result(item["call_id"], item["output"])
+        elif kind == "message" and not is_models:
+            reading.message(item["role"], item["content"])
+    return reading
+
+
+def read_messages(body: Json) -> Reading:
+    tools = [tool["name"] for tool in body.get("tools") or ()]
+    reading = Reading(body, body["max_tokens"], tools, _texts(body.get("system")))
+    for message in body["messages"]:
+        role, content = message["role"], message["content"]
+        if role == "assistant":
+            reading.message(role, None)
+        for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+            if block["type"] == "tool_use":
+                reading.call(block["id"], block["name"])
+            elif block["type"] == "tool_result":
+                reading.result(block["tool_use_id"], block.get("content"))
+            elif block["type"] == "text" and not block["text"].strip():
+                reading.faults.append("A text block is blank.")
+            elif block["type"] == "text" and role != "assistant":
+                reading.message(role, block["text"])
+    if reading.calls and not tools:
+        reading.faults.append("A request with tool calls must define `tools`.")
+    return reading
+
+
+def _texts(content: Any) -> list[str]:
+    return [content] if isinstance(content, str) else [part["text"] for part in content or () if "text" in part]
