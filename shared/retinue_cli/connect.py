@@ -30,10 +30,9 @@ class Target:
         settings = Settings.load(data=data, project=project)
         runtime = _live_runtime(DataDirectory(settings.data_dir))
         # A system that `up` runs on the named broker is the same system, and its directory has the owner's token.
-        self._is_local = runtime is not None and without_credentials(settings.nats_url or runtime.nats_url) == (
-            runtime.nats_url
-        )
-        if data is not None and not self._is_local:
+        named = settings.nats_url and without_credentials(settings.nats_url)
+        self._is_local = runtime is not None and named in (None, runtime.nats_url)
+        if data is not None and named and not self._is_local:
             settings = replace(settings, nats_url=None, nats_user=None, nats_password=None)
             self._is_local = runtime is not None
         self.settings = settings
@@ -46,7 +45,7 @@ class Target:
 
     def client(self) -> Client:
         found = self._located(as_service=False)
-        return Client(found.nats_url, token=found.token, namespace=found.namespace)
+        return Client(self.settings.nats_url, data=found.data, token=found.token, namespace=found.namespace)
 
     def call(self, action: Callable[[Client], Awaitable[T]]) -> T:
         async def connected() -> T:

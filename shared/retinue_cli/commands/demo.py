@@ -41,7 +41,7 @@ def demo(path: Path | None, report_file: Path | None, yes: bool, json: bool) -> 
             session="demo",
             start=lambda client, session: client.start_mission("audit", input, session=session),
             command_line=lambda *words: shlex.join(["retinue", *words, "--data", data]),
-            decider=prompt if can_prompt() and not yes else approve,
+            decider=_insist if can_prompt() and not yes else approve,
             if_left="is discarded, with the demo's temporary data.",
         )
         result = job.follow_on_own_system(settings, load(settings))
@@ -50,6 +50,13 @@ def demo(path: Path | None, report_file: Path | None, yes: bool, json: bool) -> 
     elif result.status == "completed":
         _show_findings(result.result)
     end_with(result)
+
+
+async def _insist(client: Client, request: OpenRequest) -> bool:
+    """Nobody else knows of the demo's system, so a request left open would wait out its deadline."""
+    while not await prompt(client, request):
+        say("The demo waits for your decision. Ctrl-C ends it.")
+    return True
 
 
 def _project_folder() -> Path:

@@ -18,6 +18,7 @@ from retinue_cli.output import as_json, report, report_json, say
 from retinue_cli.signals import run_until_signalled
 from retinue_cli.supervisor.system import prepare_system
 from retinue_core.definitions.project import Project
+from retinue_core.local import locate
 from retinue_core.settings import Settings
 from retinue_proto import limits, subjects
 from retinue_proto.briefs import SourceRef
@@ -61,7 +62,7 @@ class Job:
 
     def follow_on_own_system(self, settings: Settings, project: Project) -> Result:
         async def run() -> Result:
-            async with system.running(), Client(data=settings.data, token=settings.token) as client:
+            async with system.running(), Client(data=settings.data, token=locate(settings).token) as client:
                 return await self.follow(client)
 
         with prepare_system(settings, project) as system:

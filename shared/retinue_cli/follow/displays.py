@@ -60,10 +60,12 @@ def _draw_row(row: Row, width: int | None) -> Text:
     if row.last_at_depth:
         guides += "└ " if row.last_at_depth[-1] else "├ "
     line = Text.assemble((guides, "dim"), (mark, style), " ", _title(task))
-    state = Text.assemble("  ", (task.state, style), (f"  +{row.hidden:,} more" if row.hidden else "", "dim"))
-    if width:  # On a narrow terminal a long name gives way to the state.
-        line.truncate(max(width - state.cell_len, width // 2), overflow="ellipsis")
-    return Text.assemble(line, state, (f"  {_note(task)}" if task.note else "", "dim"))
+    state = Text(f"  {task.state}", style)
+    hidden = Text(f"  +{row.hidden:,} more" if row.hidden else "", "dim")
+    if width and line.cell_len + state.cell_len + hidden.cell_len > width:
+        state = Text()  # The mark says nearly as much.
+        line.truncate(max(width - hidden.cell_len, 1), overflow="ellipsis")
+    return Text.assemble(line, state, hidden, (f"  {_note(task)}" if task.note else "", "dim"))
 
 
 def _title(task: Task) -> str:

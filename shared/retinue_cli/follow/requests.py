@@ -6,6 +6,7 @@ import sys
 import termios
 import textwrap
 from collections.abc import Callable
+from datetime import datetime
 
 import msgspec
 
@@ -24,6 +25,7 @@ _HEADINGS = {
     "unknown_outcome": "Unknown outcome",
     "budget": "Budget request",
 }
+_IN_FULL = "`retinue inbox --json`"
 _CUT_OFF = "This call was cut off, and may or may not have taken effect."
 _WAYS: dict[str, list[tuple[str, ...]]] = {
     "approval": [("approve",), ("reject",)],
@@ -41,9 +43,11 @@ def in_words(request: OpenRequest) -> str:
         body.append(_cut(request.question))
     if request.tool:
         body.append(f"{request.tool} {_cut(as_json(request.args))}")
-    elif request.args is not None:  # The question is what is asked, and this is its background.
-        body.append(_cut(as_json(request.args), limits.SHOWN_BACKGROUND))
-    heading = one_line(f"{_HEADINGS[request.kind]} {request.id}{asker}{deciders}, open until {request.deadline}")
+    elif request.args is not None:  # The background to the question, which it must not drown.
+        details = as_json(request.args)
+        body.append(details if len(details) <= limits.SHOWN_BACKGROUND else f"[The details are in {_IN_FULL}]")
+    deadline = f"{datetime.fromisoformat(request.deadline).astimezone():%Y-%m-%d %H:%M %Z}"
+    heading = one_line(f"{_HEADINGS[request.kind]} {request.id}{asker}{deciders}, open until {deadline}")
     # The indent keeps a question from passing for another request.
     return "\n".join([heading, *(textwrap.indent(text, "  ") for text in body)])
 
@@ -114,7 +118,7 @@ async def _read_line(question: str) -> str:
     return line.decode(errors="replace").strip()
 
 
-def _cut(text: str, most: int = limits.SHOWN_CHARACTERS) -> str:
-    if (over := len(text) - most) <= 0:
+def _cut(text: str) -> str:
+    if (over := len(text) - limits.SHOWN_CHARACTERS) <= 0:
         return text
-    return f"{text[:most]}...\n[{over:,} more characters; `retinue inbox --json` has them]"
+    return f"{text[: limits.SHOWN_CHARACTERS]}\n[{over:,} more characters are in {_IN_FULL}]"
