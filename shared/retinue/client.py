@@ -46,8 +46,8 @@ class Client:
         patience: float = 15.0,
     ) -> None:
         settings = Settings.load(nats_url=url, data=data and os.fspath(data), token=token, namespace=namespace)
-        if data is not None and url is None:
-            settings = msgspec.structs.replace(settings, nats_url=None)
+        if data is not None and url is None and settings.nats_url:
+            settings = msgspec.structs.replace(settings, nats_url=None, nats_user=None, nats_password=None)
         self._settings = settings
         self._patience = patience
         self._connection: Bus | None = None
