@@ -146,7 +146,8 @@ def test_only_its_own_request_clears_a_call():
     (question,) = run.spawn(call, TaskSpec("question", "ask_user"))
     run.release(call, "silent")
     run.decide(question, "answer")
-    assert run.claim(call).status == "stale"
+    run.decide(run.request.task, "fail")
+    assert run.status(call) == "unknown_outcome"
 
 
 def test_aborting_a_call_that_was_cut_off_says_that_it_may_have_run():
