@@ -44,7 +44,7 @@ class Task:
 class Row(NamedTuple):
     task: Task
     last_at_depth: tuple[bool, ...]  # For each level below the root: whether the branch is the last one shown.
-    hidden: int  # Children that have no row.
+    hidden: int  # Children that have no row. In a session too large to trace whole, only the live ones.
 
 
 class TaskTree:
@@ -89,6 +89,7 @@ class TaskTree:
             children[task.parent if task.parent in self.tasks else SESSION].append(task)
         chosen = self._choose(children, most)
 
+        knows_all = self.created <= limits.TRACED_TASKS
         rows: list[Row] = []
 
         def shown_below(parent: int) -> list[Task]:
@@ -98,7 +99,8 @@ class TaskTree:
         while stack:
             task, branch = stack.pop()
             shown = shown_below(task.id)
-            rows.append(Row(task, branch, len(children[task.id]) - len(shown)))
+            hidden = sum(child.id not in chosen and (child.is_live or knows_all) for child in children[task.id])
+            rows.append(Row(task, branch, hidden))
             stack += [(child, (*branch, child is shown[0])) for child in shown]
         return rows
 
