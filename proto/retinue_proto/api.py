@@ -119,6 +119,7 @@ class TaskDetails(msgspec.Struct, frozen=True):
     result: Any
     result_omitted: bool  # Ask for this task alone to get a large result.
     error: Problem | None
+    scores: dict[int, float] | None  # Of a best-of's candidates, by task id.
     blocked: str | None  # Why no worker is running a task that is ready.
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from retinue_proto.base import Message, Outcome, Problem, Usage, Value
-from retinue_proto.tasks import SESSION, Budget, Decision, Entry, Handoff, Reservation, TaskSpec, Wait
+from retinue_proto.tasks import SESSION, Budget, Decision, Entry, Handoff, Note, Reservation, TaskSpec, Wait
 
 
 class _Command(Message, frozen=True, tag=True):
@@ -43,7 +43,7 @@ class Step(_Command, frozen=True):
     spawns: tuple[TaskSpec, ...] = ()
     phase: str | None = None
     checkpoint: Value | None = None
-    notes: tuple[str, ...] = ()  # For the session's board.
+    notes: tuple[Note, ...] = ()  # For the session's board.
     handoff: Handoff | None = None
     spent: Usage | None = None  # Settles the task's reservation.
     reserve: Reservation | None = None
@@ -110,6 +110,7 @@ class Grant(Message, frozen=True):
     steps: int = 0
     checkpoint: Value | None = None
     aborting: bool = False  # Run the abort handler.
+    parent_agent: str = ""  # Who speaks for the job above this task's job.
     # Those outcomes of the wait just ended that the scheduler had at hand. The projection has them all.
     outcomes: dict[int, Outcome] = {}
 

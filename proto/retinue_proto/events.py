@@ -4,7 +4,7 @@ from typing import Literal
 
 from retinue_proto.base import Blob, JoinPolicy, Message, Outcome, Problem, RequestKind, Usage, Value
 from retinue_proto.commands import ReleaseCause
-from retinue_proto.tasks import Budget, Decision, Entry, Handoff, TaskSpec
+from retinue_proto.tasks import Budget, Decision, Entry, Handoff, Note, TaskSpec
 
 Closure = Literal["decided", "expired", "withdrawn"]
 
@@ -56,7 +56,7 @@ class StepRecorded(_TaskEvent, frozen=True):
     entries: tuple[Entry, ...] = ()
     phase: str | None = None
     checkpoint: Value | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 class HandedOff(_TaskEvent, frozen=True):

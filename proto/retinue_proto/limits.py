@@ -39,6 +39,14 @@ JOB_REQUESTS = 25  # Of its own, when an agent sets no max_requests.
 SESSION_REQUESTS = 500
 BOARD_NOTES = 1000
 
+# Models
+DEFAULT_OUTPUT_TOKENS = 4096
+MODEL_TRIES = 6  # Of one request.
+LONGEST_RETRY_AFTER = HOUR
+REPAIRS = 2  # Of an answer that does not fit its schema.
+CALLS_PER_TURN = 128
+MODEL_RESULT_BYTES = 64 * KIB  # A model sees this much of a tool's result.
+
 # Liveness
 HEARTBEAT_PERIOD = 0.5
 ATTEMPT_LEASE = 4.0
@@ -105,4 +113,6 @@ STARTING_SYSTEM = 30.0
 MODEL_CONNECTIONS = 1000  # From one worker to one model.
 MODEL_CONNECT_TIMEOUT = 30.0
 MCP_CONNECT_TIMEOUT = MINUTE
-MCP_TOOLS = 10_000  # Of one server.
+MCP_TOOL_PAGES = 100
+MCP_STDERR_BYTES = KIB
+IDLE_CONNECTIONS = 64  # To one server. The HTTP client polls each of them at every request.

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import secrets
 import zlib
 from dataclasses import dataclass
 
@@ -43,10 +42,6 @@ def partition_of(session: str, partitions: int) -> int:
 
 def assigned_session(intake_sequence: int) -> str:
     return f"s{intake_sequence}"
-
-
-def random_session() -> str:
-    return f"r{secrets.token_hex(8)}"
 
 
 def request_id(session: str, task: int) -> str:

@@ -77,6 +77,8 @@ class TaskSpec(Message, frozen=True):
     refusal: Problem | None = None
 
     timeout: float | None = None
+    # A packed record for the task's kind, where the catalog's definition does not say it all.
+    definition: Value | None = None
 
     # An agent
     delegation: Delegation | None = None
@@ -106,6 +108,13 @@ class Entry(Message, frozen=True):
     signature: str
     value: Value = NULL
     error: Problem | None = None
+
+
+class Note(Message, frozen=True):
+    """On a session's board."""
+
+    agent: str
+    text: str
 
 
 class Wait(Message, frozen=True):

@@ -1,7 +1,7 @@
 """What passes between a worker and the other services outside COMMANDS."""
 
 from retinue_proto.base import Message, Outcome, Problem
-from retinue_proto.tasks import Entry
+from retinue_proto.tasks import Entry, Note
 
 
 class AttemptId(Message, frozen=True, array_like=True):
@@ -39,11 +39,6 @@ class Child(Message, frozen=True):
     signature: str
     id: int
     refusal: Problem | None = None
-
-
-class Note(Message, frozen=True):
-    agent: str
-    text: str
 
 
 class Recollection(Message, frozen=True):

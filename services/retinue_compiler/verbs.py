@@ -12,10 +12,10 @@ from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
 from retinue_core.service.api import Api
 from retinue_core.sources import put_source
+from retinue_core.values import random_session
 from retinue_proto.api import DelegateRequest, MissionRequest, SourceRequest, SourceStored, Started
 from retinue_proto.base import RetinueError
 from retinue_proto.commands import Start
-from retinue_proto.subjects import random_session
 
 # How long a caller waits to hear of a conflict. After that, a request that is durable counts as accepted.
 VERDICT_SECONDS = 1.0

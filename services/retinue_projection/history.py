@@ -9,8 +9,7 @@ from retinue_projection.views import Change, Ending, SessionView, TaskRecord
 from retinue_proto import events as ev
 from retinue_proto.base import NO_USAGE, Usage
 from retinue_proto.graph import Node
-from retinue_proto.tasks import SESSION, Entry
-from retinue_proto.work import Note
+from retinue_proto.tasks import SESSION, Entry, Note
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS sessions (
@@ -74,11 +73,8 @@ class History:
             self._tasks[view.id, record.id] = record
         if change.ending:
             queue("INSERT INTO results VALUES (?, ?, ?)", (position, view.id, _encode(change.ending)))
-        if step and step.notes:
-            author = view.records.get(step.task) or self._tasks[view.id, step.task]
-            for place, text in enumerate(step.notes):
-                note = view.id, commit.seq, place, author.agent or author.name, text
-                queue("INSERT INTO board VALUES (?, ?, ?, ?, ?)", note)
+        for place, note in enumerate(step.notes if step else ()):
+            queue("INSERT INTO board VALUES (?, ?, ?, ?, ?)", (view.id, commit.seq, place, note.agent, note.text))
 
     def _queue_changed_rows(self) -> None:
         queue = self._database.queue

@@ -103,6 +103,7 @@ class Verbs:
             result=None if omitted else await self._projector.json_of(result),
             result_omitted=omitted,
             error=outcome.error if outcome else None,
+            scores=outcome.scores if outcome else None,
             blocked=self._presence.why_blocked(view, record),
         )
 

@@ -31,7 +31,6 @@ class TaskRecord(msgspec.Struct, omit_defaults=True, gc=False):
     call: int | None
     signature: str
     created: float
-    agent: str = ""  # Who speaks for the job now, if it was handed off.
     started: float | None = None
     ended: float | None = None
     attempts: int = 0
@@ -122,8 +121,6 @@ class SessionView:
                 record.blocked = None
             case ev.TaskReleased(cause="blocked") if not self.nodes[event.task].abort_requested:
                 record.blocked = event.reason
-            case ev.HandedOff():
-                record.agent = event.handoff.agent
             case ev.Spent():
                 record.spent += event.usage
                 self.usage += event.usage

@@ -10,7 +10,7 @@ from retinue_core.bus.commands import Receipt
 from retinue_core.values import from_json, to_json
 from retinue_proto import codec, limits
 from retinue_proto.base import Outcome, RetinueError, Value
-from retinue_proto.catalog import Catalog
+from retinue_proto.catalog import Agent, Catalog
 from retinue_proto.commands import Claim, Grant, Release, ReleaseCause, Step, Verdict
 from retinue_proto.tasks import Entry
 from retinue_proto.work import AttemptId, Recall, Recollection
@@ -32,6 +32,10 @@ class Interrupted(BaseException):
 class Attempt:
     grant: Grant
     catalog: Catalog
+    # Of a job: the agent that it started on, the one that speaks for it now, and the agents down to that one.
+    agent: Agent | None = None
+    speaker: Agent | None = None
+    path: tuple[str, ...] = ()
 
     def __init__(self, runtime: Runtime, id: AttemptId) -> None:
         self.runtime = runtime
@@ -56,6 +60,10 @@ class Attempt:
         assert verdict.grant
         self.grant, self._steps = verdict.grant, verdict.grant.steps
         self.catalog = await self.runtime.catalogs.pinned(self.grant.catalog)
+        spec, self.path = self.grant.spec, self.grant.path
+        if spec.kind == "agent":
+            self.agent = await self.unpack(spec.definition, Agent) or self.catalog.agents[spec.name]
+            self.speaker = self.agent if self.path[-1] == spec.name else self.catalog.agents[self.path[-1]]
         self._step_began = time.monotonic()
 
     @property
@@ -81,6 +89,8 @@ class Attempt:
         self._forget_unanswered()  # Steps are committed in order, so this verdict covers those before.
         self.is_held = step.wait is None and step.outcome is None
         self._note(step, verdict)
+        if step.handoff:
+            self.speaker, self.path = self.catalog.agents[step.handoff.agent], (*self.path, step.handoff.agent)
         if self._journal and step.wait:
             self._park(self._journal)
         return verdict
@@ -133,9 +143,12 @@ class Attempt:
             journal.learn(await self.recall(outcomes_of=missing))
         return journal
 
-    async def checkpoint(self, shape: type[T]) -> T | None:
-        stored = self.grant.checkpoint
+    async def unpack(self, stored: Value | None, shape: type[T]) -> T | None:
+        """A checkpoint or a definition."""
         return None if stored is None else codec.unpack(await self.runtime.stores.blobs.read(stored), shape)
+
+    async def pack(self, record: object) -> Value:
+        return await self.runtime.stores.blobs.value(codec.pack(record))
 
     async def recall(self, task: int | None = None, **what: Any) -> Recollection:
         return await recall(self.runtime.stores.bus, Recall(self.id.session, task or self.id.task, self._seq, **what))

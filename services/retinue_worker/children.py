@@ -4,14 +4,16 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from retinue_core.briefs import Brief, Resolver
-from retinue_core.rules import judge_call
+from retinue_core.rules import judge_call, merge_terms
 from retinue_core.values import problem_of, suggest
 from retinue_proto import limits
-from retinue_proto.base import Blob, RetinueError, TaskKind
-from retinue_proto.catalog import Agent, Tool
+from retinue_proto.base import Blob, Message, Problem, RetinueError, TaskKind
+from retinue_proto.catalog import BestOf, Tool
 from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
 from retinue_proto.tasks import TaskSpec, Terms
 from retinue_worker.attempt import Attempt
+
+QUESTION_TIMED_OUT = Problem("QuestionTimedOut", "Nobody answered the question in time.")
 
 
 async def spec_or_refusal(kind: TaskKind, name: str, build: Callable[[], Awaitable[TaskSpec]]) -> TaskSpec:
@@ -26,21 +28,30 @@ def printable_name(name: str) -> str:
     return name[: limits.NAME_BYTES].encode(errors="replace").decode()
 
 
+class Contest(Message, frozen=True):
+    """The definition of a best-of task."""
+
+    settings: BestOf
+    candidate: TaskSpec
+
+
 class Children:
     """Make one for each step. Its methods raise the refusal, if there is one."""
 
-    def __init__(self, attempt: Attempt, path: tuple[str, ...] | None = None) -> None:
+    def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._catalog = attempt.catalog
-        self._path = attempt.grant.path if path is None else path
+        self._caller = attempt.speaker
+        self._path = attempt.path
         self._resolver = Resolver(attempt.runtime.stores, attempt.catalog)
 
-    @property
-    def _caller(self) -> Agent | None:
-        return self._catalog.agents[self._path[-1]] if self._path else None
-
-    async def job(self, agent: str, brief: Brief) -> TaskSpec:
-        return await self._resolver.job(agent, brief, self._path)
+    async def job(self, agent: str, brief: Brief, best_of: BestOf | None = None) -> TaskSpec:
+        spec = await self._resolver.job(agent, brief, self._path)
+        best_of = best_of or (self._caller.best_of if self._caller else None)
+        if best_of is None:
+            return spec
+        route = code_route("grader", best_of.grader, None) if best_of.grader else BUILT_IN_ROUTE
+        return TaskSpec("best_of", agent, route, definition=await self._attempt.pack(Contest(best_of, spec)))
 
     async def tool(self, name: str, args: dict[str, Any]) -> TaskSpec:
         tool = self._find_tool(name)
@@ -53,7 +64,7 @@ class Children:
             input=await self._attempt.store(args, "The arguments"),
             once=tool.effect == "once",
             gated=needs_approval,
-            terms=terms,
+            terms=merge_terms([terms, self._caller.approvals]) if self._caller else terms,
         )
 
     async def question(self, text: str) -> TaskSpec:
@@ -61,6 +72,36 @@ class Children:
         assert caller
         terms = Terms(caller.approvals.to, caller.ask_user.timeout, caller.approvals.escalation)
         return TaskSpec("question", "ask_user", phase="open", terms=terms, question=await self._text(text))
+
+    async def colleague(self, name: str, question: str) -> TaskSpec:
+        """The scheduler says whether such a colleague is running. The definitions say who may be asked."""
+        caller, parent = self._caller, self._attempt.grant.parent_agent
+        assert caller
+        wanted = parent if name == "parent" else name
+        if wanted not in self._catalog.agents:
+            raise RetinueError("no_colleague", f"You have no colleague {name[:80]!r}. Go on without.")
+        colleague, allowed = self._catalog.agents[wanted], caller.colleagues.ask
+        if allowed is not None and wanted not in allowed and not (wanted == parent and "parent" in allowed):
+            raise RetinueError("not_allowed", f"{caller.name} may ask only: {', '.join(allowed) or 'nobody'}.")
+        if not colleague.colleagues.answer:
+            raise RetinueError("colleague_refuses", f"{wanted} takes no questions. Go on without.")
+        return TaskSpec(
+            "colleague",
+            name,
+            code_route("answers", wanted, colleague.version) if colleague.runtime == "python" else BUILT_IN_ROUTE,
+            question=await self._text(question),
+            timeout=caller.colleagues.timeout,
+            terms=caller.approvals,
+            max_questions=caller.colleagues.max_questions,
+        )
+
+    async def board_post(self, text: str) -> TaskSpec:
+        if not isinstance(text, str) or not text.strip() or len(text.encode()) > limits.NOTE_BYTES:
+            raise RetinueError("invalid", f"A note is text of 1 to {limits.NOTE_BYTES} bytes. Shorten or split it.")
+        return TaskSpec("tool", "board_post", BUILT_IN_ROUTE, "call", await self._attempt.store(text, "The note"))
+
+    async def board_read(self) -> TaskSpec:
+        return TaskSpec("tool", "board_read", BUILT_IN_ROUTE, "call")
 
     async def approval(self, name: str, prompt: str, terms: Terms, subject: object) -> TaskSpec:
         work = await self._attempt.store(subject, "The work to approve")

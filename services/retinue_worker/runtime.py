@@ -15,6 +15,8 @@ from retinue_core.catalogs import Catalogs
 from retinue_core.definitions.registry import Registry
 from retinue_worker.heartbeat import Heart
 from retinue_worker.journal import JournalCache
+from retinue_worker.mcp_clients import McpClients
+from retinue_worker.models.providers import Providers
 
 
 @dataclass
@@ -26,6 +28,8 @@ class Runtime:
     registry: Registry
     heart: Heart
     threads: ThreadPoolExecutor
+    mcp: McpClients
+    providers: Providers = field(default_factory=Providers)
     journals: JournalCache = field(default_factory=JournalCache)
     is_draining: bool = False
 

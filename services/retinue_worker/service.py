@@ -14,8 +14,10 @@ from retinue_core.settings import Settings, variable
 from retinue_proto.work import AttemptId, Heartbeat
 from retinue_worker.attempt import Attempt
 from retinue_worker.heartbeat import Heart
+from retinue_worker.mcp_clients import McpClients
+from retinue_worker.routing import routes_of
 from retinue_worker.runtime import Runtime
-from retinue_worker.worker import Worker, routes_of
+from retinue_worker.worker import Worker
 
 
 def run(settings: Settings) -> None:
@@ -34,7 +36,9 @@ async def _start(service: Service, registry: Registry) -> None:
     # The heart's thread reads `attempts`, and copying its keys is atomic.
     heart = Heart(settings, lambda: Heartbeat(name, routes, tuple(attempts)))
     threads = ThreadPoolExecutor(settings.worker_slots, "step")
-    runtime = Runtime(name, stores, Commands(stores), Catalogs(stores), registry, heart, threads)
+    runtime = Runtime(
+        name, stores, Commands(stores), Catalogs(stores), registry, heart, threads, McpClients(Path(settings.project))
+    )
     worker = Worker(runtime, attempts, service.tasks, settings.worker_slots)
     heart.start()
     service.tasks.create_task(runtime.commands.run())

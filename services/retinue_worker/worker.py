@@ -2,12 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 
 from nats.aio.msg import Msg
 
 from retinue_core.bus.readers import Delivery, acknowledge, follow_queue
-from retinue_core.definitions.registry import Registry
 from retinue_core.service.health import CONSUMER_LAG
 from retinue_core.values import problem_of
 from retinue_proto import codec, subjects
@@ -17,25 +15,13 @@ from retinue_proto.commands import Verdict
 from retinue_proto.work import AttemptId, Cancel
 from retinue_worker import metrics, outcomes
 from retinue_worker.attempt import Attempt, Interrupted
-from retinue_worker.kinds.mission import run_mission
-from retinue_worker.kinds.python_agent import run_python_agent
-from retinue_worker.kinds.tool import run_tool
+from retinue_worker.routing import handler_of, routes_of
 from retinue_worker.runtime import Runtime
 
 PULL_BATCH = 256
 DRAIN_SECONDS = 3.0
 
 log = logging.getLogger(__name__)
-
-
-def routes_of(registry: Registry) -> tuple[str, ...]:
-    agents = (subjects.code_route("agent", code.name, code.version) for code in registry.agents.values())
-    tools = (subjects.code_route("tool", code.name, code.version) for code in registry.tools.values())
-    return subjects.BUILT_IN_ROUTE, *agents, *tools
-
-
-def _handler(attempt: Attempt) -> Callable[[Attempt], Awaitable[None]]:
-    return {"mission": run_mission, "tool": run_tool, "agent": run_python_agent}[attempt.grant.spec.kind]
 
 
 class Worker:
@@ -68,6 +54,7 @@ class Worker:
                 task.cancel()
             await asyncio.wait(running)
         await self._runtime.commands.flush()
+        await self._runtime.mcp.close()
 
     async def _pull(self, route: str) -> None:
         stores = self._runtime.stores
@@ -104,7 +91,7 @@ class Worker:
     async def _perform(self, attempt: Attempt, verdict: Verdict) -> None:
         try:
             await attempt.begin(verdict)
-            await _handler(attempt)(attempt)
+            await handler_of(attempt)(attempt)
         except NewerFormat:
             raise
         except Exception as error:

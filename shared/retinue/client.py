@@ -15,7 +15,7 @@ from retinue.watch import Frame, Watch
 from retinue_core.bus.connection import Assembly, Bus, Unavailable
 from retinue_core.local import locate
 from retinue_core.settings import Settings
-from retinue_core.values import to_json
+from retinue_core.values import random_session, to_json
 from retinue_proto import api, limits, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
@@ -238,4 +238,4 @@ class Client:
 
 
 def _own_id(session: str | None) -> str:
-    return subjects.random_session() if session is None else session
+    return random_session() if session is None else session

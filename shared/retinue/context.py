@@ -67,5 +67,14 @@ class Context(Protocol):
     def ask_user(self, question: str) -> Call:
         """Ask a person. It gives None if nobody answers."""
 
+    def ask_colleague(self, agent: str, question: str) -> Call:
+        """Ask `"parent"`, or a sibling or a child by its agent's name, while it runs."""
+
+    def board_post(self, text: str) -> Call:
+        """Add a note to the board that every agent of the session shares."""
+
+    def board_read(self) -> Call:
+        """The board's notes so far, oldest first, each as `{"agent": ..., "text": ...}`."""
+
     def sleep(self, duration: str | float | timedelta) -> Call:
         """Wait durably, for `"90s"`, `"1h30m"` or a number of seconds."""

@@ -9,7 +9,7 @@ from retinue_core.bus.stores import Stores
 from retinue_core.sources import read_source
 from retinue_core.values import from_json, suggest, to_json
 from retinue_proto import limits
-from retinue_proto.base import RetinueError
+from retinue_proto.base import RetinueError, Value
 from retinue_proto.briefs import DelegationInput, SourceRef
 from retinue_proto.catalog import Agent, Catalog, Source
 from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
@@ -84,8 +84,19 @@ def find_agent(catalog: Catalog, name: str) -> Agent:
     raise RetinueError("unknown_agent", f"There is no agent {name[:80]!r}. {suggest(name, catalog.agents)}")
 
 
-def route_of(agent: Agent) -> str:
-    return BUILT_IN_ROUTE if agent.runtime == "model" else code_route("agent", agent.name, agent.version)
+def job_spec(agent: Agent, brief: Value, evidence: tuple[Citation, ...]) -> TaskSpec:
+    return TaskSpec(
+        "agent",
+        agent.name,
+        BUILT_IN_ROUTE if agent.runtime == "model" else code_route("agent", agent.name, agent.version),
+        input=brief,
+        abort_handler=agent.runtime == "python",
+        timeout=agent.limits.timeout,
+        delegation=agent.delegation,
+        budget=agent.limits,
+        evidence=evidence,
+        terms=agent.approvals,
+    )
 
 
 class Resolver:
@@ -107,21 +118,10 @@ class Resolver:
                 f"The brief and its evidence are {size} bytes, and delegation_max_bytes is {limit}. "
                 "Send less, or raise that limit on the lead.",
             )
-        return TaskSpec(
-            "agent",
-            name,
-            route_of(agent),
-            input=await self._stores.blobs.value(to_json(brief.input)),
-            abort_handler=agent.runtime == "python",
-            timeout=agent.limits.timeout,
-            delegation=agent.delegation,
-            budget=agent.limits,
-            evidence=evidence,
-            terms=agent.approvals,
-        )
+        return job_spec(agent, await self._stores.blobs.value(to_json(brief.input)), evidence)
 
     def _size_limit(self, leads: tuple[str, ...]) -> int:
-        own = (self._catalog.agents[lead].delegation_max_bytes for lead in leads)
+        own = (agent.delegation_max_bytes for lead in leads if (agent := self._catalog.agents.get(lead)))
         fallback = self._catalog.delegation_max_bytes or limits.DEFAULT_DELEGATION_BYTES
         return min(filter(None, own), default=fallback)
 

@@ -25,10 +25,7 @@ def judge_call(catalog: Catalog, tool: Tool, args: dict[str, Any], path: tuple[s
     sources = [rule.terms for rule in rules]
     if tool.approval:
         sources.append(tool.approval)
-    needs_approval = bool(sources)
-    if path:
-        sources.append(catalog.agents[path[-1]].approvals)
-    return Clearance(needs_approval, merge_terms(sources))
+    return Clearance(bool(sources), merge_terms(sources))
 
 
 def merge_terms(sources: list[Terms]) -> Terms:

@@ -4,6 +4,7 @@ import datetime
 import difflib
 import os
 import re
+import secrets
 from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
@@ -60,6 +61,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(name[: limits.NAME_BYTES], names, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(names[:20])}." if names else "There are none."
+
+
+def random_session() -> str:
+    return f"r{secrets.token_hex(8)}"
 
 
 def rfc3339(seconds: float) -> str:

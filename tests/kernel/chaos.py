@@ -12,6 +12,7 @@ from retinue_proto.tasks import (
     Delegation,
     Escalation,
     Handoff,
+    Note,
     Reservation,
     TaskSpec,
     Terms,
@@ -71,7 +72,7 @@ class Chaos:
     def step(self):
         task = self.task(lambda task: task.holder)
         live = self.run.session.tasks.get(task)
-        fields = {"phase": self.pick(None, "think", "resume"), "notes": self.pick((), (), ("note",))}
+        fields = {"phase": self.pick(None, "think", "resume"), "notes": self.pick((), (), (Note("lead", "note"),))}
         if self.chance(0.4):
             fields["spawns"] = tuple(self.spec() for _ in range(self.pick(1, 2, 3)))
         if self.chance(0.08):

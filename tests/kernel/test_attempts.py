@@ -6,7 +6,7 @@ from kernel.harness import DONE, ID, ROOT, Run, agent, tool
 from retinue_proto import limits
 from retinue_proto.base import Problem
 from retinue_proto.commands import Claim, Orphan, Refuse, Start
-from retinue_proto.tasks import Delegation, Handoff, Reservation, TaskSpec, Wait
+from retinue_proto.tasks import Delegation, Handoff, Note, Reservation, TaskSpec, Wait
 
 START = Start(ID, b"request", "catalog", agent())
 REFUSAL = Refuse(ID, b"request", Problem("invalid", "The task is blank."))
@@ -39,7 +39,7 @@ def test_a_repeated_claim_gets_the_same_grant_and_a_rival_gets_none():
         ({"reserve": Reservation(1, 0)}, "invalid_step"),
         ({"handoff": Handoff("lead", Delegation())}, "invalid_step"),
         ({"wait": Wait((), (0,), "failFast"), "spawns": (tool(placement="background"),)}, "invalid_wait"),
-        ({"notes": ("note",) * (limits.BOARD_NOTES + 1)}, "board_full"),
+        ({"notes": (Note("lead", "note"),) * (limits.BOARD_NOTES + 1)}, "board_full"),
     ],
 )
 def test_a_refused_step_records_nothing_and_the_attempt_goes_on(fields, code):

@@ -162,14 +162,16 @@ def _grant(session: Session, task: Task) -> Grant:
         for other in task.on:
             if (ended := session.ended.get(other)) and ended.outcome:
                 outcomes[other] = ended.outcome
+    job = session.jobs[task.job]
     return Grant(
         task.spec,
         session.catalog,
-        session.jobs[task.job].path,
+        job.path,
         task.phase,
         task.created,
         task.steps,
         task.checkpoint,
         task.holder.handling_abort,
+        "".join(session.job_above(job).path[-1:]),
         outcomes,
     )

@@ -33,7 +33,7 @@ def reserve(turn: Turn, task: Task, request: Reservation) -> None:
     """Reserve one model request, or take the task from its worker because a limit is reached."""
     rooms = [(job, *_room_for(task, job, request)) for job in turn.session.lineage(task.job)]
     if reached := [(job, limit) for job, room, limit in rooms if room < 1]:
-        return _exceed(turn, task, reached)
+        return _exceed(turn, task, reached, f" The next request may take up to {request.input_tokens} input tokens.")
     output = int(min(request.output_tokens, *(room for _, room, _ in rooms)))
     cost = request.input_tokens * request.input_price + output * request.output_price
     # The request counts at once: if its worker dies, the provider may still have seen it.
@@ -91,16 +91,17 @@ def _room(job: Job, used: Usage, request: Reservation) -> tuple[float, str]:
     return min(rooms)
 
 
-def _exceed(turn: Turn, task: Task, reached: list[tuple[Job, str]]) -> None:
+def _exceed(turn: Turn, task: Task, reached: list[tuple[Job, str]], size: str = "") -> None:
     # A limit that stops comes first: nobody is asked for a grant that could not help.
     job, limit = min(reached, key=lambda pair: pair[0].asks_for_more)
+    why = _reached(job, limit) + ("" if limit in (OWN_REQUESTS, "max_requests") else size)
     if not job.asks_for_more:
-        tree.reach(turn, task, failure("budget", f"{_reached(job, limit)} Raise it under `limits`."))
+        tree.reach(turn, task, failure("budget", f"{why} Raise it under `limits`."))
     elif job.budget_request is not None:
         tree.wait(turn, task, (job.budget_request,))
     else:
         name = "max_requests" if limit == OWN_REQUESTS else limit
-        question = f'{_reached(job, limit)} Approve with {{"{name}": N}} to grant N more.'
+        question = f'{why} Approve with {{"{name}": N}} to grant N more.'
         turn.emit(ev.BudgetAsked(people.hold_for_person(turn, task, "budget", question).id, job.id, limit))
 
 

@@ -23,7 +23,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
 async def run_mission(attempt: Attempt) -> None:
     mission = attempt.catalog.missions[attempt.grant.spec.name]
-    checkpoint = await attempt.checkpoint(Checkpoint) or Checkpoint()
+    checkpoint = await attempt.unpack(attempt.grant.checkpoint, Checkpoint) or Checkpoint()
     journal = await attempt.journal()
     results: dict[str, Any] = journal.derived or {}
     journal.derived = results

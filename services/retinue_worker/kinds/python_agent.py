@@ -11,7 +11,8 @@ from retinue_worker.replay.execution import Execution
 async def run_python_agent(attempt: Attempt) -> None:
     journal = await attempt.journal()
     if journal.derived is None:
-        agent = attempt.catalog.agents[attempt.grant.spec.name]
+        agent = attempt.agent
+        assert agent
         brief, evidence = await read_assignment(attempt)
         execution = journal.derived = Execution(attempt, journal, agent.output_schema)
         context = AgentContext(execution, agent, attempt.id.session, evidence)

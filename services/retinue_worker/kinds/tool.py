@@ -1,14 +1,17 @@
-"""A call of one of the project's tools."""
+"""A call of one of the project's tools, or of an MCP server's."""
 
 import asyncio
+import functools
 import hashlib
 from typing import Any
 
 from retinue_core.definitions.registry import ToolCode
+from retinue_core.definitions.schemas import schema_problems
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Tool
 from retinue_worker import outcomes
 from retinue_worker.attempt import Attempt
+from retinue_worker.mcp_clients import McpCallLost
 
 _ANNOTATIONS = ("description", "title")
 
@@ -23,14 +26,31 @@ async def run_tool(attempt: Attempt) -> None:
         kwargs = code.bind(await attempt.load(spec.input), call_key(attempt))
     except RetinueError as error:
         return _block(attempt, pinned, code) if is_changed else await attempt.finish(outcomes.failed(attempt, error))
-    return await perform(attempt, code.function, kwargs)
+    return await _perform(attempt, code.function, kwargs)
 
 
-async def perform(attempt: Attempt, function: Any, kwargs: dict[str, Any]) -> None:
+async def run_mcp_tool(attempt: Attempt) -> None:
+    spec, mcp = attempt.grant.spec, attempt.runtime.mcp
+    name = attempt.catalog.tools[spec.name].server
+    assert name
+    server, args = attempt.catalog.mcp_servers[name], await attempt.load(spec.input)
+    try:
+        await mcp.connect(name, server)
+        offer = await mcp.tool(name, server, spec.name)
+        if problems := schema_problems(offer.parameters, args):
+            raise RetinueError("invalid", f"The arguments do not fit {spec.name}: {'; '.join(problems)}")
+    except RetinueError as error:
+        return await attempt.finish(outcomes.failed(attempt, error))
+    return await _perform(attempt, functools.partial(mcp.call, name, server, spec.name, args), {})
+
+
+async def _perform(attempt: Attempt, function: Any, kwargs: dict[str, Any]) -> None:
     await attempt.confirm()
     attempt.in_once_call = attempt.grant.spec.once
     try:
         result = await attempt.runtime.call(function, **kwargs)
+    except McpCallLost:
+        return attempt.release("silent")  # As after a crash, nobody knows how far the call got.
     except (Exception, asyncio.CancelledError) as error:
         if attempt.task and attempt.task.cancelling():
             raise asyncio.CancelledError from error

@@ -18,7 +18,7 @@ from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
 from retinue_proto.tasks import Entry, TaskSpec
 from retinue_worker import outcomes
-from retinue_worker.children import Children, printable_name
+from retinue_worker.children import QUESTION_TIMED_OUT, Children, printable_name
 from retinue_worker.replay.execution import Execution, Spawn
 
 OUT_OF_ORDER = (
@@ -87,6 +87,17 @@ class AgentContext(public.Context):
     def ask_user(self, question: str) -> Call:
         return self._spawn("question", "ask_user", question, Children.question, self._answer)
 
+    def ask_colleague(self, agent: str, question: str) -> Call:
+        return self._spawn(
+            "colleague", agent, question, lambda children, text: children.colleague(agent, text), self._result
+        )
+
+    def board_post(self, text: str) -> Call:
+        return self._spawn("tool", "board_post", text, Children.board_post, self._result)
+
+    def board_read(self) -> Call:
+        return self._spawn("tool", "board_read", None, lambda children, _: children.board_read(), self._result)
+
     def sleep(self, duration: str | float | timedelta) -> Call:
         seconds = parse_duration(duration) if isinstance(duration, str) else duration
         seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
@@ -99,7 +110,7 @@ class AgentContext(public.Context):
         numbers = []
         for call in calls:
             if not isinstance(call, Call) or call.execution is not self._execution:
-                raise TypeError("ctx.join takes what ctx.delegate, ctx.call, ctx.ask_user and ctx.sleep return.")
+                raise TypeError("ctx.join takes what ctx.delegate, ctx.call and their like return, but not steps.")
             numbers.append(call.number)
         return self._join(numbers, policy)
 
@@ -177,7 +188,7 @@ class AgentContext(public.Context):
             return await self._result(number)
         except TaskFailed as error:
             if error.code == "expired" and self._agent.ask_user.on_timeout == "fail":
-                raise TaskFailed("QuestionTimedOut", "Nobody answered the question in time.") from None
+                raise TaskFailed(QUESTION_TIMED_OUT.code, QUESTION_TIMED_OUT.message) from None
             if error.code in ("expired", "rejected"):
                 return None
             raise

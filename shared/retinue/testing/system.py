@@ -1,28 +1,38 @@
 """A whole local system for the length of a test."""
 
+import asyncio
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
+from msgspec.structs import replace
+
 from retinue.blocking import BlockingClient
 from retinue.client import Client
-from retinue_core.local import DataDirectory, Runtime
-from retinue_core.settings import variable
+from retinue.testing.scripted import ScriptedModelServer
+from retinue_core.bus.connection import Bus
+from retinue_core.bus.stores import Stores
+from retinue_core.catalogs import Catalogs
+from retinue_core.local import DataDirectory, Runtime, locate
+from retinue_core.settings import Settings, variable
 from retinue_proto.base import RetinueError
 
 START_SECONDS = 120.0  # The first start on a machine may fetch nats-server.
 STOP_SECONDS = 30.0
+_KEY_VARIABLE = "SCRIPTED_MODEL_KEY"
 
 
 class System:
     """Runs `retinue up` for a project, on free ports and its own broker. Use it as `with System(path) as system`.
 
     `data` is a temporary directory unless one is given. `env` is added to every process's environment.
+    With `model_server`, every model of the project is served by it, in that model's own wire format.
     """
 
     def __init__(
@@ -31,6 +41,7 @@ class System:
         *,
         data: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
+        model_server: ScriptedModelServer | None = None,
     ) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="retinue-", ignore_cleanup_errors=True)
         self._output = Path(self._scratch.name) / "up.log"
@@ -40,6 +51,11 @@ class System:
         # A test must never run against the broker that the developer's shell points at.
         outside = {variable(field) for field in ("nats_url", "nats_user", "nats_password", "token")}
         self.env = {name: value for name, value in os.environ.items() if name not in outside} | dict(env or {})
+        self._model_server = model_server
+        if model_server:
+            # The Agents SDK makes its own client, from the last two.
+            key = model_server.api_key or "scripted-placeholder"
+            self.env |= {_KEY_VARIABLE: key, "OPENAI_API_KEY": key, "OPENAI_BASE_URL": f"{model_server.url}/v1"}
 
     def __enter__(self) -> Self:
         try:
@@ -68,6 +84,10 @@ class System:
                 self.stop()
                 raise RetinueError("unavailable", f"`retinue up` did not start:\n{self.output}")
             time.sleep(0.02)
+        if self._model_server:
+            # On a thread, since the caller may be inside an event loop.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(asyncio.run, _redirect_models(self.data, self._model_server)).result()
 
     def stop(self) -> None:
         if process := self._process:
@@ -98,3 +118,18 @@ class System:
 
     def blocking_client(self, token: str | None = None) -> BlockingClient:
         return BlockingClient(data=self.data, token=token)
+
+
+async def _redirect_models(data: Path, server: ScriptedModelServer) -> None:
+    settings = locate(Settings(data=str(data)), as_service=True)
+    bus = await Bus.connect(settings, "testing")
+    try:
+        catalogs = Catalogs(await Stores.open(bus, settings.partitions))
+        _, catalog = await catalogs.current()
+        models = {
+            name: replace(model, base_url=server.model_config(model.provider)["base_url"], api_key_env=_KEY_VARIABLE)
+            for name, model in catalog.models.items()
+        }
+        await catalogs.publish(replace(catalog, models=models))
+    finally:
+        await bus.close()

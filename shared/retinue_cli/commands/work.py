@@ -20,7 +20,8 @@ from retinue_cli.supervisor.system import prepare_system
 from retinue_core.definitions.project import Project
 from retinue_core.local import locate
 from retinue_core.settings import Settings
-from retinue_proto import limits, subjects
+from retinue_core.values import random_session
+from retinue_proto import limits
 from retinue_proto.briefs import SourceRef
 
 Start = Callable[[Client, str], Awaitable[object]]
@@ -105,7 +106,7 @@ def _citation(text: str) -> SourceRef:
 
 def _start(start: Start, options: Options) -> None:
     target = Target(options.data, options.project)
-    session = subjects.random_session() if options.session is None else options.session
+    session = random_session() if options.session is None else options.session
     if target.is_running and options.project:
         say("A system is running, so its definitions apply and --project is not read. See `retinue deploy`.")
     if options.detach:

@@ -29,8 +29,12 @@ def cross_check(catalog: Catalog, places: Places, known: Known, findings: Findin
     _check_default_model(catalog, places, known, findings)
     for index, rule in enumerate(catalog.rules):
         place = places["rule", index]
-        if "tool" in known:
-            _check_pattern("tool", rule.tool, [*known["tool"], *BUILT_IN_TOOLS], place, findings)
+        if rule.tool in BUILT_IN_TOOLS:
+            findings.refuse(
+                place.at("tool"), "Rules do not cover built-in tools. Limit them in the agent's definition."
+            )
+        elif "tool" in known:
+            _check_pattern("tool", rule.tool, known["tool"], place, findings)
         if "agent" in known:
             _check_pattern("agent", rule.agent, known["agent"], place, findings)
     _check_ladders(catalog, places, findings)

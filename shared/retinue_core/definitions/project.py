@@ -163,6 +163,9 @@ class _Loader:
                 self._findings.refuse(place, f"{quoted(name)} answers from its transcript. Remove this handler.")
             elif name in agents and not agents[name].colleagues.answer:
                 self._findings.warn(place, f"{quoted(name)} refuses questions. Remove this, or `colleagues.answer`.")
+        for name, agent in agents.items():
+            if agent.runtime == "python" and name not in registry.colleague_handlers:
+                agents[name] = replace(agent, colleagues=replace(agent.colleagues, answer=False))
         return agents
 
     def _missions(self, tools: dict[str, Tool], known: Known) -> dict[str, Mission]:

@@ -1,0 +1,56 @@
+"""Answer a question on a colleague's behalf, beside that colleague's own task.
+
+The colleague itself is never woken, so one that waits still answers, and two that ask each other cannot deadlock.
+"""
+
+import msgspec
+
+from retinue_proto.base import Blob
+from retinue_proto.catalog import Agent
+from retinue_worker import outcomes
+from retinue_worker.attempt import Attempt
+from retinue_worker.model_loop import prompts, requests
+from retinue_worker.model_loop.transcript import read_turns
+from retinue_worker.models.conversation import ModelError, Prompt, Reply, ToolResult, Turn, UserMessage
+from retinue_worker.models.providers import bound_of_prompt
+
+STILL_RUNNING = "This call has not ended yet."
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    failures: int = 0
+
+
+async def run_colleague(attempt: Attempt) -> None:
+    spec = attempt.grant.spec
+    colleague = attempt.catalog.agents[attempt.grant.parent_agent if spec.name == "parent" else spec.name]
+    stored = spec.question or ""
+    question = (await attempt.runtime.stores.blobs.get(stored)).decode() if isinstance(stored, Blob) else stored
+    if colleague.runtime != "python":
+        return await _answer_from_transcript(attempt, colleague, question)
+    try:
+        answer = await attempt.runtime.call(
+            attempt.runtime.registry.colleague_handlers[colleague.name], question, attempt.path[-1]
+        )
+    except Exception as error:
+        return await attempt.finish(outcomes.failed(attempt, error))
+    return await attempt.finish(await outcomes.completed(attempt, answer))
+
+
+async def _answer_from_transcript(attempt: Attempt, colleague: Agent, question: str) -> None:
+    so_far = await attempt.recall(attempt.grant.spec.colleague, transcript=True)
+    turns: list[Turn] = await read_turns(attempt, so_far.entries)
+    if turns and isinstance(latest := turns[-1], Reply):
+        turns += [ToolResult(call.id, call.name, STILL_RUNNING) for call in latest.tool_calls]
+    preface = f"Your colleague {attempt.path[-1]} asks you this. Answer it in plain text, from what you know so far."
+    prompt = Prompt(colleague.prompt, [*turns, UserMessage((preface, prompts.fenced("question", question)))])
+    try:
+        model = requests.model_named(attempt, colleague.model)
+        answer, _ = await requests.ask(attempt, model, prompt, bound_of_prompt(prompt), phase="model")
+    except ModelError as error:
+        failures = (await attempt.unpack(attempt.grant.checkpoint, Checkpoint) or Checkpoint()).failures + 1
+        return await requests.retry_or_fail(
+            attempt, error, failures, checkpoint=await attempt.pack(Checkpoint(failures))
+        )
+    await attempt.commit(spent=answer.usage, outcome=await outcomes.completed(attempt, answer.reply.text))
+    return None

@@ -1,0 +1,163 @@
+"""An agent that a model drives.
+
+    model --reply with calls--> tools --all ended--> model --reply with none--> its result
+      `--provider error--> back-off --timer--> model
+
+A reply is committed together with the tasks that its calls start, so neither can exist without the other.
+"""
+
+import msgspec
+from msgspec.structs import replace
+
+from retinue_proto import limits
+from retinue_proto.base import Outcome, Problem, RetinueError, failure
+from retinue_proto.catalog import Agent
+from retinue_proto.tasks import Handoff, Wait
+from retinue_worker import outcomes
+from retinue_worker.attempt import Attempt
+from retinue_worker.children import Children
+from retinue_worker.journal import Journal
+from retinue_worker.kinds.python_agent import read_assignment
+from retinue_worker.model_loop import prompts, requests, results, toolbox
+from retinue_worker.model_loop.transcript import read_turns, unrecorded
+from retinue_worker.models.conversation import Answer, ModelError, Prompt, Reply, ToolCall, ToolResult, Turn
+from retinue_worker.models.providers import bound_of_prompt, bound_of_turns
+
+TOO_MANY_CALLS = Problem("invalid", f"A turn may make {limits.CALLS_PER_TURN} calls. Make this one again.")
+ONE_HANDOFF = Problem("invalid", "An earlier hand-off of this turn was taken, so this one was not.")
+
+
+class Checkpoint(msgspec.Struct, omit_defaults=True):
+    first_call: int = 0  # The number of the latest reply's first tool call.
+    failures: int = 0  # Of the request being made.
+    repairs: int = 0
+    # The provider counted this many tokens for this many turns, so only the later ones need a guess.
+    counted_tokens: int = 0
+    counted_turns: int = 0
+
+
+async def run_model_agent(attempt: Attempt) -> None:
+    journal = await attempt.journal()
+    if journal.derived is None:
+        journal.derived = await read_turns(attempt, journal.entries.values())
+    await _Loop(attempt, journal, await attempt.unpack(attempt.grant.checkpoint, Checkpoint) or Checkpoint()).run()
+
+
+class _Loop:
+    def __init__(self, attempt: Attempt, journal: Journal, checkpoint: Checkpoint) -> None:
+        assert attempt.agent
+        self._attempt = attempt
+        self._journal = journal
+        self._checkpoint = checkpoint
+        self._turns: list[Turn] = journal.derived  # Any that the journal lacks go with the next step.
+        # After a hand-off too: the caller was promised the output of the agent that it asked.
+        self._output_schema = attempt.agent.output_schema
+
+    @property
+    def _speaker(self) -> Agent:
+        assert self._attempt.speaker
+        return self._attempt.speaker
+
+    async def run(self) -> None:
+        if not self._turns:
+            self._turns.append(prompts.opening(*await read_assignment(self._attempt)))
+        while self._attempt.is_held:
+            if isinstance(latest := self._turns[-1], Reply):
+                await self._collect_results(latest.tool_calls)
+            else:
+                await self._take_a_turn()
+
+    async def _take_a_turn(self) -> None:
+        attempt, checkpoint, speaker = self._attempt, self._checkpoint, self._speaker
+        try:
+            prompt = Prompt(speaker.prompt, self._turns, await toolbox.offers(attempt, speaker), self._output_schema)
+            model = requests.model_named(attempt, speaker.model)
+            answer, granted = await requests.ask(
+                attempt, model, prompt, self._input_bound(prompt), phase="model", **await self._progress()
+            )
+        except ModelError as error:
+            checkpoint.failures += 1
+            return await requests.retry_or_fail(attempt, error, checkpoint.failures, **await self._progress())
+        checkpoint.failures = 0
+        if answer.was_cut_off and granted.is_reduced:
+            # Asking again lets the scheduler say what an exhausted budget means: a stop, or a question to a person.
+            await attempt.commit(spent=answer.usage)
+        elif answer.was_cut_off:
+            message = f"The reply was cut off at {granted.output_tokens} tokens. Raise the model's `max_tokens`."
+            await attempt.commit(spent=answer.usage, outcome=failure("output_cut_off", message))
+        else:
+            self._turns.append(answer.reply)
+            checkpoint.counted_tokens, checkpoint.counted_turns = answer.usage.input_tokens, len(self._turns) - 1
+            await (self._start_calls(answer) if answer.reply.tool_calls else self._conclude(answer))
+        return None
+
+    def _input_bound(self, prompt: Prompt) -> int:
+        checkpoint = self._checkpoint
+        if not checkpoint.counted_tokens:
+            return bound_of_prompt(prompt)
+        return checkpoint.counted_tokens + bound_of_turns(prompt.turns[checkpoint.counted_turns :])
+
+    async def _start_calls(self, answer: Answer) -> None:
+        children, first = Children(self._attempt), self._checkpoint.first_call
+        spawns = [
+            replace(await toolbox.task_for(children, self._speaker, call), call=number)
+            for number, call in enumerate(answer.reply.tool_calls[: limits.CALLS_PER_TURN], first)
+            if call.name != toolbox.HANDOFF
+        ]
+        wait = Wait(on_spawned=tuple(range(len(spawns)))) if spawns else None
+        await self._attempt.commit(
+            phase="tools", spent=answer.usage, spawns=tuple(spawns), wait=wait, **await self._progress()
+        )
+
+    async def _conclude(self, answer: Answer) -> None:
+        outcome: Outcome | None = None
+        try:
+            outcome = await outcomes.completed(
+                self._attempt, prompts.read_output(answer.reply.text, self._output_schema)
+            )
+        except RetinueError as error:
+            if self._checkpoint.repairs < limits.REPAIRS:
+                self._checkpoint.repairs += 1
+                self._turns.append(prompts.repair(error))
+            else:
+                outcome = failure(error.code, f"{error.message} {limits.REPAIRS} repairs did not help.")
+        await self._attempt.commit(spent=answer.usage, outcome=outcome, **await self._progress())
+
+    async def _collect_results(self, calls: tuple[ToolCall, ...]) -> None:
+        """Every call gets exactly one result, in order, or the provider would reject the next request."""
+        told: list[ToolResult | None] = []
+        for place, call in enumerate(calls):
+            child = self._journal.children.get(self._checkpoint.first_call + place)
+            if child is None:
+                told.append(None if place < limits.CALLS_PER_TURN else results.refused(call, TOO_MANY_CALLS))
+                continue
+            outcome = self._journal.outcomes[child.id]
+            if problem := results.fatal_problem(self._speaker, call, outcome):
+                return await self._attempt.finish(Outcome("failed", error=problem))
+            told.append(await results.result_of(self._attempt, call, child.id, outcome))
+        self._checkpoint.first_call += len(calls)
+        for place in [place for place, result in enumerate(told) if result is None]:
+            try:
+                return await self._hand_off(calls, place, told)
+            except RetinueError as error:
+                told[place] = results.refused(calls[place], error.problem)
+        return self._turns.extend(filter(None, told))
+
+    async def _hand_off(self, calls: tuple[ToolCall, ...], place: int, told: list[ToolResult | None]) -> None:
+        """It comes after the turn's other calls have ended, and is committed with all their results."""
+        attempt, call = self._attempt, calls[place]
+        target = attempt.catalog.agents[toolbox.handoff_target(self._speaker, call)]
+        turn = [result or results.refused(other, ONE_HANDOFF) for result, other in zip(told, calls, strict=True)]
+        turn[place] = ToolResult(call.id, call.name, f"{target.name} has this conversation from here on.")
+        self._checkpoint.counted_tokens = 0  # The instructions and the tools are about to change.
+        await attempt.commit(
+            entries=await unrecorded(attempt, self._journal, [*self._turns, *turn]),
+            checkpoint=await attempt.pack(self._checkpoint),
+            handoff=Handoff(target.name, target.delegation),
+        )
+        self._turns += turn
+
+    async def _progress(self) -> dict[str, object]:
+        """The checkpoint always goes with the turns that it counts."""
+        entries = await unrecorded(self._attempt, self._journal, self._turns)
+        return {"entries": entries, "checkpoint": await self._attempt.pack(self._checkpoint)}

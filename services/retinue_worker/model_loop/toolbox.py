@@ -1,0 +1,139 @@
+"""The tools that one agent's model is offered, and the tasks that its calls become."""
+
+import functools
+from typing import Any
+
+from retinue_core.briefs import make_brief
+from retinue_core.definitions.schemas import schema_problems
+from retinue_core.values import from_json, suggest
+from retinue_proto import limits
+from retinue_proto.base import RetinueError, TaskKind
+from retinue_proto.catalog import Agent, Catalog, Schema
+from retinue_proto.tasks import TaskSpec
+from retinue_worker.attempt import Attempt
+from retinue_worker.children import Children, spec_or_refusal
+from retinue_worker.models.conversation import ModelError, ToolCall, ToolOffer
+
+HANDOFF = "handoff"
+_TEXT: Schema = {"type": "string"}
+_TEXTS: Schema = {"type": "array", "items": _TEXT}
+
+
+def _object(required: Schema, optional: Schema | None = None) -> Schema:
+    properties = required | (optional or {})
+    return {"type": "object", "properties": properties, "required": [*required], "additionalProperties": False}
+
+
+_FIXED = {
+    offer.name: offer
+    for offer in (
+        ToolOffer("ask_user", "Ask a person, and wait for the answer.", _object({"question": _TEXT})),
+        ToolOffer(
+            "ask_colleague",
+            "Ask an agent that is working on this request now. `agent` is `parent`, or a sibling's or a child's name.",
+            _object({"agent": _TEXT, "question": _TEXT}),
+        ),
+        ToolOffer("board_post", "Add a note to the board that all agents here share.", _object({"text": _TEXT})),
+        ToolOffer("board_read", "Read the board that all agents here share.", _object({})),
+    )
+}
+_BRIEF = {
+    "constraints": _TEXTS,
+    "evidence": {"type": "array", "items": _object({"source_id": _TEXT, "revision": _TEXT})},
+    "deliverable": _TEXT,
+    "stop_conditions": _TEXTS,
+}
+
+
+def tool_names(agent: Agent) -> list[str]:
+    """A model gets only the built-in tools that its definition permits."""
+    own = [name for name in agent.tools if name not in ("delegate", HANDOFF)]
+    return own + ["delegate"] * bool(agent.delegation.allow) + [HANDOFF] * bool(agent.handoffs)
+
+
+async def offers(attempt: Attempt, agent: Agent) -> list[ToolOffer]:
+    return [await _offer(attempt, agent, name) for name in tool_names(agent)]
+
+
+async def _offer(attempt: Attempt, agent: Agent, name: str) -> ToolOffer:
+    catalog = attempt.catalog
+    if name == "delegate":
+        purpose = "Give a task to another agent, and get its result. It sees only what you send here."
+        agents = agent.delegation.allow
+        return ToolOffer(
+            name, _roster(catalog, purpose, agents), _object({"agent": _one_of(agents), "task": _TEXT}, _BRIEF)
+        )
+    if name == HANDOFF:
+        purpose = "Pass this conversation to another agent, which then finishes it in your place."
+        return ToolOffer(name, _roster(catalog, purpose, agent.handoffs), _object({"agent": _one_of(agent.handoffs)}))
+    if name in _FIXED:
+        return _FIXED[name]
+    tool = catalog.tools[name]
+    if tool.server is None:
+        return ToolOffer(name, tool.description, tool.parameters)
+    try:
+        return await attempt.runtime.mcp.tool(tool.server, catalog.mcp_servers[tool.server], name)
+    except RetinueError as error:
+        raise ModelError(error.code, error.message, retryable=error.code == "mcp_unavailable") from None
+
+
+def _one_of(agents: tuple[str, ...]) -> Schema:
+    return {"type": "string", "enum": list(agents)}
+
+
+def _roster(catalog: Catalog, purpose: str, agents: tuple[str, ...]) -> str:
+    lines = (f"- {name}: {catalog.agents[name].description}".rstrip(": ") for name in agents)
+    return "\n".join((f"{purpose} The agents:", *lines))
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    try:
+        arguments = from_json(call.arguments or "{}")
+    except (ValueError, RecursionError) as error:
+        raise RetinueError("invalid", f"The arguments are not JSON ({error}). Call the tool again.") from None
+    if not isinstance(arguments, dict):
+        raise RetinueError("invalid", "The arguments must be a JSON object. Call the tool again.")
+    return arguments
+
+
+def handoff_target(agent: Agent, call: ToolCall) -> str:
+    target = arguments_of(call).get("agent")
+    if not isinstance(target, str) or target not in agent.handoffs:
+        choices = ", ".join(agent.handoffs) or "nobody"
+        raise RetinueError("not_allowed", f"{agent.name} may hand off only to: {choices}. Otherwise finish the work.")
+    return target
+
+
+async def task_for(children: Children, agent: Agent, call: ToolCall) -> TaskSpec:
+    """Even a call that makes no sense becomes a task, so that its refusal is recorded."""
+    kind: TaskKind = "tool"
+    name = call.name
+    try:
+        if name == "delegate" and isinstance(target := arguments_of(call).get("agent"), str):
+            kind, name = "agent", target
+    except RetinueError:
+        pass
+    return await spec_or_refusal(kind, name, functools.partial(_task, children, agent, call))
+
+
+async def _task(children: Children, agent: Agent, call: ToolCall) -> TaskSpec:
+    name, args = call.name, arguments_of(call)
+    # Whether it may delegate is for the scheduler to say, whose refusal also says what to do instead.
+    if name == "delegate":
+        if not isinstance(target := args.pop("agent", None), str):
+            raise RetinueError("invalid", "Say which `agent` to delegate to.")
+        return await children.job(target, make_brief(args))
+    if name not in (names := tool_names(agent)):
+        raise RetinueError("unknown_tool", f"You have no tool {name[: limits.NAME_BYTES]!r}. {suggest(name, names)}")
+    if name in _FIXED and (problems := schema_problems(_FIXED[name].parameters, args)):
+        raise RetinueError("invalid", f"The arguments do not fit {name}: {'; '.join(problems)}")
+    match name:
+        case "ask_user":
+            return await children.question(args["question"])
+        case "ask_colleague":
+            return await children.colleague(args["agent"], args["question"])
+        case "board_post":
+            return await children.board_post(args["text"])
+        case "board_read":
+            return await children.board_read()
+    return await children.tool(name, args)

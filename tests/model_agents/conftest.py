@@ -1,0 +1,34 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from retinue.testing import ScriptedModelServer
+from support.system import BreakableSystem
+
+PROJECT = Path(__file__).parent / "project"
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    with ScriptedModelServer(api_key="sk-scripted-0123456789") as running:
+        yield running
+
+
+@pytest.fixture
+def server(shared_server):
+    shared_server.requests.clear()
+    return shared_server
+
+
+@pytest.fixture(scope="session")
+def system(shared_server):
+    """Shared by the tests that leave it whole."""
+    with BreakableSystem(PROJECT, model_server=shared_server) as running:
+        yield running
+
+
+@pytest.fixture
+def own_system(tmp_path, server):
+    with BreakableSystem(shutil.copytree(PROJECT, tmp_path / "project"), model_server=server) as running:
+        yield running

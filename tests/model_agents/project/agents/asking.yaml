@@ -1,0 +1,3 @@
+prompt: You are asking.
+tools: [lookup]
+limits: {max_requests: 1, on_exceed: ask}

@@ -1,0 +1,3 @@
+prompt: You are b.
+model: claude
+tools: [ask_colleague, ask_user]

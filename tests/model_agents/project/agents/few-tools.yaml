@@ -1,0 +1,3 @@
+prompt: You are few-tools.
+tools: [lookup]
+limits: {max_tool_calls: 2}

@@ -1,0 +1,3 @@
+prompt: You are hasty.
+tools: [refund]
+limits: {timeout: 2s}

@@ -1,0 +1,2 @@
+prompt: You are hermit.
+colleagues.answer: false

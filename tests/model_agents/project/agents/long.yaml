@@ -1,0 +1,3 @@
+prompt: You are long.
+tools: [big]
+limits: {max_requests: 300, delegation_max_bytes: 1000000}

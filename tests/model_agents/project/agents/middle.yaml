@@ -1,0 +1,2 @@
+prompt: You are middle.
+delegation.allow: [worker]

@@ -1,0 +1,2 @@
+prompt: You are patient.
+ask_user.timeout: 100ms

@@ -1,0 +1,3 @@
+prompt: You are pong.
+delegation: {allow: [ping], max_depth: 3}
+handoffs: [ping]

@@ -1,0 +1,4 @@
+prompt: You are solo-claude.
+model: claude
+tools: [lookup]
+delegation.allow: [worker]

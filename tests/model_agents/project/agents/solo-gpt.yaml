@@ -1,0 +1,4 @@
+prompt: You are solo-gpt.
+model: gpt
+tools: [lookup]
+delegation.allow: [worker]

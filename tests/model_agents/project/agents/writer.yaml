@@ -1,0 +1,2 @@
+prompt: You are writer.
+tools: [erase]
