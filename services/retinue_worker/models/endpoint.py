@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from typing import Any
 
 import genai_prices
 import httpx2
@@ -28,10 +29,12 @@ _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-le
 class Endpoint:
     def __init__(self, model: Model, key: str) -> None:
         self._model, self._key = model, key
-        # A redirect is not followed: it would be a second request, and would take the key to another host.
         self._http = httpx2.AsyncClient(
-            limits=httpx2.Limits(max_connections=limits.MODEL_CONNECTIONS),
+            limits=httpx2.Limits(
+                max_connections=limits.MODEL_CONNECTIONS, max_keepalive_connections=limits.IDLE_CONNECTIONS
+            ),
             timeout=httpx2.Timeout(None, connect=limits.MODEL_CONNECT_TIMEOUT),
+            event_hooks={"response": [_refuse_redirect]},
         )
         self._sdk = _SDKS[model.provider](model, key, self._http)
         self.price = model.price or self._listed_price()
@@ -72,6 +75,8 @@ class Endpoint:
             return await direct.model_request(
                 self._sdk, messages, model_settings=settings, model_request_parameters=parameters, instrument=False
             )
+        if temperature is not None:
+            settings["extra_headers"] = {"anthropic-version": "2023-06-01"}  # Later versions take no temperature.
         if not prompt.tools and (used := dict.fromkeys(call.name for call in prompt.calls)):
             # Anthropic wants the tools of earlier calls declared, even when none may be called now.
             parameters.function_tools = [tool_definition(ToolOffer(name, "", {})) for name in used]
@@ -123,6 +128,13 @@ class Endpoint:
         return float(genai_prices.calc_price(usage, model.model, provider_id=model.provider).total_price)
 
 
+async def _refuse_redirect(response: httpx2.Response) -> None:
+    """To follow it would be a second request, and would take the key to another host."""
+    if response.is_redirect:
+        await response.aread()
+        response.raise_for_status()
+
+
 def _estimate(value: Prompt | Reply) -> int:
     return len(msgspec.json.encode(value)) // _BYTES_A_TOKEN
 
@@ -146,9 +158,17 @@ def _openai(model: Model, key: str, http: httpx2.AsyncClient) -> models.Model:
 
 def _compatible(model: Model, key: str, http: httpx2.AsyncClient) -> models.Model:
     from openai import AsyncOpenAI
+    from openai.types.chat import ChatCompletion
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
+
+    class LenientChatModel(OpenAIChatModel):
+        def validate_completion(self, response: ChatCompletion) -> Any:
+            for choice in response.choices or ():
+                for call in choice.message.tool_calls or ():
+                    call.id = call.id or ""  # Some servers give none. `Providers.ask` fills it in.
+            return super().validate_completion(response)
 
     http.event_hooks["request"].append(functools.partial(_send_only, key))
     client = AsyncOpenAI(api_key="unused", base_url=model.base_url, http_client=http, max_retries=0)
@@ -159,7 +179,7 @@ def _compatible(model: Model, key: str, http: httpx2.AsyncClient) -> models.Mode
         openai_supports_strict_tool_definition=False,
         openai_chat_function_tools_require_reasoning_off=False,
     )
-    return OpenAIChatModel(model.model, provider=OpenAIProvider(openai_client=client), profile=profile)
+    return LenientChatModel(model.model, provider=OpenAIProvider(openai_client=client), profile=profile)
 
 
 async def _send_only(key: str, request: httpx2.Request) -> None:

@@ -44,7 +44,7 @@ def _diagnose(error: Exception, model: Model) -> tuple[str, str, str]:
         return "model_request", "rejected the request", fix
     if isinstance(error, TimeoutError):
         return "model_unavailable", f"did not answer within {model.timeout:g} s", "Check it, or raise its `timeout`."
-    if isinstance(error, library.ModelConnectionError):
+    if isinstance(error, library.ModelConnectionError) and not status:
         return "model_unavailable", "could not be reached", "Check that the server is up and that `base_url` is right."
     if status or isinstance(error, library.ModelUnavailableError | library.ModelServerError):
         return "model_unavailable", "failed to answer", "Check the server, or try again later."

@@ -1,6 +1,7 @@
 """Where a model's API key comes from, and how it is kept out of messages."""
 
 import json
+from collections.abc import Iterable
 from urllib.parse import quote
 
 from retinue_core.values import safe_message
@@ -14,11 +15,11 @@ def key_variable(model: Model) -> str | None:
     return model.api_key_env or _USUAL_VARIABLES.get(model.provider)
 
 
-def without_secrets(text: str, secrets: dict[str, str]) -> str:
+def without_secrets(text: str, secrets: dict[str, str], other_variables: Iterable[str] = ()) -> str:
     """A server's words, fit to store. `secrets` maps variables to what the server was given, however short."""
     for variable, secret in secrets.items():
         escaped = json.dumps(secret)[1:-1]
         forms = {secret, escaped, escaped.replace("/", r"\/"), repr(secret)[1:-1], quote(secret, safe="")}
         for form in sorted(filter(None, forms), key=len, reverse=True):
             text = text.replace(form, f"[{variable}]")
-    return safe_message(text)
+    return safe_message(text, other_variables)

@@ -1,0 +1,193 @@
+"""Against real MCP servers, each in a process of its own."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import psutil
+import pytest
+from msgspec.structs import replace
+
+from retinue_proto import limits
+from retinue_proto.base import RetinueError
+from retinue_proto.catalog import McpServer
+from retinue_worker.mcp_clients import McpCallLost, McpClients
+
+COMMAND = (sys.executable, str(Path(__file__).with_name("mcp_server.py")))
+STDIO = McpServer(COMMAND, pass_env=("SHOP_PIN", "SHOP_UNSET"))
+PIN = "pin-4711-4711"
+
+
+@pytest.fixture
+async def clients(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_PIN", PIN)
+    clients = McpClients(tmp_path)
+    yield clients
+    await clients.close()
+
+
+class HttpShop:
+    def __init__(self, directory):
+        self.directory, self.port = directory, 0
+        self.start()
+        self.server = McpServer(url=f"http://127.0.0.1:{self.port}/mcp", token_env="SHOP_PIN")
+
+    def start(self):
+        with socket.create_server(("127.0.0.1", self.port)) as listener:
+            self.port, descriptor = listener.getsockname()[1], listener.fileno()
+            self.process = subprocess.Popen([*COMMAND, str(descriptor)], pass_fds=[descriptor], cwd=self.directory)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def http(clients, tmp_path):
+    shop = HttpShop(tmp_path)
+    yield shop
+    shop.stop()
+
+
+@pytest.fixture(params=["stdio", "http"])
+def shop(request):
+    return STDIO if request.param == "stdio" else request.getfixturevalue("http").server
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+def ledger(directory):
+    return (directory / "ledger").read_text().splitlines() if (directory / "ledger").exists() else []
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+async def refusal(awaitable):
+    with pytest.raises(RetinueError) as caught:
+        await awaitable
+    assert PIN not in "".join(traceback.format_exception(caught.value))
+    return caught.value
+
+
+async def test_tools_are_described_and_called(clients, shop):
+    offer = await clients.tool("shop", shop, "add")
+    assert (offer.name, offer.description, offer.parameters["required"]) == ("add", "Add two numbers.", ["a", "b"])
+    assert await clients.call("shop", shop, "add", {"a": 1, "b": 2}) == {"sum": 3}
+    assert await clients.call("shop", shop, "picture", {}) == "A dot\n[image/png content is left out.]"
+    large = await clients.call("shop", shop, "repeat", {"text": "æ\r\n!", "times": 1_000_000})
+    assert (len(large), large.count("æ\r\n!")) == (4_000_000, 1_000_000)
+
+    failed = await refusal(clients.call("shop", shop, "refuse", {}))
+    assert failed.code == "tool_error" and "No stock for [SHOP_PIN]" in failed.message
+    assert (await refusal(clients.call("shop", shop, "add", {"a": "x"}))).code == "tool_error"
+    for attempt in clients.tool("shop", shop, "ad"), clients.call("shop", shop, "ad", {}):
+        unknown = await refusal(attempt)
+        assert unknown.code == "unknown_tool" and "Did you mean 'add'?" in unknown.message
+
+
+async def test_callers_share_a_server_and_cancelling_one_spares_the_rest(clients, shop, tmp_path):
+    first = asyncio.create_task(clients.connect("shop", shop))
+    await asyncio.sleep(0)
+    calls = [asyncio.create_task(clients.call("shop", shop, "wait_for", {"file": f"f{n}"})) for n in range(20)]
+    abouts = asyncio.gather(*(clients.call("shop", shop, "about", {}) for _ in range(5)))
+    first.cancel()
+    await until(lambda: len(ledger(tmp_path)) == 20)
+    calls[0].cancel()
+    for n in range(1, 20):
+        (tmp_path / f"f{n}").touch()
+    assert await asyncio.gather(*calls[1:]) == [f"f{n}" for n in range(1, 20)]
+    last = await clients.call("shop", shop, "about", {})
+    assert {about["pid"] for about in await abouts} == {last["pid"]}
+
+
+async def test_a_call_that_is_cut_off_is_lost_and_not_sent_again(clients, shop, tmp_path):
+    assert isinstance(await refusal(clients.call("shop", shop, "crash", {})), McpCallLost)
+    assert ledger(tmp_path) == ["crash"]
+
+
+async def test_a_command_gets_little_is_restarted_when_dead_and_ends_on_close(clients, tmp_path, monkeypatch):
+    monkeypatch.setenv("OTHER_SETTING", "private")
+    about = await clients.call("shop", STDIO, "about", {})
+    assert about["directory"] == str(tmp_path)
+    assert about["environment"]["SHOP_PIN"] == PIN and "OTHER_SETTING" not in about["environment"]
+    (tmp_path / "upgraded").touch()
+    os.kill(about["pid"], signal.SIGKILL)
+    abouts = await asyncio.gather(*(clients.call("shop", STDIO, "about", {}) for _ in range(5)))
+    [pid] = {about["pid"] for about in abouts}
+    assert (await clients.tool("shop", STDIO, "add")).description == "Add, upgraded."
+    waiting = asyncio.create_task(clients.call("shop", STDIO, "wait_for", {"file": "never"}))
+    await until(lambda: ledger(tmp_path))
+    await clients.close()
+    assert isinstance(await refusal(waiting), McpCallLost)
+    await until(lambda: is_gone(pid))
+
+
+async def test_an_http_server_needs_its_token_and_may_restart(clients, http, tmp_path, monkeypatch):
+    monkeypatch.setenv("WRONG", "abc")
+    wrong = await refusal(clients.connect("shop", replace(http.server, token_env="WRONG")))
+    assert wrong.code == "mcp_unavailable" and "HTTP 401" in wrong.message and "abc" not in wrong.message
+    assert (
+        "SHOP_UNSET" in (await refusal(clients.connect("shop", replace(http.server, token_env="SHOP_UNSET")))).message
+    )
+    await clients.connect("shop", http.server)
+    http.stop()
+    down = await refusal(clients.call("shop", http.server, "add", {"a": 1, "b": 2}))
+    assert down.code == "mcp_unavailable" and http.server.url in down.message
+    (tmp_path / "upgraded").touch()
+    http.start()
+    assert await clients.call("shop", http.server, "added", {}) == {"result": "new"}
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        (("no-such-server",), "not found"),
+        (("sh", "-c", "echo bad pin $SHOP_PIN >&2"), "bad pin [SHOP_PIN]"),
+    ],
+)
+async def test_a_command_that_does_not_start_says_why(clients, command, said):
+    error = await refusal(clients.connect("shop", replace(STDIO, command=command)))
+    assert error.code == "mcp_unavailable" and said in error.message and command[0] in error.message
+
+
+async def test_a_silent_command_is_given_up_and_ended(clients, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MCP_CONNECT_TIMEOUT", 0.5)
+    error = await refusal(clients.connect("shop", McpServer(("sh", "-c", "echo $$ > ledger; cat > /dev/null"))))
+    assert error.code == "mcp_unavailable" and "did not answer" in error.message
+    await until(lambda: all(is_gone(int(pid)) for pid in ledger(tmp_path)))
+
+
+async def test_a_missing_extra_is_named(clients, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    error = await refusal(clients.connect("shop", STDIO))
+    assert error.code == "mcp_unavailable" and "retinue[mcp]" in error.message
+
+
+async def test_a_busy_server_dies_with_its_worker(tmp_path):
+    code = f"""
+import uvloop
+from retinue_proto.catalog import McpServer
+from retinue_worker.mcp_clients import McpClients
+uvloop.run(McpClients(".").call("shop", McpServer({COMMAND!r}), "freeze", {{}}))
+"""
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | {"TMPDIR": tmp_path}) as worker:
+        try:
+            await until(lambda: ledger(tmp_path))
+        finally:
+            worker.kill()
+    await until(lambda: is_gone(int(ledger(tmp_path)[0])))
+    assert not list(tmp_path.glob("retinue-mcp-*"))
