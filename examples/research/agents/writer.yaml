@@ -1,0 +1,2 @@
+description: Writes one draft
+prompt: Write one paragraph from the claims that you are given. Add nothing to them.

@@ -1,0 +1,3 @@
+description: Answers questions about the weather
+prompt: Use the tool to get the weather, then answer in one sentence.
+tools: [get_weather]
