@@ -53,7 +53,7 @@ _decode = msgspec.msgpack.Decoder(Request).decode
 class Inbox:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._open: dict[str, dict[int, Request]] = {}  # By session and task.
+        self._open: dict[str, dict[str, Request]] = {}  # By session and task, the two halves of an id.
         self._closings: dict[str, asyncio.Event] = {}
         self._notices: list[tuple[_NoticeEvent, Request, tuple[str, ...]]] = []
         for kind in get_args(RequestKind):
@@ -69,9 +69,8 @@ class Inbox:
 
     async def find(self, identifier: str) -> Request | None:
         session, _, task = identifier.rpartition("-")
-        for request in self.open_requests(session):
-            if str(request.opening.task) == task:
-                return request
+        if request := self._open.get(session, {}).get(task):
+            return request
         rows = await self._database.read("SELECT record FROM requests WHERE id = ? AND NOT is_open", (identifier,))
         return _decode(rows[0][0]) if rows else None
 
@@ -91,7 +90,7 @@ class Inbox:
             self._add(request)
             self._notices.append(("opened", request, request.to))
         elif isinstance(event, ev.RequestEscalated):
-            request = self._open[commit.session][event.task]
+            request = self._open[commit.session][str(event.task)]
             request.escalations += ((commit.at, event.to),)
             metrics.ESCALATIONS.inc()
             self._notices.append(("escalated", request, request.to))
@@ -126,11 +125,11 @@ class Inbox:
                 await bus.publish(bus.names.inbox(opening.kind), msgspec.json.encode(notice))
 
     def _add(self, request: Request) -> None:
-        self._open.setdefault(request.session, {})[request.opening.task] = request
+        self._open.setdefault(request.session, {})[str(request.opening.task)] = request
         metrics.OPEN.labels(request.opening.kind).inc()
 
     def _remove(self, session: str, task: int) -> Request:
-        request = self._open[session].pop(task)
+        request = self._open[session].pop(str(task))
         if not self._open[session]:
             del self._open[session]
         metrics.OPEN.labels(request.opening.kind).dec()

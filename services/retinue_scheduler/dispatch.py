@@ -24,7 +24,7 @@ class Dispatcher:
         self._clock = 0.0
         self._held: dict[TaskKey, tuple[Owed, float]] = {}  # With when its worker was last heard.
         self._offered: dict[TaskKey, tuple[Owed, float]] = {}  # With when it was offered, oldest first.
-        self._blocked: dict[TaskKey, Owed] = {}
+        self._blocked: dict[TaskKey, tuple[Owed, float, str | None]] = {}  # Since when, and by which worker.
         self._handlers: dict[TaskKey, tuple[Owed, float]] = {}  # Abort handlers on offer, and since when.
         self._workers: dict[str, tuple[tuple[str, ...], float]] = {}  # Each one's routes, and when last heard.
         self._reconnected = False
@@ -43,7 +43,7 @@ class Dispatcher:
             if owed.aborting:
                 await self._cancel(owed.holder, AttemptId(*key, owed.attempt), aborting=True)
         elif owed.offer_on and owed.blocked:
-            self._blocked[key] = owed
+            self._blocked[key] = owed, self._clock, held[0].holder if held else None
         elif owed.offer_on:
             if owed.aborting:
                 self._handlers[key] = owed, self._clock
@@ -64,10 +64,7 @@ class Dispatcher:
                 # It is neither held nor about to be claimed.
                 await self._cancel(heartbeat.worker, attempt, aborting=False)
         if is_new:
-            # Its code may be what a blocked task needs.
-            for key in [key for key, owed in self._blocked.items() if owed.offer_on in heartbeat.routes]:
-                if owed := self._blocked.pop(key, None):
-                    await self._offer(owed)
+            await self._retry_blocked(older_than=self._clock)
 
     def note_reconnect(self) -> None:
         self._reconnected = True
@@ -84,6 +81,7 @@ class Dispatcher:
                 self._release_silent_attempts()
                 self._orphan_tasks_without_code()
                 await self._renew_offers(older_than=self._clock - limits.OFFER_LIFETIME)
+                await self._retry_blocked(older_than=self._clock - limits.OFFER_LIFETIME)
 
     async def _start_afresh(self) -> None:
         """The broker may have restarted: WORK is then gone, and workers need time to connect again."""
@@ -108,6 +106,18 @@ class Dispatcher:
             if self._handlers[key][0].offer_on not in served:
                 del self._handlers[key]
                 self._commands.tell(Orphan(*key))
+
+    async def _retry_blocked(self, older_than: float) -> None:
+        """Another worker's code may be what a task needs, as in the middle of a rolling deploy."""
+        retries = [
+            owed
+            for owed, since, blocker in self._blocked.values()
+            if since <= older_than
+            and any(owed.offer_on in routes for worker, (routes, _) in self._workers.items() if worker != blocker)
+        ]
+        for owed in retries:
+            if self._blocked.pop((owed.session, owed.task), None):
+                await self._offer(owed)
 
     async def _renew_offers(self, older_than: float) -> None:
         stale = []

@@ -1,5 +1,6 @@
 """What a task has recorded so far. The projection has it all; a worker keeps a bounded cache."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +17,9 @@ from retinue_proto.work import Child, Recall, Recollection
 CACHE_BYTES = 128 * limits.MIB
 # Stands for what cannot be measured, such as a suspended coroutine. It caps the cache at 2,048 tasks.
 JOURNAL_BYTES = 64 * limits.KIB
-RECALL_SECONDS = 15.0
+# Short at first, in case the projection died with the request. Then long enough for the longest transcript.
+FIRST_RECALL_SECONDS = (3.0, 10.0)
+LAST_RECALL_SECONDS = 30.0
 
 
 @dataclass(slots=True)
@@ -75,8 +78,8 @@ class JournalCache(LRUCache[tuple[str, int], Journal]):
 
 
 async def recall(bus: Bus, request: Recall) -> Recollection:
-    body = codec.pack(request)
-    reply = await bus.persist(lambda: bus.request(bus.names.recall, body, timeout=RECALL_SECONDS))
+    body, patience = codec.pack(request), itertools.chain(FIRST_RECALL_SECONDS, itertools.repeat(LAST_RECALL_SECONDS))
+    reply = await bus.persist(lambda: bus.request(bus.names.recall, body, timeout=next(patience)))
     return codec.unpack(reply, Recollection)
 
 

@@ -65,7 +65,7 @@ class Watch:
             except TimeoutError:
                 item = None
             message, reply = item or ({}, "")
-            if message.get("end") and not self.value["tasks"] and self.seq:
+            if message.get("end") and not self.value["tasks"]:
                 self._has_ended = True
             elif message.get("sent") == self.seq:
                 await self._bus.publish(reply, b"")

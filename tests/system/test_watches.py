@@ -37,6 +37,12 @@ async def test_a_watch_of_a_closed_session_ends_at_once(client, plain, name):
     assert await receive(watcher.inbox) == {"end": True}
 
 
+async def test_a_watch_ends_when_its_request_is_refused(client, plain, name):
+    async with client.watch(name) as watch:
+        await plain.publish("retinue.delegate.nobody", b"Go", {"Retinue-Session": name})
+        assert [frame async for frame in watch] == []
+
+
 async def test_frames_past_a_hundred_collapse_into_one_root_replace(client, plain, system, name):
     collapses = system.metric("projection", "retinue_watch_collapses_total")
     slow = PlainWatcher(plain, name)

@@ -15,7 +15,7 @@ from retinue_worker.models.conversation import Answer, ModelError, Prompt
 
 DEFAULT_MODEL = "default"
 FIRST_BACK_OFF = 0.5
-BUSY_PAUSE = 0.1
+FIRST_BUSY_PAUSE, LAST_BUSY_PAUSE = 0.02, 1.0
 MILLION = 1e6
 
 
@@ -42,6 +42,7 @@ async def reserve(
         )
     price = price or Price(0, 0)
     wanted = Reservation(input_tokens, output_tokens, price.input / MILLION, price.output / MILLION)
+    pause = FIRST_BUSY_PAUSE
     while True:
         await attempt.confirm()
         try:
@@ -50,7 +51,8 @@ async def reserve(
             if error.code != "busy":
                 raise
             # Only requests in flight stand in the way, so this lasts no longer than they do.
-            await asyncio.sleep(BUSY_PAUSE * (1 + random.random()))
+            await asyncio.sleep(pause * (1 + random.random()))
+            pause = min(2 * pause, LAST_BUSY_PAUSE)
         else:
             await attempt.confirm()
             return Granted(granted, granted < output_tokens)
