@@ -1,6 +1,5 @@
 """Requests to people, folded from COMMITS. Closed ones stay in SQLite as the audit trail."""
 
-import asyncio
 import time
 from collections.abc import Iterator
 from typing import Literal, get_args
@@ -54,7 +53,6 @@ class Inbox:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._open: dict[str, dict[str, Request]] = {}  # By session and task, the two halves of an id.
-        self._closings: dict[str, asyncio.Event] = {}
         self._notices: list[tuple[_NoticeEvent, Request, tuple[str, ...]]] = []
         for kind in get_args(RequestKind):
             metrics.OPEN.labels(kind)
@@ -73,10 +71,6 @@ class Inbox:
             return request
         rows = await self._database.read("SELECT record FROM requests WHERE id = ? AND NOT is_open", (identifier,))
         return _decode(rows[0][0]) if rows else None
-
-    async def until_closed(self, request: Request) -> None:
-        if request.closing is None:
-            await self._closings.setdefault(request.id, asyncio.Event()).wait()
 
     def fold(self, append: ev.Append, sequence: int) -> None:
         for commit in append.commits:
@@ -97,8 +91,6 @@ class Inbox:
         else:
             request = self._remove(commit.session, event.task)
             request.closing, request.closed_at = event, commit.at
-            if closing := self._closings.pop(request.id, None):
-                closing.set()
             if commit.at > time.time() - NEWS_SECONDS:
                 self._notices.append(("closed", request, request.to))
         row = request.id, request.closing is None, msgspec.msgpack.encode(request)

@@ -9,6 +9,8 @@ from retinue_core.service.database import Database
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_core.settings import Settings
 
+REST_SECONDS = 0.025
+
 
 def run(settings: Settings) -> None:
     run_service("approvals", settings, _start)
@@ -17,7 +19,7 @@ def run(settings: Settings) -> None:
 async def _start(service: Service) -> None:
     stores = service.stores
     database = await Database.open(service.settings.data_dir / stores.names.store("approvals.db"), SCHEMA)
-    inbox, reader, commands = Inbox(database), CommitReader(stores, database), Commands(stores)
+    inbox, reader, commands = Inbox(database), CommitReader(stores, database, REST_SECONDS), Commands(stores)
     await inbox.load()
 
     async def announce() -> None:

@@ -87,7 +87,7 @@ class Verbs:
                 asked, request, catalog, Decision(key, asked.decision, person, note=asked.note)
             )
             await self._commands.tell(Decide(request.session, request.opening.task, decision))
-            await self._inbox.until_closed(request)
+            await self._reader.until(lambda: request.closing is not None)
         won = request.closing.decision if request.closing else None
         if won is None or (won.id, won.by, won.choice) != (key, person, asked.decision):
             raise checks.why_closed(request)

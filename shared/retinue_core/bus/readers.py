@@ -94,8 +94,9 @@ class _Puller:
             self._owed -= 1
             if self._owed <= 0:
                 self._pull_ended()
+        elif (headers := message.headers or {}).get("Description") == "Batch Completed":
+            return  # It follows the last delivery of a pull, when the next pull may already be open.
         else:
-            headers = message.headers or {}
             ran_out = headers.get("Status") == "408" or "MaxBytes" in headers.get("Description", "")
             lost_some = headers.get("Nats-Pending-Messages", str(self._owed)) != str(self._owed)
             self._broken |= lost_some or not ran_out
@@ -112,8 +113,13 @@ class _Puller:
         self._changed.set()
 
 
-async def follow_log(stores: Stores, stream: str, subject: str, after: int) -> AsyncGenerator[list[Delivery], None]:
-    """Every message of `subject` past the sequence `after`, in order and once, for ever."""
+async def follow_log(
+    stores: Stores, stream: str, subject: str, after: int, rest: Callable[[], Awaitable[None]] | None = None
+) -> AsyncGenerator[list[Delivery], None]:
+    """Every message of `subject` past the sequence `after`, in order and once, for ever.
+
+    With `rest`, it awaits that each time it has caught up, and the broker sends nothing meanwhile.
+    """
     name = stores.names.store(stream)
     failures = 0
     while True:
@@ -132,14 +138,16 @@ async def follow_log(stores: Stores, stream: str, subject: str, after: int) -> A
             )
             consumer = (await stores.jetstream.add_consumer(name, config)).name
             async with _Puller(stores.bus, name, consumer).listening() as puller:
-                delivered = 0
+                delivered = behind = 0
                 while True:
-                    batch = await puller.next(LOG_BATCH)
+                    batch = await puller.next(min(max(behind, 1), LOG_BATCH) if rest else LOG_BATCH)
                     delivered += len(batch)
                     if batch[-1].ordinal != delivered:
                         raise Unavailable("A delivery was lost on the way.")
-                    after, failures = batch[-1].sequence, 0
+                    after, behind, failures = batch[-1].sequence, batch[-1].behind, 0
                     yield batch
+                    if rest and not behind:
+                        await rest()
         except TRANSIENT as error:
             await stores.bus.back_off(failures, error)
             failures += 1

@@ -1,6 +1,7 @@
 """Follow all of COMMITS from where a service's database left off."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 
 from retinue_core.bus.readers import LogWentBackwards, follow_log
@@ -13,7 +14,11 @@ from retinue_proto.events import Append
 
 
 class CommitReader:
-    def __init__(self, stores: Stores, database: Database) -> None:
+    def __init__(self, stores: Stores, database: Database, rest: float = 0.0) -> None:
+        """A service that few commits concern can `rest` that long between reads, and is then woken far less."""
+        self._rest_seconds = rest
+        self._callers = 0  # Who wait for a commit, and so keep the reader from resting.
+        self._called = asyncio.Event()
         self._stores = stores
         self._database = database
         self._end = FreshRead(lambda: stores.bus.persist(lambda: stores.last_sequence(subjects.COMMITS)))
@@ -31,8 +36,16 @@ class CommitReader:
     async def catch_up(self) -> None:
         """Wait for whatever was committed before this call, so that a caller reads its own writes."""
         end = await self._end.get()
-        while self._database.position < end:
-            await self._moved.wait()
+        await self.until(lambda: self._database.position >= end)
+
+    async def until(self, is_folded: Callable[[], bool]) -> None:
+        self._callers += 1
+        try:
+            while not is_folded():
+                self._called.set()
+                await self._moved.wait()
+        finally:
+            self._callers -= 1
 
     async def run(self, fold: Callable[[Append, int], None], act: Callable[[], Awaitable[None]]) -> None:
         """`fold` cannot wait, so no flush ever sees half an append. `act` sends what a batch gave rise to."""
@@ -41,7 +54,8 @@ class CommitReader:
             raise LogWentBackwards(stores.names.store(subjects.COMMITS), database.position, end)
         self._backlog_end = end
         lag = CONSUMER_LAG.labels(subjects.COMMITS)
-        async for batch in follow_log(stores, subjects.COMMITS, stores.names.commits("*"), database.position):
+        rest = self._rest if self._rest_seconds else None
+        async for batch in follow_log(stores, subjects.COMMITS, stores.names.commits("*"), database.position, rest):
             for delivery in batch:
                 fold(await stores.unseal(delivery.body, Append), delivery.sequence)
                 database.advance(delivery.sequence)
@@ -50,3 +64,10 @@ class CommitReader:
             self._moved.set()
             self._moved.clear()
             await database.relieve()
+
+    async def _rest(self) -> None:
+        if not self._callers:
+            self._called.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._rest_seconds):
+                    await self._called.wait()

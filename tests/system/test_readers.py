@@ -1,0 +1,27 @@
+"""Reading a stream as a log."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from retinue_core.bus.readers import LogWentBackwards, follow_log
+
+
+@pytest.mark.parametrize("rest", [None, lambda: asyncio.sleep(0)])
+async def test_many_pulls_give_every_message_in_order_through_one_consumer(system, name, rest):
+    async with system.stores() as stores:
+        subject, seen = stores.names.set_aside(name), []
+        for number in range(600):
+            await stores.append(subject, str(number).encode())
+        async with contextlib.aclosing(follow_log(stores, "ASIDE", subject, 0, rest)) as batches:
+            while len(seen) < 600:
+                seen += await anext(batches)
+    assert [int(delivery.body) for delivery in seen] == list(range(600))
+    assert [delivery.ordinal for delivery in seen] == list(range(1, 601))
+
+
+async def test_a_position_past_the_end_of_the_stream_is_refused(system):
+    async with system.stores() as stores:
+        with pytest.raises(LogWentBackwards):
+            await anext(follow_log(stores, "ASIDE", stores.names.set_aside("*"), 10**9))
