@@ -27,7 +27,6 @@ async def failure(providers, model):
 @pytest.mark.parametrize(
     ("status", "code", "fix"),
     [
-        (307, "model_request", "`base_url`"),
         (400, "model_request", "retinue.yaml"),
         (401, "model_auth", "key"),
         (402, "model_request", "credit"),
@@ -45,6 +44,13 @@ async def test_a_status_has_a_code_and_a_fix(providers, server, model, status, c
     assert (error.code, error.retryable) == (code, code in ("model_rate_limit", "model_unavailable"))
     assert fix in error.message and f"HTTP {status}: Its own words" in error.message
     assert len(server.requests) == 1
+
+
+async def test_a_redirect_is_not_followed(providers, server, model, canned):
+    canned.answer("", 307, {"Location": f"{server.url}/v1/messages"})
+    error = await failure(providers, canned.serving(model))
+    assert (error.code, len(canned.bodies), server.requests) == ("model_request", 1, [])
+    assert "redirected" in error.message
 
 
 async def test_retry_after_is_read_in_every_form(providers, server, model, canned):

@@ -34,7 +34,7 @@ class Endpoint:
                 max_connections=limits.MODEL_CONNECTIONS, max_keepalive_connections=limits.IDLE_CONNECTIONS
             ),
             timeout=httpx2.Timeout(None, connect=limits.MODEL_CONNECT_TIMEOUT),
-            event_hooks={"response": [_refuse_redirect]},
+            follow_redirects=False,  # That would be a second request, and would take the key to another host.
         )
         self._sdk = _SDKS[model.provider](model, key, self._http)
         self.price = model.price or self._listed_price()
@@ -126,13 +126,6 @@ class Endpoint:
         if model.provider == "openai-compatible":
             return float(genai_prices.calc_price(usage, model.model, provider_api_url=model.base_url).total_price)
         return float(genai_prices.calc_price(usage, model.model, provider_id=model.provider).total_price)
-
-
-async def _refuse_redirect(response: httpx2.Response) -> None:
-    """To follow it would be a second request, and would take the key to another host."""
-    if response.is_redirect:
-        await response.aread()
-        response.raise_for_status()
 
 
 def _estimate(value: Prompt | Reply) -> int:

@@ -25,6 +25,8 @@ def model_error(error: Exception, model: Model, key: str) -> ModelError:
 def _diagnose(error: Exception, model: Model) -> tuple[str, str, str]:
     """The code, what went wrong, and the fix."""
     status = error.status_code if isinstance(error, library.ModelHTTPError) else 0
+    if 300 <= getattr(error.__cause__, "status_code", 0) < 400:  # Only the SDK's own error keeps such a status.
+        return "model_request", "redirected the request", "Set `base_url` to the address that it redirects to."
     if isinstance(error, library.ModelQuotaExceededError) or status == 402:
         return "model_request", "is out of quota", "Add credit to the account, or raise its spending limit."
     if isinstance(error, library.ModelAuthenticationError) or status in (401, 403):
@@ -36,7 +38,7 @@ def _diagnose(error: Exception, model: Model) -> tuple[str, str, str]:
         return "model_rate_limit", "is rate limited", "Run fewer jobs at once, or have the provider raise the limit."
     if isinstance(error, library.ModelContextWindowExceededError) or status == 413:
         return "model_request", "cannot take so long a conversation", "Send less, or use a model with a larger context."
-    if isinstance(error, library.ModelNotFoundError) or status == 404 or 300 <= status < 400:
+    if isinstance(error, library.ModelNotFoundError) or status == 404:
         return "model_request", "was not found", "Check `model` and `base_url` in retinue.yaml."
     is_rejection = 400 <= status < 500 and status not in _TRANSIENT_STATUSES
     if is_rejection or isinstance(error, library.ModelRequestRejectedError | library.UserError):

@@ -8,7 +8,6 @@ import msgspec
 from retinue_proto.catalog import Schema
 from retinue_worker.models.conversation import Prompt, Reply, ToolCall, ToolResult, Turn, UserMessage
 
-_TOOLS = "You have these tools:"
 _CALLING = 'To use a tool, reply {"tool": NAME, "arguments": {...}}. You will then be given its result.'
 _ANSWERING = 'When you know the answer, reply {"answer": ANSWER}.'
 _AFTER_RESULT = "If that is enough, give the answer."
@@ -25,8 +24,9 @@ def as_text(prompt: Prompt) -> Prompt:
     """The same prompt with no tools, calls or results, only text and an output schema."""
     lines = [prompt.instructions, ""]
     if prompt.tools:
-        offers = [f"- {tool.name}: {tool.description} Arguments: {_json(tool.parameters)}" for tool in prompt.tools]
-        lines += [_TOOLS, *offers, "", _CALLING]
+        # A small model picks the right tool more often when no schema stands between the descriptions.
+        lines += ["The arguments of each tool:", *(f"{t.name}: {_json(t.parameters)}" for t in prompt.tools), ""]
+        lines += ["You have these tools:", *(f"- {t.name}: {t.description}" for t in prompt.tools), "", _CALLING]
     lines.append(_ANSWERING)
     if prompt.output_schema is not None:
         lines.append(f"ANSWER must fit this JSON Schema: {_json(prompt.output_schema)}")
