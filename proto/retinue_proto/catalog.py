@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from retinue_proto import limits
 from retinue_proto.base import Blob, Message
+from retinue_proto.best_of import BestOf as BestOf
 from retinue_proto.missions import Mission
 from retinue_proto.tasks import Budget, Delegation, Terms
 
@@ -24,14 +25,6 @@ class Tool(Message, frozen=True):
     version: str | None = None
     approval: Terms | None = None  # None: only a rule can make a call wait for a person.
     server: str | None = None  # The MCP server that has it. None: a function of the project.
-
-
-class BestOf(Message, frozen=True):
-    n: int
-    models: tuple[str, ...] = ()  # Candidates take these in turn. Empty: the agent's own model.
-    judge: str | None = None  # An agent's name or, failing that, a model's.
-    rubric: str = ""
-    grader: str | None = None
 
 
 class AskUser(Message, frozen=True):
@@ -110,6 +103,8 @@ class Catalog(Message, frozen=True):
     rules: tuple[Rule, ...] = ()
     limits: Budget = Budget()
     delegation_max_bytes: int | None = None
+    guardrails: tuple[str, ...] = ()  # The project's own. The built-in ones are not listed.
+    graders: tuple[str, ...] = ()
 
 
 class Revision(Message, frozen=True):

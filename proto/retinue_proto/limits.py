@@ -116,3 +116,18 @@ MCP_CONNECT_TIMEOUT = MINUTE
 MCP_TOOL_PAGES = 100
 MCP_STDERR_BYTES = KIB
 IDLE_CONNECTIONS = 64  # To one server. The HTTP client polls each of them at every request.
+
+# Missions
+MISSION_ANCHORS = 500
+MODEL_STEPS = 10  # That a model may write or add, when a mission sets no maxSteps.
+ROUTES = 100  # Of one router.
+NODE_ATTEMPTS = 100
+RETRY_PAUSE = HOUR
+THOUGHTS = 3  # Candidates for a reasoning step under tree-of-thought.
+SHOWN_RESULTS = 10  # Of earlier nodes, which a reasoning node gets without naming them.
+QUOTED_CHARACTERS = 200  # A longer value of the input is not written into the text of a goal or a task.
+RECALLED_NOTES = 5
+MOST_RECALLED_NOTES = 100
+DISCOVERED = 5
+SEARCH_CHARACTERS = 10_000  # Of a topic or a description, that discovery reads.
+GUARDED_CHARACTERS = 10_000  # What the guardrail `length` allows when it names no number.

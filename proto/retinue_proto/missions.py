@@ -1,41 +1,212 @@
-"""A compiled mission. Its texts and arguments still hold `{{...}}` placeholders, which are filled as it runs."""
+"""A compiled mission: every default is filled in, every policy inherited and every dependency resolved.
 
-from typing import Any, Literal
+Periods are in seconds. A `Template` still holds `{{...}}` placeholders, which are filled once, when its node starts.
+"""
 
+from typing import Any, Literal, get_args
+
+from retinue_proto import limits
 from retinue_proto.base import Message
+from retinue_proto.best_of import BestOf
 from retinue_proto.tasks import Terms
 
+Template = str
 Phase = Literal["gather", "process", "validate", "deliver"]
+Strategy = Literal["linear", "react", "tree-of-thought"]
+Style = Literal["research", "qa", "creative", "llm"]
+EffectClass = Literal["pure", "read", "write", "external", "human"]
+OnViolation = Literal["warn", "sanitize", "block"]
+Backoff = Literal["fixed", "linear", "exponential"]
+# `live` reads and writes at each node. `snapshot` reads as of the mission's start and writes at its end.
+# `journaled` reads as `snapshot` does, plus its own notes, which land together and only if the mission completes.
+Consistency = Literal["live", "snapshot", "journaled"]
+# Who shares a note: this session, every session of this mission, or every mission of the namespace.
+MemoryScope = Literal["session", "mission", "namespace"]
+
+PHASES: tuple[Phase, ...] = get_args(Phase)
+DEFAULT_MODEL = "default"
+
+
+class ReasoningExecutor(Message, frozen=True, tag="gmi"):
+    instructions: Template
+    model: str = DEFAULT_MODEL
+    tools: tuple[str, ...] | None = None  # None: every tool of the catalog. Discovery narrows either.
+    max_iterations: int | None = None  # As configured. `most_turns` is the limit in force.
+    parallel_tools: bool | None = None  # None: the provider's default.
+    temperature: float | None = None  # None: the model's setting.
+    max_tokens: int | None = None  # Likewise.
+    output_schema: dict[str, Any] | None = None  # The mission's returnsSchema, on the node that gives its result.
+
+    @property
+    def most_turns(self) -> int:
+        return self.max_iterations or limits.JOB_REQUESTS
 
 
 class ToolExecutor(Message, frozen=True, tag="tool"):
     tool_name: str
-    args: dict[str, Any] = {}
+    args: dict[str, Any] = {}  # Each string in it is a Template.
 
 
 class HumanExecutor(Message, frozen=True, tag="human"):
-    prompt: str
+    """An approval of the work so far. A rejection fails the mission."""
+
+    prompt: Template
     terms: Terms = Terms()
+
+
+class GuardrailExecutor(Message, frozen=True, tag="guardrail"):
+    """Checks the results of the nodes just before it. What it sanitizes replaces them for every later reader."""
+
+    guardrails: tuple[str, ...] = ()
+    on_violation: OnViolation = "warn"
+
+
+class Route(Message, frozen=True):
+    when: dict[str, Any]  # A JSON Schema over {input, steps, traits}. Empty: always.
+    to: str | None  # A later node, with no required anchor on the way. None: the mission's end.
+
+
+class RouterExecutor(Message, frozen=True, tag="router"):
+    """The first route that matches skips every node up to its target. With no match, nothing is skipped."""
+
+    routes: tuple[Route, ...]
+
+
+class SubgraphExecutor(Message, frozen=True, tag="subgraph"):
+    mission: str  # A key of the catalog's missions. No chain of subgraphs leads back to where it began.
+    input: dict[str, Any] | None = None  # Each string in it is a Template. None: this mission's own input.
 
 
 class AgentExecutor(Message, frozen=True, tag="agent"):
     agent: str
-    brief: dict[str, Any]
+    brief: dict[str, Any]  # The fields of a DelegationInput. Each string in it is a Template.
+    best_of: BestOf | None = None
+    model: str | None = None  # None: the agent's own.
 
 
-Executor = ToolExecutor | HumanExecutor | AgentExecutor
+Executor = (
+    ReasoningExecutor
+    | ToolExecutor
+    | HumanExecutor
+    | GuardrailExecutor
+    | RouterExecutor
+    | SubgraphExecutor
+    | AgentExecutor
+)
+
+
+class GuardrailPolicy(Message, frozen=True):
+    input: tuple[str, ...] = ()  # Run in this order on what the node is given, once it is filled.
+    output: tuple[str, ...] = ()  # And on its result, before any other node or memory gets it.
+    on_violation: OnViolation = "warn"
+
+
+class MemoryPolicy(Message, frozen=True):
+    consistency: Consistency
+    max_traces: int  # How many notes a reasoning node recalls. 0: it reads none.
+    read_scope: MemoryScope
+    writes: bool  # Whether the result of a node that `produces` is kept as a note.
+    write_scope: MemoryScope
+
+
+class DiscoveryPolicy(Message, frozen=True):
+    kind: Literal["tool", "agent", "any"]
+    fallback: Literal["all", "error"]
+
+
+class Personality(Message, frozen=True):
+    mood: str | None = None
+    adapt_style: bool = False
+    trait_routing: bool = False
+    traits: dict[str, float] = {}  # Each from 0 to 1.
+
+
+class Policies(Message, frozen=True):
+    """None: there is no policy of that kind."""
+
+    guardrails: GuardrailPolicy | None = None
+    memory: MemoryPolicy | None = None
+    discovery: DiscoveryPolicy | None = None
+    personality: Personality | None = None
+
+
+class Retry(Message, frozen=True):
+    """For a node that failed or timed out. A person's no is final, and so is a `once` call of unknown outcome."""
+
+    max_attempts: int = 1  # The first included.
+    backoff: Backoff = "fixed"
+    delay: float = 0.0
+
+    def pause_after(self, failures: int) -> float:
+        factor: int = {"fixed": 1, "linear": failures, "exponential": 2 ** (failures - 1)}[self.backoff]
+        return min(self.delay * factor, limits.RETRY_PAUSE)
+
+
+class Anchor(Message, frozen=True):
+    """Where an anchor asked to be. It is kept so that the anchor can be placed in a plan that is written later."""
+
+    index: int  # Among the mission's anchors, as declared.
+    required: bool
+    phase: Phase | None = None
+    after: str | None = None
+    before: str | None = None
 
 
 class MissionNode(Message, frozen=True):
     id: str
     phase: Phase
     executor: Executor
+    # It starts once all of these have ended or been skipped. They stand earlier, and what they wait for is left out.
+    waits_for: tuple[str, ...] = ()
+    policies: Policies = Policies()  # Its own, and the mission's for each kind of which it has none.
+    topic: Template = ""  # What discovery and recall search with.
+    timeout: float | None = None  # Of one attempt.
+    retry: Retry = Retry()
+    effect_class: EffectClass = "external"
+    anchor: Anchor | None = None  # None: a planned step.
+    needs: tuple[str, ...] | None = None  # As written, to work out `waits_for` again when the plan changes.
+
+    @property
+    def type(self) -> str:
+        return str(self.executor.__struct_config__.tag)
+
+    @property
+    def produces(self) -> bool:
+        """Whether its result is work, rather than a verdict on work."""
+        return not isinstance(self.executor, HumanExecutor | GuardrailExecutor | RouterExecutor)
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether it may run again after a crash, even if its tool's effect is `once`."""
+        return self.effect_class in ("pure", "read")
+
+    @property
+    def follows_strategy(self) -> bool:
+        """A strategy applies to the plan's reasoning steps, and never to an anchor."""
+        return self.anchor is None and isinstance(self.executor, ReasoningExecutor)
+
+
+class Planner(Message, frozen=True):
+    """Only `strategy` acts at run time. The rest is already in the nodes, and is kept for steps that a model writes."""
+
+    strategy: Strategy = "linear"
+    style: Style | None = None  # None: the plan was given.
+    max_steps: int = limits.PLAN_STEPS
+    max_iterations: int | None = None
+    parallel_tools: bool | None = None
 
 
 class Mission(Message, frozen=True):
     name: str
-    goal: str
-    nodes: tuple[MissionNode, ...]  # In the order in which they run.
+    goal: Template
+    nodes: tuple[MissionNode, ...]  # In order: by phase, and each after all that it waits for.
     input_schema: dict[str, Any] = {}
     returns_schema: dict[str, Any] = {}
+    planner: Planner = Planner()
+    policies: Policies = Policies()  # For steps that a model writes. A node's `policies` already has them.
     warnings: tuple[str, ...] = ()
+
+    @property
+    def awaits_plan(self) -> bool:
+        """If so, `nodes` holds only the anchors, and none may start until a model has written the steps."""
+        return self.planner.style == "llm" and all(node.anchor for node in self.nodes)

@@ -47,7 +47,7 @@ class Verbs:
         )
 
     async def _compile_mission(self, request: MissionRequest) -> dict[str, Any]:
-        from retinue_core.missions.compiler import describe_mission
+        from retinue_core.missions.describe import describe_mission
 
         compiler = await Compiler.current(self._stores, self._catalogs)
         return describe_mission(compiler.find_mission(request.mission))

@@ -2,10 +2,12 @@
 
 from retinue.app import App
 from retinue.blocking import BlockingClient
+from retinue.builder import mission
 from retinue.client import Client
 from retinue.context import Context, Outcome, TaskFailed
 from retinue.watch import Frame
 from retinue_core.definitions.registry import CallKey
+from retinue_core.missions.violation import Violation
 from retinue_proto.api import Result
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
@@ -22,4 +24,6 @@ __all__ = [
     "Result",
     "RetinueError",
     "TaskFailed",
+    "Violation",
+    "mission",
 ]

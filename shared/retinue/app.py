@@ -4,11 +4,14 @@ import sys
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+from retinue.builder import CompiledMission, MissionBuilder
 from retinue_core.definitions.mistakes import Place
 from retinue_core.definitions.registry import AgentCode, Registry, ToolCode
 from retinue_proto.catalog import Effect
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
+M = TypeVar("M", bound=MissionBuilder | dict[str, Any])
 AgentFunction = TypeVar("AgentFunction", bound=Callable[[Any, Any], Awaitable[Any]])
 
 
@@ -21,7 +24,7 @@ class ToolOptions(TypedDict, total=False):
 
 
 class App:
-    """A project's tools, Python agents and graders. Name it `app`, in the project's app.py.
+    """A project's tools, Python agents, graders, guardrails and missions. Name it `app`, in the project's app.py.
 
     Each decorator returns its function unchanged. `retinue lint` reports a wrong argument, with its line.
     """
@@ -51,6 +54,16 @@ class App:
         place = _caller()
         return _decorate(name, fields, lambda name, f: self.registry.add_agent(AgentCode(name, f, fields, place)))
 
+    def openai_agent(self, sdk_agent: T, /, name: str | None = None, **fields: Any) -> T:
+        """Declare an agent of the OpenAI Agents SDK, and return it unchanged. `fields` are those of an agent file.
+
+        `tools` may map each function tool to its `effect`, `approval` and `version`. `context` is a function from
+        the brief to the run's context object.
+        """
+        name = getattr(sdk_agent, "name", "") if name is None else name
+        self.registry.add_agent(AgentCode(name, sdk_agent, fields, _caller(), "openai-agents"))
+        return sdk_agent
+
     @overload
     def grader(self, function: F, /) -> F: ...
     @overload
@@ -59,6 +72,32 @@ class App:
         """Declare `(brief, result) -> float`, which scores the candidates of a best-of. The highest wins."""
         place = _caller()
         return _decorate(name, {}, lambda name, f: self.registry.add_grader(name, f, place))
+
+    @overload
+    def guardrail(self, function: F, /) -> F: ...
+    @overload
+    def guardrail(self, name: str = ...) -> Callable[[F], F]: ...
+    def guardrail(self, name: Any = None) -> Any:
+        """Declare `(value)`, sync or async, as a check that missions can name. The value may be any JSON value.
+
+        Return None or True to pass. To object, return False, a reason, or `retinue.Violation(reason, sanitized)`.
+        """
+        place = _caller()
+        return _decorate(name, {}, lambda name, f: self.registry.add_guardrail(name, f, place))
+
+    def mission(self, mission: M, /, name: str | None = None) -> M:
+        """Deploy a mission with the project: one from `retinue.mission`, compiled or not, or a MissionConfig.
+
+        `name` addresses it, as its stem does a mission's file. The default is the mission's own name.
+        """
+        place = _caller()
+        config: Any = mission.config if isinstance(mission, MissionBuilder) else mission
+        written_at = mission.place if isinstance(mission, MissionBuilder | CompiledMission) else place
+        if isinstance(config, dict):
+            name = config.get("name") if name is None else name
+            config = config if "name" in config else {**config, "name": name}
+        self.registry.add_mission(name, config, written_at, place)
+        return mission
 
     def answers(self, agent: str) -> Callable[[F], F]:
         """Declare `(question, asker) -> str`, by which the Python agent named `agent` answers its colleagues."""

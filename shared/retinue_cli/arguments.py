@@ -101,11 +101,17 @@ def lint(directory: Directory = None, json: Json = False) -> None:
 
 
 @cli.command("compile")
-def compile_mission(file: Annotated[Path, Argument(metavar="FILE")], json: Json = False) -> None:
+def compile_mission(
+    file: Annotated[Path, Argument(metavar="FILE")],
+    json: Json = False,
+    mermaid: Annotated[bool, Option("--mermaid", help="Print a Mermaid flowchart.")] = False,
+) -> None:
     """Show the graph that a mission's file compiles to, offline."""
     from retinue_cli.commands import projects
 
-    projects.compile_mission(file, json)
+    if json and mermaid:
+        raise typer.BadParameter("Choose either --json or --mermaid.")
+    projects.compile_mission(file, json, mermaid)
 
 
 @cli.command()

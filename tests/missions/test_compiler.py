@@ -1,44 +1,13 @@
 import copy
 
 import pytest
+from msgspec.structs import replace
 
+from missions.configs import CATALOG, SCHEMA, anchor, config, delegate, human, mistakes, think, tool
 from retinue_core.definitions.mission_file import load_mission_file
 from retinue_core.definitions.mistakes import InvalidDefinitions
-from retinue_core.missions.compiler import compile_mission, describe_mission
-from retinue_proto.catalog import Agent, Catalog, Tool
-
-PARAMETERS = {"properties": {"query": {}}, "required": ["query"], "additionalProperties": False}
-CATALOG = Catalog(
-    agents={"writer": Agent("writer", "python")}, tools={"search": Tool("search", PARAMETERS)}, people=("editor",)
-)
-SCHEMA = {
-    "properties": {"topic": {"type": "string"}, "who": {"$ref": "#/$defs/who"}, "free": {"type": "object"}},
-    "$defs": {"who": {"properties": {"name": {}}}},
-}
-
-
-def tool(id="find", phase="gather", **fields):
-    return {"id": id, "action": "tool_call", "phase": phase, "toolName": "search", "args": {"query": "q"}} | fields
-
-
-def human(**fields):
-    return {"id": "check", "action": "human_input", "phase": "validate"} | fields
-
-
-def delegate(**fields):
-    return {"id": "write", "action": "delegate", "phase": "process", "agent": "writer"} | fields
-
-
-def config(*steps, planner=None, **fields):
-    planner = {"strategy": "linear", "maxSteps": 10, "plan": {"steps": list(steps or [tool()])}} | (planner or {})
-    mission = {"name": "A survey", "inputSchema": SCHEMA, "goalTemplate": "Survey {{topic}}", "anchors": []}
-    return mission | {"plannerConfig": planner} | fields
-
-
-def mistakes(given):
-    with pytest.raises(InvalidDefinitions) as caught:
-        compile_mission(given, CATALOG)
-    return [str(mistake).removeprefix("plannerConfig.plan.") for mistake in caught.value.mistakes]
+from retinue_core.missions.compiler import compile_mission
+from retinue_core.missions.describe import describe_mission
 
 
 def test_a_plan_is_described_as_graph_nodes():
@@ -54,6 +23,8 @@ def test_a_plan_is_described_as_graph_nodes():
     nodes = described.pop("nodes")
     assert described == {
         "name": "A survey",
+        "goalTemplate": "Survey {{topic}}",
+        "planner": {"strategy": "linear", "style": None, "maxSteps": 10},
         "order": ["find", "write", "check"],
         "inputSchema": SCHEMA,
         "returnsSchema": {"type": "string"},
@@ -141,6 +112,26 @@ def test_names_are_looked_up_only_with_a_catalog():
         (config(tool(), delegate(task="{{steps.fnd}}")), "steps[1].task: There is no step 'fnd'. Did you mean 'find'?"),
         (config(delegate(constraints=["c"] * 65)), "steps[0].constraints: This has too many entries. Keep it to 64."),
         (config(human(deadline="1s")), "steps[0].deadline: Write a duration from 1m to 720h"),
+        (config(think(needs="nothing")), "steps[0].needs[0]: There is no step 'nothing'"),
+        (config(think(needs=["find"]), tool(phase="deliver")), "steps[0].needs[0]: The step 'find' has not run"),
+        (config(tool(), think(needs=[], description="{{steps.find}}")), "steps[1].description: This step does not"),
+        (config(think(model="bgi")), "steps[0].model: There is no model 'bgi'"),
+        (config(think(tools=["serch"])), "steps[0].tools[0]: There is no tool 'serch'. Did you mean 'search'?"),
+        (config(delegate(bestOf={"n": 2, "grader": "none"})), "steps[0].bestOf.grader: There is no grader 'none'"),
+        (config(planner={"plan": None, "style": "creatve"}), "plannerConfig.style: There is no such style. Did you"),
+        (config(policyConfig={"guardrails": ["pii", "tome"]}), "policyConfig.guardrails[1]: There is no guardrail"),
+        (config(policyConfig={"guardrails": "length:x"}), "policyConfig.guardrails[0]: Write the most characters"),
+        (config(policyConfig={"memory": {"consistency": "lve"}}), "policyConfig.memory.consistency: This is not one"),
+        (config(policyConfig={"personality": {"traits": {"a": 2}}}), "policyConfig.personality.traits.a: Write a"),
+        (config(anchors=[anchor("x", "loop")]), "anchors[0].node.type: This is not one of the choices"),
+        (config(anchors=[anchor("x", "human", {"type": "tool"})]), "anchors[0].node.executorConfig.type: The node's"),
+        (config(anchors=[anchor("x", "human", {"prompt": "{{a}}"})]), "anchors[0].node.executorConfig.prompt: The in"),
+        (config(anchors=[anchor("x", options={"timeout": "soon"})]), "anchors[0].node.timeout: 'soon' is not a dur"),
+        (config(anchors=[anchor("x") | {"phase": "gather"}]), "anchors[0].phase: This is a constraint"),
+        (config(anchors=[anchor("find")]), "anchors[0].id: Another step has the id 'find'"),
+        (config(anchors=[anchor("x", after="x")]), "anchors[0].constraints: No order puts 'x' after 'x'"),
+        (config(anchors=[anchor("x", "subgraph", {"graphId": "chld"})]), "anchors[0].node.executorConfig.graphId: Th"),
+        (config(anchors=[anchor("x")] * 501), "anchors: This has too many entries"),
         (config(tool(args={"query": list(range(60_000))})), "It holds too many values"),
     ],
 )
@@ -149,30 +140,10 @@ def test_a_mistake_names_the_field_and_the_fix(given, expected):
     assert mistake.startswith(expected)
 
 
-@pytest.mark.parametrize(
-    "given",
-    [
-        config(planner={"plan": None, "style": "qa"}),
-        config(planner={"strategy": "react"}),
-        config(planner={"parallelTools": True}),
-        config(planner={"maxIterationsPerNode": 2}),
-        config(anchors=[{"id": "a"}]),
-        config(policyConfig={"guardrails": ["pii"]}),
-        config(tool(action="reasoning")),
-        config(tool(action="validation")),
-        config(tool(needs=[])),
-        config(delegate(bestOf={"n": 2})),
-    ],
-)
-def test_what_would_have_no_effect_is_refused(given):
-    [mistake] = mistakes(given)
-    assert "not supported" in mistake
-
-
 def test_what_a_given_plan_overrides_is_a_warning():
     late = human(deadline="1h", escalation=[{"at": "2h", "to": "owner"}])
     warnings = compile_mission(config(tool(maxIterations=7), late, planner={"style": "epic"})).warnings
-    assert [warning.split(": ")[0].rpartition(".")[2] for warning in warnings] == ["maxIterations", "at", "style"]
+    assert [warning.split(": ")[0].rpartition(".")[2] for warning in warnings] == ["style", "maxIterations", "at"]
 
 
 def test_checking_stops_after_a_hundred_mistakes():
@@ -193,3 +164,99 @@ def test_a_file_gives_lines_and_its_stem_is_the_default_name(tmp_path):
     assert caught.value.message == (
         f"{path}:7: planner_config.plan.steps[0].phase: This is not one of the choices. Did you mean 'gather'?"
     )
+
+
+@pytest.mark.parametrize("planner", [{"plan": None}, {"plan": None, "style": "llm"}, {}])
+def test_a_mission_that_reasons_needs_a_model(planner):
+    [mistake] = mistakes(config(think(), planner=planner), replace(CATALOG, models={}))
+    assert "No model is configured" in mistake
+    assert "Add this line to retinue.yaml" in mistake
+
+
+def test_a_mission_that_names_its_models_needs_no_default():
+    catalog = replace(CATALOG, models={"big": CATALOG.models["big"]})
+    assert compile_mission(config(think(model="big")), catalog).nodes[0].executor.model == "big"
+
+
+@pytest.mark.parametrize(
+    ("most", "kept"),
+    [
+        (3, ["brainstorm", "develop-concept", "produce-artifact"]),
+        (2, ["brainstorm", "produce-artifact"]),
+        (1, ["produce-artifact"]),
+    ],
+)
+def test_a_template_sheds_its_polish_then_its_middle_then_its_first_step(most, kept):
+    given = config(planner={"plan": None, "style": "creative", "maxSteps": most}, returnsSchema={"type": "array"})
+    mission = compile_mission(given)
+    assert [node.id for node in mission.nodes] == kept
+    assert [node.executor.output_schema for node in mission.nodes] == [None] * (most - 1) + [{"type": "array"}]
+    [warning] = mission.warnings
+    assert "goes without 'polish'" in warning
+
+
+def test_an_iteration_cap_never_raises_the_default():
+    [node] = compile_mission(config(think(), planner={"maxIterationsPerNode": 99})).nodes
+    assert node.executor.most_turns == compile_mission(config(think())).nodes[0].executor.most_turns
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (config(planner={"strategy": "reakt"}), "runs as `linear`. Did you mean 'react'?"),
+        (config(human(), planner={"strategy": "react"}), "a model may remove this step"),
+        (config(human(action="validation")), "This checks nothing"),
+        (config(tool(effectClass="read")), "has the effect `once`"),
+        (config(tool(llm="big")), "This node calls no model"),
+        (config(human(retryPolicy={"maxAttempts": 2})), "A decision is final"),
+        (config(delegate(bestOf={"n": 2, "grader": "score"})), "what the losers do is not undone"),
+        (config(anchors=[anchor("x", after="fnd")]), "Did you mean 'find'?"),
+        (config(anchors=[anchor("x", before=["find"])]), "This is not text"),
+    ],
+)
+def test_what_is_doubtful_is_a_warning(given, expected):
+    [warning] = compile_mission(given, CATALOG).warnings
+    assert expected in warning
+
+
+def test_needs_wait_for_just_those_steps_and_the_anchors_before():
+    steps = [tool("a"), tool("b", needs=[]), tool("c", "process", needs="a"), tool("d", "process", needs=[])]
+    given = config(*steps, tool("e", "process", needs="c"), tool("f", "deliver"), anchors=[anchor("x", phase="gather")])
+    assert {node.id: node.waits_for for node in compile_mission(given).nodes} == {
+        "a": (),
+        "b": (),
+        "x": ("a", "b"),
+        "c": ("a", "x"),
+        "d": ("x",),
+        "e": ("c",),
+        "f": ("d", "e"),
+    }
+
+
+def test_dependencies_grow_with_the_plan_and_not_its_square():
+    steps = [tool(f"s{n}", needs=[] if n % 10 else None) for n in range(500)]
+    anchors = [anchor(f"x{n}", after=f"s{n}") for n in range(0, 500, 7)]
+    nodes = compile_mission(config(*steps, planner={"maxSteps": 500}, anchors=anchors)).nodes
+    assert sum(len(node.waits_for) for node in nodes) <= 2 * len(nodes)
+
+
+@pytest.mark.parametrize(
+    ("backoff", "pauses"), [("fixed", [2, 2, 2]), ("linear", [2, 4, 6]), ("exponential", [2, 4, 8])]
+)
+def test_a_retry_policy_gives_each_pause(backoff, pauses):
+    [node] = compile_mission(config(tool(retryPolicy={"maxAttempts": 4, "backoff": backoff, "backoffMs": 2000}))).nodes
+    assert [node.retry.pause_after(failures) for failures in (1, 2, 3)] == pauses
+
+
+def test_an_empty_policy_of_its_own_exempts_a_node():
+    policies = {"guardrails": {"output": ["pii"], "onViolation": "block"}, "memory": {"write": {"scope": "session"}}}
+    own, check = compile_mission(
+        config(tool(guardrailPolicy={}), human(action="validation"), policyConfig=policies)
+    ).nodes
+    assert (own.policies.guardrails.output, own.policies.memory.read_scope) == ((), "session")
+    assert (check.executor.guardrails, check.executor.on_violation) == (("pii",), "block")
+
+
+def test_a_mission_that_comes_with_its_request_cannot_run_itself():
+    [mistake] = mistakes(config(name="child", anchors=[anchor("x", "subgraph", {"graphId": "child"})]))
+    assert "'child' -> 'child'" in mistake

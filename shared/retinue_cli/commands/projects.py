@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from retinue_cli.connect import Target
-from retinue_cli.output import as_json, counted, one_line, report, report_json, say
+from retinue_cli.mission_views import as_mermaid, as_tree
+from retinue_cli.output import counted, one_line, report, report_json, say
 from retinue_core import admin
 from retinue_core.definitions.mission_file import load_mission_file
 from retinue_core.definitions.project import Project, load_project
-from retinue_core.missions.compiler import describe_mission
+from retinue_core.missions.describe import describe_mission
 from retinue_core.settings import Settings
 
 
@@ -37,17 +38,13 @@ def deploy(target: Target, json: bool) -> None:
         report(f"Deployed {_contents(project)} as {digest[:12]}. A worker reads a changed app.py when it restarts.")
 
 
-def compile_mission(file: Path, json: bool) -> None:
+def compile_mission(file: Path, json: bool, mermaid: bool) -> None:
     graph = describe_mission(load_mission_file(file))
     if json:
         return report_json(graph)
     for warning in graph["warnings"]:
-        say(f"Warning: {warning}")
-    report(one_line(graph["name"]))
-    for position, id in enumerate(graph["order"], 1):
-        node = graph["nodes"][id]
-        report(f"{position:>3}. {id} ({node['type']}, {node['phase']})\n     {as_json(node['executorConfig'])}")
-    return None
+        say(f"Warning: {one_line(warning)}")
+    return report(as_mermaid(graph) if mermaid else as_tree(graph))
 
 
 def _contents(project: Project) -> str:

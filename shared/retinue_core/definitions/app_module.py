@@ -29,10 +29,19 @@ def load_registry(project: Path) -> Registry:
     try:
         module = _run(source, path)
     except (Exception, SystemExit) as error:
+        if isinstance(error, InvalidDefinitions) and all(mistake.line for mistake in error.mistakes):
+            raise  # From compiling a mission, which names the lines itself.
         raise InvalidDefinitions([_import_mistake(error, path)]) from None
     registry = getattr(getattr(module, "app", None), "registry", None)
     if not isinstance(registry, Registry):
         raise InvalidDefinitions([Place(APP_FILE).mistake("It defines no app. Add `app = retinue.App()`.")])
+    if registry.uses_agents_sdk:
+        try:
+            from retinue_core.definitions.sdk_agents import adopt
+        except ImportError:
+            message = "app.openai_agent needs the OpenAI Agents SDK. Install retinue[openai-agents]."
+            raise InvalidDefinitions([Place(APP_FILE).mistake(message)]) from None
+        adopt(registry)
     return registry
 
 

@@ -9,13 +9,16 @@ from retinue_core.definitions.mistakes import Findings, Place, quoted
 from retinue_core.definitions.terms import warn_of_late_steps
 from retinue_core.definitions.tools import BUILT_IN_TOOLS
 from retinue_proto import limits
-from retinue_proto.catalog import Agent, Catalog, Tool
+from retinue_proto.catalog import Agent, BestOf, Catalog, Tool
 from retinue_proto.tasks import Terms
 
 Places = Mapping[tuple[str, str | int], Place]  # By kind, and by name or position.
 _Layer = tuple[Terms, Place]
 
-_DEFAULT_MODEL_LINE = "models: {default: {provider: openai, model: MODEL_NAME, api_key_env: OPENAI_API_KEY}}"
+ADD_A_MODEL = (
+    "Add this line to retinue.yaml: "
+    "models: {default: {provider: openai, model: MODEL_NAME, api_key_env: OPENAI_API_KEY}}"
+)
 _PROVIDER_TOOL_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
 
 
@@ -82,16 +85,20 @@ def _check_best_of(agent: Agent, catalog: Catalog, place: Place, findings: Findi
     if not agent.delegation.allow:
         findings.refuse(here, "There is nobody to run as a candidate. List agents in `delegation.allow`.")
     for candidate in (catalog.agents[name] for name in agent.delegation.allow if name in catalog.agents):
-        callable_tools = (tool for tool in catalog.tools.values() if _may_call(candidate, tool))
-        if acting := ", ".join(quoted(tool.name) for tool in callable_tools if tool.effect != "read"):
-            findings.warn(
-                here,
-                f"All {agent.best_of.n} candidates of {quoted(candidate.name)} can call {acting}, and what the "
-                "losers do is not undone. Keep its `tools` to those with the effect `read`.",
-            )
-        if agent.best_of.models and candidate.runtime == "python":
-            message = f"{quoted(candidate.name)} is a Python agent, so its candidates use none of these. Remove them."
-            findings.warn(here.at("models"), message)
+        warn_of_candidate(candidate, agent.best_of, catalog, here, findings)
+
+
+def warn_of_candidate(candidate: Agent, best_of: BestOf, catalog: Catalog, place: Place, findings: Findings) -> None:
+    callable_tools = (tool for tool in catalog.tools.values() if _may_call(candidate, tool))
+    if acting := ", ".join(quoted(tool.name) for tool in callable_tools if tool.effect != "read"):
+        findings.warn(
+            place,
+            f"All {best_of.n} candidates of {quoted(candidate.name)} can call {acting}, and what the "
+            "losers do is not undone. Keep its `tools` to those with the effect `read`.",
+        )
+    if best_of.models and candidate.runtime == "python":
+        message = f"{quoted(candidate.name)} is a Python agent, so its candidates use none of these. Remove them."
+        findings.warn(place.at("models"), message)
 
 
 def _check_price(agent: Agent, catalog: Catalog, place: Place, findings: Findings) -> None:
@@ -111,7 +118,7 @@ def _check_default_model(catalog: Catalog, places: Places, known: Known, finding
     if known["model"]:
         fix = f"Add `model: {min(known['model'])}` to the agent, or name a model `default` in retinue.yaml."
     else:
-        fix = f"Add this line to retinue.yaml: {_DEFAULT_MODEL_LINE}"
+        fix = ADD_A_MODEL
     message = f"No model is configured for {', '.join(map(quoted, without))}. {fix}"
     findings.refuse(places["agent", without[0]].at("model"), message)
 

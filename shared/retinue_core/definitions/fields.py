@@ -34,6 +34,8 @@ _HOW_TO_DEFINE = {
     "model": "To add one, list it under `models` in retinue.yaml.",
     "agent or model": "To add a model, list it under `models` in retinue.yaml.",
     "grader": "To add one, use @app.grader.",
+    "guardrail": "To add one, use @app.guardrail.",
+    "mission": "To add one, write a file under missions/ or use app.mission.",
     "person": "To add one, list them under `people` in retinue.yaml.",
     "person or group": "To add one, list it under `people` or `groups` in retinue.yaml.",
 }

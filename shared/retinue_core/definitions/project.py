@@ -17,6 +17,9 @@ from retinue_core.definitions.mistakes import Findings, InvalidDefinitions, Mist
 from retinue_core.definitions.project_file import ProjectFile, names_under, read_project_file
 from retinue_core.definitions.registry import Registry
 from retinue_core.definitions.tools import function_tool
+from retinue_core.missions.compiler import check_and_compile
+from retinue_core.missions.subgraphs import check_subgraphs
+from retinue_core.missions.unsupported import not_supported
 from retinue_proto.api import SourceRequest
 from retinue_proto.catalog import OWNER, Agent, Catalog, Tool
 from retinue_proto.missions import Mission
@@ -79,10 +82,11 @@ class _Loader:
         self._places |= {("rule", kept): fields.place.at("rules", index) for kept, index in enumerate(fields.rules)}
         registry = registry or Registry()
         tools = self._tools(registry, fields, known)
+        agents = self._agents(registry, agent_files, known)
         catalog = Catalog(
-            agents=self._agents(registry, agent_files, known),
+            agents=agents,
             tools=tools,
-            missions=self._missions(tools, known),
+            missions=self._missions(registry, Catalog(agents, tools), known),
             models={name: model.definition() for name, model in fields.models.items()},
             mcp_servers={name: server.definition() for name, server in fields.mcp_servers.items()},
             people=fields.people,
@@ -90,8 +94,14 @@ class _Loader:
             rules=tuple(rule.definition() for rule in fields.rules.values()),
             limits=fields.limits.budget(),
             delegation_max_bytes=fields.limits.delegation_max_bytes,
+            guardrails=tuple(registry.guardrails),
+            graders=tuple(registry.graders),
         )
         cross_check(catalog, self._places, known, self._findings)
+        if registry.uses_agents_sdk:
+            from retinue_core.definitions.sdk_checks import check_sdk_agents
+
+            check_sdk_agents(registry, catalog, self._findings)
         return catalog, self._sources(fields)
 
     def _project_file(self) -> Document | None:
@@ -168,14 +178,26 @@ class _Loader:
                 agents[name] = replace(agent, colleagues=replace(agent.colleagues, answer=False))
         return agents
 
-    def _missions(self, tools: dict[str, Tool], known: Known) -> dict[str, Mission]:
-        missions: dict[str, Mission] = {}
-        for path in self._files("missions"):
-            place = Place(str(path))
+    def _missions(self, registry: Registry, catalog: Catalog, known: Known) -> dict[str, Mission]:
+        findings, paths = self._findings, self._files("missions")
+        if "guardrail" in known:  # Then app.py could be read, so every mission's name is known too.
+            known = {**known, "mission": {*registry.missions, *(path.stem for path in paths)}}
+        configs = list(registry.missions.items())
+        for path in paths:
             if not is_token(path.stem):
-                self._findings.refuse(place, f"A mission is addressed by its file's stem. Rename it to {TOKEN_RULE}.")
-            if mission := read_mission(path, known, tools, self._findings):
-                self._define("mission", missions, path.stem, mission, place)
+                message = f"A mission is addressed by its file's stem. Rename it to {TOKEN_RULE}."
+                findings.refuse(Place(str(path)), message)
+            if document := read_mission(path, findings):
+                configs.append((path.stem, document))
+        missions: dict[str, Mission] = {}
+        for name, (config, place) in configs:
+            if mission := check_and_compile(config, place, known, catalog, findings):
+                self._define("mission", missions, name, mission, place)
+                if problem := not_supported(mission):
+                    findings.refuse(place, problem)
+        for name, (config, place) in configs:
+            if self._places.get(("mission", name)) is place:
+                check_subgraphs(name, missions, config, place, findings)
         return missions
 
     def _sources(self, fields: ProjectFile) -> list[SourceRequest]:
@@ -205,6 +227,7 @@ def _known_names(
         known["person or group"] = {*known["person"], *names_under(data, "groups")}
     if registry:
         known["grader"] = set(registry.graders)
+        known["guardrail"] = set(registry.guardrails)
         known["agent"] = {*registry.agents, *(_agent_name(path, doc) for path, doc in agent_files.items())}
     if project and registry:
         served = (names_under(data, "mcp_servers", server, "tools") for server in names_under(data, "mcp_servers"))

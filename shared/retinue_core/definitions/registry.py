@@ -1,4 +1,4 @@
-"""The code of a project: its tools, Python agents and graders, as the decorators declared them.
+"""The code of a project: its tools, Python agents, graders, guardrails and missions, as the decorators declared them.
 
 Declaring never raises. `load_project` checks the declarations, so that it can report all mistakes at once.
 """
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from retinue_core.definitions.mistakes import Mistake, Place, quoted
 from retinue_proto.catalog import Effect
+from retinue_proto.subjects import TOKEN_RULE, is_token
 
 if TYPE_CHECKING:
     from retinue_core.definitions.signatures import ToolSignature
@@ -53,6 +54,9 @@ class ToolCode(_Code):
 
         return ToolSignature(self.name, self.function, CallKey)
 
+    def parameters(self) -> dict[str, Any]:
+        return self.signature.json_schema()
+
     def bind(self, args: dict[str, Any], key: str) -> dict[str, Any]:
         """The keyword arguments for one call, from JSON arguments. Raises RetinueError with `invalid`."""
         return self.signature.bind(args, CallKey(key))
@@ -71,8 +75,14 @@ class Registry:
     agents: dict[str, AgentCode] = field(default_factory=dict)
     graders: dict[str, Function] = field(default_factory=dict)
     colleague_handlers: dict[str, Function] = field(default_factory=dict)  # By the agent's name.
+    guardrails: dict[str, Function] = field(default_factory=dict)
+    missions: dict[str, tuple[Any, Place]] = field(default_factory=dict)  # Each config, unchecked.
     places: dict[tuple[str, str], Place] = field(default_factory=dict)  # By kind and name.
     mistakes: list[Mistake] = field(default_factory=list)
+
+    @property
+    def uses_agents_sdk(self) -> bool:
+        return any(code.runtime == "openai-agents" for code in self.agents.values())
 
     def add_tool(self, tool: ToolCode) -> None:
         self._add("tool", self.tools, tool.name, tool, tool.place)
@@ -81,15 +91,31 @@ class Registry:
         if agent.runtime == "python":
             if not inspect.iscoroutinefunction(agent.function):
                 self.mistakes.append(agent.place.mistake("An agent is a coroutine. Write `async def`."))
-            self._expect_parameters(agent.function, ("ctx", "brief"), agent.place)
+            self.expect_parameters(agent.function, ("ctx", "brief"), agent.place)
         self._add("agent", self.agents, agent.name, agent, agent.place)
 
     def add_grader(self, name: str, function: Function, place: Place) -> None:
-        self._expect_parameters(function, ("brief", "result"), place)
+        self.expect_parameters(function, ("brief", "result"), place)
         self._add("grader", self.graders, name, function, place)
 
+    def add_guardrail(self, name: str, function: Function, place: Place) -> None:
+        from retinue_core.missions.guardrails import BUILT_IN_GUARDRAILS  # It compiles patterns, which is slow.
+
+        self.expect_parameters(function, ("value",), place)
+        if str(name).partition(":")[0] in BUILT_IN_GUARDRAILS:
+            self.mistakes.append(place.mistake("A built-in guardrail has this name. Rename it."))
+        else:
+            self._add("guardrail", self.guardrails, name, function, place)
+
+    def add_mission(self, name: object, config: object, config_place: Place, place: Place) -> None:
+        if isinstance(name, str) and is_token(name):
+            self._add("mission", self.missions, name, (config, config_place), place)
+        else:
+            message = f"A mission is addressed by a name of {TOKEN_RULE}. Pass one, as in app.mission(m, name='audit')."
+            self.mistakes.append(place.mistake(message))
+
     def add_colleague_handler(self, agent: str, function: Function, place: Place) -> None:
-        self._expect_parameters(function, ("question", "asker"), place)
+        self.expect_parameters(function, ("question", "asker"), place)
         self._add("handler", self.colleague_handlers, agent, function, place)
 
     def _add(self, kind: str, table: dict[str, T], name: object, entry: T, place: Place) -> None:
@@ -103,7 +129,7 @@ class Registry:
             table[name] = entry
             self.places[kind, name] = place
 
-    def _expect_parameters(self, function: Function, names: tuple[str, ...], place: Place) -> None:
+    def expect_parameters(self, function: Function, names: tuple[str, ...], place: Place) -> None:
         try:
             inspect.signature(function).bind(*names)
         except (TypeError, ValueError):

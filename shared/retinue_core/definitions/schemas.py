@@ -56,6 +56,8 @@ def data_defect(data: object, most_values: int = limits.DEFINITION_VALUES) -> st
         below: list[object] = []
         most_values -= len(level)
         for value in level:
+            if isinstance(value, str):
+                continue
             if isinstance(value, dict):
                 if not all(isinstance(key, str) for key in value):
                     return "It has a key that is not text. Put the key in quotes."
@@ -72,7 +74,19 @@ def data_defect(data: object, most_values: int = limits.DEFINITION_VALUES) -> st
     return f"It is nested more than {limits.DEFINITION_DEPTH} levels deep. Flatten it."
 
 
-def applied_in_place(root: dict[str, Any], schema: dict[str, Any]) -> list[dict[str, Any]]:
+def parts_in_place(root: dict[str, Any], schemas: list[object]) -> list[dict[str, Any]]:
+    """`schemas`, and all the parts of `root` that they bring in to describe the same value."""
+    found: dict[int, dict[str, Any]] = {}
+    pending = list(schemas)
+    while pending:
+        part = pending.pop()
+        if isinstance(part, dict) and id(part) not in found:
+            found[id(part)] = part
+            pending += _applied_in_place(root, part)
+    return list(found.values())
+
+
+def _applied_in_place(root: dict[str, Any], schema: dict[str, Any]) -> list[dict[str, Any]]:
     """The parts of `root` that `schema` applies to the very value that it describes."""
     parts = [_referenced(root, schema.get("$ref")), *(schema.get(keyword) for keyword in ("if", "then", "else", "not"))]
     for keyword in ("allOf", "anyOf", "oneOf"):
@@ -88,7 +102,7 @@ def _multiplies(root: dict[str, Any]) -> bool:
         if id(schema) not in costs:
             costs[id(schema)] = limits.SCHEMA_VALUES  # What a cycle, or too long a chain, finds here.
             if depth < limits.DEFINITION_DEPTH:
-                costs[id(schema)] = 1 + sum(cost(part, depth + 1) for part in applied_in_place(root, schema))
+                costs[id(schema)] = 1 + sum(cost(part, depth + 1) for part in _applied_in_place(root, schema))
         return costs[id(schema)]
 
     pending: list[object] = [root]
@@ -121,7 +135,7 @@ def _is_scalar(value: object) -> bool:
         return math.isfinite(value)
     if isinstance(value, int):
         return -(2**63) <= value < 2**64  # What MessagePack can store.
-    return value is None or isinstance(value, str)
+    return value is None
 
 
 @lru_cache(maxsize=256)

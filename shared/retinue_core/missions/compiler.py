@@ -1,169 +1,163 @@
 """Compile a MissionConfig into the nodes that run. The same config always gives the same mission."""
 
-from collections.abc import Mapping
 from typing import Any, get_args
 
-from pydantic.alias_generators import to_camel
+from msgspec.structs import replace
 
-from retinue_core.definitions.durations import format_duration
 from retinue_core.definitions.fields import Known, validate
-from retinue_core.definitions.mistakes import Findings, InvalidDefinitions, Place, closest, quoted, suggestion
+from retinue_core.definitions.mistakes import Findings, InvalidDefinitions, Mistake, Place, closest, quoted, suggestion
 from retinue_core.definitions.schemas import data_defect
-from retinue_core.definitions.terms import warn_of_late_steps
-from retinue_core.missions.config import MissionConfig, written
+from retinue_core.missions.anchors import read_anchor
+from retinue_core.missions.config import MissionConfig
+from retinue_core.missions.drafts import Compilation, Draft
+from retinue_core.missions.linking import link, require_default_model, with_unique_ids
+from retinue_core.missions.placement import place_anchors
 from retinue_core.missions.references import References
-from retinue_core.missions.steps import HumanInput, Step, ToolCall, read_step
+from retinue_core.missions.sections import written
+from retinue_core.missions.steps import in_phase_order, read_step
+from retinue_core.missions.styles import classify, template_steps
+from retinue_core.missions.subgraphs import check_subgraphs
 from retinue_proto import limits
-from retinue_proto.catalog import OWNER, Catalog, Tool
-from retinue_proto.missions import AgentExecutor, HumanExecutor, Mission, MissionNode, Phase, ToolExecutor
-from retinue_proto.tasks import Terms
+from retinue_proto.catalog import OWNER, Catalog
+from retinue_proto.missions import Mission, Planner, Strategy, Style
 
-_PHASES: tuple[Phase, ...] = get_args(Phase)
+_STRATEGIES: dict[str, Strategy] = {name: name for name in get_args(Strategy)}
+_STYLES: dict[str, Style] = {name: name for name in get_args(Style)}
 
 
-def compile_mission(config: object, catalog: Catalog | None = None) -> Mission:
-    """Raises InvalidDefinitions. With a catalog, the names of tools, agents and people are checked too."""
-    findings = Findings()
-    known: Known = {}
-    if catalog is not None:
-        deciders = {OWNER, *catalog.people, *catalog.groups}
-        known = {"tool": catalog.tools, "agent": catalog.agents, "person or group": deciders}
-    mission = check_and_compile(config, Place(), known, catalog.tools if catalog else {}, findings)
-    if mission is None:
+def compile_mission(config: object, catalog: Catalog | None = None, place: Place | None = None) -> Mission:
+    """Raises InvalidDefinitions. With a catalog, every name that the mission uses is looked up too."""
+    findings, place = Findings(), place or Place()
+    mission = check_and_compile(config, place, known_names(catalog), catalog or Catalog(), findings)
+    if mission and catalog:
+        # It runs under its own name, in place of any mission of the catalog that has the same.
+        check_subgraphs(mission.name, catalog.missions | {mission.name: mission}, config, place, findings)
+    if mission is None or findings.mistakes:
         raise InvalidDefinitions(findings.mistakes)
     return mission
 
 
+def known_names(catalog: Catalog | None) -> Known:
+    if catalog is None:
+        return {}
+    return {
+        "tool": catalog.tools,
+        "agent": catalog.agents,
+        "model": catalog.models,
+        "agent or model": {*catalog.agents, *catalog.models},
+        "person or group": {OWNER, *catalog.people, *catalog.groups},
+        "mission": catalog.missions,
+        "guardrail": catalog.guardrails,
+        "grader": catalog.graders,
+    }
+
+
 def check_and_compile(
-    config: object, place: Place, known: Known, tools: Mapping[str, Tool], findings: Findings
+    config: object, place: Place, known: Known, catalog: Catalog, findings: Findings
 ) -> Mission | None:
     """The mission, or None once its mistakes are in `findings`."""
     if not isinstance(config, dict):
-        findings.refuse(place, "A mission is a mapping. Write at least `goalTemplate` and `plannerConfig`.")
+        findings.refuse(place, "A mission is a mapping. Write at least `goalTemplate`.")
         return None
     if defect := data_defect(config):
         findings.refuse(place, defect)
         return None
     own = Findings()
     fields = validate(MissionConfig, config, place, known, own)
-    # The plan is read even when the rest is wrong, so that one run reports everything.
-    steps = _planned_steps(config, place, known, tools, own)
-    if fields is not None:
-        _check_planner(fields, config, place, own)
+    # Steps and anchors are read even when the rest is wrong, so that one run reports everything.
+    compilation = Compilation(_without_nodes(fields, config, place, own), known, catalog, own)
+    schema = written(config, place, "input_schema")[0] or {}
+    references = References(schema if isinstance(schema, dict) else None, own)
+    references.check(*written(config, place, "goal_template"), _no_step_yet)
+    ids: set[str] = set()
+    steps = with_unique_ids(in_phase_order(_steps(config, place, compilation)), ids, own)
+    anchors = with_unique_ids(_anchors(config, place, compilation), ids, own)
+    nodes = link(place_anchors(steps, anchors, own), references, compilation)
+
     findings.mistakes += own.mistakes[: limits.MISSION_MISTAKES]
     findings.warnings += own.warnings
-    if fields is None or own.mistakes:
+    if own.mistakes:
         return None
-    return Mission(
-        name=fields.name,
-        goal=fields.goal_template,
-        nodes=tuple(MissionNode(step.id, step.phase, step.executor(fields.goal_template)) for step in steps),
-        input_schema=fields.input_schema,
-        returns_schema=fields.returns_schema,
-        # Without the file and line, so that moving either leaves the catalog's digest as it was.
-        warnings=tuple(f"{warning.field}: {warning.message}" for warning in own.warnings),
+    return replace(compilation.mission, nodes=nodes, warnings=as_warnings(own.warnings))
+
+
+def as_warnings(warnings: list[Mistake]) -> tuple[str, ...]:
+    """Without the file and line, so that moving either leaves the catalog's digest as it was."""
+    return tuple(f"{warning.field}: {warning.message}" for warning in warnings)
+
+
+def _no_step_yet(id: str) -> str:
+    return f"The step {quoted(id)} has not run by then. A goal can use only the input."
+
+
+def _without_nodes(fields: MissionConfig | None, config: object, place: Place, findings: Findings) -> Mission:
+    style = _style(config, place, findings)
+    if fields is None:
+        return Mission("", "", (), planner=Planner(style=style))
+    given = fields.planner_config
+    if given.strategy not in _STRATEGIES:
+        message = (
+            f"There is no such strategy, so the mission runs as `linear`. {suggestion(given.strategy, _STRATEGIES)}"
+        )
+        findings.warn(written(config, place, "planner_config", "strategy")[1], message)
+    listed = len(given.plan.steps) if given.plan else 0
+    planner = Planner(
+        strategy=_STRATEGIES.get(given.strategy, "linear"),
+        style=style,
+        max_steps=min(given.max_steps or listed + limits.MODEL_STEPS, limits.PLAN_STEPS),
+        max_iterations=given.max_iterations_per_node or None,
+        parallel_tools=given.parallel_tools,
     )
-
-
-def _check_planner(fields: MissionConfig, config: object, place: Place, findings: Findings) -> None:
-    planner = fields.planner_config
-    if planner.plan and len(planner.plan.steps) > planner.max_steps:
-        message = f"The plan has {len(planner.plan.steps)} steps. Raise this, or remove steps."
+    if listed > planner.max_steps:
+        message = f"The plan has {listed} steps. Raise this, or remove steps."
         findings.refuse(written(config, place, "planner_config", "max_steps")[1], message)
-    if planner.style is not None:
-        message = "A given plan is used as it is, so the style is not read. Remove it."
-        findings.warn(written(config, place, "planner_config", "style")[1], message)
+    policies = fields.policy_config.policies()
+    return Mission(fields.name, fields.goal_template, (), fields.input_schema, fields.returns_schema, planner, policies)
 
 
-def _planned_steps(
-    config: object, place: Place, known: Known, tools: Mapping[str, Tool], findings: Findings
-) -> list[Step]:
-    """The steps that have no mistake of their own, in the order in which they run."""
-    listed, steps_place = written(config, place, "planner_config", "plan", "steps")
-    if not isinstance(listed, list | tuple) or len(listed) > limits.PLAN_STEPS:
-        listed = []
-    schema = written(config, place, "input_schema")[0] or {}
-    references = References(schema if isinstance(schema, dict) else None, set(map(_id, listed)), findings)
-    references.check(*written(config, place, "goal_template"), earlier=())
-    steps = []
-    earlier: set[str] = set()
-    for index, data in sorted(enumerate(listed), key=lambda entry: _phase_rank(entry[1])):
-        if len(findings.mistakes) >= limits.MISSION_MISTAKES:
-            break
-        here = steps_place.at(index)
-        if step := read_step(data, here, known, findings):
-            steps.append(step)
-            _check_step(step, data, here, tools, findings)
-        references.check(data, here, earlier)
-        if (name := _id(data)) in earlier:
-            findings.refuse(here.at("id"), f"Another step has the id {quoted(name)}. Rename one.")
-        elif name:
-            earlier.add(name)
-    return steps
+def _style(config: object, place: Place, findings: Findings) -> Style | None:
+    style, here = written(config, place, "planner_config", "style")
+    if written(config, place, "planner_config", "plan")[0] is not None:
+        if style is not None:
+            findings.warn(here, "A given plan is used as it is, so the style is not read. Remove it.")
+        return None
+    if style is None:
+        return classify(str(written(config, place, "goal_template")[0]))
+    if str(style) not in _STYLES:
+        findings.refuse(here, f"There is no such style. {suggestion(str(style), _STYLES)}")
+    return _STYLES[closest(str(style), _STYLES) or "research"]
 
 
-def _id(step: object) -> str:
-    name = step.get("id") if isinstance(step, dict) else None
-    return "" if name is None else str(name)
+def _steps(config: object, place: Place, compilation: Compilation) -> list[Draft]:
+    mission = compilation.mission
+    if mission.planner.style is None:
+        listed, here = _listed(config, place, limits.PLAN_STEPS, "planner_config", "plan", "steps")
+        return [read_step(data, here.at(index), compilation) for index, data in enumerate(listed)]
+    here = written(config, place, "planner_config")[1]
+    if mission.planner.style == "llm":
+        require_default_model("writing the plan", here.at("style"), compilation)
+        return []
+    listed, shed = template_steps(mission.planner.style, mission.planner.max_steps)
+    if shed:
+        message = f"To fit, the template goes without {', '.join(map(quoted, shed))}. Raise this to keep every step."
+        compilation.findings.warn(written(config, place, "planner_config", "max_steps")[1], message)
+    drafts = [read_step(data, here, compilation) for data in listed]
+    for draft in drafts:
+        # A template's words are the same for every goal, so they say nothing about which tool or note is wanted.
+        draft.node = replace(draft.node, topic=mission.goal)
+    return drafts
 
 
-def _phase_rank(step: object) -> int:
-    """A step with a wrong phase goes where it was probably meant to, so that it causes no further mistakes."""
-    phase = step.get("phase") if isinstance(step, dict) else None
-    if phase not in _PHASES:
-        phase = closest(str(phase), _PHASES) or _PHASES[0]
-    return _PHASES.index(phase)
+def _anchors(config: object, place: Place, compilation: Compilation) -> list[Draft]:
+    listed, here = _listed(config, place, limits.MISSION_ANCHORS, "anchors")
+    return [
+        read_anchor(data, index, here.at(index), compilation)
+        for index, data in enumerate(listed)
+        if not compilation.has_given_up
+    ]
 
 
-def _check_step(step: Step, data: object, place: Place, tools: Mapping[str, Tool], findings: Findings) -> None:
-    if step.max_iterations:
-        message = "Only a reasoning step iterates, so this is not read. Remove it."
-        findings.warn(written(data, place, "max_iterations")[1], message)
-    if isinstance(step, HumanInput):
-        terms = step.terms()
-        warn_of_late_steps(terms, terms.seconds, place, findings)
-    if isinstance(step, ToolCall) and step.tool_name in tools:
-        _check_argument_names(step.args, tools[step.tool_name], place.at("args"), findings)
-
-
-def _check_argument_names(args: dict[str, Any], tool: Tool, place: Place, findings: Findings) -> None:
-    """Values may be placeholders, so they are checked when the step runs."""
-    parameters = tool.parameters.get("properties", {})
-    closed = tool.parameters.get("additionalProperties") is False
-    unknown = [name for name in args if closed and name not in parameters][: limits.MISSION_MISTAKES]
-    for name in unknown:
-        fix = suggestion(name, parameters, "" if parameters else "Remove it.")
-        findings.refuse(place.at(name), f"The tool {quoted(tool.name)} has no such parameter. {fix}")
-    misspelt = {closest(name, parameters) for name in unknown}
-    for name in tool.parameters.get("required", ()):
-        if name not in args and name not in misspelt:
-            findings.refuse(place, f"The tool {quoted(tool.name)} needs the argument {quoted(name)}. Add it.")
-
-
-def describe_mission(mission: Mission) -> dict[str, Any]:
-    """The mission as JSON data, with each node as a GraphNode."""
-    return {
-        "name": mission.name,
-        "order": [node.id for node in mission.nodes],
-        "nodes": {node.id: _graph_node(node) for node in mission.nodes},
-        "inputSchema": mission.input_schema,
-        "returnsSchema": mission.returns_schema,
-        "warnings": list(mission.warnings),
-    }
-
-
-def _graph_node(node: MissionNode) -> dict[str, Any]:
-    config: dict[str, Any]
-    match node.executor:
-        case ToolExecutor(tool_name, args):
-            config = {"toolName": tool_name, "args": args}
-        case HumanExecutor(prompt, terms):
-            config = {"prompt": prompt, **_approval_fields(terms)}
-        case AgentExecutor(agent, brief):
-            config = {"agent": agent, **{to_camel(field): value for field, value in brief.items()}}
-    return {"id": node.id, "type": node.executor.__struct_config__.tag, "phase": node.phase, "executorConfig": config}
-
-
-def _approval_fields(terms: Terms) -> dict[str, Any]:
-    ladder = [{"at": format_duration(step.at), "to": list(step.to)} for step in terms.escalation or ()]
-    return {"to": list(terms.to), "deadline": format_duration(terms.seconds), "escalation": ladder}
+def _listed(config: object, place: Place, most: int, *fields: str) -> tuple[list[Any], Place]:
+    """Empty for anything but a list of a size that may be read, which has been reported already."""
+    listed, here = written(config, place, *fields)
+    return list(listed) if isinstance(listed, list | tuple) and len(listed) <= most else [], here

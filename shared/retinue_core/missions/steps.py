@@ -1,126 +1,108 @@
-"""A plan's steps: one class for each action, which knows the node that it becomes."""
+"""Read a plan's steps: one class for each action."""
 
-from abc import abstractmethod
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from msgspec.structs import replace
+from pydantic import BeforeValidator, Field
 
-from retinue_core.definitions.fields import (
-    NOT_SUPPORTED,
-    AgentName,
-    Count,
-    Known,
-    Text,
-    name_of,
-    requiring,
-    validate,
+from retinue_core.definitions.fields import Count, validate
+from retinue_core.definitions.mistakes import Place, suggestion
+from retinue_core.missions.drafts import Compilation, Draft, stand_in
+from retinue_core.missions.executors import (
+    AgentFields,
+    CheckFields,
+    ExecutorFields,
+    HumanFields,
+    ReasoningFields,
+    ToolFields,
 )
-from retinue_core.definitions.mistakes import Findings, Place, suggestion
-from retinue_core.definitions.terms import ApprovalFields
-from retinue_core.missions.config import MissionSection
-from retinue_core.missions.templates import PLACEHOLDER
+from retinue_core.missions.node_checks import check_node
+from retinue_core.missions.node_options import NodeOptions
+from retinue_core.missions.sections import NodeId, written
 from retinue_proto import limits
-from retinue_proto.missions import AgentExecutor, Executor, HumanExecutor, Phase, ToolExecutor
-from retinue_proto.subjects import is_token
+from retinue_proto.missions import PHASES, Mission, MissionNode, Phase, ReasoningExecutor
 
-StepId = Annotated[
-    str,
-    requiring(
-        lambda name: is_token(name) and PLACEHOLDER.fullmatch("{{" + name + "}}"),
-        f"An id must fit in a placeholder. Use 1 to {limits.NAME_BYTES} letters, digits, '-' and '_'.",
-    ),
-]
-
-
-def _unless_placeholder(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
-    return value if isinstance(value, str) and PLACEHOLDER.fullmatch(value) else check(value)
-
-
-# What a lone placeholder stands for is known only when the step runs, and is checked then.
-_OR_PLACEHOLDER = WrapValidator(_unless_placeholder)
-_BRIEF_LIST = Field(max_length=limits.BRIEF_ENTRIES)
-_Sentences = Annotated[
-    list[Text],
-    _BRIEF_LIST,
+_Needs = Annotated[
+    list[str],
+    Field(max_length=limits.PLAN_STEPS),
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    _OR_PLACEHOLDER,
 ]
 
 
-class Step(MissionSection):
-    refused_keys = {"needs": NOT_SUPPORTED}
-
-    id: StepId
+class _Step(NodeOptions, ExecutorFields):
+    id: NodeId
     action: str
     phase: Phase
     description: str = ""
     max_iterations: Count = 0
-
-    @abstractmethod
-    def executor(self, goal: str) -> Executor: ...
-
-    def _text(self, own: str | None, goal: str) -> str:
-        return own or (self.description if self.description.strip() else goal)
+    needs: _Needs | None = None
 
 
-class ToolCall(Step):
-    tool_name: Annotated[Text, name_of("tool")]
-    args: dict[str, Any] = {}
-
-    def executor(self, goal: str) -> Executor:
-        return ToolExecutor(self.tool_name, self.args)
-
-
-class HumanInput(Step, ApprovalFields):
-    prompt: Text | None = None
-
-    def executor(self, goal: str) -> Executor:
-        return HumanExecutor(self._text(self.prompt, goal), self.terms())
+class _Reasoning(_Step, ReasoningFields):
+    def executor(self, text: str, mission: Mission) -> ReasoningExecutor:
+        executor, planner = ReasoningFields.executor(self, text, mission), mission.planner
+        iterations = self.max_iterations or executor.max_iterations
+        if planner.max_iterations:
+            iterations = min(iterations or limits.JOB_REQUESTS, planner.max_iterations)
+        parallel_tools = planner.parallel_tools if self.parallel_tools is None else self.parallel_tools
+        return replace(executor, max_iterations=iterations, parallel_tools=parallel_tools)
 
 
-class _Citation(MissionSection):
-    source_id: Text
-    revision: Text
+class _ToolCall(_Step, ToolFields):
+    pass
 
 
-class Delegate(Step):
-    refused_keys = {**Step.refused_keys, "best_of": NOT_SUPPORTED}
-
-    agent: Annotated[AgentName, requiring(is_token, "No agent can have this name. Write the name of one.")]
-    task: Text | None = None
-    constraints: _Sentences = []
-    evidence: Annotated[list[Annotated[_Citation, _OR_PLACEHOLDER]], _BRIEF_LIST, _OR_PLACEHOLDER] = []
-    deliverable: Text | None = None
-    stop_conditions: _Sentences = []
-
-    def executor(self, goal: str) -> Executor:
-        evidence = self.evidence
-        brief = {
-            "task": self._text(self.task, goal),
-            "constraints": self.constraints,
-            "evidence": evidence
-            if isinstance(evidence, str)
-            else [e if isinstance(e, str) else dict(e) for e in evidence],
-            "deliverable": self.deliverable,
-            "stop_conditions": self.stop_conditions,
-        }
-        return AgentExecutor(self.agent, {field: value for field, value in brief.items() if value})
+class _HumanInput(_Step, HumanFields):
+    pass
 
 
-_ACTIONS: dict[str, type[Step]] = {"tool_call": ToolCall, "human_input": HumanInput, "delegate": Delegate}
-_ACTIONS_TO_COME = ("reasoning", "validation")
+class _Validation(_Step, CheckFields):
+    pass
 
 
-def read_step(data: object, place: Place, known: Known, findings: Findings) -> Step | None:
+class _Delegate(_Step, AgentFields):
+    pass
+
+
+_ACTIONS: dict[str, type[_Step]] = {
+    "reasoning": _Reasoning,
+    "tool_call": _ToolCall,
+    "human_input": _HumanInput,
+    "validation": _Validation,
+    "delegate": _Delegate,
+}
+
+
+def in_phase_order(drafts: Sequence[Draft]) -> list[Draft]:
+    return sorted(drafts, key=lambda draft: PHASES.index(draft.node.phase))
+
+
+def read_step(data: object, place: Place, compilation: Compilation) -> Draft:
+    node = None if compilation.has_given_up else _node(data, place, compilation)
+    return Draft(node or stand_in(data, written(data, place, "phase")[0]), place, data, place)
+
+
+def _node(data: object, place: Place, compilation: Compilation) -> MissionNode | None:
+    mission, findings = compilation.mission, compilation.findings
     if not isinstance(data, dict):
         findings.refuse(place, "A step is a mapping. Write {id: ..., action: ..., phase: ...}.")
         return None
     action = str(data.get("action") or "")
-    if action in _ACTIONS:
-        return validate(_ACTIONS[action], data, place, known, findings)
-    if action in _ACTIONS_TO_COME:
-        problem = f"The action {action!r} is not supported yet."
-    else:
+    if action not in _ACTIONS:
         problem = "There is no such action." if action else "A step needs an action."
-    findings.refuse(place.at("action"), f"{problem} {suggestion(action, _ACTIONS)}")
-    return None
+        findings.refuse(place.at("action"), f"{problem} {suggestion(action, _ACTIONS)}")
+        return None
+    step = validate(_ACTIONS[action], data, place, compilation.known, findings)
+    if step is None:
+        return None
+    text = step.description if step.description.strip() else mission.goal
+    node = step.node(step.id, step.phase, step.executor(text, mission), text)
+    step.warn_of_unread(node.executor, data, place, findings)
+    check_node(node, data, place, compilation)
+    if step.max_iterations and action != "reasoning":
+        message = "Only a reasoning step iterates, so this is not read. Remove it."
+        findings.warn(written(data, place, "max_iterations")[1], message)
+    if action in ("human_input", "validation") and mission.planner.strategy == "react":
+        findings.warn(place, "With the strategy `react`, a model may remove this step. Make it an anchor to keep it.")
+    return node if step.needs is None else replace(node, needs=tuple(dict.fromkeys(step.needs)))

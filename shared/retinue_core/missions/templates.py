@@ -1,7 +1,7 @@
 """Fill `{{name}}` and `{{steps.<id>}}` placeholders. What is filled in is data, and is never scanned again."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -12,6 +12,8 @@ from retinue_proto.base import RetinueError
 # With a quote or a brace inside, it is JSON or code that happens to have two braces in a row.
 PLACEHOLDER = re.compile(r"""\{\{([^{}"'\n]+)\}\}""")
 _ABSENT = object()
+# In place of the result of a node that a router skipped. It fills as an absent input does.
+SKIPPED: Any = object()
 
 
 def fill(template: Any, input: Any, steps: Mapping[str, Any]) -> Any:
@@ -28,25 +30,37 @@ def fill(template: Any, input: Any, steps: Mapping[str, Any]) -> Any:
     return fill_text(template, input, steps)
 
 
-def fill_text(template: str, input: Any, steps: Mapping[str, Any]) -> str:
-    """Fill `template`, writing any value but a string as JSON, and an absent input as nothing."""
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
-    def as_text(placeholder: re.Match[str]) -> str:
+
+def fill_text(
+    template: str, input: Any, steps: Mapping[str, Any], show: Callable[[list[str], Any], str] | None = None
+) -> str:
+    """Fill `template`, writing any value but a string as JSON, and an absent input as nothing.
+
+    `show` writes a value in another way. It is also given the names between the placeholder's dots.
+    """
+
+    def filled(placeholder: re.Match[str]) -> str:
         value = _look_up(placeholder, input, steps)
         if value is _ABSENT:
             return ""
-        return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        return show(_names(placeholder), value) if show else as_text(value)
 
-    return PLACEHOLDER.sub(as_text, template)
+    return PLACEHOLDER.sub(filled, template)
 
 
-def placeholders(template: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, list[str]]]:
+def placeholders(template: Any, path: KeyPath = ()) -> list[tuple[KeyPath, list[str]]]:
     """Where in `template` each placeholder stands, and the names between its dots."""
     if isinstance(template, str):
-        yield from ((path, _names(placeholder)) for placeholder in PLACEHOLDER.finditer(template))
-    elif isinstance(template, dict | list | tuple):
+        return [(path, _names(placeholder)) for placeholder in PLACEHOLDER.finditer(template)]
+    found = []
+    if isinstance(template, dict | list | tuple):
         for key, value in template.items() if isinstance(template, dict) else enumerate(template):
-            yield from placeholders(value, (*path, key))
+            if not isinstance(value, str) or "{{" in value:
+                found += placeholders(value, (*path, key))
+    return found
 
 
 def step_of(names: list[str]) -> str | None:
@@ -68,6 +82,8 @@ def _look_up(placeholder: re.Match[str], input: Any, steps: Mapping[str, Any]) -
     if step not in steps:
         raise RetinueError("invalid", f"Cannot fill {quoted(placeholder[0])}: the step {quoted(step)} has no result.")
     value = steps[step]
+    if value is SKIPPED:
+        return _ABSENT
     for name in names[2:]:
         value = _field(value, name)
         if value is _ABSENT:

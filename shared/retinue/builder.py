@@ -1,0 +1,107 @@
+"""Write a mission in Python."""
+
+import copy
+import sys
+from collections.abc import Mapping
+from typing import Any, Self
+
+from retinue_core.definitions.mistakes import InvalidDefinitions, KeyPath, Place
+
+
+class CompiledMission(dict[str, Any]):
+    """A MissionConfig that has compiled, to pass to `Client.start_mission` or `App.mission`, or to save as JSON.
+
+    `graph` is what `retinue compile --json` prints for it.
+    """
+
+    def __init__(self, config: dict[str, Any], graph: dict[str, Any], place: Place) -> None:
+        super().__init__(config)
+        self.graph = graph
+        self.place = place
+        self.name: str = graph["name"]
+        self.order: list[str] = graph["order"]
+        self.nodes: dict[str, dict[str, Any]] = graph["nodes"]
+        self.warnings: list[str] = graph["warnings"]
+
+    def __missing__(self, key: str) -> Any:
+        """So that `compiled["order"]` reads as it does from `Client.compile_mission`."""
+        return self.graph[key]
+
+
+class MissionBuilder:
+    """Each method sets a part of the MissionConfig and returns the builder. Keys may be camelCase or snake_case."""
+
+    def __init__(self, name: str, file: str, line: int) -> None:
+        self.config: dict[str, Any] = {"name": name}
+        self._lines: dict[KeyPath, int] = {(): line}
+        self.place = Place(file, self._lines)
+
+    def input(self, schema: type | Mapping[str, Any]) -> Self:
+        """What the input must fit: a pydantic model, a dataclass or a JSON Schema."""
+        self.config["inputSchema"] = _json_schema(schema, self._mark("inputSchema"))
+        return self
+
+    def goal(self, template: str) -> Self:
+        """What the mission is for. `{{name}}` stands for a field of the input."""
+        self._mark("goalTemplate")
+        self.config["goalTemplate"] = template
+        return self
+
+    def returns(self, schema: type | Mapping[str, Any]) -> Self:
+        """What the result must fit: a pydantic model, a dataclass or a JSON Schema."""
+        self.config["returnsSchema"] = _json_schema(schema, self._mark("returnsSchema"))
+        return self
+
+    def planner(self, config: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:
+        """Set `strategy`, `max_steps`, `max_iterations_per_node`, `parallel_tools`, and a `style` or a `plan`."""
+        self._mark("plannerConfig")
+        self.config["plannerConfig"] = {**self.config.get("plannerConfig", {}), **(config or {}), **fields}
+        return self
+
+    def policy(self, config: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:
+        """Set `guardrails`, `memory`, `discovery` or `personality` for every node that has none of its own."""
+        self._mark("policyConfig")
+        self.config["policyConfig"] = {**self.config.get("policyConfig", {}), **(config or {}), **fields}
+        return self
+
+    def anchor(
+        self, id: str, node: Mapping[str, Any], constraints: Mapping[str, Any] | None = None, **fields: Any
+    ) -> Self:
+        """Add a GraphNode to whatever is planned. The constraints are `required`, `phase`, `after` and `before`."""
+        anchors = self.config.setdefault("anchors", [])
+        self._mark("anchors", len(anchors))
+        anchors.append({"id": id, "node": node, "constraints": {**(constraints or {}), **fields}})
+        return self
+
+    def compile(self) -> CompiledMission:
+        """Raises RetinueError with every mistake. Names of a project are looked up when it is deployed or started."""
+        from retinue_core.missions.compiler import compile_mission  # It imports pydantic, which is slow.
+        from retinue_core.missions.describe import describe_mission
+
+        graph = describe_mission(compile_mission(self.config, place=self.place))
+        return CompiledMission(*copy.deepcopy((self.config, graph, self.place)))
+
+    def _mark(self, *path: str | int) -> Place:
+        """Note the line that sets a field, so that a mistake in it can name that line."""
+        caller = sys._getframe(2)
+        if caller.f_code.co_filename == self.place.file:
+            self._lines[path] = caller.f_lineno
+        return self.place.at(*path)
+
+
+def mission(name: str) -> MissionBuilder:
+    """Start a mission, as in `retinue.mission("survey").input(Topic).goal("Survey {{topic}}").compile()`."""
+    caller = sys._getframe(1)
+    return MissionBuilder(name, caller.f_code.co_filename, caller.f_lineno)
+
+
+def _json_schema(schema: type | Mapping[str, Any], place: Place) -> dict[str, Any]:
+    if isinstance(schema, Mapping):
+        return dict(schema)
+    import pydantic
+
+    try:
+        return pydantic.TypeAdapter(schema).json_schema()
+    except (pydantic.PydanticUserError, TypeError, SyntaxError):
+        message = "This has no JSON Schema. Pass one, or a pydantic model whose fields JSON can carry."
+        raise InvalidDefinitions([place.mistake(message)]) from None

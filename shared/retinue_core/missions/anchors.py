@@ -1,0 +1,96 @@
+"""Read an anchor: a GraphNode, and the constraints on where it goes."""
+
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from retinue_core.definitions.fields import validate
+from retinue_core.definitions.mistakes import Place
+from retinue_core.missions.drafts import Compilation, Draft, meant_phase, stand_in
+from retinue_core.missions.executors import (
+    AgentFields,
+    CheckFields,
+    ExecutorFields,
+    HumanFields,
+    ReasoningFields,
+    RouterFields,
+    SubgraphFields,
+    ToolFields,
+)
+from retinue_core.missions.node_checks import check_node
+from retinue_core.missions.node_options import NodeOptions
+from retinue_core.missions.sections import MissionSection, NodeId, written
+from retinue_proto.missions import PHASES, Anchor, Phase
+
+_TYPES: dict[str, type[ExecutorFields]] = {
+    "gmi": ReasoningFields,
+    "tool": ToolFields,
+    "human": HumanFields,
+    "guardrail": CheckFields,
+    "router": RouterFields,
+    "subgraph": SubgraphFields,
+    "agent": AgentFields,
+}
+
+
+class _GraphNode(NodeOptions):
+    id: Any = None  # The anchor's id replaces it.
+    type: Literal["gmi", "tool", "human", "guardrail", "router", "subgraph", "agent"]
+    executor_config: dict[str, Any] = {}
+
+
+class _Constraints(MissionSection):
+    required: bool = True
+    phase: Phase | None = None
+    after: Any = None
+    before: Any = None
+
+
+class _AnchorFields(MissionSection):
+    refused_keys = dict.fromkeys(
+        ("required", "phase", "after", "before"), "This is a constraint. Move it under `constraints`."
+    )
+
+    id: NodeId
+    node: _GraphNode
+    constraints: _Constraints = _Constraints()
+
+
+def read_anchor(data: object, index: int, place: Place, compilation: Compilation) -> Draft:
+    findings = compilation.findings
+    fields = validate(_AnchorFields, data, place, compilation.known, findings)
+    node_data, node_place = written(data, place, "node")
+    config, config_place = written(node_data, node_place, "executor_config")
+    kind = str(written(node_data, node_place, "type")[0])
+    own = _executor_fields(kind, config, config_place, compilation)
+    targets = [_target(*written(data, place, "constraints", side), compilation) for side in ("after", "before")]
+
+    if fields is None or own is None:
+        phase = written(data, place, "constraints", "phase")[0]
+        node = stand_in(data, phase, Anchor(index, False, meant_phase(phase), *targets))
+    else:
+        goal, constraints = compilation.mission.goal, fields.constraints
+        # Its phase is settled when it is placed.
+        node = fields.node.node(fields.id, PHASES[-1], own.executor(goal, compilation.mission), goal)
+        node = replace(node, anchor=Anchor(index, constraints.required, constraints.phase, *targets))
+        fields.node.warn_of_unread(node.executor, node_data, node_place, findings)
+        check_node(node, config, config_place, compilation)
+    # A router's fields are schemas, in which braces are plain text.
+    return Draft(node, place, None if kind == "router" else config, config_place)
+
+
+def _executor_fields(kind: str, config: object, place: Place, compilation: Compilation) -> ExecutorFields | None:
+    config = {} if config is None else config
+    if kind not in _TYPES or not isinstance(config, dict):
+        return None
+    if config.get("type") not in (None, kind):
+        compilation.findings.refuse(place.at("type"), f"The node's type is {kind!r}. Write the same, or remove this.")
+    fields = {key: value for key, value in config.items() if key != "type"}
+    return validate(_TYPES[kind], fields, place, compilation.known, compilation.findings)
+
+
+def _target(id: object, place: Place, compilation: Compilation) -> str | None:
+    if id is None or isinstance(id, str):
+        return id
+    compilation.findings.warn(place, "This is not text, so the anchor is placed without it. Write one id, in quotes.")
+    return None

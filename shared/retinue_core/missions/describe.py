@@ -1,0 +1,114 @@
+"""A compiled mission as JSON data, in the spelling of a MissionConfig."""
+
+from typing import Any
+
+import msgspec
+
+from retinue_core.definitions.durations import format_duration
+from retinue_proto.missions import (
+    AgentExecutor,
+    Executor,
+    GuardrailExecutor,
+    HumanExecutor,
+    Mission,
+    MissionNode,
+    Policies,
+    ReasoningExecutor,
+    RouterExecutor,
+    SubgraphExecutor,
+    ToolExecutor,
+)
+
+
+def describe_mission(mission: Mission) -> dict[str, Any]:
+    planner = mission.planner
+    return {
+        "name": mission.name,
+        "goalTemplate": mission.goal,
+        "planner": {"strategy": planner.strategy, "style": planner.style, "maxSteps": planner.max_steps},
+        "order": [node.id for node in mission.nodes],
+        "nodes": {node.id: describe_node(node) for node in mission.nodes},
+        "inputSchema": mission.input_schema,
+        "returnsSchema": mission.returns_schema,
+        "warnings": list(mission.warnings),
+    }
+
+
+def describe_node(node: MissionNode) -> dict[str, Any]:
+    """A GraphNode, with its `phase`, what it `waitsFor`, and whether it is an `anchor`. What is unset is left out."""
+    executor, retry = node.executor, node.retry
+    model = executor.model if isinstance(executor, ReasoningExecutor | AgentExecutor) else None
+    iterates = isinstance(executor, ReasoningExecutor) and executor.most_turns > 1
+    return _set(
+        id=node.id,
+        type=node.type,
+        phase=node.phase,
+        waitsFor=list(node.waits_for),
+        anchor=node.anchor and {"required": node.anchor.required},
+        executorConfig=_executor_config(executor),
+        executionMode="react_bounded" if iterates else "single_turn",
+        effectClass=node.effect_class,
+        llm=model and {"model": model},
+        timeout=node.timeout and round(node.timeout * 1000),
+        retryPolicy=None
+        if retry.max_attempts == 1
+        else {"maxAttempts": retry.max_attempts, "backoff": retry.backoff, "backoffMs": round(retry.delay * 1000)},
+        **_policies(node.policies),
+    )
+
+
+def _executor_config(executor: Executor) -> dict[str, Any]:
+    match executor:
+        case ReasoningExecutor():
+            return _set(
+                instructions=executor.instructions,
+                tools=None if executor.tools is None else list(executor.tools),
+                maxInternalIterations=executor.max_iterations,
+                parallelTools=executor.parallel_tools,
+                temperature=executor.temperature,
+                maxTokens=executor.max_tokens,
+            )
+        case ToolExecutor(tool_name, args):
+            return {"toolName": tool_name, "args": args}
+        case HumanExecutor(prompt, terms):
+            ladder = [{"at": format_duration(step.at), "to": list(step.to)} for step in terms.escalation or ()]
+            deadline = format_duration(terms.seconds)
+            return {"prompt": prompt, "to": list(terms.to), "deadline": deadline, "escalation": ladder}
+        case GuardrailExecutor(guardrails, on_violation):
+            return {"guardrailIds": list(guardrails), "onViolation": on_violation}
+        case RouterExecutor(routes):
+            return {"routes": [{"when": route.when, "to": route.to} for route in routes]}
+        case SubgraphExecutor(mission, input):
+            return _set(graphId=mission, inputMapping=input)
+        case AgentExecutor(agent, brief, best_of):
+            fields = {field.replace("_conditions", "Conditions"): value for field, value in brief.items()}
+            return _set(agent=agent, **fields, bestOf=msgspec.json.decode(msgspec.json.encode(best_of)))
+
+
+def _policies(policies: Policies) -> dict[str, Any]:
+    described: dict[str, Any] = {}
+    if guardrails := policies.guardrails:
+        described["guardrailPolicy"] = {
+            "input": list(guardrails.input),
+            "output": list(guardrails.output),
+            "onViolation": guardrails.on_violation,
+        }
+    if memory := policies.memory:
+        own_scope = None if memory.read_scope == memory.write_scope else memory.read_scope
+        described["memoryPolicy"] = {
+            "consistency": memory.consistency,
+            "scope": memory.write_scope,
+            "read": _set(maxTraces=memory.max_traces, scope=own_scope),
+            "write": {"autoEncode": memory.writes},
+        }
+    if discovery := policies.discovery:
+        described["discoveryPolicy"] = {"kind": discovery.kind, "fallback": discovery.fallback}
+    if persona := policies.personality:
+        described["personaPolicy"] = _set(
+            mood=persona.mood, adaptStyle=persona.adapt_style, traitRouting=persona.trait_routing, traits=persona.traits
+        )
+    return described
+
+
+def _set(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,53 @@
+"""Check one node against the tools, agents and models that it would use."""
+
+from typing import Any
+
+from retinue_core.definitions.cross_checks import warn_of_candidate
+from retinue_core.definitions.mistakes import Findings, Place, closest, quoted, suggestion
+from retinue_core.definitions.terms import warn_of_late_steps
+from retinue_core.missions.drafts import Compilation
+from retinue_core.missions.sections import written
+from retinue_proto import limits
+from retinue_proto.missions import AgentExecutor, GuardrailExecutor, HumanExecutor, MissionNode, ToolExecutor
+
+
+def check_node(node: MissionNode, fields: object, place: Place, compilation: Compilation) -> None:
+    """`fields` and `place` are those of the node's executor."""
+    catalog, findings = compilation.catalog, compilation.findings
+    match node.executor:
+        case HumanExecutor(terms=terms):
+            warn_of_late_steps(terms, terms.seconds, place, findings)
+        case GuardrailExecutor(guardrails=()):
+            findings.warn(place, "This checks nothing. Name guardrails in `guardrailIds` or `policyConfig.guardrails`.")
+        case ToolExecutor(name, args) if name in catalog.tools:
+            tool = catalog.tools[name]
+            check_argument_names(args, tool.parameters, f"The tool {quoted(name)}", place.at("args"), findings)
+            if node.repeatable and tool.effect == "once":
+                message = (
+                    f"The tool {quoted(name)} has the effect `once`, but this node's effectClass lets it run again "
+                    "after a crash. Correct one of the two."
+                )
+                findings.warn(place, message)
+        case AgentExecutor(name, _, best_of, model) if name in catalog.agents:
+            if best_of:
+                warn_of_candidate(
+                    catalog.agents[name], best_of, catalog, written(fields, place, "best_of")[1], findings
+                )
+            if model and catalog.agents[name].runtime == "python":
+                findings.warn(place, f"{quoted(name)} is a Python agent, so it uses no model. Remove the node's `llm`.")
+
+
+def check_argument_names(
+    args: dict[str, Any], schema: dict[str, Any], receiver: str, place: Place, findings: Findings
+) -> None:
+    """Values may be placeholders, so they are checked when the node runs."""
+    parameters = schema.get("properties", {})
+    closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
+    unknown = [name for name in args if closed and name not in parameters][: limits.MISSION_MISTAKES]
+    for name in unknown:
+        fix = suggestion(name, parameters, "" if parameters else "Remove it.")
+        findings.refuse(place.at(name), f"{receiver} has no such parameter. {fix}")
+    misspelt = {closest(name, parameters) for name in unknown}
+    for name in schema.get("required", ()):
+        if name not in args and name not in misspelt:
+            findings.refuse(place, f"{receiver} needs the argument {quoted(name)}. Add it.")

@@ -1,0 +1,96 @@
+"""How a node runs, whatever its type: its timeout, retries, model, effect and policies."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec.structs import replace
+from pydantic import BeforeValidator, Field
+
+from retinue_core.definitions.durations import parse_duration
+from retinue_core.definitions.fields import Amount, ModelName, PositiveCount
+from retinue_core.definitions.mistakes import Findings, Place
+from retinue_core.missions.policies import DiscoveryFields, Guardrails, MemoryFields, PersonalityFields, policies_of
+from retinue_core.missions.sections import MissionSection, written
+from retinue_proto import limits
+from retinue_proto.missions import (
+    AgentExecutor,
+    Backoff,
+    EffectClass,
+    Executor,
+    GuardrailExecutor,
+    HumanExecutor,
+    MissionNode,
+    Phase,
+    ReasoningExecutor,
+    Retry,
+    RouterExecutor,
+)
+
+_NATURAL_EFFECTS: dict[type, EffectClass] = {HumanExecutor: "human", GuardrailExecutor: "pure", RouterExecutor: "pure"}
+
+
+def _milliseconds(value: Any) -> Any:
+    return parse_duration(value) * 1000 if isinstance(value, str) and not value.strip().isdecimal() else value
+
+
+_Milliseconds = Annotated[Amount, BeforeValidator(_milliseconds)]
+
+
+class _RetryFields(MissionSection):
+    max_attempts: Annotated[PositiveCount, Field(le=limits.NODE_ATTEMPTS)]
+    backoff: Backoff = "exponential"
+    backoff_ms: Annotated[_Milliseconds, Field(le=round(limits.RETRY_PAUSE * 1000))] = 1000
+
+
+class _LlmFields(MissionSection):
+    refused_keys = dict.fromkeys(
+        ("provider", "provider_id"), "A model's provider is set under `models` in retinue.yaml. Remove this."
+    )
+
+    model: ModelName
+
+
+class NodeOptions(MissionSection):
+    timeout: Annotated[_Milliseconds, Field(ge=1, le=round(limits.SLEEP * 1000))] | None = None
+    retry_policy: _RetryFields | None = None
+    llm: Annotated[_LlmFields, BeforeValidator(lambda v: {"model": v} if isinstance(v, str) else v)] | None = None
+    effect_class: EffectClass | None = None
+    execution_mode: Literal["single_turn", "react_bounded", "planner_controlled"] | None = None
+    # Every node's start and result are recorded, which meets each of these.
+    checkpoint: Literal["before", "after", "both", "none"] | None = None
+    guardrail_policy: Guardrails | None = None
+    memory_policy: MemoryFields | None = None
+    discovery_policy: DiscoveryFields | None = None
+    persona_policy: PersonalityFields | None = None
+
+    def node(self, id: str, phase: Phase, executor: Executor, text: str) -> MissionNode:
+        if self.llm and isinstance(executor, ReasoningExecutor | AgentExecutor):
+            executor = replace(executor, model=self.llm.model)
+        if isinstance(executor, ReasoningExecutor):
+            text = executor.instructions
+            if self.execution_mode == "single_turn":
+                executor = replace(executor, max_iterations=1)
+        retry = None if isinstance(executor, HumanExecutor | RouterExecutor) else self.retry_policy
+        return MissionNode(
+            id,
+            phase,
+            executor,
+            policies=policies_of(self.guardrail_policy, self.memory_policy, self.discovery_policy, self.persona_policy),
+            topic=text,
+            timeout=None if self.timeout is None else self.timeout / 1000,
+            retry=Retry(retry.max_attempts, retry.backoff, retry.backoff_ms / 1000) if retry else Retry(),
+            effect_class=self.effect_class or _NATURAL_EFFECTS.get(type(executor), "external"),
+        )
+
+    def warn_of_unread(self, executor: Executor, data: object, place: Place, findings: Findings) -> None:
+        def warn(field: str, reason: str) -> None:
+            findings.warn(written(data, place, field)[1], f"{reason}, so this is not read. Remove it.")
+
+        if self.llm and not isinstance(executor, ReasoningExecutor | AgentExecutor):
+            warn("llm", "This node calls no model")
+        if self.retry_policy and isinstance(executor, HumanExecutor | RouterExecutor):
+            warn("retry_policy", "A decision is final")
+        if self.discovery_policy and not isinstance(executor, ReasoningExecutor):
+            warn("discovery_policy", "Only a reasoning node is offered tools")
+        if self.execution_mode == "single_turn" and isinstance(executor, ReasoningExecutor) and executor.tools:
+            message = "One turn leaves none in which to read a tool's result. Remove this, or the node's `tools`."
+            findings.warn(written(data, place, "execution_mode")[1], message)
