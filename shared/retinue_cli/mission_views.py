@@ -9,7 +9,8 @@ from retinue_cli.output import as_json, one_line
 _Graph = dict[str, Any]
 
 _SHOWN_CHARACTERS = 100
-_OPTIONS = ("llm", "timeout", "retryPolicy", "guardrailPolicy", "memoryPolicy", "discoveryPolicy", "personaPolicy")
+_POLICIES = ("guardrailPolicy", "memoryPolicy", "discoveryPolicy", "personaPolicy")
+_OPTIONS = ("llm", "timeout", "retryPolicy", *_POLICIES)
 _UNWRITTEN = "A model writes the steps when the mission starts"
 _SHAPES = {"human": ("[/", "/]"), "guardrail": ("{{", "}}"), "router": ("{", "}"), "subgraph": ("[[", "]]")}
 # All that Mermaid, or the Markdown and HTML in its labels, could read as syntax. It obeys `direction TB` anywhere.
@@ -22,13 +23,20 @@ def as_tree(graph: _Graph) -> str:
     lines = [f"{one_line(graph['name'])} ({origin}, {planner['strategy']})", f"Goal: {_short(graph['goalTemplate'])}"]
     if planner["style"] == "llm":
         lines.append(f"{_UNWRITTEN}, at most {planner['maxSteps']}.")
+    shared = _shared_policies(list(graph["nodes"].values()))
+    lines += (f"Every node's {name}: {_short(policy)}" for name, policy in shared.items())
     for position, id in enumerate(order):
-        node = graph["nodes"][id]
+        node = {name: value for name, value in graph["nodes"][id].items() if name not in shared}
         branch, trunk = ("└─", " ") if position == len(order) - 1 else ("├─", "│")
         anchor = f" {'required' if node['anchor']['required'] else 'optional'} anchor" if "anchor" in node else ""
         lines.append(f"{branch} {position + 1}. {one_line(id)} ({node['type']}, {node['phase']}){anchor}")
         lines += (f"{trunk}     {detail}" for detail in _details(node, order[max(position - 1, 0) : position]))
     return "\n".join(lines)
+
+
+def _shared_policies(nodes: list[dict[str, Any]]) -> dict[str, Any]:
+    first = {name: node[name] for node in nodes[:1] for name in _POLICIES if name in node}
+    return {name: policy for name, policy in first.items() if all(node.get(name) == policy for node in nodes)}
 
 
 def _details(node: dict[str, Any], previous: list[str]) -> Iterator[str]:

@@ -26,6 +26,12 @@ def test_the_manual_shows_what_its_examples_compile_to(tmp_path, capsys):
     assert names["survey"].order == ["gather-info", "process-info", "sign-off", "deliver-result", "refine-output"]
 
 
+def test_a_policy_that_every_node_has_is_shown_once():
+    policies = {"guardrails": ["pii"], "memory": {}}
+    tree = as_tree(graph(tool("a"), tool("b", memoryPolicy={"read": False}), policyConfig=policies))
+    assert (tree.count("guardrailPolicy"), tree.count("memoryPolicy")) == (1, 2)
+
+
 def test_a_chart_has_an_edge_for_each_wait_and_route():
     router = anchor("end", "router", {"routes": [{"to": "c"}]}, before="c")
     chart = as_mermaid(graph(tool("a"), tool("b", needs=[]), tool("c"), anchors=[router]))
