@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from retinue_core.definitions.registry import Registry
 from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
+from retinue_worker.agents_sdk import run_sdk_agent, run_sdk_tool
 from retinue_worker.attempt import Attempt
 from retinue_worker.kinds.best_of import run_best_of
 from retinue_worker.kinds.board import run_board_post, run_board_read
@@ -16,7 +17,7 @@ from retinue_worker.kinds.tool import run_mcp_tool, run_tool
 Handler = Callable[[Attempt], Awaitable[None]]
 
 _BY_KIND: dict[str, Handler] = {"mission": run_mission, "best_of": run_best_of, "colleague": run_colleague}
-_BY_RUNTIME: dict[str, Handler] = {"python": run_python_agent, "model": run_model_agent}
+_BY_RUNTIME: dict[str, Handler] = {"python": run_python_agent, "model": run_model_agent, "openai-agents": run_sdk_agent}
 _BUILT_IN_TOOLS: dict[str, Handler] = {"board_post": run_board_post, "board_read": run_board_read}
 
 
@@ -35,5 +36,7 @@ def handler_of(attempt: Attempt) -> Handler:
     if attempt.agent:
         return _BY_RUNTIME[attempt.agent.runtime]
     if spec.kind == "tool":
-        return _BUILT_IN_TOOLS.get(spec.name, run_mcp_tool) if spec.route == BUILT_IN_ROUTE else run_tool
+        if spec.route == BUILT_IN_ROUTE:
+            return _BUILT_IN_TOOLS.get(spec.name, run_mcp_tool)
+        return run_tool if attempt.runtime.registry.tools[spec.name].runtime == "python" else run_sdk_tool
     return _BY_KIND[spec.kind]

@@ -169,6 +169,8 @@ def code_agent(code: AgentCode, known: Known, findings: Findings) -> tuple[Agent
     data = {key: value for key, value in code.fields.items() if key not in refused}
     if code.runtime == "python":
         data.setdefault("description", inspect.getdoc(code.function))
+    elif isinstance(instructions := getattr(code.function, "instructions", None), str):
+        data["prompt"] = instructions  # For the model that answers its colleagues.
     return _agent(data | {"name": code.name, "runtime": code.runtime}, code.place, known, findings)
 
 

@@ -36,6 +36,7 @@ class _Code:
     function: Any
     fields: Mapping[str, Any] = field(default_factory=dict)  # The decorator's keyword arguments, unchecked.
     place: Place = field(default_factory=Place)
+    runtime: CodeRuntime = "python"
 
     @property
     def version(self) -> str | None:
@@ -65,8 +66,6 @@ class ToolCode(_Code):
 @dataclass(frozen=True)
 class AgentCode(_Code):
     """With the runtime `openai-agents`, `function` holds the SDK's agent."""
-
-    runtime: CodeRuntime = "python"
 
 
 @dataclass

@@ -36,7 +36,7 @@ class _FunctionFields(EffectFields):
 def function_tool(code: ToolCode, known: Known, findings: Findings) -> Tool | None:
     fields = validate(_FunctionFields, {**code.fields, "name": code.name}, code.place, known, findings)
     try:
-        parameters = code.signature.json_schema()
+        parameters = code.parameters()
     except Exception as error:  # Evaluating an annotation runs the user's code, which may raise anything.
         reason = str(error).partition("\n")[0].partition(". ")[0][: limits.ERROR_CHARACTERS]
         fix = "Write a plain function with named parameters, of types that JSON can carry."

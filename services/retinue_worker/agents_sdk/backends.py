@@ -1,0 +1,193 @@
+"""Where an SDK agent's request goes: to its own model, or to one of retinue.yaml."""
+
+import asyncio
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import agents as sdk
+import genai_prices
+import msgspec
+import openai
+from agents.models._retry_runtime import get_retry_after, get_status_code
+from agents.run_internal.turn_preparation import get_model, get_model_settings
+
+from retinue_core.definitions.sdk_agents import SdkAgent, SdkHandoff
+from retinue_core.values import to_json
+from retinue_proto import limits
+from retinue_proto.base import NO_USAGE, Usage
+from retinue_proto.catalog import Model, Price, Schema
+from retinue_worker.agents_sdk import items
+from retinue_worker.models.conversation import ModelError, Prompt, Reply, ToolOffer
+from retinue_worker.models.keys import without_secrets
+from retinue_worker.models.providers import Providers, bound_of_prompt
+
+_MILLION = 1_000_000
+_TRANSIENT_STATUSES = (408, 409, 425)
+
+
+@dataclass(frozen=True)
+class Request:
+    instructions: str | None
+    input: list[items.Item]
+    settings: sdk.ModelSettings
+    tools: list[sdk.Tool]
+    output: sdk.AgentOutputSchemaBase | None
+    handoffs: list[SdkHandoff]
+
+    @property
+    def output_schema(self) -> Schema | None:
+        return None if self.output is None or self.output.is_plain_text() else self.output.json_schema()
+
+    def offers(self) -> list[ToolOffer]:
+        functions = (tool for tool in self.tools if isinstance(tool, sdk.FunctionTool))
+        return [
+            *(ToolOffer(tool.name, tool.description, tool.params_json_schema) for tool in functions),
+            *(ToolOffer(h.tool_name, h.tool_description, h.input_json_schema) for h in self.handoffs),
+        ]
+
+    def input_bound(self) -> int:
+        frame = Prompt(self.instructions or "", (), self.offers(), self.output_schema)
+        return bound_of_prompt(frame) + items.bound_of_items(self.input)
+
+
+class Sent(NamedTuple):
+    response: items.Response
+    usage: Usage
+    was_cut_off: bool
+
+
+class Backend(Protocol):
+    name: str
+    max_tokens: int
+
+    async def price(self) -> Price | None: ...
+
+    async def send(self, request: Request, max_tokens: int) -> Sent:
+        """Exactly one request. Raises ModelError."""
+
+
+class ProjectModel:
+    def __init__(self, providers: Providers, model: Model, agent: SdkAgent, earlier: items.Replies) -> None:
+        self._providers, self._model, self._earlier = providers, model, earlier
+        self._timeout = agent.model_settings.timeout
+        self.name = model.model
+        self.max_tokens = agent.model_settings.max_tokens or model.max_tokens or limits.DEFAULT_OUTPUT_TOKENS
+
+    async def price(self) -> Price | None:
+        return await self._providers.prepare(self._model)
+
+    async def send(self, request: Request, max_tokens: int) -> Sent:
+        if not all(isinstance(tool, sdk.FunctionTool) for tool in request.tools):
+            raise ModelError("model_request", f"{self.name} has no hosted tools. Run this agent on its own model.")
+        settings = request.settings
+        prompt = Prompt(
+            request.instructions or "",
+            items.as_turns(request.input, self._earlier),
+            request.offers(),
+            request.output_schema,
+            settings.parallel_tool_calls,
+            settings.temperature,
+        )
+        model = msgspec.structs.replace(self._model, timeout=self._timeout or self._model.timeout)
+        answer = await self._providers.ask(model, prompt, max_tokens)
+        return Sent(_response(answer.usage, reply=answer.reply), answer.usage, answer.was_cut_off)
+
+
+class OwnModel:
+    """The model that the SDK would have used. Raises ModelError if there is none."""
+
+    def __init__(self, agent: SdkAgent, config: sdk.RunConfig) -> None:
+        self._agent, self._config = agent, config
+        try:
+            self._model = get_model(agent, config)
+        except openai.OpenAIError:
+            message = f"The model of {agent.name} needs an API key. Set OPENAI_API_KEY, and restart the worker."
+            raise ModelError("model_auth", message) from None
+        self.name = str(getattr(self._model, "model", type(self._model).__name__))
+        self._own_max_tokens = get_model_settings(agent, config, self._model).max_tokens
+        self.max_tokens = self._own_max_tokens or limits.DEFAULT_OUTPUT_TOKENS
+
+    async def price(self) -> Price | None:
+        return await asyncio.to_thread(_highest_price, self.name)
+
+    async def send(self, request: Request, max_tokens: int) -> Sent:
+        has_tools = bool(request.tools or request.handoffs)
+        settings = get_model_settings(self._agent, self._config, self._model, has_tools=has_tools)
+        try:
+            async with asyncio.timeout(settings.timeout):
+                answer = await self._model.get_response(
+                    system_instructions=request.instructions,
+                    input=request.input,
+                    model_settings=replace(settings, max_tokens=max_tokens, tool_choice=request.settings.tool_choice),
+                    tools=request.tools,
+                    output_schema=request.output,
+                    handoffs=request.handoffs,
+                    tracing=sdk.ModelTracing.DISABLED,
+                    previous_response_id=None,
+                    conversation_id=None,
+                    prompt=None,
+                )
+        except Exception as error:  # The model may be the user's own class.
+            charged = getattr(error, "_terminal_usage", None)
+            usage = self._usage(charged, request, b"", max_tokens) if charged else NO_USAGE
+            if usage.output_tokens >= max_tokens:
+                return Sent(_response(usage), usage, True)
+            failure = self._failure(error, usage)
+        else:
+            output = [items.dump(item) for item in answer.output]
+            usage = self._usage(answer.usage, request, to_json(output), max_tokens)
+            # Chat Completions text that the agent's own `max_tokens` ended is an answer, as it is to the SDK.
+            was_cut_off = answer.usage.output_tokens >= max_tokens != self._own_max_tokens
+            return Sent(_response(usage, output), usage, was_cut_off)
+        # Raised outside the handler, so that it has no link to the client's error, which may quote the key.
+        raise failure
+
+    def _usage(self, reported: sdk.Usage, request: Request, output: bytes, max_tokens: int) -> Usage:
+        """A server that reports nothing is charged a token for each byte."""
+        read = reported.input_tokens or len(to_json([request.instructions, request.input]))
+        written = reported.output_tokens or min(len(output), max_tokens)
+        cached = min(reported.input_tokens_details.cached_tokens or 0, read)
+        is_priced = _highest_price(self.name) is not None
+        cost = _cost(self.name, input_tokens=read, output_tokens=written, cache_read_tokens=cached) if is_priced else 0
+        return Usage(input_tokens=read, output_tokens=written, total_tokens=read + written, cost_usd=float(cost))
+
+    def _failure(self, error: Exception, usage: Usage) -> ModelError:
+        code, fault = _diagnose(error)
+        key = getattr(getattr(self._model, "_client", self._model), "api_key", None)
+        body = getattr(error, "body", None)
+        detail = str(body.get("message", error) if isinstance(body, dict) else error).partition("\n")[0]
+        said = without_secrets(detail or type(error).__name__, {"API key": key} if isinstance(key, str) else {})
+        is_retryable = code in ("model_rate_limit", "model_unavailable")
+        message = f"The model {self.name} of {self._agent.name} {fault} ({said})"
+        return ModelError(code, message, is_retryable, get_retry_after(error), usage)
+
+
+def _diagnose(error: Exception) -> tuple[str, str]:
+    status = get_status_code(error) or 0
+    if status in (401, 403):
+        return "model_auth", "refused the API key. Correct OPENAI_API_KEY or its client's key, and restart the worker."
+    if status == 402 or getattr(error, "code", None) == "insufficient_quota":
+        return "model_request", "is out of quota. Add credit to the account, or raise its spending limit."
+    if status == 429:
+        return "model_rate_limit", "is rate limited. Run fewer jobs at once, or have the provider raise the limit."
+    if isinstance(error, sdk.UserError) or (300 <= status < 500 and status not in _TRANSIENT_STATUSES):
+        return "model_request", "rejected the request. Check the agent's model, settings and schemas."
+    return "model_unavailable", "failed to answer. Check the server, or try again later."
+
+
+def _response(usage: Usage, output: list[items.Item] | None = None, reply: Reply | None = None) -> items.Response:
+    return items.Response(usage.input_tokens, usage.output_tokens, output or [], reply)
+
+
+@functools.lru_cache(maxsize=256)
+def _highest_price(model: str) -> Price | None:
+    try:
+        reading = _cost(model, input_tokens=_MILLION)
+    except LookupError:
+        return None
+    return Price(reading, round(_cost(model, input_tokens=_MILLION, output_tokens=_MILLION) - reading, 9))
+
+
+def _cost(model: str, **tokens: Any) -> float:
+    return float(genai_prices.calc_price(genai_prices.Usage(**tokens), model).total_price)
