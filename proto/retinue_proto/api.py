@@ -11,23 +11,23 @@ from retinue_proto.tasks import SESSION, Choice
 TaskId = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
-class _Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     pass
 
 
-class DelegateRequest(_Request, frozen=True):
+class DelegateRequest(Request, frozen=True):
     agent: str
     input: Any
     session: str | None = None
 
 
-class MissionRequest(_Request, frozen=True):
+class MissionRequest(Request, frozen=True):
     mission: str | dict[str, Any]
     input: Any = None
     session: str | None = None
 
 
-class SessionRequest(_Request, frozen=True):
+class SessionRequest(Request, frozen=True):
     session: str
 
 
@@ -36,7 +36,7 @@ class AbortRequest(SessionRequest, frozen=True):
     background: bool = True
 
 
-class ResultsRequest(_Request, frozen=True):
+class ResultsRequest(Request, frozen=True):
     after: str | int | None = None
 
 
@@ -48,13 +48,17 @@ class WatchRequest(SessionRequest, frozen=True):
     inbox: str
 
 
-class InboxRequest(_Request, frozen=True):
+class TokenRequest(Request, frozen=True):
+    token: str
+
+
+class InboxRequest(Request, frozen=True):
     token: str
     session: str | None = None
     after: str | None = None
 
 
-class DecideRequest(_Request, frozen=True):
+class DecideRequest(Request, frozen=True):
     id: str
     token: str
     decision: Choice
@@ -65,7 +69,7 @@ class DecideRequest(_Request, frozen=True):
     key: Annotated[str, msgspec.Meta(min_length=1, max_length=128)] | None = None
 
 
-class SourceRequest(_Request, frozen=True):
+class SourceRequest(Request, frozen=True):
     source_id: str
     revision: str
     text: str
@@ -82,6 +86,10 @@ class ErrorReply(msgspec.Struct, frozen=True):
 
 class Started(msgspec.Struct, frozen=True):
     session: str
+
+
+class Identity(msgspec.Struct, frozen=True):
+    person: str
 
 
 class SourceStored(msgspec.Struct, frozen=True):
@@ -120,6 +128,7 @@ class TaskDetails(msgspec.Struct, frozen=True):
     result_omitted: bool  # Ask for this task alone to get a large result.
     error: Problem | None
     scores: dict[int, float] | None  # Of a best-of's candidates, by task id.
+    reused: bool  # Its result was taken over from the session that this one retries.
     blocked: str | None  # Why no worker is running a task that is ready.
 
 

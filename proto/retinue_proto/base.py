@@ -50,6 +50,10 @@ Value = bytes | Blob
 NULL = b"null"
 
 
+def size_of(value: Value) -> int:
+    return len(value) if isinstance(value, bytes) else value.size
+
+
 class Outcome(Message, frozen=True):
     status: OutcomeStatus
     result: Value = NULL

@@ -69,6 +69,10 @@ class Abort(_Command, frozen=True):
     background: bool = True
 
 
+class Pause(_Command, frozen=True):
+    paused: bool
+
+
 class Orphan(_Command, frozen=True):
     """No live worker has the code for this task's abort handler."""
 
@@ -86,7 +90,7 @@ class Tick(_Command, frozen=True):
     task: int
 
 
-Command = Start | Refuse | Claim | Step | Release | Abort | Orphan | Decide | Tick
+Command = Start | Refuse | Claim | Step | Release | Abort | Pause | Orphan | Decide | Tick
 
 
 class Ticketed(Message, frozen=True, array_like=True):
@@ -128,5 +132,6 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     first_child: int = 0  # A step's spawns get consecutive ids from this one.
     refusals: dict[int, Problem] = {}  # Of background spawns, whose caller never waits for an outcome.
     output_tokens: int = 0  # What a reservation was granted, which may be less than it asked for.
+    paused: bool = False  # The holder should hand the task back before it starts anything more.
     ticket: int = 0
     seq: int = 0  # The session's latest commit.

@@ -25,6 +25,10 @@ class SessionRefused(_Event, frozen=True):
     conflicts_with: str | None = None
 
 
+class SessionPaused(_Event, frozen=True):
+    paused: bool
+
+
 class SessionClosed(_Event, frozen=True):
     pass
 
@@ -138,6 +142,7 @@ class RequestClosed(_TaskEvent, frozen=True):
 Event = (
     SessionStarted
     | SessionRefused
+    | SessionPaused
     | SessionClosed
     | TaskCreated
     | TaskRefused

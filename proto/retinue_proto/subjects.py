@@ -31,6 +31,14 @@ def check_session(session: str) -> None:
         raise RetinueError("invalid", f"A session id must be {TOKEN_RULE}; got {session[:80]!r}.")
 
 
+def check_chosen_session(session: str) -> None:
+    check_session(session)
+    if ASSIGNED_SESSION.fullmatch(session):
+        raise RetinueError(
+            "invalid", f"Ids like {session!r} are kept for requests that name no session. Choose another."
+        )
+
+
 def code_route(kind: str, name: str, version: str | None) -> str:
     """The WORK route of one version of a user's agent or tool. Hashed, since a name may be in any script."""
     return hashlib.sha256(f"{kind}\0{name}\0{version or ''}".encode()).hexdigest()[:20]

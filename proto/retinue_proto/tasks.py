@@ -3,11 +3,15 @@
 from typing import Literal
 
 from retinue_proto import limits
-from retinue_proto.base import NULL, Blob, JoinPolicy, Message, Problem, TaskKind, Value
+from retinue_proto.base import NULL, Blob, JoinPolicy, Message, Outcome, Problem, TaskKind, Value
 
 ROOT_TASK = 1
 # The parent and the conversation of a session's root task. Any other conversation has its owner's id.
 SESSION = 0
+# The signature of a root task whose mission came with its request, and so is in no deployed catalog.
+OWN_MISSION = "own mission"
+# A timer before another try is named with this, and then the code of the failure.
+RETRY_TIMER = "retry after"
 
 Choice = Literal["approve", "reject", "answer", "done", "retry", "fail"]
 CHOICES: dict[str, tuple[Choice, ...]] = {
@@ -60,6 +64,13 @@ class Citation(Message, frozen=True):
     text: Blob
 
 
+class Prior(Message, frozen=True):
+    """The task of an earlier session whose finished work a retry may take over."""
+
+    session: str
+    task: int
+
+
 class TaskSpec(Message, frozen=True):
     kind: TaskKind
     name: str
@@ -75,6 +86,8 @@ class TaskSpec(Message, frozen=True):
     signature: str = ""
     # Set when the caller's worker already knows that it cannot run. It is recorded, and never starts.
     refusal: Problem | None = None
+    prior: Prior | None = None
+    reused: Outcome | None = None  # Its prior's outcome, with which it ends at once.
 
     timeout: float | None = None
     # A packed record for the task's kind, where the catalog's definition does not say it all.
@@ -141,6 +154,7 @@ class Reservation(Message, frozen=True):
     output_tokens: int
     input_price: float = 0.0
     output_price: float = 0.0
+    least_output: int = 1  # With room for fewer tokens than this, the limit is reached.
 
 
 class Handoff(Message, frozen=True):

@@ -1,6 +1,5 @@
 """The approvals service's share of the API. It says who may decide; the scheduler says which decision came first."""
 
-import asyncio
 import heapq
 import time
 import uuid
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 
 from retinue_approvals import checks
 from retinue_approvals.inbox import Inbox, Request
-from retinue_core.admin import token_holder
+from retinue_core.admin import identify
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
@@ -18,12 +17,10 @@ from retinue_core.service.api import Api
 from retinue_core.service.commit_reader import CommitReader
 from retinue_core.values import rfc3339, to_json
 from retinue_proto import api, limits
-from retinue_proto.base import Blob, RetinueError, Value
-from retinue_proto.catalog import OWNER, Catalog
+from retinue_proto.base import RetinueError, Value
+from retinue_proto.catalog import Catalog
 from retinue_proto.commands import Decide
 from retinue_proto.tasks import Decision
-
-PAGE_BYTES = 4 * limits.MIB
 
 
 class Verbs:
@@ -35,8 +32,12 @@ class Verbs:
         self._catalogs = Catalogs(stores)
 
     async def serve(self, server: Api) -> None:
+        await server.serve("token.check", api.TokenRequest, self._check_token)
         await server.serve("inbox.list", api.InboxRequest, self._list)
         await server.serve("inbox.decide", api.DecideRequest, self._decide)
+
+    async def _check_token(self, asked: api.TokenRequest) -> api.Identity:
+        return api.Identity((await identify(self._stores, self._catalogs, asked.token))[0])
 
     async def _list(self, asked: api.InboxRequest) -> api.Inbox:
         person, catalog = await self._identify(asked.token)
@@ -51,7 +52,7 @@ class Verbs:
         page: list[api.OpenRequest] = []
         size = 0
         for cursor, request in heapq.nsmallest(limits.PAGE_ITEMS + 1, visible):
-            if len(page) == limits.PAGE_ITEMS or size > PAGE_BYTES:
+            if len(page) == limits.PAGE_ITEMS or size > limits.PAGE_BYTES:
                 return api.Inbox(page, after)
             page.append(shown := await self._show(request))
             size += len(shown.args or b"") + len(shown.question or "")
@@ -59,7 +60,7 @@ class Verbs:
         return api.Inbox(page)
 
     async def _show(self, request: Request) -> api.OpenRequest:
-        opening, question = request.opening, request.opening.question
+        opening = request.opening
         return api.OpenRequest(
             request.id,
             opening.kind,
@@ -71,7 +72,7 @@ class Verbs:
             rfc3339(opening.deadline),
             opening.tool,
             None if opening.args is None else msgspec.Raw(await self._stores.blobs.read(opening.args)),
-            (await self._stores.blobs.get(question)).decode() if isinstance(question, Blob) else question,
+            await self._stores.blobs.text(opening.question),
         )
 
     async def _decide(self, asked: api.DecideRequest) -> api.RecordedDecision:
@@ -109,14 +110,9 @@ class Verbs:
         return replace(decision, args=await self._store(asked.args))
 
     async def _identify(self, token: str) -> tuple[str, Catalog]:
-        """People and groups are those deployed now, not the pinned ones, so leaving a group counts at once."""
-        person = await token_holder(self._stores, token)
-        if person is None:
-            raise RetinueError("forbidden", "That token is not known. Get one with `retinue token PERSON`.")
-        (_, catalog), _ = await asyncio.gather(self._catalogs.current(), self._reader.catch_up())
-        if person != OWNER and person not in catalog.people:
-            raise RetinueError("forbidden", f"{person} is no longer one of this project's people.")
-        return person, catalog
+        identity = await identify(self._stores, self._catalogs, token)
+        await self._reader.catch_up()
+        return identity
 
     async def _store(self, value: object) -> Value | None:
         return None if value is None else await self._stores.blobs.value(to_json(value))

@@ -5,7 +5,7 @@ import logging
 from typing import Any
 
 from retinue_compiler import metrics
-from retinue_compiler.requests import Compiler, check_chosen_session, check_input_size, fingerprint
+from retinue_compiler.requests import Compiler, check_input_size, fingerprint
 from retinue_core.briefs import read_brief
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.readers import Delivery, acknowledge, follow_queue
@@ -54,7 +54,7 @@ class Intake:
         request: object = delivery.body
         try:
             if (chosen := _chosen_session(delivery)) is not None:
-                check_chosen_session(chosen)
+                subjects.check_chosen_session(chosen)
                 session = chosen
             if kind == "delegate":
                 brief = read_brief(delivery.body)

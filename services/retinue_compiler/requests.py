@@ -16,20 +16,12 @@ from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Catalog
 from retinue_proto.commands import Start
 from retinue_proto.missions import Mission
-from retinue_proto.tasks import TaskSpec
+from retinue_proto.tasks import OWN_MISSION, TaskSpec
 
 
 def fingerprint(*request: object) -> bytes:
     """Equal for the same request, however its JSON was laid out and whichever way it came in."""
     return hashlib.sha256(msgspec.json.encode(request, order="sorted")).digest()[:16]
-
-
-def check_chosen_session(session: str) -> None:
-    subjects.check_session(session)
-    if subjects.ASSIGNED_SESSION.fullmatch(session):
-        raise RetinueError(
-            "invalid", f"Ids like {session!r} are kept for requests that name no session. Choose another."
-        )
 
 
 class Compiler:
@@ -58,13 +50,15 @@ class Compiler:
         check_input_size(len(content))
         if problems := schema_problems(mission.input_schema, given):
             raise RetinueError("invalid", f"The input does not fit the mission's inputSchema: {'; '.join(problems)}")
-        name, digest = named, self._digest
+        name, digest, origin = named, self._digest, ""
         if not isinstance(name, str):
             # A mission that comes with its request is pinned like any other: in a catalog, here one of its own.
-            name = mission.name
+            name, origin = mission.name, OWN_MISSION
             own = msgspec.structs.replace(self._catalog, missions=self._catalog.missions | {name: mission})
             digest = (await self._catalogs.store(own)).digest
-        root = TaskSpec("mission", name, subjects.BUILT_IN_ROUTE, input=await self._stores.blobs.value(content))
+        root = TaskSpec(
+            "mission", name, subjects.BUILT_IN_ROUTE, input=await self._stores.blobs.value(content), signature=origin
+        )
         return Start(session, fingerprint("mission", named, given), digest, root, self._catalog.limits)
 
     def find_mission(self, named: str | dict[str, Any]) -> Mission:

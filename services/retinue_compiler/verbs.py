@@ -1,11 +1,10 @@
 """The compiler's share of the API. A refusal here is the reply: it starts no session and takes no id."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from retinue_compiler import metrics
-from retinue_compiler.requests import Compiler, check_chosen_session
+from retinue_compiler.requests import Compiler
 from retinue_core.briefs import make_brief
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
@@ -16,9 +15,7 @@ from retinue_core.values import random_session
 from retinue_proto.api import DelegateRequest, MissionRequest, SourceRequest, SourceStored, Started
 from retinue_proto.base import RetinueError
 from retinue_proto.commands import Start
-
-# How long a caller waits to hear of a conflict. After that, a request that is durable counts as accepted.
-VERDICT_SECONDS = 1.0
+from retinue_proto.subjects import check_chosen_session
 
 
 class Verbs:
@@ -61,22 +58,9 @@ class Verbs:
         session = random_session() if chosen is None else chosen
         try:
             check_chosen_session(session)
-            await self._hand_over(await build(await Compiler.current(self._stores, self._catalogs), session))
+            await self._commands.deliver(await build(await Compiler.current(self._stores, self._catalogs), session))
         except RetinueError:
             metrics.REQUESTS[kind, "refused"].inc()
             raise
         metrics.REQUESTS[kind, "accepted"].inc()
         return Started(session)
-
-    async def _hand_over(self, start: Start) -> None:
-        receipt = self._commands.ask(start)
-        try:
-            await receipt.stored
-            async with asyncio.timeout(VERDICT_SECONDS):
-                verdict = await receipt.verdict
-        except TimeoutError:
-            return
-        finally:
-            receipt.verdict.cancel()
-        if verdict.problem:
-            raise RetinueError(verdict.problem.code, verdict.problem.message)

@@ -5,17 +5,19 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from retinue_core.service.database import Database
-from retinue_projection.views import Change, Ending, SessionView, TaskRecord
+from retinue_projection.views import Change, Ending, SessionRecord, SessionView, TaskRecord, step_of
 from retinue_proto import events as ev
 from retinue_proto.base import NO_USAGE, Usage
 from retinue_proto.graph import Node
-from retinue_proto.tasks import SESSION, Entry, Note
+from retinue_proto.tasks import SESSION, Entry, Note, TaskSpec
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS sessions (
-    id TEXT PRIMARY KEY, closed INTEGER NOT NULL, seq INTEGER NOT NULL, frame_seq INTEGER NOT NULL, usage BLOB NOT NULL
-) WITHOUT ROWID;
+    position INTEGER PRIMARY KEY,  -- Derived from the place in COMMITS, so a cursor survives a rebuild.
+    id TEXT NOT NULL UNIQUE, closed INTEGER NOT NULL, status TEXT NOT NULL, record BLOB NOT NULL
+);
 CREATE INDEX IF NOT EXISTS live_sessions ON sessions (id) WHERE NOT closed;
+CREATE INDEX IF NOT EXISTS sessions_by_status ON sessions (status);
 CREATE TABLE IF NOT EXISTS tasks (
     session TEXT, id INTEGER, parent INTEGER NOT NULL, record BLOB NOT NULL,
     node BLOB,  -- While the task is live.
@@ -30,8 +32,7 @@ CREATE TABLE IF NOT EXISTS commits (
     PRIMARY KEY (session, task, seq)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS results (
-    position INTEGER PRIMARY KEY,  -- Derived from the place in COMMITS, so a cursor survives a rebuild.
-    session TEXT NOT NULL UNIQUE, ending BLOB NOT NULL
+    position INTEGER PRIMARY KEY, session TEXT NOT NULL UNIQUE, ending BLOB NOT NULL
 );
 CREATE TABLE IF NOT EXISTS board (
     session TEXT, seq INTEGER, place INTEGER, agent TEXT NOT NULL, text TEXT NOT NULL, PRIMARY KEY (session, seq, place)
@@ -51,6 +52,7 @@ SELECT top, spent FROM below WHERE spent IS NOT NULL
 _encode = msgspec.msgpack.Encoder().encode
 _record = msgspec.msgpack.Decoder(TaskRecord).decode
 _node = msgspec.msgpack.Decoder(Node).decode
+_session = msgspec.msgpack.Decoder(tuple[int, int, Usage, SessionRecord]).decode
 _usage = msgspec.msgpack.Decoder(Usage).decode
 _ending = msgspec.msgpack.Decoder(Ending).decode
 _events = msgspec.msgpack.Decoder(list[ev.Event]).decode
@@ -64,11 +66,11 @@ class History:
         database.before_flush = self._queue_changed_rows
 
     def record(self, view: SessionView, commit: ev.Commit, change: Change, position: int) -> None:
-        queue, first = self._database.queue, commit.events[0]
-        step = first if isinstance(first, ev.StepRecorded) else None
+        queue, step = self._database.queue, step_of(commit)
         row = view.id, step.task if step else SESSION, commit.seq, commit.at, _encode(commit.events)
         queue("INSERT INTO commits VALUES (?, ?, ?, ?, ?)", row)
         self._sessions[view.id] = view
+        view.position = view.position or position
         for record in change.records:
             self._tasks[view.id, record.id] = record
         if change.ending:
@@ -84,17 +86,16 @@ class History:
             row = session, task, record.parent, _encode(record), _encode(node) if node else None, spent
             queue("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?)", row)
         for view in self._sessions.values():
-            summary = view.id, view.is_closed, view.seq, view.frame_seq, _encode(view.usage)
-            queue("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?)", summary)
+            stored = _encode((view.seq, view.frame_seq, view.usage, view.summary))
+            queue(
+                "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?)",
+                (view.position, view.id, view.is_closed, view.summary.status, stored),
+            )
         self._tasks, self._sessions = {}, {}
 
     async def live_sessions(self) -> dict[str, SessionView]:
-        read = self._database.read
-        rows = await read("SELECT id, seq, frame_seq, usage FROM sessions WHERE NOT closed")
-        views = {
-            session: SessionView(session, seq, frame_seq, _usage(usage)) for session, seq, frame_seq, usage in rows
-        }
-        for session, task, record, node in await read(
+        views = {view.id: view for view in await self._views("NOT closed")}
+        for session, task, record, node in await self._database.read(
             "SELECT session, id, record, node FROM tasks "
             "WHERE session IN (SELECT id FROM sessions WHERE NOT closed) AND node IS NOT NULL"
         ):
@@ -102,10 +103,21 @@ class History:
         return views
 
     async def closed_session(self, session: str) -> SessionView | None:
-        rows = await self._database.read(
-            "SELECT seq, frame_seq, usage FROM sessions WHERE id = ? AND closed", (session,)
-        )
-        return next((SessionView(session, seq, frame_seq, _usage(usage)) for seq, frame_seq, usage in rows), None)
+        return next(iter(await self._views("id = ? AND closed", session)), None)
+
+    async def sessions_before(self, position: int, status: str | None, most: int) -> list[SessionView]:
+        """Newest first, and without their tasks."""
+        condition, chosen = ("status = ? AND ", (status,)) if status else ("", ())
+        return await self._views(f"{condition}position < ? ORDER BY position DESC LIMIT ?", *chosen, position, most)
+
+    async def _views(self, condition: str, *parameters: object) -> list[SessionView]:
+        views = []
+        query = f"SELECT position, id, record FROM sessions WHERE {condition}"
+        for position, session, record in await self._database.read(query, parameters):
+            seq, frame_seq, usage, summary = _session(record)
+            views.append(view := SessionView(session, seq, frame_seq, usage))
+            view.position, view.summary = position, summary
+        return views
 
     async def ending(self, session: str) -> Ending | None:
         rows = await self._database.read("SELECT ending FROM results WHERE session = ?", (session,))
@@ -118,6 +130,27 @@ class History:
     async def tasks(self, session: str, ids: Sequence[int]) -> list[TaskRecord]:
         query = "SELECT record FROM tasks WHERE session = ? AND id IN (SELECT value FROM json_each(?))"
         return [_record(row) for (row,) in await self._database.read(query, (session, _json_list(ids)))]
+
+    async def all_tasks(self, session: str) -> list[TaskRecord]:
+        query = "SELECT record FROM tasks WHERE session = ? ORDER BY id"
+        return [_record(row) for (row,) in await self._database.read(query, (session,))]
+
+    async def specs(self, session: str, tasks: Iterable[TaskRecord]) -> dict[int, TaskSpec]:
+        """At least those of `tasks`. A spec is stored once, in the commit that made its task."""
+        rows = {task.born for task in tasks}
+        query = (
+            "SELECT events FROM json_each(?) CROSS JOIN commits "
+            "WHERE session = ? AND task = json_extract(value, '$[0]') AND seq = json_extract(value, '$[1]')"
+        )
+        commits = await self._database.read(query, (_json_list(rows), session))
+        born = (event for (row,) in commits for event in _events(row))
+        return {event.task: event.spec for event in born if isinstance(event, ev.TaskCreated | ev.TaskRefused)}
+
+    async def commits_after(self, session: str, seq: int, most: int) -> list[ev.Commit]:
+        # Commits count without gaps, so this range is the page.
+        query = "SELECT seq, at, events FROM commits WHERE session = ? AND seq > ? AND seq <= ? ORDER BY seq"
+        rows = await self._database.read(query, (session, seq, seq + most))
+        return [ev.Commit(session, number, at, _events(events)) for number, at, events in rows]
 
     async def children(self, session: str, task: int) -> list[TaskRecord]:
         query = "SELECT record FROM tasks INDEXED BY children WHERE session = ? AND parent = ?"
@@ -139,5 +172,5 @@ class History:
         return [Note(*row) for row in await self._database.read(query, (session,))]
 
 
-def _json_list(ids: Iterable[int]) -> str:
+def _json_list(ids: Iterable[object]) -> str:
     return msgspec.json.encode(list(ids)).decode()

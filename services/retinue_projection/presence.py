@@ -6,7 +6,6 @@ from nats.aio.msg import Msg
 
 from retinue_projection.views import SessionView, TaskRecord
 from retinue_proto import codec, limits
-from retinue_proto.graph import Pending, Waiting
 from retinue_proto.work import Heartbeat
 
 
@@ -22,9 +21,10 @@ class Presence:
         node, now = view.nodes.get(record.id), time.monotonic()
         if record.blocked or node is None or not record.route or now < self._sure_from:
             return record.blocked
-        state = node.state
-        is_ready = isinstance(state, Pending) or (isinstance(state, Waiting) and view.nodes.keys().isdisjoint(state.on))
-        if is_ready and now - self._heard.get(record.route, -limits.ATTEMPT_LEASE) > limits.ATTEMPT_LEASE:
+        if (
+            view.needs_worker(node)
+            and now - self._heard.get(record.route, -limits.ATTEMPT_LEASE) > limits.ATTEMPT_LEASE
+        ):
             return (
                 f"No live worker has the {record.kind} {record.name} at the version that this session pinned. "
                 "Start one that does, or abort the session."

@@ -6,10 +6,13 @@ from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.database import Database
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_core.settings import Settings
+from retinue_projection.controls import Controls
 from retinue_projection.history import SCHEMA, History
 from retinue_projection.presence import Presence
 from retinue_projection.projector import Projector
 from retinue_projection.recall import RecallServer
+from retinue_projection.reports import Reports
+from retinue_projection.sessions import Sessions
 from retinue_projection.verbs import Verbs
 
 
@@ -36,6 +39,8 @@ async def _start(service: Service) -> None:
         service.tasks.create_task(loop)
     await service.bus.subscribe(stores.names.heartbeat, presence.hear)
     await RecallServer(service.bus, service.tasks, projector, history, reader).serve()
-    await Verbs(projector, history, reader, commands, presence).serve(await Api.register(service, "projection"))
+    api, sessions = await Api.register(service, "projection"), Sessions(projector, history, reader, presence)
+    for verbs in (Verbs(sessions, commands), Reports(sessions, stores), Controls(sessions, stores, commands)):
+        await verbs.serve(api)
     service.why_unready = reader.why_unready
     service.wind_down = database.flush

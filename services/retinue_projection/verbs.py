@@ -1,35 +1,24 @@
-"""The projection's share of the API. Every answer includes whatever was committed before it was asked for."""
-
-import asyncio
+"""Results, graphs and watches on the API."""
 
 from retinue_core.bus.commands import Commands
 from retinue_core.service.api import Api
-from retinue_core.service.commit_reader import CommitReader
 from retinue_core.values import rfc3339
-from retinue_projection.history import History
-from retinue_projection.presence import Presence
-from retinue_projection.projector import Projector
+from retinue_projection.sessions import Sessions, read_cursor
 from retinue_projection.views import SessionView, TaskRecord, status_of
 from retinue_proto import api, limits, subjects
-from retinue_proto.base import NULL, Blob, RetinueError, Usage
+from retinue_proto.base import NULL, Blob, RetinueError, Usage, size_of
 from retinue_proto.commands import Abort
 from retinue_proto.graph import GraphAt
 
-PAGE_BYTES = 4 * limits.MIB
 LONGEST_INBOX = 256
-# How long the caller of an abort waits for its commit. After that it is enough that the command is durable.
-ABORT_SECONDS = 1.0
 
 
 class Verbs:
-    def __init__(
-        self, projector: Projector, history: History, reader: CommitReader, commands: Commands, presence: Presence
-    ) -> None:
-        self._projector = projector
-        self._history = history
-        self._reader = reader
+    def __init__(self, sessions: Sessions, commands: Commands) -> None:
+        self._sessions = sessions
+        self._projector = sessions.projector
+        self._history = sessions.history
         self._commands = commands
-        self._presence = presence
 
     async def serve(self, server: Api) -> None:
         await server.serve("session.get", api.SessionRequest, self._get_session)
@@ -41,7 +30,7 @@ class Verbs:
         await server.serve("graph.unwatch", api.WatchRequest, self._unwatch)
 
     async def _get_session(self, request: api.SessionRequest) -> api.Result:
-        view = await self._view(request.session)
+        view = await self._sessions.started(request.session)
         if ending := await self._history.ending(view.id):
             return await self._projector.result_of(view.id, ending)
         return api.Result(view.id, "live", usage=view.usage)
@@ -49,32 +38,25 @@ class Verbs:
     async def _abort(self, request: api.AbortRequest) -> api.Result:
         subjects.check_session(request.session)
         # Sent even for a session not seen yet: its Start may be ahead of this in COMMANDS.
-        receipt = self._commands.ask(Abort(request.session, request.task, request.background))
-        try:
-            await receipt.stored
-            await asyncio.wait([receipt.verdict], timeout=ABORT_SECONDS)
-        finally:
-            receipt.verdict.cancel()
+        await self._commands.deliver(Abort(request.session, request.task, request.background))
         return await self._get_session(request)
 
     async def _list_results(self, request: api.ResultsRequest) -> api.ResultsPage:
-        cursor = str(request.after or 0)
-        if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-            raise RetinueError("invalid", "`after` must be the `cursor` of an earlier reply. Leave it out to begin.")
-        await self._reader.catch_up()
+        cursor = read_cursor(request.after) or 0
+        await self._sessions.reader.catch_up()
         results: list[api.Result] = []
         size = 0
-        for position, session, ending in await self._history.endings_after(int(cursor), limits.PAGE_ITEMS):
+        for position, session, ending in await self._history.endings_after(cursor, limits.PAGE_ITEMS):
             value = ending.outcome.result if ending.outcome else NULL
-            size += value.size if isinstance(value, Blob) else len(value)
-            if results and size > PAGE_BYTES:
+            size += size_of(value)
+            if results and size > limits.PAGE_BYTES:
                 break
             results.append(await self._projector.result_of(session, ending))
-            cursor = str(position)
-        return api.ResultsPage(results, cursor)
+            cursor = position
+        return api.ResultsPage(results, str(cursor))
 
     async def _describe(self, request: api.DescribeRequest) -> api.Described:
-        view = await self._view(request.session)
+        view = await self._sessions.started(request.session)
         records = {record.id: record for record in await self._history.tasks(view.id, request.ids)}
         if missing := [task for task in request.ids if task not in records]:
             raise RetinueError("unknown_task", f"Session {view.id} has no task {missing[0]}.")
@@ -104,18 +86,19 @@ class Verbs:
             result_omitted=omitted,
             error=outcome.error if outcome else None,
             scores=outcome.scores if outcome else None,
-            blocked=self._presence.why_blocked(view, record),
+            reused=record.reused,
+            blocked=self._sessions.presence.why_blocked(view, record),
         )
 
     async def _get_graph(self, request: api.SessionRequest) -> GraphAt:
-        view = await self._view(request.session)
+        view = await self._sessions.started(request.session)
         return GraphAt(view.frame_seq, view.graph())
 
     async def _watch(self, request: api.WatchRequest) -> GraphAt:
         subjects.check_session(request.session)
         if len(request.inbox) > LONGEST_INBOX or not subjects.WATCH_INBOX.fullmatch(request.inbox):
             raise RetinueError("invalid", "`inbox` must be a subject like _INBOX.abc123, with no wildcard.")
-        view = await self._find(request.session)
+        view = await self._sessions.find(request.session)
         # Nothing waits from here until the reply is sent, so no frame can fall between it and the value.
         self._projector.watches.open(view, request.inbox)
         if view.is_closed:
@@ -123,19 +106,6 @@ class Verbs:
         return GraphAt(view.frame_seq, view.graph())
 
     async def _unwatch(self, request: api.WatchRequest) -> GraphAt:
-        view = await self._find(request.session)
+        view = await self._sessions.find(request.session)
         self._projector.watches.end(view.id, request.inbox)
         return GraphAt(view.frame_seq, view.graph())
-
-    async def _view(self, session: str) -> SessionView:
-        view = await self._find(session)
-        if not view.seq:
-            raise RetinueError(
-                "unknown_session", f"There is no session {session[:80]!r}. One that is still queued has none yet."
-            )
-        return view
-
-    async def _find(self, session: str) -> SessionView:
-        """The session as it is when this returns. One that has not started is empty, at `seq` 0."""
-        await self._reader.catch_up()
-        return await self._projector.find(session)

@@ -1,16 +1,16 @@
 """Fold a session's commits into its graph and its tasks' records. No I/O, and each commit costs what it changed."""
 
 from collections import Counter
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from retinue_proto import events as ev
 from retinue_proto import limits
-from retinue_proto.base import NO_USAGE, Outcome, Problem, TaskKind, TaskStatus, Usage
+from retinue_proto.base import NO_USAGE, Outcome, OutcomeStatus, Problem, TaskKind, TaskStatus, Usage
 from retinue_proto.graph import Completing, Node, NodeState, PatchOp, Pending, Running, TaskGraph, Waiting, WireFrame
-from retinue_proto.tasks import ROOT_TASK, SESSION, TaskSpec
+from retinue_proto.tasks import ROOT_TASK, SESSION
 
 _STATUSES: dict[type, TaskStatus] = {
     Pending: "pending",
@@ -31,13 +31,29 @@ class TaskRecord(msgspec.Struct, omit_defaults=True, gc=False):
     call: int | None
     signature: str
     created: float
+    born: tuple[int, int]  # The commit that holds its spec: whose step that was, if anyone's, and its seq.
     started: float | None = None
     ended: float | None = None
     attempts: int = 0
     spent: Usage = NO_USAGE  # By itself alone.
     outcome: Outcome | None = None
     refused: bool = False
+    reused: bool = False
     blocked: str | None = None
+    rungs_climbed: int = 0
+    closing: ev.RequestClosed | None = None
+
+
+class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
+    started: float = 0.0
+    catalog: str = ""
+    kind: TaskKind | None = None  # Of its root task, like `name`. A refused request has none.
+    name: str | None = None
+    retry_of: str | None = None
+    tasks: int = 0
+    paused: bool = False
+    status: OutcomeStatus | Literal["live", "refused"] = "live"
+    ended: float | None = None
 
 
 class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -54,24 +70,34 @@ class Change(NamedTuple):
     ending: Ending | None  # Only in the commit that ends the request.
 
 
+def step_of(commit: ev.Commit) -> ev.StepRecorded | None:
+    return first if isinstance(first := commit.events[0], ev.StepRecorded) else None
+
+
 def status_of(node: Node) -> TaskStatus:
     return _STATUSES[type(node.state)]
 
 
 class SessionView:
-    __slots__ = ("__weakref__", "frame_seq", "id", "nodes", "records", "seq", "usage")
+    __slots__ = ("__weakref__", "frame_seq", "id", "nodes", "position", "records", "seq", "summary", "usage")
 
     def __init__(self, session: str, seq: int = 0, frame_seq: int = 0, usage: Usage = NO_USAGE) -> None:
         self.id = session
         self.seq = seq
         self.frame_seq = frame_seq
         self.usage = usage
+        self.position = 0  # Of its first commit in COMMITS.
+        self.summary = SessionRecord()
         self.nodes: dict[int, Node] = {}
         self.records: dict[int, TaskRecord] = {}  # Of live tasks.
 
     @property
     def is_closed(self) -> bool:
         return self.seq > 0 and not self.nodes
+
+    def needs_worker(self, node: Node) -> bool:
+        state = node.state
+        return isinstance(state, Pending) or (isinstance(state, Waiting) and self.nodes.keys().isdisjoint(state.on))
 
     def graph(self) -> TaskGraph:
         return TaskGraph(dict(self.nodes))
@@ -84,24 +110,30 @@ class SessionView:
         ending = None
         for event in commit.events:
             match event:
-                case ev.StepRecorded(phase=None) | ev.SessionStarted() | ev.SessionClosed():
+                case ev.StepRecorded(phase=None) | ev.SessionClosed():
                     pass
+                case ev.SessionStarted():
+                    self.summary = SessionRecord(commit.at, event.catalog)
+                case ev.SessionPaused():
+                    self.summary.paused = event.paused
                 case ev.SessionRefused():
+                    self.summary = SessionRecord(commit.at, status="refused", ended=commit.at)
                     ending = Ending(refusal=event.problem)
                 case ev.TaskRefused():
-                    record = changed[event.task] = _new_record(event.task, event.parent, event.spec, commit.at)
+                    record = changed[event.task] = self._new_record(event, commit)
                     record.ended, record.refused = commit.at, True
                     record.outcome = Outcome("failed", error=event.problem)
                 case ev.TaskCreated():
                     before[event.task] = None
                     self.nodes[event.task] = _new_node(event)
-                    record = _new_record(event.task, event.parent, event.spec, commit.at)
+                    record = self._new_record(event, commit)
                     self.records[event.task] = changed[event.task] = record
                 case ev.TaskEnded():
                     before.setdefault(event.task, self.nodes.pop(event.task))
                     record = changed[event.task] = self.records.pop(event.task)
                     record.ended = commit.at
-                    if event.task == ROOT_TASK:
+                    if event.task == ROOT_TASK and record.outcome:
+                        self.summary.status, self.summary.ended = record.outcome.status, commit.at
                         ending = Ending(record.outcome, usage=self.usage)
                 case _:
                     node = self.nodes[event.task]
@@ -109,6 +141,22 @@ class SessionView:
                     self.nodes[event.task] = _next_node(node, event)
                     changed[event.task] = self._note(event, self.records[event.task], commit.at)
         return Change(self._frame(before, statuses) if before else None, list(changed.values()), ending)
+
+    def _new_record(self, event: ev.TaskCreated | ev.TaskRefused, commit: ev.Commit) -> TaskRecord:
+        spec, summary = event.spec, self.summary
+        summary.tasks = event.task
+        born = step.task if (step := step_of(commit)) else SESSION, commit.seq
+        if event.task == ROOT_TASK:
+            summary.kind, summary.name, summary.retry_of = (
+                spec.kind,
+                spec.name,
+                spec.prior.session if spec.prior else None,
+            )
+        record = TaskRecord(
+            event.task, event.parent, spec.kind, spec.name, spec.route, spec.call, spec.signature, commit.at, born
+        )
+        record.reused = spec.reused is not None and isinstance(event, ev.TaskCreated)
+        return record
 
     def _note(self, event: ev.Event, record: TaskRecord, at: float) -> TaskRecord:
         match event:
@@ -121,6 +169,10 @@ class SessionView:
                 record.blocked = None
             case ev.TaskReleased(cause="blocked") if not self.nodes[event.task].abort_requested:
                 record.blocked = event.reason
+            case ev.RequestEscalated():
+                record.rungs_climbed += 1
+            case ev.RequestClosed():
+                record.closing = event
             case ev.Spent():
                 record.spent += event.usage
                 self.usage += event.usage
@@ -144,10 +196,6 @@ class SessionView:
 
     def value_for_frame(self) -> TaskGraph | None:
         return self.graph() if len(self.nodes) <= limits.FRAME_VALUE_TASKS else None
-
-
-def _new_record(task: int, parent: int, spec: TaskSpec, at: float) -> TaskRecord:
-    return TaskRecord(task, parent, spec.kind, spec.name, spec.route, spec.call, spec.signature, at)
 
 
 def _new_node(event: ev.TaskCreated) -> Node:

@@ -16,6 +16,7 @@ from retinue_proto.tasks import Entry
 from retinue_proto.work import AttemptId, Recall, Recollection
 from retinue_worker import metrics
 from retinue_worker.journal import Journal, recall
+from retinue_worker.reuse import EarlierRun, signed
 from retinue_worker.runtime import Runtime
 
 # An abort gives a `once` call this long to end by itself, so that its real result is usually recorded.
@@ -45,6 +46,7 @@ class Attempt:
         self.in_once_call = False
         self._claim = Claim(id.session, id.task, id.attempt, uuid.uuid4().hex, runtime.name)
         self._is_stopping = False
+        self._is_paused = False
         self._journal: Journal | None = None
         self._unanswered: deque[asyncio.Future[Verdict]] = deque()
         self._steps = 0
@@ -67,20 +69,28 @@ class Attempt:
         self._step_began = time.monotonic()
 
     @property
+    def _must_hand_back(self) -> bool:
+        return self._is_paused or self.runtime.is_draining
+
+    @property
     def needs_confirming(self) -> bool:
-        return not self.is_held or self.runtime.is_draining or self.runtime.heart.has_lapsed_since(self._confirmed_at)
+        return not self.is_held or self._must_hand_back or self.runtime.heart.has_lapsed_since(self._confirmed_at)
 
     async def confirm(self) -> None:
         """Call it before starting anything. After a stall, the last verdict may no longer be true."""
-        if self.runtime.is_draining:
-            raise Interrupted
-        if self.needs_confirming:
+        if self.needs_confirming and not self._must_hand_back:
             asked_at = time.monotonic()
             self._obey(await self.claim().verdict)
             self._confirmed_at = asked_at
+        if self._must_hand_back:
+            raise Interrupted
 
     async def commit(self, **fields: Any) -> Verdict:
         """Record a Step with these fields. A refusal raises RetinueError, and leaves the attempt as it was."""
+        if spawns := fields.get("spawns"):
+            fields["spawns"] = tuple(map(signed, spawns))
+            if self._journal and self._journal.earlier:
+                fields["spawns"] = self._journal.earlier.reuse(fields["spawns"])
         step = Step(self.id.session, self.id.task, self.id.attempt, self._steps, **fields)
         asked_at = time.monotonic()
         verdict = await self.runtime.commands.ask(step).verdict
@@ -141,6 +151,9 @@ class Attempt:
             journal.learn(await self.recall(transcript=True))
         elif missing := tuple(task for task in journal.awaited if task not in journal.outcomes):
             journal.learn(await self.recall(outcomes_of=missing))
+        if (prior := self.grant.spec.prior) and not journal.earlier:
+            record = await recall(self.runtime.stores.bus, Recall(prior.session, prior.task, 0, transcript=True))
+            journal.earlier = EarlierRun(prior.session, record, journal.children.values())
         return journal
 
     async def unpack(self, stored: Value | None, shape: type[T]) -> T | None:
@@ -177,7 +190,7 @@ class Attempt:
         self.runtime.journals[key] = journal
 
     def _obey(self, verdict: Verdict) -> None:
-        self._seq = verdict.seq
+        self._seq, self._is_paused = verdict.seq, verdict.paused
         if verdict.problem:
             raise RetinueError(verdict.problem.code, verdict.problem.message)
         if verdict.status != "ok":

@@ -51,7 +51,9 @@ class Children:
         if best_of is None:
             return spec
         route = code_route("grader", best_of.grader, None) if best_of.grader else BUILT_IN_ROUTE
-        return TaskSpec("best_of", agent, route, definition=await self._attempt.pack(Contest(best_of, spec)))
+        return TaskSpec(
+            "best_of", agent, route, input=spec.input, definition=await self._attempt.pack(Contest(best_of, spec))
+        )
 
     async def tool(self, name: str, args: dict[str, Any]) -> TaskSpec:
         tool = self._find_tool(name)
@@ -107,10 +109,10 @@ class Children:
         work = await self._attempt.store(subject, "The work to approve")
         return TaskSpec("approval", name, phase="open", input=work, terms=terms, question=await self._text(prompt))
 
-    async def timer(self, seconds: float) -> TaskSpec:
+    async def timer(self, seconds: float, name: str = "sleep") -> TaskSpec:
         if not 0 <= seconds <= limits.SLEEP:
             raise RetinueError("invalid", f"A sleep lasts from 0 to {limits.SLEEP:.0f} s; got {seconds}.")
-        return TaskSpec("timer", "sleep", phase="sleep", delay=seconds)
+        return TaskSpec("timer", name, phase="sleep", delay=seconds)
 
     def _find_tool(self, name: str) -> Tool:
         caller, tools = self._caller, self._catalog.tools

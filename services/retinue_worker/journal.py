@@ -9,10 +9,11 @@ from cachetools import LRUCache
 
 from retinue_core.bus.connection import Bus
 from retinue_proto import codec, limits
-from retinue_proto.base import Outcome, Value
+from retinue_proto.base import Outcome, size_of
 from retinue_proto.commands import Step, Verdict
 from retinue_proto.tasks import Entry
 from retinue_proto.work import Child, Recall, Recollection
+from retinue_worker.reuse import EarlierRun
 
 CACHE_BYTES = 128 * limits.MIB
 # Stands for what cannot be measured, such as a suspended coroutine. It caps the cache at 2,048 tasks.
@@ -30,6 +31,7 @@ class Journal:
     outcomes: dict[int, Outcome] = field(default_factory=dict)  # By task id.
     awaited: tuple[int, ...] = ()
     size: int = JOURNAL_BYTES
+    earlier: EarlierRun | None = None  # In a retry.
     # Whatever the task's kind has derived from the rest and would rather not derive again.
     derived: Any = None
     on_discard: Callable[[], None] | None = None
@@ -39,7 +41,7 @@ class Journal:
             self._add(entry)
         self.children |= {child.call: child for child in recollection.children}
         self.outcomes |= recollection.outcomes
-        self.size += sum(_size(outcome.result) for outcome in recollection.outcomes.values())
+        self.size += sum(size_of(outcome.result) for outcome in recollection.outcomes.values())
 
     def record(self, step: Step, verdict: Verdict) -> None:
         first_child = verdict.first_child
@@ -62,7 +64,7 @@ class Journal:
 
     def _add(self, entry: Entry) -> None:
         self.entries[entry.index] = entry
-        self.size += _size(entry.value)
+        self.size += size_of(entry.value)
 
 
 class JournalCache(LRUCache[tuple[str, int], Journal]):
@@ -81,7 +83,3 @@ async def recall(bus: Bus, request: Recall) -> Recollection:
     body, patience = codec.pack(request), itertools.chain(FIRST_RECALL_SECONDS, itertools.repeat(LAST_RECALL_SECONDS))
     reply = await bus.persist(lambda: bus.request(bus.names.recall, body, timeout=next(patience)))
     return codec.unpack(reply, Recollection)
-
-
-def _size(value: Value) -> int:
-    return len(value) if isinstance(value, bytes) else value.size

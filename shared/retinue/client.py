@@ -16,7 +16,7 @@ from retinue_core.bus.connection import Assembly, Bus, Unavailable
 from retinue_core.local import locate
 from retinue_core.settings import Settings
 from retinue_core.values import random_session, to_json
-from retinue_proto import api, limits, subjects
+from retinue_proto import api, limits, reports, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.tasks import SESSION, Choice
@@ -113,6 +113,45 @@ class Client:
 
     def watch(self, session: str) -> Watch:
         return Watch(self._bus, session, self._call)
+
+    async def sessions(
+        self, status: reports.SessionStatus | None = None, *, before: str | None = None, limit: int = 50
+    ) -> reports.SessionPage:
+        """Newest first. Pass a page's `cursor` as `before` for older ones."""
+        return await self._ask("sessions.list", reports.ListRequest(status, before, limit), reports.SessionPage)
+
+    async def summary(self, session: str) -> reports.SessionSummary:
+        return await self._ask("session.describe", api.SessionRequest(session), reports.SessionSummary)
+
+    async def why(self, session: str) -> reports.Why:
+        """What each live task is waiting for."""
+        return await self._ask("session.why", api.SessionRequest(session), reports.Why)
+
+    async def history(self, session: str, after: str | None = None) -> reports.HistoryPage:
+        """What happened, oldest first. A page has a `cursor` if there is more."""
+        return await self._ask("session.history", reports.HistoryRequest(session, after), reports.HistoryPage)
+
+    async def receipt(self, session: str) -> reports.Receipt:
+        """The brief, evidence, definitions, decisions, scores and spend behind a result."""
+        return await self._ask("session.receipt", api.SessionRequest(session), reports.Receipt)
+
+    async def transcript(self, session: str, task: int, after: str | None = None) -> reports.Transcript:
+        """What a task was given and what it recorded. A page has a `cursor` if there is more."""
+        request = reports.TranscriptRequest(session, self._token, task, after)
+        return await self._ask("task.transcript", request, reports.Transcript)
+
+    async def pause(self, session: str) -> reports.SessionSummary:
+        """Let running steps finish, and start no more. Deadlines, timers and timeouts keep counting."""
+        return await self._ask("session.pause", api.SessionRequest(session), reports.SessionSummary)
+
+    async def resume(self, session: str) -> reports.SessionSummary:
+        return await self._ask("session.resume", api.SessionRequest(session), reports.SessionSummary)
+
+    async def retry(self, session: str, *, new_session: str | None = None) -> str:
+        """Start a new session that takes over the finished work of one that did not complete."""
+        return (
+            await self._ask("session.retry", reports.RetryRequest(session, _own_id(new_session)), api.Started)
+        ).session
 
     async def inbox(self, session: str | None = None) -> list[api.OpenRequest]:
         """The open requests that this client's person may decide, oldest first."""

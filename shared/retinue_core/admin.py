@@ -38,6 +38,17 @@ async def token_holder(stores: Stores, token: str) -> str | None:
     return holder.person if holder else None
 
 
+async def identify(stores: Stores, catalogs: Catalogs, token: str) -> tuple[str, Catalog]:
+    """People and groups are those deployed now, not the pinned ones, so leaving a group counts at once."""
+    person = await token_holder(stores, token)
+    if person is None:
+        raise RetinueError("forbidden", "That token is not known. Get one with `retinue token PERSON`.")
+    _, catalog = await catalogs.current()
+    if person != OWNER and person not in catalog.people:
+        raise RetinueError("forbidden", f"{person} is no longer one of this project's people.")
+    return person, catalog
+
+
 def _token_key(token: str) -> str:
     """A token is 256 random bits, so a fast hash is enough to make the stored form useless."""
     return hashlib.sha256(token.encode()).hexdigest()

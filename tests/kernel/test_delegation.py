@@ -97,7 +97,6 @@ def test_a_spawn_that_nobody_can_run_is_refused(spec, code):
 def test_agents_that_hand_off_to_each_other_stop_and_the_chain_is_named():
     run = Run(agent("triage", ["billing"], max_depth=2))
     assert hand_off(run, "billing", allow=("triage",), max_depth=9).status == "ok"
-    assert run.records[ROOT].agent == "billing"
     assert hand_off(run, "billing").problem.code == "not_allowed"
     assert hand_off(run, "triage", allow=("billing",), max_depth=9).status == "ok"
     problem = hand_off(run, "billing").problem

@@ -58,6 +58,11 @@ def _after(now: float, seconds: float | None) -> float | None:
     return None if seconds is None else now + seconds
 
 
+@_folds(ev.SessionPaused)
+def _paused(session: Session, event: ev.SessionPaused, now: float) -> None:
+    session.is_paused = event.paused
+
+
 @_folds(ev.TaskCreated)
 def _created(session: Session, event: ev.TaskCreated, now: float) -> None:
     spec, parent = event.spec, session.tasks.get(event.parent)

@@ -23,14 +23,16 @@ def claim(turn: Turn, command: Claim) -> Verdict:
     if task is None:
         return Verdict("stale")
     if not (task.holder and task.holder.claim == command.claim):
-        if not task.is_ready or command.attempt != task.attempt + 1:
+        if not task.is_ready or turn.session.holds_back(task) or command.attempt != task.attempt + 1:
             return Verdict("stale")
         # A call counts when it is first about to run, so one that was rejected costs nothing.
         if task.spec.kind == "tool" and task.attempt == 0 and not ledger.charge_tool_call(turn, task):
             return Verdict("stale")
         turn.emit(ev.TaskClaimed(task.id, command.claim, command.worker))
         turn.touch(task.id)
-    return Verdict("aborting" if _must_stop(task) else "ok", grant=_grant(turn.session, task))
+    return Verdict(
+        "aborting" if _must_stop(task) else "ok", grant=_grant(turn.session, task), paused=turn.session.holds_back(task)
+    )
 
 
 def step(turn: Turn, command: Step) -> Verdict:
@@ -41,7 +43,7 @@ def step(turn: Turn, command: Step) -> Verdict:
     if task.holder is None:
         return _take_late_result(turn, task, command.outcome)
     if command.number < task.steps:
-        return _verdict(task)
+        return _verdict(session, task)
     if command.number != task.steps:
         return Verdict("stale")
     may_start = not _must_stop(task)
@@ -60,8 +62,8 @@ def step(turn: Turn, command: Step) -> Verdict:
         tree.reach(turn, task, TOO_MANY_STEPS)
         return Verdict("stale")
     elif task.holder is None and not command.wait:
-        return Verdict("stale")  # The ledger took it.
-    return _verdict(task) if may_start else Verdict("aborting")
+        return Verdict("stale")  # A limit or a pause took it.
+    return _verdict(session, task) if may_start else Verdict("aborting")
 
 
 def release(turn: Turn, command: Release) -> Verdict:
@@ -91,13 +93,14 @@ def _must_stop(task: Task) -> bool:
     return task.abort_requested and not (task.holder and task.holder.handling_abort)
 
 
-def _verdict(task: Task) -> Verdict:
+def _verdict(session: Session, task: Task) -> Verdict:
     allowance = task.reserved.output_tokens if task.reserved else 0
     return Verdict(
         "aborting" if _must_stop(task) else "ok",
         first_child=task.first_child,
         refusals=task.refusals or {},
         output_tokens=allowance,
+        paused=session.holds_back(task),
     )
 
 
@@ -142,6 +145,9 @@ def _start_work(turn: Turn, task: Task, command: Step) -> None:
     if command.wait:
         on = (*command.wait.on, *(first + position for position in command.wait.on_spawned))
         tree.wait(turn, task, on, command.wait.policy)
+    elif command.reserve and session.holds_back(task):
+        turn.emit(ev.TaskReleased(task.id, "yielded"))
+        turn.touch(task.id)
     elif command.reserve:
         ledger.reserve(turn, task, command.reserve)
 

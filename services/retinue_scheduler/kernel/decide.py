@@ -64,6 +64,14 @@ def _abort(turn: Turn, command: cmd.Abort) -> Verdict:
     return Verdict()
 
 
+def _pause(turn: Turn, command: cmd.Pause) -> Verdict:
+    if turn.session.is_paused != command.paused:
+        turn.emit(ev.SessionPaused(command.paused))
+        for task in turn.session.tasks:
+            turn.touch(task)
+    return Verdict()
+
+
 def _tick(turn: Turn, command: cmd.Tick) -> Verdict:
     task = turn.session.tasks.get(command.task)
     if task is None:
@@ -100,6 +108,7 @@ _HANDLERS: dict[type, Callable[[Turn, Any], Verdict]] = {
     cmd.Release: attempts.release,
     cmd.Orphan: attempts.orphan,
     cmd.Abort: _abort,
+    cmd.Pause: _pause,
     cmd.Decide: people.decide,
     cmd.Tick: _tick,
 }

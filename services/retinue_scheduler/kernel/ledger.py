@@ -26,13 +26,13 @@ def must_wait(session: Session, task: Task, request: Reservation, spent: Usage |
         allowance = min(allowance, _room(job, used, request)[0])
         if others.total_tokens:
             left_by_others = min(left_by_others, _room(job, used + others, request)[0])
-    return allowance >= 1 and left_by_others < allowance
+    return allowance >= request.least_output and left_by_others < allowance
 
 
 def reserve(turn: Turn, task: Task, request: Reservation) -> None:
     """Reserve one model request, or take the task from its worker because a limit is reached."""
     rooms = [(job, *_room_for(task, job, request)) for job in turn.session.lineage(task.job)]
-    if reached := [(job, limit) for job, room, limit in rooms if room < 1]:
+    if reached := [(job, limit) for job, room, limit in rooms if room < request.least_output]:
         return _exceed(turn, task, reached, f" The next request may take up to {request.input_tokens} input tokens.")
     output = int(min(request.output_tokens, *(room for _, room, _ in rooms)))
     cost = request.input_tokens * request.input_price + output * request.output_price

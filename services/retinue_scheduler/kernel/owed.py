@@ -25,7 +25,7 @@ def owed_for(session: Session, task_id: int) -> Owed:
     if holder := task.holder:
         must_stop = task.abort_requested and not holder.handling_abort
         return Owed(session.id, task_id, task.attempt, holder=holder.worker, aborting=must_stop, due=task.due)
-    route = task.spec.route if task.is_ready else None
+    route = task.spec.route if task.is_ready and not session.holds_back(task) else None
     return Owed(session.id, task_id, task.attempt + 1, route, task.blocked, None, task.abort_requested, task.due)
 
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from retinue_proto import events as ev
-from retinue_proto.base import NULL, Outcome, RequestKind, failure
+from retinue_proto.base import NULL, Blob, Outcome, RequestKind, failure
 from retinue_proto.commands import Decide, Verdict
 from retinue_proto.tasks import CHOICES, Decision, TaskSpec
 from retinue_scheduler.kernel import tree
@@ -35,7 +35,7 @@ def open_request(turn: Turn, request: Task) -> None:
     tree.wait(turn, request)
 
 
-def hold_for_person(turn: Turn, task: Task, kind: RequestKind, question: str | None = None) -> Task:
+def hold_for_person(turn: Turn, task: Task, kind: RequestKind, question: str | Blob | None = None) -> Task:
     """Make `task` wait for a request that the kernel opens on its behalf."""
     spec = TaskSpec(kind, task.spec.name, phase="open", terms=task.spec.terms, question=question)
     request = tree.create(turn, task, spec)

@@ -27,12 +27,14 @@ def spawn(turn: Turn, parent: Task, spec: TaskSpec) -> None:
 
 def begin(turn: Turn, task: Task) -> None:
     """Start what the kernel runs by itself. It follows a step's spawns, because a gate takes an id too."""
-    if task.spec.kind in CHOICES:
+    if task.spec.reused:
+        tree.reach(turn, task, task.spec.reused)
+    elif task.spec.kind in CHOICES:
         people.open_request(turn, task)
     elif task.spec.kind == "timer":
         tree.wait(turn, task)
     elif task.spec.gated:
-        people.hold_for_person(turn, task, "approval")
+        people.hold_for_person(turn, task, "approval", task.spec.question)
 
 
 def check_handoff(session: Session, task: Task, handoff: Handoff) -> Problem | None:

@@ -126,6 +126,11 @@ class Session(msgspec.Struct):
     ended: dict[int, Ended] = {}
     jobs: dict[int, Job] = {}
     notes: int = 0
+    is_paused: bool = False
+
+    def holds_back(self, task: Task) -> bool:
+        """A pause never holds up an abort."""
+        return self.is_paused and not task.abort_requested
 
     def lineage(self, job: int) -> Iterator[Job]:
         """A job and every job that covers it, the session last."""

@@ -16,7 +16,9 @@ from retinue_scheduler.kernel.state import Session, Task
 from retinue_scheduler.kernel.turn import Turn
 
 ABORTED = failure("aborted", "The task was aborted.", "aborted")
-ABORTED_MID_CALL = failure("aborted", "The call was aborted after it began, and may have taken effect.", "aborted")
+ABORTED_MID_CALL = failure(
+    "unknown_outcome", "The call was aborted after it began, and may have taken effect.", "aborted"
+)
 WITHDRAWN = failure("withdrawn", "The request for a person's decision was withdrawn.")
 # Never `expired` or `withdrawn`, which tell a caller that the call did not run.
 STILL_UNKNOWN = failure("unknown_outcome", "The call was cut off and may have taken effect. Nobody decided on it.")

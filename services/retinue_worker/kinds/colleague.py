@@ -5,7 +5,6 @@ The colleague itself is never woken, so one that waits still answers, and two th
 
 import msgspec
 
-from retinue_proto.base import Blob
 from retinue_proto.catalog import Agent
 from retinue_worker import outcomes
 from retinue_worker.attempt import Attempt
@@ -24,8 +23,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
 async def run_colleague(attempt: Attempt) -> None:
     spec = attempt.grant.spec
     colleague = attempt.catalog.agents[attempt.grant.parent_agent if spec.name == "parent" else spec.name]
-    stored = spec.question or ""
-    question = (await attempt.runtime.stores.blobs.get(stored)).decode() if isinstance(stored, Blob) else stored
+    question = await attempt.runtime.stores.blobs.text(spec.question) or ""
     if colleague.runtime != "python":
         return await _answer_from_transcript(attempt, colleague, question)
     try:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from retinue_proto import limits
-from retinue_proto.base import Outcome, Problem, RetinueError, failure
+from retinue_proto.base import Outcome, Problem, RetinueError, Usage, failure
 from retinue_proto.catalog import Agent
 from retinue_proto.tasks import Handoff, Wait
 from retinue_worker import outcomes
@@ -31,6 +31,7 @@ class Checkpoint(msgspec.Struct, omit_defaults=True):
     first_call: int = 0  # The number of the latest reply's first tool call.
     failures: int = 0  # Of the request being made.
     repairs: int = 0
+    repeated_handoffs: int = 0  # Of the session that this one retries.
     # The provider counted this many tokens for this many turns, so only the later ones need a guess.
     counted_tokens: int = 0
     counted_turns: int = 0
@@ -59,6 +60,8 @@ class _Loop:
         return self._attempt.speaker
 
     async def run(self) -> None:
+        if not self._turns and self._journal.earlier:
+            await self._take_over(await read_turns(self._attempt, self._journal.earlier.entries.values()))
         if not self._turns:
             self._turns.append(prompts.opening(*await read_assignment(self._attempt)))
         while self._attempt.is_held:
@@ -66,6 +69,24 @@ class _Loop:
                 await self._collect_results(latest.tool_calls)
             else:
                 await self._take_a_turn()
+
+    async def _take_over(self, earlier: list[Turn]) -> None:
+        """Go on from an earlier session's last reply with calls. Those that had finished are not run again."""
+        attempt, checkpoint = self._attempt, self._checkpoint
+        replies = [(place, turn) for place, turn in enumerate(earlier) if isinstance(turn, Reply) and turn.tool_calls]
+        if not replies:
+            return
+        *before, (last, reply) = replies
+        calls = [call for _, turn in before for call in turn.tool_calls]
+        answered = {turn.call_id for turn in earlier if isinstance(turn, ToolResult) and not turn.is_error}
+        handoffs = [call for call in calls if call.name == toolbox.HANDOFF and call.id in answered]
+        for call in handoffs[checkpoint.repeated_handoffs :]:
+            target = attempt.catalog.agents[toolbox.handoff_target(self._speaker, call)]
+            checkpoint.repeated_handoffs += 1
+            await attempt.commit(handoff=Handoff(target.name, target.delegation), **await self._progress())
+        self._turns += earlier[: last + 1]
+        checkpoint.first_call = len(calls)
+        await self._start_calls(reply, None)
 
     async def _take_a_turn(self) -> None:
         attempt, checkpoint, speaker = self._attempt, self._checkpoint, self._speaker
@@ -88,7 +109,7 @@ class _Loop:
         else:
             self._turns.append(answer.reply)
             checkpoint.counted_tokens, checkpoint.counted_turns = answer.usage.input_tokens, len(self._turns) - 1
-            await (self._start_calls(answer) if answer.reply.tool_calls else self._conclude(answer))
+            await (self._start_calls(answer.reply, answer.usage) if answer.reply.tool_calls else self._conclude(answer))
         return None
 
     def _input_bound(self, prompt: Prompt) -> int:
@@ -97,16 +118,16 @@ class _Loop:
             return bound_of_prompt(prompt)
         return checkpoint.counted_tokens + bound_of_turns(prompt.turns[checkpoint.counted_turns :])
 
-    async def _start_calls(self, answer: Answer) -> None:
+    async def _start_calls(self, reply: Reply, spent: Usage | None) -> None:
         children, first = Children(self._attempt), self._checkpoint.first_call
         spawns = [
             replace(await toolbox.task_for(children, self._speaker, call), call=number)
-            for number, call in enumerate(answer.reply.tool_calls[: limits.CALLS_PER_TURN], first)
+            for number, call in enumerate(reply.tool_calls[: limits.CALLS_PER_TURN], first)
             if call.name != toolbox.HANDOFF
         ]
         wait = Wait(on_spawned=tuple(range(len(spawns)))) if spawns else None
         await self._attempt.commit(
-            phase="tools", spent=answer.usage, spawns=tuple(spawns), wait=wait, **await self._progress()
+            phase="tools", spent=spent, spawns=tuple(spawns), wait=wait, **await self._progress()
         )
 
     async def _conclude(self, answer: Answer) -> None:

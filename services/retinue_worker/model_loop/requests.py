@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, Outcome, RetinueError, Usage, failure
 from retinue_proto.catalog import Model, Price
-from retinue_proto.tasks import Reservation, Wait
+from retinue_proto.tasks import RETRY_TIMER, Reservation, Wait
 from retinue_worker import metrics
 from retinue_worker.attempt import Attempt
 from retinue_worker.children import Children
@@ -17,6 +17,7 @@ DEFAULT_MODEL = "default"
 FIRST_BACK_OFF = 0.5
 FIRST_BUSY_PAUSE, LAST_BUSY_PAUSE = 0.02, 1.0
 MILLION = 1e6
+LEAST_OUTPUT_TOKENS = 16  # OpenAI's Responses API rejects a lower limit.
 
 
 class Granted(NamedTuple):
@@ -41,7 +42,13 @@ async def reserve(
             "Give the model `price: {input: ..., output: ...}`, in US dollars for a million tokens.",
         )
     price = price or Price(0, 0)
-    wanted = Reservation(input_tokens, output_tokens, price.input / MILLION, price.output / MILLION)
+    wanted = Reservation(
+        input_tokens,
+        output_tokens,
+        price.input / MILLION,
+        price.output / MILLION,
+        min(output_tokens, LEAST_OUTPUT_TOKENS),
+    )
     pause = FIRST_BUSY_PAUSE
     while True:
         await attempt.confirm()
@@ -80,7 +87,7 @@ async def retry_or_fail(attempt: Attempt, error: ModelError, failures: int, **st
     else:
         await attempt.commit(
             spent=error.usage,
-            spawns=(await Children(attempt).timer(delay),),
+            spawns=(await Children(attempt).timer(delay, f"{RETRY_TIMER} {error.code}"),),
             phase="back-off",
             wait=Wait(on_spawned=(0,)),
             **step,

@@ -44,6 +44,7 @@ class AgentContext(public.Context):
         self._session = session
         self._evidence = evidence
         self._in_step = False
+        self._earlier = execution.journal.earlier
 
     @property
     def session(self) -> str:
@@ -58,7 +59,9 @@ class AgentContext(public.Context):
             raise TypeError("Give ctx.step the function and its arguments, as in ctx.step(load, path); do not call it.")
         named = function.func if isinstance(function, functools.partial) else function
         signature = f"step {getattr(named, '__name__', type(named).__name__)}"
-        return self._step(self._number(signature), signature, function, args, kwargs)
+        number = self._number(signature)
+        reused = self._earlier.entries[number] if self._earlier else None
+        return self._step(number, signature, functools.partial(function, *args, **kwargs), reused)
 
     def call(self, tool: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Call:
         tools = self._execution.attempt.runtime.registry.tools
@@ -121,7 +124,10 @@ class AgentContext(public.Context):
             is_in_order = False
         if not is_in_order:
             raise RuntimeError(OUT_OF_ORDER)
-        return self._execution.number(signature)
+        number = self._execution.number(signature)
+        if self._earlier and not self._earlier.completed(number, signature):
+            self._earlier = None  # From here on, a step may be given other values than it was then.
+        return number
 
     def _spawn(
         self,
@@ -141,17 +147,17 @@ class AgentContext(public.Context):
         )
         return Call(self._execution, number, result)
 
-    async def _step(
-        self, number: int, signature: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    async def _step(self, number: int, signature: str, function: Callable[[], Any], reused: Entry | None) -> Any:
         execution, cause = self._execution, None
 
         async def work() -> Entry:
             nonlocal cause
+            if reused:
+                return reused
             is_inline = asyncio.current_task() is execution.task
             self._in_step |= is_inline
             try:
-                result = await execution.attempt.runtime.call(function, *args, **kwargs)
+                result = await execution.attempt.runtime.call(function)
                 return Entry(number, signature, await execution.attempt.store(result, "The step's result"))
             except Exception as error:
                 cause = error

@@ -44,6 +44,9 @@ class Blobs:
     async def read(self, value: Value) -> bytes:
         return value if isinstance(value, bytes) else await self.get(value)
 
+    async def text(self, text: str | Blob | None) -> str | None:
+        return (await self.get(text)).decode() if isinstance(text, Blob) else text
+
     async def put(self, content: bytes) -> Blob:
         blob = Blob(hashlib.sha256(content).hexdigest(), len(content))
         async with self._lock(blob):

@@ -11,11 +11,13 @@ from nats.aio.msg import Msg
 
 from retinue_core.bus.stores import Stores
 from retinue_proto import codec, limits
+from retinue_proto.base import RetinueError
 from retinue_proto.commands import Command, CommandBatch, Ticketed, Verdict
 from retinue_proto.subjects import partition_of
 
 FIRST_RESEND = 2.0
 LAST_RESEND = 16.0
+VERDICT_SECONDS = 1.0
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -75,6 +77,20 @@ class Commands:
         ticket = next(self._tickets)
         receipt = self._asked[ticket] = self._queue(command, ticket)
         return receipt
+
+    async def deliver(self, command: Command) -> None:
+        """Make a command durable, and raise its refusal if the scheduler is there to give one in time."""
+        receipt = self.ask(command)
+        try:
+            await receipt.stored
+            async with asyncio.timeout(VERDICT_SECONDS):
+                problem = (await receipt.verdict).problem
+        except TimeoutError:
+            return
+        finally:
+            receipt.verdict.cancel()
+        if problem:
+            raise RetinueError(problem.code, problem.message)
 
     async def flush(self) -> None:
         """Wait until everything queued so far is durable."""

@@ -31,5 +31,5 @@ def configure_logs(service: str, level: str) -> None:
     logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
     logging.captureWarnings(True)
     # At lower levels these print addresses, headers and statements, which may hold secrets or users' data.
-    for library in ("aiosqlite", "anthropic", "httpcore", "httpx", "mcp", "nats", "openai"):
+    for library in ("aiosqlite", "anthropic", "httpcore", "httpcore2", "httpx", "httpx2", "mcp", "nats", "openai"):
         logging.getLogger(library).setLevel(logging.WARNING)

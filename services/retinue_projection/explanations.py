@@ -1,0 +1,95 @@
+"""Say what a live task is waiting for."""
+
+from collections import Counter
+from typing import Any
+
+from retinue_core.values import rfc3339
+from retinue_projection.views import SessionView, TaskRecord, status_of
+from retinue_proto.graph import Completing, Node, Running, Waiting
+from retinue_proto.reports import Awaited, Explanation, NextEscalation
+from retinue_proto.subjects import request_id
+from retinue_proto.tasks import CHOICES, RETRY_TIMER, TaskSpec
+
+SHOWN_IDS = 5
+_ASKED = {
+    "approval": "approve or reject {}",
+    "question": "answer a question",
+    "unknown_outcome": "say whether the cut-off call of {} took effect",
+    "budget": "grant more budget",
+}
+
+
+def awaited_by(view: SessionView, node: Node, blocked: str | None, children: Counter[int]) -> Awaited:
+    """`children` counts each task's live children, but for background ones."""
+    if node.kind in CHOICES:
+        return "person"
+    if node.kind == "timer":
+        return "retry" if view.records[node.id].name.startswith(RETRY_TIMER) else "timer"
+    if isinstance(node.state, Completing) or (node.abort_requested and children[node.id]):
+        return "tasks"
+    if isinstance(node.state, Running):
+        return "running"
+    if not node.abort_requested and not view.needs_worker(node):
+        return "tasks"
+    if blocked:
+        return "blocked"
+    return "paused" if view.summary.paused and not node.abort_requested else "worker"
+
+
+def explain(
+    session: str,
+    node: Node,
+    record: TaskRecord,
+    awaited: Awaited,
+    blocked: str | None,
+    on: list[int],
+    spec: TaskSpec | None,
+) -> Explanation:
+    """`on` holds the live tasks that it waits on. A timer and a request need their `spec`."""
+    more: dict[str, Any] = {}
+    if awaited == "person" and spec:
+        reason, more = _request(session, record, spec)
+    elif awaited in ("timer", "retry") and spec:
+        more = {"until": rfc3339(record.created + spec.delay)}
+        cause = record.name.removeprefix(RETRY_TIMER).strip()
+        reason = "It sleeps." if awaited == "timer" else f"Its parent failed with {cause}, and will try again."
+    elif awaited == "tasks":
+        reason = _for_tasks(node, on)
+    elif awaited == "running":
+        reason = (
+            "It is being aborted." if node.abort_requested else f"A worker is running it (attempt {record.attempts})."
+        )
+    elif awaited == "paused":
+        reason = "The session is paused. Resume it."
+    else:
+        reason = blocked or "It is ready, and waits for a worker to have a free slot."
+    return Explanation(
+        record.id, record.parent or None, record.kind, record.name, status_of(node), awaited, reason, **more
+    )
+
+
+def live_among_awaited(view: SessionView, node: Node) -> list[int]:
+    return [task for task in node.state.on if task in view.nodes] if isinstance(node.state, Waiting) else []
+
+
+def _request(session: str, record: TaskRecord, spec: TaskSpec) -> tuple[str, dict[str, Any]]:
+    terms = spec.terms
+    ladder = [step for step in terms.escalation or () if step.at < terms.seconds]
+    climbed, ahead = ladder[: record.rungs_climbed], ladder[record.rungs_climbed :]
+    to = tuple(dict.fromkeys((*terms.to, *(name for step in climbed for name in step.to))))
+    who = " or ".join(to) if terms.to else "anyone with a token"
+    return f"It waits for {who} to {_ASKED[record.kind].format(record.name)}.", {
+        "until": rfc3339(record.created + terms.seconds),
+        "request": request_id(session, record.id),
+        "to": to,
+        "next_escalation": NextEscalation(rfc3339(record.created + ahead[0].at), ahead[0].to) if ahead else None,
+    }
+
+
+def _for_tasks(node: Node, on: list[int]) -> str:
+    if node.abort_requested:
+        return "It is being aborted, and waits for the work below it to stop."
+    if isinstance(node.state, Completing):
+        return f"It has {node.state.outcome}, and waits for the work below it to end."
+    rest = f" and {len(on) - SHOWN_IDS} more" if len(on) > SHOWN_IDS else ""
+    return f"It waits for {'task' if len(on) == 1 else 'tasks'} {', '.join(map(str, on[:SHOWN_IDS]))}{rest}."

@@ -1,0 +1,62 @@
+"""Put events into words. No argument, answer or result is shown, since a session's history takes no token."""
+
+from collections.abc import Iterator
+
+from retinue_core.values import rfc3339
+from retinue_proto import events as ev
+from retinue_proto.reports import Happening
+
+SHOWN_IDS = 10
+
+
+def happenings(commit: ev.Commit) -> Iterator[Happening]:
+    at = rfc3339(commit.at)
+    for event in commit.events:
+        if told := _tell(event):
+            yield Happening(commit.seq, at, getattr(event, "task", None), *told)
+
+
+def _tell(event: ev.Event) -> tuple[str, str] | None:
+    match event:
+        case ev.SessionStarted():
+            return "started", f"definitions {event.catalog[:12]}"
+        case ev.SessionRefused():
+            return "refused", f"{event.problem.code}: {event.problem.message}"
+        case ev.SessionPaused():
+            return "paused" if event.paused else "resumed", ""
+        case ev.SessionClosed():
+            return "closed", ""
+        case ev.TaskCreated(spec=spec) if spec.reused and spec.prior:
+            return "reused", f"{spec.kind} {spec.name}, from task {spec.prior.task} of {spec.prior.session}"
+        case ev.TaskCreated(spec=spec):
+            return "created", f"{spec.kind} {spec.name}" + (f", by task {event.parent}" if event.parent else "")
+        case ev.TaskRefused(spec=spec):
+            return "refused", f"{spec.kind} {spec.name}: {event.problem.code}: {event.problem.message}"
+        case ev.TaskClaimed():
+            return "claimed", f"worker {event.worker}"
+        case ev.StepRecorded() if event.entries:
+            return "recorded", ", ".join(dict.fromkeys(entry.signature for entry in event.entries))
+        case ev.HandedOff():
+            return "handed_off", f"to {event.handoff.agent}"
+        case ev.TaskWaiting() if event.on:
+            rest = f" and {len(event.on) - SHOWN_IDS} more" if len(event.on) > SHOWN_IDS else ""
+            return "waiting", f"on {', '.join(map(str, event.on[:SHOWN_IDS]))}{rest}"
+        case ev.TaskReleased():
+            return event.cause, event.reason
+        case ev.Spent(usage=usage) if usage.total_tokens:
+            cost = f", ${usage.cost_usd:.4f}" if usage.cost_usd else ""
+            return "spent", f"{usage.input_tokens} tokens in, {usage.output_tokens} out{cost}"
+        case ev.BudgetDecided() if event.more:
+            return "granted", ", ".join(f"{amount:g} more of {limit}" for limit, amount in event.more.items())
+        case ev.AbortMarked():
+            return "abort_requested", ""
+        case ev.OutcomeReached(outcome=outcome):
+            return outcome.status, f"{outcome.error.code}: {outcome.error.message}" if outcome.error else ""
+        case ev.RequestOpened():
+            return "opened", f"for {', '.join(event.to) or 'anyone'}, until {rfc3339(event.deadline)}"
+        case ev.RequestEscalated():
+            return "escalated", f"to {', '.join(event.to)}"
+        case ev.RequestClosed(decision=decision):
+            edit = ", with other arguments" if decision and decision.args else ""
+            return event.closure, f"{decision.choice} by {decision.by}{edit}" if decision else ""
+    return None

@@ -1,0 +1,113 @@
+"""The verbs with which an operator looks into sessions."""
+
+import heapq
+from collections import Counter
+from typing import get_args
+
+from retinue_core.admin import identify
+from retinue_core.bus.stores import Stores
+from retinue_core.catalogs import Catalogs
+from retinue_core.service.api import Api
+from retinue_projection import explanations, receipts
+from retinue_projection.happenings import happenings
+from retinue_projection.sessions import Sessions, read_cursor, summarise
+from retinue_proto import limits, reports
+from retinue_proto.api import Result, SessionRequest
+from retinue_proto.base import RetinueError, size_of
+from retinue_proto.tasks import ROOT_TASK
+
+LAST_POSITION = 2**63 - 1
+_URGENCY = {awaited: rank for rank, awaited in enumerate(get_args(reports.Awaited))}
+
+
+class Reports:
+    def __init__(self, sessions: Sessions, stores: Stores) -> None:
+        self._sessions = sessions
+        self._history = sessions.history
+        self._projector = sessions.projector
+        self._stores = stores
+        self._catalogs = Catalogs(stores)
+
+    async def serve(self, api: Api) -> None:
+        await api.serve("sessions.list", reports.ListRequest, self._list)
+        await api.serve("session.describe", SessionRequest, self._describe)
+        await api.serve("session.why", SessionRequest, self._why)
+        await api.serve("session.history", reports.HistoryRequest, self._tell_history)
+        await api.serve("session.receipt", SessionRequest, self._receipt)
+        await api.serve("task.transcript", reports.TranscriptRequest, self._transcript)
+
+    async def _list(self, request: reports.ListRequest) -> reports.SessionPage:
+        before = read_cursor(request.before) or LAST_POSITION
+        await self._sessions.reader.catch_up()
+        views = await self._history.sessions_before(before, request.status, request.limit + 1)
+        page = [self._projector.live.get(view.id, view) for view in views[: request.limit]]
+        return reports.SessionPage(
+            list(map(summarise, page)), str(page[-1].position) if len(views) > len(page) else None
+        )
+
+    async def _describe(self, request: SessionRequest) -> reports.SessionSummary:
+        return summarise(await self._sessions.started(request.session))
+
+    async def _why(self, request: SessionRequest) -> reports.Why:
+        view = await self._sessions.started(request.session)
+        summary, live = summarise(view), []
+        children = Counter(view.records[task].parent for task, node in view.nodes.items() if not node.background)
+        for task, node in view.nodes.items():
+            blocked = self._sessions.presence.why_blocked(view, view.records[task])
+            awaited = explanations.awaited_by(view, node, blocked, children)
+            live.append((node, view.records[task], awaited, blocked, explanations.live_among_awaited(view, node)))
+        # Taken before the read below, during which the session may move on.
+        page = heapq.nsmallest(limits.PAGE_ITEMS, live, key=lambda item: (_URGENCY[item[2]], item[0].id))
+        specs = await self._history.specs(view.id, (record for _, record, *_ in page if not record.route))
+        tasks = [explanations.explain(view.id, *item, specs.get(item[0].id)) for item in page]
+        return reports.Why(view.id, summary.status, summary.paused, tasks, len(live) - len(page))
+
+    async def _tell_history(self, request: reports.HistoryRequest) -> reports.HistoryPage:
+        view, seq = await self._sessions.started(request.session), read_cursor(request.after) or 0
+        events: list[reports.Happening] = []
+        for commit in await self._history.commits_after(view.id, seq, limits.PAGE_ITEMS):
+            if len(events) >= limits.PAGE_ITEMS:
+                break
+            events += happenings(commit)
+            seq = commit.seq
+        return reports.HistoryPage(events, str(seq) if seq < view.seq else None)
+
+    async def _receipt(self, request: SessionRequest) -> reports.Receipt:
+        view = await self._sessions.started(request.session)
+        records, ending = await self._history.all_tasks(view.id), await self._history.ending(view.id)
+        jobs = [record for record in records if record.kind in ("agent", "mission") and not record.refused]
+        specs = await self._history.specs(view.id, jobs)
+        result = await self._projector.result_of(view.id, ending) if ending else Result(view.id, "live")
+        return reports.Receipt(
+            summary=summarise(view),
+            input=await self._projector.json_of(specs[ROOT_TASK].input) if jobs else None,
+            definitions=view.summary.catalog or None,
+            result=result.result,
+            error=result.error,
+            evidence=receipts.cited_revisions({job.id: specs[job.id] for job in jobs}),
+            decisions=receipts.settled_requests(view.id, records),
+            best_of=receipts.best_of_scores(records),
+            spend=receipts.spend_by_name(records),
+        )
+
+    async def _transcript(self, request: reports.TranscriptRequest) -> reports.Transcript:
+        """It takes a token, because it shows arguments and evidence."""
+        await identify(self._stores, self._catalogs, request.token)
+        view, start = await self._sessions.started(request.session), read_cursor(request.after) or 0
+        records = await self._history.tasks(view.id, [request.task])
+        if not records:
+            raise RetinueError("unknown_task", f"Session {view.id} has no task {request.task}.")
+        spec, json_of = (await self._history.specs(view.id, records))[request.task], self._projector.json_of
+        entries = await self._history.transcript(view.id, request.task)
+        page: list[reports.TranscriptEntry] = []
+        size = 0
+        for entry in entries[start : start + limits.PAGE_ITEMS]:
+            size += size_of(entry.value)
+            if page and size > limits.PAGE_BYTES:
+                break
+            page.append(reports.TranscriptEntry(entry.signature, await json_of(entry.value), entry.error))
+        end = start + len(page)
+        question = await self._stores.blobs.text(spec.question)
+        return reports.Transcript(
+            None if start else await json_of(spec.input), question, page, str(end) if end < len(entries) else None
+        )

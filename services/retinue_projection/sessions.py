@@ -1,0 +1,58 @@
+"""Find a session for a caller of the API. Every answer includes whatever was committed before it was asked for."""
+
+from dataclasses import dataclass
+
+from retinue_core.service.commit_reader import CommitReader
+from retinue_core.values import rfc3339
+from retinue_projection.history import History
+from retinue_projection.presence import Presence
+from retinue_projection.projector import Projector
+from retinue_projection.views import SessionView
+from retinue_proto.base import RetinueError
+from retinue_proto.reports import SessionSummary
+
+
+@dataclass(frozen=True)
+class Sessions:
+    projector: Projector
+    history: History
+    reader: CommitReader
+    presence: Presence
+
+    async def find(self, session: str) -> SessionView:
+        """The session as it is when this returns. One that has not started is empty, at `seq` 0."""
+        await self.reader.catch_up()
+        return await self.projector.find(session)
+
+    async def started(self, session: str) -> SessionView:
+        view = await self.find(session)
+        if not view.seq:
+            raise RetinueError(
+                "unknown_session", f"There is no session {session[:80]!r}. One that is still queued has none yet."
+            )
+        return view
+
+
+def summarise(view: SessionView) -> SessionSummary:
+    record = view.summary
+    return SessionSummary(
+        session=view.id,
+        kind=record.kind,
+        name=record.name,
+        status=record.status,
+        paused=record.paused and not view.is_closed,
+        started=rfc3339(record.started),
+        ended=rfc3339(record.ended) if record.ended else None,
+        tasks=record.tasks,
+        live_tasks=len(view.nodes),
+        usage=view.usage,
+        retry_of=record.retry_of,
+    )
+
+
+def read_cursor(cursor: str | int | None) -> int | None:
+    if cursor is None or cursor == "":
+        return None
+    if not ((text := str(cursor)).isascii() and text.isdigit() and len(text) < 19):
+        raise RetinueError("invalid", "That is not the `cursor` of an earlier reply. Leave it out to begin.")
+    return int(text)

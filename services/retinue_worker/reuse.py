@@ -1,0 +1,64 @@
+"""Take over the finished work of the session that this one retries."""
+
+import hashlib
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from retinue_proto.tasks import Prior, TaskSpec
+from retinue_proto.work import Child, Recollection
+
+IN_DOUBT = "In session {} this call was cut off, and it may have taken effect. Approve to run it again."
+
+
+def signed(spec: TaskSpec) -> TaskSpec:
+    """Two children are the same work if they have the same signature. A kind may give its own."""
+    if spec.signature or spec.call is None:
+        return spec
+    asked = msgspec.msgpack.encode((spec.input, spec.question, spec.evidence))
+    return replace(spec, signature=f"{spec.call} {spec.kind} {spec.name} #{hashlib.sha256(asked).hexdigest()[:12]}")
+
+
+class EarlierRun:
+    """What one task recorded in the earlier session."""
+
+    def __init__(self, session: str, record: Recollection, own_children: Iterable[Child]) -> None:
+        self.entries = {entry.index: entry for entry in record.entries}
+        self._session = session
+        self._outcomes = record.outcomes
+        self._by_call = {child.call: child for child in record.children}
+        # Each child is taken over once. Of equal calls, those that completed go first.
+        self._unclaimed: defaultdict[str, deque[Child]] = defaultdict(deque)
+        for child in sorted(record.children, key=lambda child: (not self._has_completed(child), child.id)):
+            self._unclaimed[child.signature].append(child)
+        for child in own_children:
+            self._claim(child.signature)
+
+    def completed(self, call: int, signature: str) -> bool:
+        if entry := self.entries.get(call):
+            return call >= 0 and entry.signature == signature and entry.error is None
+        child = self._by_call.get(call)
+        return child is not None and child.signature == signature and self._has_completed(child)
+
+    def reuse(self, spawns: Iterable[TaskSpec]) -> tuple[TaskSpec, ...]:
+        return tuple(spec if spec.call is None else self._continued(spec) for spec in spawns)
+
+    def _continued(self, spec: TaskSpec) -> TaskSpec:
+        child = self._claim(spec.signature)
+        if child is None or child.refusal:
+            return spec
+        outcome, prior = self._outcomes[child.id], Prior(self._session, child.id)
+        if outcome.error is None:
+            return replace(spec, prior=prior, reused=outcome, gated=False)
+        # A call whose worker crashed the most times allowed was cut off too.
+        if spec.once and outcome.error.code in ("unknown_outcome", "max_attempts"):
+            return replace(spec, gated=True, question=IN_DOUBT.format(self._session))
+        return replace(spec, prior=prior)
+
+    def _claim(self, signature: str) -> Child | None:
+        return unclaimed.popleft() if (unclaimed := self._unclaimed.get(signature)) else None
+
+    def _has_completed(self, child: Child) -> bool:
+        return self._outcomes[child.id].error is None
