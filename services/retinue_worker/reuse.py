@@ -26,6 +26,8 @@ class EarlierRun:
 
     def __init__(self, session: str, record: Recollection, own_children: Iterable[Child]) -> None:
         self.entries = {entry.index: entry for entry in record.entries}
+        # Set for a model that was already told how its calls ended. Only failed delegations are then tried again.
+        self.failures_stand = False
         self._session = session
         self._outcomes = record.outcomes
         self._by_call = {child.call: child for child in record.children}
@@ -50,7 +52,7 @@ class EarlierRun:
         if child is None or child.refusal:
             return spec
         outcome, prior = self._outcomes[child.id], Prior(self._session, child.id)
-        if outcome.error is None:
+        if outcome.error is None or (self.failures_stand and spec.kind not in ("agent", "best_of")):
             return replace(spec, prior=prior, reused=outcome, gated=False)
         # A call whose worker crashed the most times allowed was cut off too.
         if spec.once and outcome.error.code in ("unknown_outcome", "max_attempts"):

@@ -1,12 +1,13 @@
 """Every command's arguments and help. Each imports its code only when it runs, which keeps `--help` quick."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from retinue_core.settings import Settings
+from retinue_proto.limits import PAGE_ITEMS
 from retinue_proto.tasks import Choice
 
 if TYPE_CHECKING:
@@ -178,6 +179,71 @@ def abort(session: Session, data: Data = None, json: Json = False) -> None:
     from retinue_cli.commands import sessions
 
     sessions.abort(_target(data), session, json)
+
+
+@cli.command()
+def pause(session: Session, data: Data = None, json: Json = False) -> None:
+    """Let a session's running steps finish, and start no more."""
+    from retinue_cli.commands import sessions
+
+    sessions.pause(_target(data), session, True, json)
+
+
+@cli.command()
+def resume(session: Session, data: Data = None, json: Json = False) -> None:
+    """Let a paused session go on."""
+    from retinue_cli.commands import sessions
+
+    sessions.pause(_target(data), session, False, json)
+
+
+@cli.command()
+def retry(failed: Session, session: NewSession = None, data: Data = None, json: Json = False) -> None:
+    """Start a new session that keeps a failed one's finished work."""
+    from retinue_cli.commands import sessions
+
+    sessions.retry(_target(data), failed, session, json)
+
+
+@cli.command()
+def ls(
+    status: Annotated[
+        Literal["live", "completed", "failed", "aborted", "faulted", "orphaned", "refused"] | None,
+        Option(metavar="S", help="Only those that are live, completed, failed, aborted, refused and so on."),
+    ] = None,
+    limit: Annotated[int, Option(min=1, max=PAGE_ITEMS, metavar="N", help="How many.")] = 20,
+    before: Annotated[str | None, Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """List sessions, newest first."""
+    from retinue_cli.commands import reports
+
+    reports.ls(_target(data), status, limit, before, json)
+
+
+@cli.command()
+def why(session: Session, data: Data = None, json: Json = False) -> None:
+    """Say what each of a session's live tasks is waiting for."""
+    from retinue_cli.commands import reports
+
+    reports.why(_target(data), session, json)
+
+
+@cli.command()
+def history(session: Session, data: Data = None, json: Json = False) -> None:
+    """Show all that has happened in a session."""
+    from retinue_cli.commands import reports
+
+    reports.history(_target(data), session, json)
+
+
+@cli.command()
+def receipt(session: Session, data: Data = None, json: Json = False) -> None:
+    """Show the brief, evidence, decisions and spend behind a result."""
+    from retinue_cli.commands import reports
+
+    reports.receipt(_target(data), session, json)
 
 
 @cli.command()

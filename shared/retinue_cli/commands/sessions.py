@@ -1,4 +1,4 @@
-"""The commands that look at a session or end it."""
+"""The commands that show a session's graph, or act on the session."""
 
 from retinue import Client, Frame
 from retinue_cli.connect import Target
@@ -7,6 +7,7 @@ from retinue_cli.follow.follower import Follower
 from retinue_cli.follow.tree import TaskTree
 from retinue_cli.output import report, report_json, say
 from retinue_proto import limits
+from retinue_proto.base import RetinueError
 
 
 def graph(target: Target, session: str, watch: bool, json: bool) -> None:
@@ -26,6 +27,29 @@ def abort(target: Target, session: str, json: bool) -> None:
         report(f"Session {session} is aborted.")
     else:
         report(f"Session {session} had already ended: {result.status}. Any background work is aborted.")
+
+
+def pause(target: Target, session: str, paused: bool, json: bool) -> None:
+    summary = target.call(lambda client: client.pause(session) if paused else client.resume(session))
+    if not summary.live_tasks:
+        raise RetinueError("invalid", f"Session {session} has no live task. It ended: {summary.status}.")
+    if json:
+        report_json(summary)
+    elif summary.paused != paused:
+        report(f"That is stored, and takes effect on session {session} when a scheduler is running.")
+    elif paused:
+        report(f"Session {session} is paused. Running steps finish, and deadlines keep counting.")
+    else:
+        report(f"Session {session} goes on.")
+
+
+def retry(target: Target, session: str, new_session: str | None, json: bool) -> None:
+    started = target.call(lambda client: client.retry(session, new_session=new_session))
+    if json:
+        report_json({"session": started})
+    else:
+        report(started)
+        say(f"Follow it with `{target.command_line('graph', started, '--watch')}`.")
 
 
 async def _show(client: Client, session: str, json: bool) -> None:

@@ -36,6 +36,11 @@ def refund(ledger: str, amount: int) -> int:
     return write(ledger, amount)
 
 
+@app.tool(approval=True)
+def notify(ledger: str) -> str:
+    return write(ledger, "notified")
+
+
 @app.tool(effect="read")
 def erase(ledger: str) -> None:
     write(ledger, "erased")

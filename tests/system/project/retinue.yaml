@@ -4,6 +4,6 @@ sources:
 people: {support: {}, manager: {}, intern: {}}
 groups: {leads: [manager]}
 rules:
-  - {tool: refund, when: {properties: {amount: {minimum: 1000}}}, action: ask, to: [leads]}
+  - {tool: refund, when: {properties: {amount: {minimum: 1000}}}, action: ask, to: [leads], escalation: [{at: 30m, to: [support]}]}
   - {tool: refund, when: {properties: {amount: {minimum: 5000}}}, action: deny}
   - {tool: "delete_*", agent: script, action: deny}
