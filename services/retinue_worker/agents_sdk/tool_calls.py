@@ -20,7 +20,7 @@ from retinue_proto.tasks import TaskSpec
 from retinue_worker.agents_sdk import callbacks, items
 from retinue_worker.agents_sdk.run_context import adapter_for
 from retinue_worker.agents_sdk.steps import Steps
-from retinue_worker.agents_sdk.tool_task import CHANGES, OUTPUT, Caller
+from retinue_worker.agents_sdk.tool_task import CHANGES, OUTPUT, Caller, has_changes
 from retinue_worker.children import Children, printable_name
 from retinue_worker.kinds.model_agent import TOO_MANY_CALLS
 from retinue_worker.model_loop import prompts, results, toolbox
@@ -88,7 +88,7 @@ class ToolCalls:
                 raise RetinueError(outcome.error.code, f"The tool {tool.name} failed. {outcome.error.message}")
             return results.refused(call, outcome.error).content
         output = await attempt.load(outcome.result)
-        if isinstance(output, dict) and output.keys() == {CHANGES, OUTPUT}:
+        if has_changes(output):
             self._steps.context.apply(output[CHANGES], number)
             output = output[OUTPUT]
         return output if outcome.error else _as_returned(tool, output)

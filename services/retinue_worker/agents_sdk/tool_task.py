@@ -11,8 +11,9 @@ from agents.tool_context import ToolContext
 from msgspec.structs import replace
 
 from retinue_core.briefs import stored_brief
-from retinue_core.definitions.sdk_agents import SdkAgentCode
-from retinue_proto.base import NULL, Message, Outcome, RetinueError, Value
+from retinue_core.definitions.schemas import schema_problems
+from retinue_core.definitions.sdk_agents import GUARDED, SdkAgentCode, SdkToolCode
+from retinue_proto.base import NULL, Message, Outcome, RetinueError, Value, failure
 from retinue_proto.tasks import Wait
 from retinue_worker import outcomes
 from retinue_worker.agents_sdk.callbacks import jsonable
@@ -41,10 +42,20 @@ class Caller(Message, frozen=True):
     context: Fields = {}
 
 
+def has_changes(result: object) -> bool:
+    return isinstance(result, dict) and result.keys() == {CHANGES, OUTPUT}
+
+
 async def perform(attempt: Attempt) -> None:
     spec = attempt.grant.spec
     pinned, code = attempt.catalog.tools[spec.name], attempt.runtime.registry.tools[spec.name]
-    if (code.effect == "once" and not spec.once) or _shape(code.parameters()) != _shape(pinned.parameters):
+    assert isinstance(code, SdkToolCode)
+    if code.is_guarded and spec.definition is None:
+        return await attempt.finish(failure("not_allowed", f"{spec.name} {GUARDED} Delegate to one of them."))
+    parameters = code.parameters()
+    is_changed = _shape(parameters) != _shape(pinned.parameters)
+    is_unfit = is_changed and (spec.gated or schema_problems(parameters, await attempt.load(spec.input)))
+    if is_unfit or (code.effect == "once" and not spec.once):
         return _block(attempt, pinned, code)
 
     async def on_behalf(errand: Callable[[Attempt], Awaitable[Any]]) -> Any:
@@ -95,8 +106,10 @@ async def _invoke(attempt: Attempt, tool: sdk.FunctionTool) -> Outcome:
     output = await attempt.runtime.call(
         invoke_function_tool, function_tool=watched, context=tool_context, arguments=arguments
     )
-    changes = context.changes_since(before)
-    result = {CHANGES: changes, OUTPUT: jsonable(output)} if changes else jsonable(output)
+    changes, result = context.changes_since(before), jsonable(output)
+    # Data that a tool fetched may have the same keys, and must not be taken for changes.
+    if changes or (caller.started_on and has_changes(result)):
+        result = {CHANGES: changes, OUTPUT: result}
     outcome = await outcomes.completed(attempt, result)
     return replace(outcomes.failed(attempt, handled[0]), result=outcome.result) if handled else outcome
 

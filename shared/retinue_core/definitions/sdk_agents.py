@@ -16,6 +16,7 @@ from retinue_proto.catalog import Schema
 SdkAgent = sdk.Agent[Any]
 SdkHandoff = sdk.Handoff[Any, Any]
 
+GUARDED = "has guardrails or a `needs_approval` function, which run only for the SDK agents that own it."
 HOSTED_SEARCHES = (sdk.WebSearchTool, sdk.FileSearchTool)
 _OUTPUT_CAPS = {"max_tokens", "max_output_tokens", "max_completion_tokens"}
 _DELEGATE = "Register it with app.openai_agent, and list it in `delegation.allow`."
@@ -37,6 +38,12 @@ class SdkToolCode(ToolCode):
     """`function` holds the SDK's FunctionTool."""
 
     options: Mapping[str, Any] = field(default_factory=dict)  # Those of `fields` that were given under `tools`.
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether it has checks that only a run of an SDK agent which owns it can make."""
+        tool = self.function
+        return bool(tool.tool_input_guardrails or tool.tool_output_guardrails or callable(tool.needs_approval))
 
     def parameters(self) -> Schema:
         """A strict schema demands even the parameters that have defaults, which the SDK itself lets a call omit."""

@@ -4,7 +4,14 @@ import dataclasses
 
 from retinue_core.definitions.mistakes import Findings, quoted
 from retinue_core.definitions.registry import Registry
-from retinue_core.definitions.sdk_agents import HOSTED_SEARCHES, SdkAgentCode, handoff_target, handoffs_of
+from retinue_core.definitions.sdk_agents import (
+    GUARDED,
+    HOSTED_SEARCHES,
+    SdkAgentCode,
+    SdkToolCode,
+    handoff_target,
+    handoffs_of,
+)
 from retinue_proto.catalog import Agent, Catalog
 
 # What a model of retinue.yaml takes from an agent's ModelSettings. `retry` has a warning of its own.
@@ -12,11 +19,21 @@ _PORTABLE_SETTINGS = ("temperature", "max_tokens", "parallel_tool_calls", "timeo
 
 
 def check_sdk_agents(registry: Registry, catalog: Catalog, findings: Findings) -> None:
+    for agent in catalog.agents.values():
+        _check_borrowed_tools(agent, registry, findings)
     for name, code in registry.agents.items():
         if isinstance(code, SdkAgentCode) and name in catalog.agents:
             _check_handoffs(code, catalog.agents[name], registry, findings)
             _check_model(code, catalog.agents[name], findings)
             _check_answers(code, catalog.agents[name], catalog, findings)
+
+
+def _check_borrowed_tools(agent: Agent, registry: Registry, findings: Findings) -> None:
+    code = registry.agents.get(agent.name)
+    own = {tool.name for tool in code.function.tools} if isinstance(code, SdkAgentCode) else set()
+    for tool in (registry.tools.get(name) for name in agent.tools if name not in own):
+        if isinstance(tool, SdkToolCode) and tool.is_guarded:
+            findings.refuse(tool.place, f"This tool {GUARDED} Remove it from the `tools` of {quoted(agent.name)}.")
 
 
 def _check_handoffs(code: SdkAgentCode, agent: Agent, registry: Registry, findings: Findings) -> None:
