@@ -29,6 +29,7 @@ SESSION_TASKS = 100_000
 TASK_STEPS = 100_000
 SPAWNS_PER_STEP = 500
 STEPS_AHEAD = 8  # Steps of one task that are durable in COMMANDS, and not yet committed.
+RETRIES = 32  # In one chain of sessions.
 SILENT_ATTEMPTS = 8  # In a row, with no step recorded between them.
 KEPT_RESULT_BYTES = KIB  # The scheduler keeps a result this small, to hand to whoever waits for it.
 GRANT_OUTCOMES = 256

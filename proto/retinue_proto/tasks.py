@@ -86,8 +86,8 @@ class TaskSpec(Message, frozen=True):
     signature: str = ""
     # Set when the caller's worker already knows that it cannot run. It is recorded, and never starts.
     refusal: Problem | None = None
-    prior: Prior | None = None
-    reused: Outcome | None = None  # Its prior's outcome, with which it ends at once.
+    priors: tuple[Prior, ...] = ()  # Newest first.
+    reused: Outcome | None = None  # A prior's outcome, with which it ends at once.
 
     timeout: float | None = None
     # A packed record for the task's kind, where the catalog's definition does not say it all.

@@ -12,7 +12,7 @@ from retinue_core.service.api import Api
 from retinue_core.values import random_session
 from retinue_projection.sessions import Sessions, summarise
 from retinue_projection.views import SessionView
-from retinue_proto import subjects
+from retinue_proto import limits, subjects
 from retinue_proto.api import SessionRequest, Started
 from retinue_proto.base import RetinueError
 from retinue_proto.commands import Pause, Start
@@ -43,6 +43,9 @@ class Controls:
         old, history = await self._sessions.started(request.session), self._sessions.history
         _check_retriable(old)
         root = (await history.specs(old.id, await history.tasks(old.id, [ROOT_TASK])))[ROOT_TASK]
+        priors = (Prior(old.id, ROOT_TASK), *root.priors)
+        if len(priors) > limits.RETRIES:
+            raise RetinueError("invalid", f"This request has been retried {limits.RETRIES} times. Send it anew.")
         digest, catalog = await self._catalogs.current()
         if root.kind == "agent":
             root = job_spec(find_agent(catalog, root.name), root.input, root.evidence)
@@ -54,7 +57,7 @@ class Controls:
         elif root.name not in catalog.missions:
             raise RetinueError("unknown_mission", f"The mission {root.name!r} is no longer deployed.")
         fingerprint = hashlib.sha256(f"retry {old.id}".encode()).digest()[:16]
-        root = replace(root, prior=Prior(old.id, ROOT_TASK))
+        root = replace(root, priors=priors)
         await self._commands.deliver(Start(session, fingerprint, digest, root, catalog.limits))
         return Started(session)
 

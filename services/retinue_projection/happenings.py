@@ -26,8 +26,8 @@ def _tell(event: ev.Event) -> tuple[str, str] | None:
             return "paused" if event.paused else "resumed", ""
         case ev.SessionClosed():
             return "closed", ""
-        case ev.TaskCreated(spec=spec) if spec.reused and spec.prior:
-            return "reused", f"{spec.kind} {spec.name}, from task {spec.prior.task} of {spec.prior.session}"
+        case ev.TaskCreated(spec=spec) if spec.reused and spec.priors:
+            return "reused", f"{spec.kind} {spec.name}, from task {spec.priors[0].task} of {spec.priors[0].session}"
         case ev.TaskCreated(spec=spec):
             return "created", f"{spec.kind} {spec.name}" + (f", by task {event.parent}" if event.parent else "")
         case ev.TaskRefused(spec=spec):

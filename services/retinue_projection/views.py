@@ -150,7 +150,7 @@ class SessionView:
             summary.kind, summary.name, summary.retry_of = (
                 spec.kind,
                 spec.name,
-                spec.prior.session if spec.prior else None,
+                spec.priors[0].session if spec.priors else None,
             )
         record = TaskRecord(
             event.task, event.parent, spec.kind, spec.name, spec.route, spec.call, spec.signature, commit.at, born

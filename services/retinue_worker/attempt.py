@@ -16,7 +16,7 @@ from retinue_proto.tasks import Entry
 from retinue_proto.work import AttemptId, Recall, Recollection
 from retinue_worker import metrics
 from retinue_worker.journal import Journal, recall
-from retinue_worker.reuse import EarlierRun, signed
+from retinue_worker.reuse import EarlierRun, EarlierRuns, signed
 from retinue_worker.runtime import Runtime
 
 # An abort gives a `once` call this long to end by itself, so that its real result is usually recorded.
@@ -151,9 +151,15 @@ class Attempt:
             journal.learn(await self.recall(transcript=True))
         elif missing := tuple(task for task in journal.awaited if task not in journal.outcomes):
             journal.learn(await self.recall(outcomes_of=missing))
-        if (prior := self.grant.spec.prior) and not journal.earlier:
-            record = await recall(self.runtime.stores.bus, Recall(prior.session, prior.task, 0, transcript=True))
-            journal.earlier = EarlierRun(prior.session, record, journal.children.values())
+        if self.grant.spec.priors and not journal.earlier:
+            runs = [
+                EarlierRun(
+                    prior.session,
+                    await recall(self.runtime.stores.bus, Recall(prior.session, prior.task, 0, transcript=True)),
+                )
+                for prior in self.grant.spec.priors
+            ]
+            journal.earlier = EarlierRuns(runs, journal.children.values())
         return journal
 
     async def unpack(self, stored: Value | None, shape: type[T]) -> T | None:

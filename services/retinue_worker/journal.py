@@ -13,7 +13,7 @@ from retinue_proto.base import Outcome, size_of
 from retinue_proto.commands import Step, Verdict
 from retinue_proto.tasks import Entry
 from retinue_proto.work import Child, Recall, Recollection
-from retinue_worker.reuse import EarlierRun
+from retinue_worker.reuse import EarlierRuns
 
 CACHE_BYTES = 128 * limits.MIB
 # Stands for what cannot be measured, such as a suspended coroutine. It caps the cache at 2,048 tasks.
@@ -31,7 +31,7 @@ class Journal:
     outcomes: dict[int, Outcome] = field(default_factory=dict)  # By task id.
     awaited: tuple[int, ...] = ()
     size: int = JOURNAL_BYTES
-    earlier: EarlierRun | None = None  # In a retry.
+    earlier: EarlierRuns | None = None  # In a retry.
     # Whatever the task's kind has derived from the rest and would rather not derive again.
     derived: Any = None
     on_discard: Callable[[], None] | None = None

@@ -1,4 +1,4 @@
-"""Take over the finished work of the session that this one retries."""
+"""Take over the finished work of the sessions that this one retries."""
 
 import hashlib
 from collections import defaultdict, deque
@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
+from retinue_proto.base import Outcome
 from retinue_proto.tasks import Prior, TaskSpec
 from retinue_proto.work import Child, Recollection
 
@@ -22,12 +23,10 @@ def signed(spec: TaskSpec) -> TaskSpec:
 
 
 class EarlierRun:
-    """What one task recorded in the earlier session."""
+    """What one task recorded in one earlier session."""
 
-    def __init__(self, session: str, record: Recollection, own_children: Iterable[Child]) -> None:
+    def __init__(self, session: str, record: Recollection) -> None:
         self.entries = {entry.index: entry for entry in record.entries}
-        # Set for a model that was already told how its calls ended. Only failed delegations are then tried again.
-        self.failures_stand = False
         self._session = session
         self._outcomes = record.outcomes
         self._by_call = {child.call: child for child in record.children}
@@ -35,8 +34,6 @@ class EarlierRun:
         self._unclaimed: defaultdict[str, deque[Child]] = defaultdict(deque)
         for child in sorted(record.children, key=lambda child: (not self._has_completed(child), child.id)):
             self._unclaimed[child.signature].append(child)
-        for child in own_children:
-            self._claim(child.signature)
 
     def completed(self, call: int, signature: str) -> bool:
         if entry := self.entries.get(call):
@@ -44,23 +41,37 @@ class EarlierRun:
         child = self._by_call.get(call)
         return child is not None and child.signature == signature and self._has_completed(child)
 
+    def claim(self, signature: str) -> tuple[Prior, Outcome] | None:
+        child = unclaimed.popleft() if (unclaimed := self._unclaimed.get(signature)) else None
+        return None if child is None or child.refusal else (Prior(self._session, child.id), self._outcomes[child.id])
+
+    def _has_completed(self, child: Child) -> bool:
+        return self._outcomes[child.id].error is None
+
+
+class EarlierRuns:
+    """All of a task's counterparts, newest first: a retry that failed early knows less than the session before it."""
+
+    def __init__(self, runs: list[EarlierRun], own_children: Iterable[Child]) -> None:
+        self.runs = runs
+        # Set for a model that was already told how its calls ended. Only failed delegations are then tried again.
+        self.failures_stand = False
+        for child in own_children:
+            self._claim(child.signature)
+
     def reuse(self, spawns: Iterable[TaskSpec]) -> tuple[TaskSpec, ...]:
         return tuple(spec if spec.call is None else self._continued(spec) for spec in spawns)
 
     def _continued(self, spec: TaskSpec) -> TaskSpec:
-        child = self._claim(spec.signature)
-        if child is None or child.refusal:
-            return spec
-        outcome, prior = self._outcomes[child.id], Prior(self._session, child.id)
-        if outcome.error is None or (self.failures_stand and spec.kind not in ("agent", "best_of")):
-            return replace(spec, prior=prior, reused=outcome, gated=False)
-        # A call whose worker crashed the most times allowed was cut off too.
-        if spec.once and outcome.error.code in ("unknown_outcome", "max_attempts"):
-            return replace(spec, gated=True, question=IN_DOUBT.format(self._session))
-        return replace(spec, prior=prior)
+        counterparts = self._claim(spec.signature)
+        keeps_failures = self.failures_stand and spec.kind not in ("agent", "best_of")
+        for prior, outcome in counterparts:
+            if outcome.error is None or keeps_failures:
+                return replace(spec, priors=(prior,), reused=outcome, gated=False)
+        for prior, outcome in counterparts:
+            if spec.once and outcome.error and outcome.error.code == "unknown_outcome":
+                return replace(spec, gated=True, question=IN_DOUBT.format(prior.session))
+        return replace(spec, priors=tuple(prior for prior, _ in counterparts))
 
-    def _claim(self, signature: str) -> Child | None:
-        return unclaimed.popleft() if (unclaimed := self._unclaimed.get(signature)) else None
-
-    def _has_completed(self, child: Child) -> bool:
-        return self._outcomes[child.id].error is None
+    def _claim(self, signature: str) -> list[tuple[Prior, Outcome]]:
+        return [counterpart for run in self.runs if (counterpart := run.claim(signature))]

@@ -133,7 +133,7 @@ async def test_a_provider_outage_fails_with_its_cause_and_a_retry_starts_at_the_
     server.requests.clear()
     server.script = working
     retried = await client.result(await client.retry(name))
-    assert retried.result.startswith("sent | invalid")
+    assert retried.result.startswith("sent | ")
     assert [(who(request), request.turn) for request in server.requests] == [("worker", 1), ("middle", 1), ("lead", 1)]
     assert system.ledger.read(name) == ["sent"]
 

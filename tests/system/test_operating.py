@@ -157,6 +157,18 @@ return [await call for call in calls]
         await client.retry(last)
 
 
+async def test_a_retry_that_got_nowhere_forgets_nothing(client, system, name):
+    body = f"await ctx.call(send, {name!r}, 1); return await ctx.step((FOLDER / '{name}.gate').read_text)"
+    assert (await client.run("script", body, session=name)).status == "failed"
+    with system.paused("worker"):
+        second = await client.retry(name)
+        await client.abort(second)
+        await closed(client, second)
+    system.ledger.open_gate(name)
+    assert (await client.result(await client.retry(second))).status == "completed"
+    assert system.ledger.read(name) == [1]
+
+
 async def test_a_retry_asks_before_repeating_a_call_that_may_have_taken_effect(client, system, name):
     await client.delegate("script", f"return await ctx.call(send, {name!r}, 1, then_wait_for={name!r})", session=name)
     await until(lambda: system.ledger.read(name))

@@ -22,7 +22,7 @@ from retinue_worker.model_loop import prompts, requests, results, toolbox
 from retinue_worker.model_loop.transcript import read_turns, unrecorded
 from retinue_worker.models.conversation import Answer, ModelError, Prompt, Reply, ToolCall, ToolResult, Turn
 from retinue_worker.models.providers import bound_of_prompt, bound_of_turns
-from retinue_worker.reuse import EarlierRun
+from retinue_worker.reuse import EarlierRuns
 
 TOO_MANY_CALLS = Problem("invalid", f"A turn may make {limits.CALLS_PER_TURN} calls. Make this one again.")
 ONE_HANDOFF = Problem("invalid", "An earlier hand-off of this turn was taken, so this one was not.")
@@ -71,10 +71,11 @@ class _Loop:
             else:
                 await self._take_a_turn()
 
-    async def _take_over(self, run: EarlierRun) -> None:
+    async def _take_over(self, retried: EarlierRuns) -> None:
         """Go on from an earlier session's last reply with calls. Those that had finished are not run again."""
         attempt, checkpoint = self._attempt, self._checkpoint
-        earlier = await read_turns(attempt, run.entries.values())
+        entries = next((run.entries for run in retried.runs if run.entries), {})
+        earlier = await read_turns(attempt, entries.values())
         replies = [(place, turn) for place, turn in enumerate(earlier) if isinstance(turn, Reply) and turn.tool_calls]
         if not replies:
             return
@@ -87,7 +88,7 @@ class _Loop:
             checkpoint.repeated_handoffs += 1
             await attempt.commit(handoff=Handoff(target.name, target.delegation), **await self._progress())
         self._turns += earlier[: last + 1]
-        checkpoint.first_call, run.failures_stand = len(calls), last + 1 < len(earlier)
+        checkpoint.first_call, retried.failures_stand = len(calls), last + 1 < len(earlier)
         await self._start_calls(reply, None)
 
     async def _take_a_turn(self) -> None:

@@ -44,7 +44,8 @@ class AgentContext(public.Context):
         self._session = session
         self._evidence = evidence
         self._in_step = False
-        self._earlier = execution.journal.earlier
+        # In a retry: the earlier runs that this one has followed so far, call for call, with no failure.
+        self._followed = execution.journal.earlier.runs if execution.journal.earlier else []
 
     @property
     def session(self) -> str:
@@ -60,7 +61,7 @@ class AgentContext(public.Context):
         named = function.func if isinstance(function, functools.partial) else function
         signature = f"step {getattr(named, '__name__', type(named).__name__)}"
         number = self._number(signature)
-        reused = self._earlier.entries[number] if self._earlier else None
+        reused = self._followed[0].entries[number] if self._followed else None
         return self._step(number, signature, functools.partial(function, *args, **kwargs), reused)
 
     def call(self, tool: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Call:
@@ -125,8 +126,8 @@ class AgentContext(public.Context):
         if not is_in_order:
             raise RuntimeError(OUT_OF_ORDER)
         number = self._execution.number(signature)
-        if self._earlier and not self._earlier.completed(number, signature):
-            self._earlier = None  # From here on, a step may be given other values than it was then.
+        if self._followed:
+            self._followed = [run for run in self._followed if run.completed(number, signature)]
         return number
 
     def _spawn(
