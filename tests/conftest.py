@@ -4,7 +4,20 @@ import uuid
 
 import pytest
 
+from retinue.testing import ScriptedModelServer
 from support.plain import connect
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    with ScriptedModelServer(api_key="sk-scripted-0123456789") as running:
+        yield running
+
+
+@pytest.fixture
+def server(shared_server):
+    shared_server.requests.clear()
+    return shared_server
 
 
 @pytest.fixture

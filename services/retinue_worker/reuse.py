@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -29,7 +29,7 @@ class EarlierRun:
         self.entries = {entry.index: entry for entry in record.entries}
         self._session = session
         self._outcomes = record.outcomes
-        self._by_call = {child.call: child for child in record.children}
+        self.children = {child.call: child for child in record.children}
         # Each child is taken over once. Of equal calls, those that completed go first.
         self._unclaimed: defaultdict[str, deque[Child]] = defaultdict(deque)
         for child in sorted(record.children, key=lambda child: (not self._has_completed(child), child.id)):
@@ -38,7 +38,7 @@ class EarlierRun:
     def completed(self, call: int, signature: str) -> bool:
         if entry := self.entries.get(call):
             return call >= 0 and entry.signature == signature and entry.error is None
-        child = self._by_call.get(call)
+        child = self.children.get(call)
         return child is not None and child.signature == signature and self._has_completed(child)
 
     def claim(self, signature: str) -> tuple[Prior, Outcome] | None:
@@ -54,8 +54,8 @@ class EarlierRuns:
 
     def __init__(self, runs: list[EarlierRun], own_children: Iterable[Child]) -> None:
         self.runs = runs
-        # Set for a model that was already told how its calls ended. Only failed delegations are then tried again.
-        self.failures_stand = False
+        # The kinds whose failures are not tried again, because a model was told of them and went on.
+        self.settled_kinds: Container[str] = ()
         for child in own_children:
             self._claim(child.signature)
 
@@ -64,12 +64,12 @@ class EarlierRuns:
 
     def _continued(self, spec: TaskSpec) -> TaskSpec:
         counterparts = self._claim(spec.signature)
-        keeps_failures = self.failures_stand and spec.kind not in ("agent", "best_of")
+        keeps_failures = spec.kind in self.settled_kinds
         for prior, outcome in counterparts:
             if outcome.error is None or keeps_failures:
                 return replace(spec, priors=(prior,), reused=outcome, gated=False)
         for prior, outcome in counterparts:
-            if spec.once and outcome.error and outcome.error.code == "unknown_outcome":
+            if spec.once and outcome.error and outcome.error.code in ("unknown_outcome", "timeout"):
                 return replace(spec, gated=True, question=IN_DOUBT.format(prior.session))
         return replace(spec, priors=tuple(prior for prior, _ in counterparts))
 

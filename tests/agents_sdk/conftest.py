@@ -2,20 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from retinue.testing import ScriptedModelServer
 from support.system import BreakableSystem
-
-
-@pytest.fixture(scope="session")
-def shared_server():
-    with ScriptedModelServer(api_key="sk-scripted-0123456789") as running:
-        yield running
-
-
-@pytest.fixture
-def server(shared_server):
-    shared_server.requests.clear()
-    return shared_server
 
 
 @pytest.fixture(scope="session")

@@ -283,3 +283,14 @@ async def test_a_killed_worker_repeats_nothing(client, system, server, name):
     assert (result.usage.requests, system.ledger.read(chain)) == (6, ["transferred"] * 3)
     # Only the request that was in flight is sent again.
     assert Counter(map(who, server.requests)) == {"screener": 1, "guarded": 3, "solo": 2, "ping": 3, "pong": 3}
+
+
+async def test_a_retry_repeats_no_request_and_no_call_before_the_failure(client, system, server, name):
+    turns = [calls(("send", {}), ("lookup", {"key": "broken"})), calls(("book", {"row": 4}))]
+    server.script = [ScriptedFailure(429, retry_after=0), *turns, ScriptedFailure(400, "No")]
+    assert (await client.run("solo", name, session=name)).error.code == "model_request"
+    server.script = [calls(("read_seat", {})), "Done"]
+    again = await client.retry(name)
+    assert (await client.result(again)).result == "Done"
+    assert (told(server.requests[-1])[-1], system.ledger.read(name)) == ("4", ["sent"])
+    assert [task.reused for task in await client.describe(again, range(2, 7))] == [True] * 4 + [False]

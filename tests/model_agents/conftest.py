@@ -3,22 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from retinue.testing import ScriptedModelServer
 from support.system import BreakableSystem
 
 PROJECT = Path(__file__).parent / "project"
-
-
-@pytest.fixture(scope="session")
-def shared_server():
-    with ScriptedModelServer(api_key="sk-scripted-0123456789") as running:
-        yield running
-
-
-@pytest.fixture
-def server(shared_server):
-    shared_server.requests.clear()
-    return shared_server
 
 
 @pytest.fixture(scope="session")

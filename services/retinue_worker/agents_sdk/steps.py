@@ -4,22 +4,48 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from retinue_proto.base import Message, Problem, RetinueError
-from retinue_proto.tasks import Entry, Handoff
+from retinue_proto.tasks import RETRY_TIMER, Entry, Handoff
 from retinue_worker.agents_sdk.metering import Meter, nested_runs
 from retinue_worker.agents_sdk.run_context import Fields, RunContext
 from retinue_worker.model_loop import requests
 from retinue_worker.models.conversation import ModelError
 from retinue_worker.replay.execution import Spawn
 from retinue_worker.replay.named_execution import NamedExecution
+from retinue_worker.reuse import EarlierRuns
 
 MODEL = "model "  # Starts the name of a model request, which no call of an earlier turn can come after.
+TOOL = "tool "
 
 
 class _Record(Message, frozen=True):
     result: Any = None
     context: Fields = {}
     retry_in: float | None = None
+
+
+class _EarlierTurns:
+    """In a retry: what the earlier job recorded before its last tool calls, which leads this one to the same calls."""
+
+    def __init__(self, retried: EarlierRuns | None) -> None:
+        self._retried = retried
+        self._entries: dict[str, Entry] = {}
+        for run in retried.runs if retried else ():
+            calls = [call for call, child in run.children.items() if child.signature.startswith(TOOL)]
+            if calls:
+                before = (entry for entry in run.entries.values() if entry.index < max(calls))
+                self._entries = {entry.signature: entry for entry in before}
+                break
+
+    def take(self, signature: str) -> Entry | None:
+        entry = self._entries.pop(signature, None)
+        if self._retried:
+            # A later reply answered those very results, failures included.
+            has_later_reply = any(name.startswith(MODEL) for name in self._entries)
+            self._retried.settled_kinds = ("tool", "question", "colleague", "agent", "best_of") * has_later_reply
+        return entry
 
 
 class Steps:
@@ -30,6 +56,7 @@ class Steps:
         self.context = context
         self.meter = Meter(execution.on_behalf)
         self._turn = asyncio.Lock()
+        self._earlier = _EarlierTurns(execution.journal.earlier)
 
     async def name(self, name: str) -> tuple[int, str]:
         return await self.execution.name(name, after="" if name.startswith(MODEL) else MODEL)
@@ -41,12 +68,15 @@ class Steps:
             while True:
                 tries += 1
                 call, signature = await self.name(name)
-                entry = self.execution.journal.entries.get(call) or await self._perform(call, signature, work, tries)
+                earlier, entry = self._earlier.take(signature), self.execution.journal.entries.get(call)
+                if earlier and not entry:
+                    await self.meter.commit(entries=(entry := replace(earlier, index=call),))
+                entry = entry or await self._perform(call, signature, work, tries)
                 record = _Record(**await self.execution.attempt.load(entry.value))
                 self.context.apply(record.context, call)
                 if record.retry_in is None:
                     return record.result
-                await self._back_off(record.retry_in)
+                await self._back_off(record.retry_in, entry.error.code if entry.error else "")
 
     async def hand_off(self, handoff: Handoff) -> Problem | None:
         """The scheduler's refusal, if any. Its consent shares a commit with the record, so it is counted once."""
@@ -75,7 +105,9 @@ class Steps:
         await self.meter.commit(entries=(entry,))
         return entry
 
-    async def _back_off(self, seconds: float) -> None:
+    async def _back_off(self, seconds: float, cause: str) -> None:
         call, signature = await self.name("back-off")
-        self.execution.spawn(Spawn(call, signature, "timer", "sleep", lambda children: children.timer(seconds)))
+        self.execution.spawn(
+            Spawn(call, signature, "timer", "sleep", lambda children: children.timer(seconds, f"{RETRY_TIMER} {cause}"))
+        )
         await self.execution.wait((call,), "allSettled")

@@ -19,7 +19,7 @@ from retinue_proto.catalog import Agent
 from retinue_proto.tasks import TaskSpec
 from retinue_worker.agents_sdk import callbacks, items
 from retinue_worker.agents_sdk.run_context import adapter_for
-from retinue_worker.agents_sdk.steps import Steps
+from retinue_worker.agents_sdk.steps import TOOL, Steps
 from retinue_worker.agents_sdk.tool_task import CHANGES, OUTPUT, Caller, has_changes
 from retinue_worker.children import Children, printable_name
 from retinue_worker.kinds.model_agent import TOO_MANY_CALLS
@@ -98,7 +98,7 @@ class ToolCalls:
     ) -> tuple[int, int, Outcome]:
         """The call's number, its task and how that ended."""
         execution, name = self._execution, printable_name(call.name)
-        number, signature = await self._steps.name(f"tool {name} {printable_name(call.id)}")
+        number, signature = await self._steps.name(f"{TOOL}{name} {printable_name(call.id)}")
         is_gated = False
         if tool and number not in execution.journal.children:
             is_gated = (

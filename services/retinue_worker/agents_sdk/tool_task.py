@@ -21,7 +21,7 @@ from retinue_worker.agents_sdk.metering import Meter, nested_runs, run_config
 from retinue_worker.agents_sdk.run_context import Fields, RunContext
 from retinue_worker.attempt import Attempt
 from retinue_worker.children import Children
-from retinue_worker.kinds.tool import _block, _shape, call_key
+from retinue_worker.kinds.tool import block_changed_tool, call_key, schema_shape
 from retinue_worker.model_loop import requests
 from retinue_worker.models.conversation import ModelError
 
@@ -53,10 +53,10 @@ async def perform(attempt: Attempt) -> None:
     if code.is_guarded and spec.definition is None:
         return await attempt.finish(failure("not_allowed", f"{spec.name} {GUARDED} Delegate to one of them."))
     parameters = code.parameters()
-    is_changed = _shape(parameters) != _shape(pinned.parameters)
+    is_changed = schema_shape(parameters) != schema_shape(pinned.parameters)
     is_unfit = is_changed and (spec.gated or schema_problems(parameters, await attempt.load(spec.input)))
     if is_unfit or (code.effect == "once" and not spec.once):
-        return _block(attempt, pinned, code)
+        return block_changed_tool(attempt, pinned, code)
 
     async def on_behalf(errand: Callable[[Attempt], Awaitable[Any]]) -> Any:
         return await errand(attempt)

@@ -88,7 +88,9 @@ class _Loop:
             checkpoint.repeated_handoffs += 1
             await attempt.commit(handoff=Handoff(target.name, target.delegation), **await self._progress())
         self._turns += earlier[: last + 1]
-        checkpoint.first_call, retried.failures_stand = len(calls), last + 1 < len(earlier)
+        checkpoint.first_call = len(calls)
+        if last + 1 < len(earlier):
+            retried.settled_kinds = ("tool", "question", "colleague")
         await self._start_calls(reply, None)
 
     async def _take_a_turn(self) -> None:

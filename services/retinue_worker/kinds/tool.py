@@ -19,13 +19,17 @@ _ANNOTATIONS = ("description", "title")
 async def run_tool(attempt: Attempt) -> None:
     spec = attempt.grant.spec
     pinned, code = attempt.catalog.tools[spec.name], attempt.runtime.registry.tools[spec.name]
-    is_changed = _shape(code.signature.json_schema()) != _shape(pinned.parameters)
+    is_changed = schema_shape(code.signature.json_schema()) != schema_shape(pinned.parameters)
     if (code.effect == "once" and not spec.once) or (is_changed and spec.gated):
-        return _block(attempt, pinned, code)
+        return block_changed_tool(attempt, pinned, code)
     try:
         kwargs = code.bind(await attempt.load(spec.input), call_key(attempt))
     except RetinueError as error:
-        return _block(attempt, pinned, code) if is_changed else await attempt.finish(outcomes.failed(attempt, error))
+        return (
+            block_changed_tool(attempt, pinned, code)
+            if is_changed
+            else await attempt.finish(outcomes.failed(attempt, error))
+        )
     return await _perform(attempt, code.function, kwargs)
 
 
@@ -64,7 +68,7 @@ def call_key(attempt: Attempt) -> str:
     return hashlib.sha256(repr(call).encode()).hexdigest()[:32]
 
 
-def _block(attempt: Attempt, pinned: Tool, code: ToolCode) -> None:
+def block_changed_tool(attempt: Attempt, pinned: Tool, code: ToolCode) -> None:
     changed = "effect" if code.effect != pinned.effect else "parameters"
     attempt.release(
         "blocked",
@@ -73,10 +77,12 @@ def _block(attempt: Attempt, pinned: Tool, code: ToolCode) -> None:
     )
 
 
-def _shape(schema: Any) -> Any:
+def schema_shape(schema: Any) -> Any:
     """A schema without its prose. A parameter named `description` maps to a schema, never to text."""
     if isinstance(schema, dict):
         return {
-            key: _shape(value) for key, value in schema.items() if key not in _ANNOTATIONS or not isinstance(value, str)
+            key: schema_shape(value)
+            for key, value in schema.items()
+            if key not in _ANNOTATIONS or not isinstance(value, str)
         }
-    return [_shape(item) for item in schema] if isinstance(schema, list) else schema
+    return [schema_shape(item) for item in schema] if isinstance(schema, list) else schema
