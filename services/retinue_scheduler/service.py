@@ -1,24 +1,19 @@
 """The scheduler process: lease partitions, run each, and pass workers' heartbeats to them."""
 
-import asyncio
-import logging
 import uuid
 from collections import defaultdict
 
 from nats.aio.msg import Msg
 
 from retinue_core.bus.commands import Commands
-from retinue_core.bus.stores import Fenced
 from retinue_core.service.health import CONSUMER_LAG
+from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_core.settings import Settings
 from retinue_proto import codec, subjects
 from retinue_proto.work import AttemptId, Heartbeat
 from retinue_scheduler import metrics
-from retinue_scheduler.leases import RENEW_PERIOD, PartitionLease
 from retinue_scheduler.partition import Partition
-
-log = logging.getLogger(__name__)
 
 
 def run(settings: Settings) -> None:
@@ -30,7 +25,7 @@ async def _start(service: Service) -> None:
     commands = Commands(stores)
     holder = service.settings.instance or uuid.uuid4().hex
     partitions = [Partition(stores, commands, number) for number in range(stores.partitions)]
-    leases = [PartitionLease(stores, number, holder) for number in range(stores.partitions)]
+    leases = [ReplicaLease(stores, f"partition.{number}", holder) for number in range(stores.partitions)]
 
     async def pass_on_heartbeat(message: Msg) -> None:
         heartbeat = codec.unpack(message.data, Heartbeat)
@@ -49,21 +44,7 @@ async def _start(service: Service) -> None:
     await service.bus.subscribe(stores.names.heartbeat, pass_on_heartbeat)
     service.tasks.create_task(commands.run())
     for partition, lease in zip(partitions, leases, strict=True):
-        service.tasks.create_task(_contend(partition, lease))
+        service.tasks.create_task(lease.hold_for(partition.own))
     service.why_unready = why_unready
     CONSUMER_LAG.labels(subjects.COMMANDS).set_function(lambda: sum(p.lag for p in partitions if p.dispatcher))
     metrics.PARTITIONS.set_function(lambda: sum(partition.dispatcher is not None for partition in partitions))
-
-
-async def _contend(partition: Partition, lease: PartitionLease) -> None:
-    while True:
-        await lease.acquire()
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(lease.keep())
-                tasks.create_task(partition.own())
-        except* Fenced:
-            log.warning("another scheduler took a partition", extra={"partition": partition.number})
-        finally:
-            await lease.give_up()
-        await asyncio.sleep(RENEW_PERIOD)

@@ -1,8 +1,11 @@
-"""Which scheduler runs a partition. A lease gives liveness only: the fence on COMMITS gives safety."""
+"""Which replica does a job that is for one alone. A lease gives liveness only: a fence on its writes gives safety."""
 
 import asyncio
 import contextlib
+import logging
 import time
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from retinue_core.bus.connection import TRANSIENT
 from retinue_core.bus.stores import Fenced, Stores
@@ -12,15 +15,31 @@ from retinue_proto.catalog import Lease
 RENEW_PERIOD = limits.PARTITION_LEASE / 5
 POLL_PERIOD = 0.25
 
+log = logging.getLogger(__name__)
 
-class PartitionLease:
-    def __init__(self, stores: Stores, partition: int, holder: str) -> None:
+
+class ReplicaLease:
+    def __init__(self, stores: Stores, key: str, holder: str) -> None:
         self._stores = stores
-        self._key = f"partition.{partition}"
+        self._key = key
         self._holder = holder
         self.is_elsewhere = False
 
-    async def acquire(self) -> None:
+    async def hold_for(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run `job` whenever this replica has the lease, for ever. The job raises Fenced if it meets a rival."""
+        while True:
+            await self._acquire()
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self._keep())
+                    tasks.create_task(job())
+            except* Fenced:
+                log.warning("another replica took a lease", extra={"lease": self._key})
+            finally:
+                await self._give_up()
+            await asyncio.sleep(RENEW_PERIOD)
+
+    async def _acquire(self) -> None:
         """A lease has lapsed when its revision stands still, which needs no agreement between clocks."""
         seen, seen_at = -1, 0.0
         while True:
@@ -41,15 +60,15 @@ class PartitionLease:
                 seen = -1
             await asyncio.sleep(POLL_PERIOD)
 
-    async def keep(self) -> None:
-        """Renew until another scheduler has taken the lease, then raise Fenced."""
+    async def _keep(self) -> None:
+        """Renew until another replica has taken the lease, then raise Fenced."""
         while True:
             await asyncio.sleep(RENEW_PERIOD)
             with contextlib.suppress(*TRANSIENT):
                 if not await self._replace_with(self._holder):
                     raise Fenced
 
-    async def give_up(self) -> None:
+    async def _give_up(self) -> None:
         with contextlib.suppress(*TRANSIENT, Fenced):
             async with asyncio.timeout(1):
                 await self._replace_with("")
