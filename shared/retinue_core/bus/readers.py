@@ -6,6 +6,7 @@ mistakes a publisher's own `Status` header for the broker's.
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 
 import msgspec
@@ -175,16 +176,17 @@ async def follow_queue(
     )
     failures = 0
     while True:
+        began = time.monotonic()
         try:
             if prepare:
                 await prepare()
             await stores.jetstream.add_consumer(name, config)
             async with _Puller(stores.bus, name, consumer).listening() as puller:
                 while True:
-                    batch = await puller.next(await room())
-                    failures = 0
-                    yield batch
+                    yield await puller.next(await room())
         except TRANSIENT as error:
+            if time.monotonic() - began > PULL_SECONDS:
+                failures = 0  # An idle queue gives no other sign that it had recovered.
             await stores.bus.back_off(failures, error)
             failures += 1
 
