@@ -12,6 +12,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q proto shared services
 	$(BIN)/pytest -n 2 $(ARGS)
 
 bench: .venv/installed-dev

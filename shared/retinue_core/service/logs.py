@@ -2,34 +2,28 @@
 
 import logging
 import sys
+from typing import Any
 
-import structlog
+from pythonjsonlogger.json import JsonFormatter
+
+# At lower levels these print addresses, headers and statements, which may hold secrets or users' data.
+_QUIET = ("aiosqlite", "anthropic", "httpcore", "httpcore2", "httpx", "httpx2", "mcp", "nats", "openai")
+
+
+class _Formatter(JsonFormatter):
+    def process_log_record(self, log_data: dict[str, Any]) -> dict[str, Any]:
+        return log_data | {"level": log_data["level"].lower()}
 
 
 def configure_logs(service: str, level: str) -> None:
-    def name_service(_logger: object, _method: str, record: structlog.typing.EventDict) -> structlog.typing.EventDict:
-        record["service"] = service
-        return record
-
+    names = {"levelname": "level", "name": "logger", "message": "event", "exc_info": "exception"}
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(
-            foreign_pre_chain=[
-                structlog.processors.TimeStamper(fmt="iso"),
-                structlog.stdlib.add_log_level,
-                name_service,
-                structlog.stdlib.add_logger_name,
-                structlog.stdlib.ExtraAdder(),
-            ],
-            processors=[
-                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
-                structlog.processors.format_exc_info,
-                structlog.processors.JSONRenderer(),
-            ],
+        _Formatter(
+            ["levelname", "name", "message"], rename_fields=names, static_fields={"service": service}, timestamp=True
         )
     )
     logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
     logging.captureWarnings(True)
-    # At lower levels these print addresses, headers and statements, which may hold secrets or users' data.
-    for library in ("aiosqlite", "anthropic", "httpcore", "httpcore2", "httpx", "httpx2", "mcp", "nats", "openai"):
+    for library in _QUIET:
         logging.getLogger(library).setLevel(logging.WARNING)
