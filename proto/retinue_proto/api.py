@@ -1,5 +1,6 @@
 """Requests, replies and broadcasts on the public subjects, all in JSON."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -42,6 +43,7 @@ class ResultsRequest(Request, frozen=True):
 
 class DescribeRequest(SessionRequest, frozen=True):
     ids: Annotated[list[TaskId], msgspec.Meta(max_length=limits.PAGE_ITEMS)]
+    results: bool = True  # False leaves them all out.
 
 
 class WatchRequest(SessionRequest, frozen=True):
@@ -56,6 +58,10 @@ class InboxRequest(Request, frozen=True):
     token: str
     session: str | None = None
     after: str | None = None
+
+
+class AuditRequest(InboxRequest, frozen=True):
+    since: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
 
 
 class DecideRequest(Request, frozen=True):
@@ -130,10 +136,17 @@ class TaskDetails(msgspec.Struct, frozen=True):
     scores: dict[int, float] | None  # Of a best-of's candidates, by task id.
     reused: bool  # Its result was taken over from the session that this one retries.
     blocked: str | None  # Why no worker is running a task that is ready.
+    step: str | None = None  # The id of the mission's node that it is for.
+    warnings: tuple[str, ...] = ()  # Such as a guardrail's objections.
 
 
 class Described(msgspec.Struct, frozen=True):
     tasks: list[TaskDetails]
+
+
+class NextEscalation(msgspec.Struct, frozen=True):
+    at: str
+    to: tuple[str, ...]
 
 
 class OpenRequest(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -150,6 +163,7 @@ class OpenRequest(msgspec.Struct, frozen=True, omit_defaults=True):
     tool: str | None = None
     args: Any = None
     question: str | None = None
+    next_escalation: NextEscalation | None = None
 
 
 class Inbox(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -180,3 +194,36 @@ class Notice(msgspec.Struct, frozen=True):
     deadline: str
     tool: str | None
     closure: Literal["decided", "expired", "withdrawn"] | None
+    decision: Choice | None
+    by: str | None
+    url: str | None  # Of the request in the console.
+    command: str | None  # That decides it, while it is open.
+
+
+class AuditEntry(msgspec.Struct, frozen=True):
+    """One thing that happened to a request. Each entry can be read alone."""
+
+    position: str  # Pass it as `after` for what follows.
+    at: str
+    event: Literal["opened", "escalated", "decided", "expired", "withdrawn"]
+    id: str
+    kind: RequestKind
+    session: str
+    task: int
+    path: tuple[str, ...]
+    to: tuple[str, ...]
+    deadline: str
+    tool: str | None
+    args: Any
+    question: str | None
+    decision: Choice | None = None
+    by: str | None = None
+    edited_args: Any = None
+    grant: Any = None
+    answer: Any = None
+    note: str | None = None
+
+
+class AuditPage(msgspec.Struct, frozen=True):
+    entries: list[AuditEntry]
+    cursor: str | None  # Present if there may be more: pass it as `after`.

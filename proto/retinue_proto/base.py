@@ -60,6 +60,7 @@ class Outcome(Message, frozen=True):
     error: Problem | None = None
     edited_args: Value | None = None  # What a tool call ran with, if a person changed it.
     scores: dict[int, float] | None = None  # Of a best-of's candidates, by task id.
+    warnings: tuple[str, ...] = ()
 
 
 def failure(code: str, message: str, status: OutcomeStatus = "failed") -> Outcome:

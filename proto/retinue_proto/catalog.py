@@ -56,6 +56,11 @@ class Agent(Message, frozen=True):
     approvals: Terms = Terms()
     ask_user: AskUser = AskUser()
     colleagues: Colleagues = Colleagues()
+    # Only a mission's reasoning node sets these. None leaves each to the model's settings, or unlimited.
+    temperature: float | None = None
+    max_tokens: int | None = None
+    parallel_tools: bool | None = None
+    max_turns: int | None = None  # The last is offered no tools.
 
 
 class Price(Message, frozen=True):
@@ -92,6 +97,15 @@ class McpServer(Message, frozen=True):
     token_env: str | None = None  # Holds the bearer token for a `url` server.
 
 
+class Webhook(Message, frozen=True, tag=True):
+    url: str
+    secret_env: str | None = None  # None: its notices are not signed.
+
+
+class Slack(Message, frozen=True, tag=True):
+    url_env: str
+
+
 class Catalog(Message, frozen=True):
     agents: dict[str, Agent] = {}
     tools: dict[str, Tool] = {}
@@ -105,6 +119,7 @@ class Catalog(Message, frozen=True):
     delegation_max_bytes: int | None = None
     guardrails: tuple[str, ...] = ()  # The project's own. The built-in ones are not listed.
     graders: tuple[str, ...] = ()
+    notify: tuple[Webhook | Slack, ...] = ()
 
 
 class Revision(Message, frozen=True):
@@ -122,6 +137,22 @@ class TokenHolder(Message, frozen=True):
 
     person: str
     issued: float
+    revoked: float | None = None
+
+
+class Retry(Message, frozen=True, array_like=True):
+    tries: int = 0
+    due: float = 0.0
+
+
+class NoticeProgress(Message, frozen=True):
+    """How far one target has been told. It holds positions in the audit trail, which every replica agrees on."""
+
+    first: int  # Requests that opened before this were over when the target was added.
+    taken: int  # Every notice up to this is settled, but for those owed.
+    owed: dict[int, Retry] = {}
+    unheard: frozenset[int] = frozenset()  # The openings of requests that died before it was told of them.
+    quiet_until: float = 0.0  # From its Retry-After.
 
 
 class Layout(Message, frozen=True):

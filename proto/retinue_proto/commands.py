@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from retinue_proto.base import Message, Outcome, Problem, Usage, Value
+from retinue_proto.memory import MemoryNote
 from retinue_proto.tasks import SESSION, Budget, Decision, Entry, Handoff, Note, Reservation, TaskSpec, Wait
 
 
@@ -17,6 +18,7 @@ class Start(_Command, frozen=True):
     catalog: str
     root: TaskSpec
     budget: Budget = Budget()
+    traceparent: str | None = None
 
 
 class Refuse(_Command, frozen=True):
@@ -44,6 +46,7 @@ class Step(_Command, frozen=True):
     phase: str | None = None
     checkpoint: Value | None = None
     notes: tuple[Note, ...] = ()  # For the session's board.
+    memories: tuple[MemoryNote, ...] = ()
     handoff: Handoff | None = None
     spent: Usage | None = None  # Settles the task's reservation.
     reserve: Reservation | None = None
@@ -117,6 +120,7 @@ class Grant(Message, frozen=True):
     parent_agent: str = ""  # Who speaks for the job above this task's job.
     # Those outcomes of the wait just ended that the scheduler had at hand. The projection has them all.
     outcomes: dict[int, Outcome] = {}
+    first_ended: tuple[int, ...] = ()  # What a wait `until_first` was narrowed to.
 
 
 class Verdict(msgspec.Struct, omit_defaults=True):

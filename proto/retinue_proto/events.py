@@ -4,6 +4,7 @@ from typing import Literal
 
 from retinue_proto.base import Blob, JoinPolicy, Message, Outcome, Problem, RequestKind, Usage, Value
 from retinue_proto.commands import ReleaseCause
+from retinue_proto.memory import MemoryNote
 from retinue_proto.tasks import Budget, Decision, Entry, Handoff, Note, TaskSpec
 
 Closure = Literal["decided", "expired", "withdrawn"]
@@ -17,6 +18,7 @@ class SessionStarted(_Event, frozen=True):
     fingerprint: bytes
     catalog: str
     budget: Budget = Budget()
+    traceparent: str | None = None
 
 
 class SessionRefused(_Event, frozen=True):
@@ -61,6 +63,7 @@ class StepRecorded(_TaskEvent, frozen=True):
     phase: str | None = None
     checkpoint: Value | None = None
     notes: tuple[Note, ...] = ()
+    memories: tuple[MemoryNote, ...] = ()
 
 
 class HandedOff(_TaskEvent, frozen=True):
@@ -70,6 +73,7 @@ class HandedOff(_TaskEvent, frozen=True):
 class TaskWaiting(_TaskEvent, frozen=True):
     on: tuple[int, ...] = ()
     policy: JoinPolicy = "allSettled"
+    until_first: bool = False
 
 
 class TaskReleased(_TaskEvent, frozen=True):

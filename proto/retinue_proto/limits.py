@@ -62,6 +62,19 @@ MIN_DEADLINE = MINUTE
 MAX_DEADLINE = 720 * HOUR
 LADDER_STEPS = 5
 NOTE_BYTES = 4 * KIB
+AUDIT_PAGE = 250
+NOTICE_TARGETS = 20
+NOTICE_WINDOW = 100  # Notices of one target that are being tried. Later ones wait their turn.
+NOTICE_TIMEOUT = 10.0
+FIRST_NOTICE_PAUSE = 0.5
+LAST_NOTICE_PAUSE = 5 * MINUTE
+NOTICE_TRIES = 300  # About a day of them.
+CLOSING_NEWS = 24 * HOUR  # That a request closed longer ago than this is no news.
+UNHEARD_REQUESTS = 1000  # Of one target: those that died before it was told, and whose closing it is spared.
+
+# Tracing
+QUEUED_SPANS = 16_384
+SPAN_FLUSH = 2.0  # How long a service that stops waits for the collector.
 
 # The graph
 FRAME_VALUE_TASKS = 64
@@ -130,6 +143,19 @@ SHOWN_RESULTS = 10  # Of earlier nodes, which a reasoning node gets without nami
 QUOTED_CHARACTERS = 200  # A longer value of the input is not written into the text of a goal or a task.
 RECALLED_NOTES = 5
 MOST_RECALLED_NOTES = 100
+MEMORY_NOTE_CHARACTERS = 4000
+MEMORY_QUERY_TERMS = 128
+JOURNALED_NOTES = 200  # The latest of a mission's unwritten notes, which its own nodes search.
 DISCOVERED = 5
 SEARCH_CHARACTERS = 10_000  # Of a topic or a description, that discovery reads.
 GUARDED_CHARACTERS = 10_000  # What the guardrail `length` allows when it names no number.
+
+# The console
+CONSOLE_BODY_BYTES = 2 * MIB
+CONSOLE_BODY_PERIOD = 30.0
+CONSOLE_CONNECTIONS = 900  # Below the 1,024 open files that many systems allow a process.
+CONSOLE_STREAMS = 256
+STREAMS_PER_PERSON = 16
+TOKEN_RECHECK = 2.0  # While a stream is open.
+SIGN_IN_PERIOD = 10 * MINUTE
+SIGN_IN_CODES = 1000

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 from retinue_proto import limits
 from retinue_proto.base import Message
 from retinue_proto.best_of import BestOf
+from retinue_proto.memory import MemoryScope as MemoryScope
 from retinue_proto.tasks import Terms
 
 Template = str
@@ -20,8 +21,6 @@ Backoff = Literal["fixed", "linear", "exponential"]
 # `live` reads and writes at each node. `snapshot` reads as of the mission's start and writes at its end.
 # `journaled` reads as `snapshot` does, plus its own notes, which land together and only if the mission completes.
 Consistency = Literal["live", "snapshot", "journaled"]
-# Who shares a note: this session, every session of this mission, or every mission of the namespace.
-MemoryScope = Literal["session", "mission", "namespace"]
 
 PHASES: tuple[Phase, ...] = get_args(Phase)
 DEFAULT_MODEL = "default"
@@ -174,6 +173,11 @@ class MissionNode(Message, frozen=True):
     def produces(self) -> bool:
         """Whether its result is work, rather than a verdict on work."""
         return not isinstance(self.executor, HumanExecutor | GuardrailExecutor | RouterExecutor)
+
+    @property
+    def enforces(self) -> bool:
+        """Whether it is a guardrail node that sanitizes or blocks."""
+        return isinstance(self.executor, GuardrailExecutor) and self.executor.on_violation != "warn"
 
     @property
     def repeatable(self) -> bool:

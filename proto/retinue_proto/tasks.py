@@ -38,6 +38,11 @@ class Terms(Message, frozen=True):
     def seconds(self) -> float:
         return limits.DEFAULT_DEADLINE if self.deadline is None else self.deadline
 
+    @property
+    def ladder(self) -> tuple[Escalation, ...]:
+        """The steps that come before the deadline."""
+        return tuple(step for step in self.escalation or () if step.at < self.seconds)
+
 
 class Budget(Message, frozen=True):
     max_requests: int | None = None
@@ -65,7 +70,7 @@ class Citation(Message, frozen=True):
 
 
 class Prior(Message, frozen=True):
-    """The task of an earlier session whose finished work a retry may take over."""
+    """The task whose finished work a retry may take over: of an earlier session, or a node's earlier attempt."""
 
     session: str
     task: int
@@ -87,7 +92,8 @@ class TaskSpec(Message, frozen=True):
     # Set when the caller's worker already knows that it cannot run. It is recorded, and never starts.
     refusal: Problem | None = None
     priors: tuple[Prior, ...] = ()  # Newest first.
-    reused: Outcome | None = None  # A prior's outcome, with which it ends at once.
+    reused: Outcome | None = None  # With which it ends at once: a prior's, or one that its caller knows already.
+    step: str | None = None  # The id of the mission's node that it is for.
 
     timeout: float | None = None
     # A packed record for the task's kind, where the catalog's definition does not say it all.
@@ -135,6 +141,8 @@ class Wait(Message, frozen=True):
     # Positions among the same step's spawns, whose ids the worker cannot know yet.
     on_spawned: tuple[int, ...] = ()
     policy: JoinPolicy = "allSettled"
+    # Once any has ended, the kernel narrows the wait to those that have. So the graph still shows an all-of wait.
+    until_first: bool = False
 
 
 class Decision(Message, frozen=True):

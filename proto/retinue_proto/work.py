@@ -1,6 +1,7 @@
 """What passes between a worker and the other services outside COMMANDS."""
 
 from retinue_proto.base import Message, Outcome, Problem
+from retinue_proto.memory import MemoryQuery
 from retinue_proto.tasks import Entry, Note
 
 
@@ -32,6 +33,7 @@ class Recall(Message, frozen=True):
     transcript: bool = False  # Its entries and its children, with the outcomes that they have.
     outcomes_of: tuple[int, ...] = ()
     board: bool = False
+    memory: MemoryQuery | None = None
 
 
 class Child(Message, frozen=True):
@@ -46,3 +48,4 @@ class Recollection(Message, frozen=True):
     children: list[Child] = []
     outcomes: dict[int, Outcome] = {}
     board: list[Note] = []
+    memories: list[str] = []  # The best match first.

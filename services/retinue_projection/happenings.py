@@ -14,6 +14,8 @@ def happenings(commit: ev.Commit) -> Iterator[Happening]:
     for event in commit.events:
         if told := _tell(event):
             yield Happening(commit.seq, at, getattr(event, "task", None), *told)
+        if isinstance(event, ev.OutcomeReached):
+            yield from (Happening(commit.seq, at, event.task, "warned", text) for text in event.outcome.warnings)
 
 
 def _tell(event: ev.Event) -> tuple[str, str] | None:

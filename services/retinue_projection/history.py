@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from retinue_core.service.database import Database
+from retinue_projection.memory import MEMORY_SCHEMA, Memory
 from retinue_projection.views import Change, Ending, SessionRecord, SessionView, TaskRecord, step_of
 from retinue_proto import events as ev
 from retinue_proto.base import NO_USAGE, Usage
 from retinue_proto.graph import Node
 from retinue_proto.tasks import SESSION, Entry, Note, TaskSpec
 
-SCHEMA = """
+SCHEMA = f"""{MEMORY_SCHEMA}
 CREATE TABLE IF NOT EXISTS sessions (
     position INTEGER PRIMARY KEY,  -- Derived from the place in COMMITS, so a cursor survives a rebuild.
     id TEXT NOT NULL UNIQUE, closed INTEGER NOT NULL, status TEXT NOT NULL, record BLOB NOT NULL
@@ -61,6 +62,7 @@ _events = msgspec.msgpack.Decoder(list[ev.Event]).decode
 class History:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.memory = Memory(database)
         self._sessions: dict[str, SessionView] = {}  # Changed since the last flush, like `_tasks`.
         self._tasks: dict[tuple[str, int], TaskRecord] = {}
         database.before_flush = self._queue_changed_rows
@@ -77,6 +79,8 @@ class History:
             queue("INSERT INTO results VALUES (?, ?, ?)", (position, view.id, _encode(change.ending)))
         for place, note in enumerate(step.notes if step else ()):
             queue("INSERT INTO board VALUES (?, ?, ?, ?, ?)", (view.id, commit.seq, place, note.agent, note.text))
+        for memory in step.memories if step else ():
+            self.memory.add(memory, commit)
 
     def _queue_changed_rows(self) -> None:
         queue = self._database.queue

@@ -32,7 +32,8 @@ class RecallServer:
     async def _answer(self, recall: Recall, reply: str) -> None:
         session, history = recall.session, self._history
         view = self._projector.live.get(session)
-        if view is None or view.seq < recall.seq:
+        # Other sessions write to memory too.
+        if view is None or view.seq < recall.seq or recall.memory:
             await self._reader.catch_up()
         children = await history.children(session, recall.task) if recall.transcript else []
         others = await history.tasks(session, recall.outcomes_of) if recall.outcomes_of else []
@@ -50,5 +51,6 @@ class RecallServer:
             ],
             outcomes={task.id: task.outcome for task in (*children, *others) if task.ended and task.outcome},
             board=await history.board(session) if recall.board else [],
+            memories=await history.memory.search(session, recall.memory) if recall.memory else [],
         )
         await self._bus.publish(reply, codec.pack(recollection))

@@ -61,14 +61,15 @@ class Verbs:
         if missing := [task for task in request.ids if task not in records]:
             raise RetinueError("unknown_task", f"Session {view.id} has no task {missing[0]}.")
         spent = await self._history.spent_below(view.id, request.ids)
-        # A large result is given only when its task is asked for alone, which bounds the reply.
-        alone = len(request.ids) == 1
-        return api.Described([await self._details(view, records[task], spent[task], alone) for task in request.ids])
+        return api.Described([await self._details(view, records[task], spent[task], request) for task in request.ids])
 
-    async def _details(self, view: SessionView, record: TaskRecord, usage: Usage, alone: bool) -> api.TaskDetails:
+    async def _details(
+        self, view: SessionView, record: TaskRecord, usage: Usage, request: api.DescribeRequest
+    ) -> api.TaskDetails:
         outcome, node = record.outcome, view.nodes.get(record.id)
         result = outcome.result if outcome else NULL
-        omitted = isinstance(result, Blob) and not alone
+        # A large result is given only when its task is asked for alone, which bounds the reply.
+        omitted = (isinstance(result, Blob) and len(request.ids) > 1) or (not request.results and result != NULL)
         # The view can be a moment ahead of the record, and a task that has just left it was last seen running.
         status = status_of(node) if node else outcome.status if outcome else "running"
         return api.TaskDetails(
@@ -88,6 +89,8 @@ class Verbs:
             scores=outcome.scores if outcome else None,
             reused=record.reused,
             blocked=self._sessions.presence.why_blocked(view, record),
+            step=record.step,
+            warnings=outcome.warnings if outcome else (),
         )
 
     async def _get_graph(self, request: api.SessionRequest) -> GraphAt:

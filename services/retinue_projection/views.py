@@ -39,6 +39,7 @@ class TaskRecord(msgspec.Struct, omit_defaults=True, gc=False):
     outcome: Outcome | None = None
     refused: bool = False
     reused: bool = False
+    step: str | None = None
     blocked: str | None = None
     rungs_climbed: int = 0
     closing: ev.RequestClosed | None = None
@@ -54,6 +55,7 @@ class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
     paused: bool = False
     status: OutcomeStatus | Literal["live", "refused"] = "live"
     ended: float | None = None
+    traceparent: str | None = None
 
 
 class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -113,7 +115,7 @@ class SessionView:
                 case ev.StepRecorded(phase=None) | ev.SessionClosed():
                     pass
                 case ev.SessionStarted():
-                    self.summary = SessionRecord(commit.at, event.catalog)
+                    self.summary = SessionRecord(commit.at, event.catalog, traceparent=event.traceparent)
                 case ev.SessionPaused():
                     self.summary.paused = event.paused
                 case ev.SessionRefused():
@@ -155,7 +157,8 @@ class SessionView:
         record = TaskRecord(
             event.task, event.parent, spec.kind, spec.name, spec.route, spec.call, spec.signature, commit.at, born
         )
-        record.reused = spec.reused is not None and isinstance(event, ev.TaskCreated)
+        record.reused = bool(spec.reused and spec.priors) and isinstance(event, ev.TaskCreated)
+        record.step = spec.step
         return record
 
     def _note(self, event: ev.Event, record: TaskRecord, at: float) -> TaskRecord:

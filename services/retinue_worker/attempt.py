@@ -12,7 +12,7 @@ from retinue_proto import codec, limits
 from retinue_proto.base import Outcome, RetinueError, Value
 from retinue_proto.catalog import Agent, Catalog
 from retinue_proto.commands import Claim, Grant, Release, ReleaseCause, Step, Verdict
-from retinue_proto.tasks import Entry
+from retinue_proto.tasks import Entry, Prior
 from retinue_proto.work import AttemptId, Recall, Recollection
 from retinue_worker import metrics
 from retinue_worker.journal import Journal, recall
@@ -149,16 +149,12 @@ class Attempt:
         if self._steps and not cached:
             metrics.RECALLS.inc()
             journal.learn(await self.recall(transcript=True))
-        elif missing := tuple(task for task in journal.awaited if task not in journal.outcomes):
+        elif missing := tuple(
+            task for task in self.grant.first_ended or journal.awaited if task not in journal.outcomes
+        ):
             journal.learn(await self.recall(outcomes_of=missing))
         if self.grant.spec.priors and not journal.earlier:
-            runs = [
-                EarlierRun(
-                    prior.session,
-                    await recall(self.runtime.stores.bus, Recall(prior.session, prior.task, 0, transcript=True)),
-                )
-                for prior in self.grant.spec.priors
-            ]
+            runs = [await self._earlier_run(prior) for prior in self.grant.spec.priors]
             journal.earlier = EarlierRuns(runs, journal.children.values())
         return journal
 
@@ -177,6 +173,11 @@ class Attempt:
 
     async def store(self, value: object, what: str) -> Value:
         return await self.runtime.stores.blobs.value(to_json(value, what))
+
+    async def _earlier_run(self, prior: Prior) -> EarlierRun:
+        seq = self._seq if prior.session == self.id.session else 0
+        asked = Recall(prior.session, prior.task, seq, transcript=True)
+        return EarlierRun(prior.session, await recall(self.runtime.stores.bus, asked))
 
     def _note(self, step: Step, verdict: Verdict) -> None:
         self._steps += 1

@@ -47,12 +47,15 @@ class Children:
 
     async def job(self, agent: str, brief: Brief, best_of: BestOf | None = None) -> TaskSpec:
         spec = await self._resolver.job(agent, brief, self._path)
-        best_of = best_of or (self._caller.best_of if self._caller else None)
+        return await self.contest(spec, best_of or (self._caller.best_of if self._caller else None))
+
+    async def contest(self, spec: TaskSpec, best_of: BestOf | None) -> TaskSpec:
+        """A best-of with the job `spec` as its candidate. With no settings, that job itself."""
         if best_of is None:
             return spec
         route = code_route("grader", best_of.grader, None) if best_of.grader else BUILT_IN_ROUTE
         return TaskSpec(
-            "best_of", agent, route, input=spec.input, definition=await self._attempt.pack(Contest(best_of, spec))
+            "best_of", spec.name, route, input=spec.input, definition=await self._attempt.pack(Contest(best_of, spec))
         )
 
     async def tool(self, name: str, args: dict[str, Any]) -> TaskSpec:

@@ -30,9 +30,10 @@ class EarlierRun:
         self._session = session
         self._outcomes = record.outcomes
         self.children = {child.call: child for child in record.children}
-        # Each child is taken over once. Of equal calls, those that completed go first.
+        # Each child is taken over once. Of equal calls, those that completed go first. Then comes the latest that
+        # failed, which as a retry has the work of those before it.
         self._unclaimed: defaultdict[str, deque[Child]] = defaultdict(deque)
-        for child in sorted(record.children, key=lambda child: (not self._has_completed(child), child.id)):
+        for child in sorted(record.children, key=lambda c: (0, c.id) if self._has_completed(c) else (1, -c.id)):
             self._unclaimed[child.signature].append(child)
 
     def completed(self, call: int, signature: str) -> bool:
@@ -70,8 +71,9 @@ class EarlierRuns:
                 return replace(spec, priors=(prior,), reused=outcome, gated=False)
         for prior, outcome in counterparts:
             if spec.once and outcome.error and outcome.error.code in ("unknown_outcome", "timeout"):
-                return replace(spec, gated=True, question=IN_DOUBT.format(prior.session))
-        return replace(spec, priors=tuple(prior for prior, _ in counterparts))
+                # A timeout that was meant for the call would not leave the person time to decide.
+                return replace(spec, gated=True, question=IN_DOUBT.format(prior.session), timeout=None)
+        return replace(spec, priors=(*spec.priors, *(prior for prior, _ in counterparts)))
 
     def _claim(self, signature: str) -> list[tuple[Prior, Outcome]]:
         return [counterpart for run in self.runs if (counterpart := run.claim(signature))]

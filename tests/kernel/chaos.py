@@ -84,7 +84,7 @@ class Chaos:
             if part == "wait":
                 spawned = range(len(fields.get("spawns", ())) + self.chance(0.03))
                 on = tuple(self.task() for _ in range(self.pick(0, 0, 1, 2)))
-                fields[part] = Wait(on, tuple(spawned), self.pick("allSettled", "failFast"))
+                fields[part] = Wait(on, tuple(spawned), self.pick("allSettled", "failFast"), self.chance(0.3))
             elif part == "reserve" and may_end:
                 fields[part] = Reservation(self.pick(0, 10, 40), self.pick(0, 5, 30, 30, 100), PRICE, PRICE)
             elif part == "outcome" and may_end:

@@ -87,6 +87,18 @@ def test_a_new_owner_recovers_the_same_state_and_owes_the_same(seed, length):
 
 
 @for_any_run(80)
+def test_a_wait_until_the_first_is_on_live_tasks_alone_or_is_over(seed, length):
+    def check(run, _):
+        live = run.session.tasks if run.session else {}
+        for task in live.values():
+            if task.status == "waiting" and task.until_first:
+                assert len({other in live for other in task.on}) <= 1
+                assert task.awaited == len(live.keys() & task.on)
+
+    play(seed, length, check)
+
+
+@for_any_run(80)
 def test_a_repeated_command_changes_nothing(seed, length):
     def repeat(run, command):
         before = msgspec.msgpack.encode(run.state), len(run.commits)

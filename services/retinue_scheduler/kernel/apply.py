@@ -158,8 +158,9 @@ def _handed_off(session: Session, event: ev.HandedOff, now: float) -> None:
 def _waiting(session: Session, event: ev.TaskWaiting, now: float) -> None:
     task = session.tasks[event.task]
     _let_go(session, task)
-    task.status, task.on, task.policy = "waiting", event.on, event.policy
-    task.awaited = task.failures = 0
+    _stop_waiting(session, task)
+    task.status, task.on, task.policy, task.until_first = "waiting", event.on, event.policy, event.until_first
+    task.failures = 0
     for awaited in dict.fromkeys(event.on):
         if other := session.tasks.get(awaited):
             other.waiters[task.id] = None

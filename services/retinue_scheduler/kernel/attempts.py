@@ -50,8 +50,8 @@ def step(turn: Turn, command: Step) -> Verdict:
     if may_start and (problem := _check(session, task, command)):
         return Verdict("refused", problem)
 
-    notes = command.notes if may_start else ()
-    turn.emit(ev.StepRecorded(task.id, command.entries, command.phase, command.checkpoint, notes))
+    notes, memories = (command.notes, command.memories) if may_start else ((), ())
+    turn.emit(ev.StepRecorded(task.id, command.entries, command.phase, command.checkpoint, notes, memories))
     if command.spent:
         turn.emit(ev.Spent(task.id, command.spent))
     if may_start:
@@ -144,7 +144,7 @@ def _start_work(turn: Turn, task: Task, command: Step) -> None:
             spawning.begin(turn, session.tasks[child])
     if command.wait:
         on = (*command.wait.on, *(first + position for position in command.wait.on_spawned))
-        tree.wait(turn, task, on, command.wait.policy)
+        tree.wait(turn, task, on, command.wait.policy, command.wait.until_first)
     elif command.reserve and session.holds_back(task):
         turn.emit(ev.TaskReleased(task.id, "yielded"))
         turn.touch(task.id)
@@ -180,4 +180,5 @@ def _grant(session: Session, task: Task) -> Grant:
         task.holder.handling_abort,
         "".join(session.job_above(job).path[-1:]),
         outcomes,
+        task.on if task.until_first else (),
     )

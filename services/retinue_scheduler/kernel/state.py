@@ -33,6 +33,7 @@ class Task(msgspec.Struct):
 
     on: tuple[int, ...] = ()
     policy: JoinPolicy = "allSettled"
+    until_first: bool = False
     awaited: int = 0  # How many of `on` are live.
     failures: int = 0  # How many of `on` ended without completing.
     waiters: dict[int, None] = {}  # An ordered set.

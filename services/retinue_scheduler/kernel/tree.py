@@ -79,8 +79,11 @@ def _dependents(session: Session, task: Task) -> set[int]:
     return found
 
 
-def wait(turn: Turn, task: Task, on: tuple[int, ...] = (), policy: JoinPolicy = "allSettled") -> None:
-    turn.emit(ev.TaskWaiting(task.id, on, policy))
+def wait(
+    turn: Turn, task: Task, on: tuple[int, ...] = (), policy: JoinPolicy = "allSettled", until_first: bool = False
+) -> None:
+    ended = tuple(other for other in on if other in turn.session.ended) if until_first else ()
+    turn.emit(ev.TaskWaiting(task.id, ended or on, policy, until_first))
     turn.touch(task.id)
     if policy == "failFast" and task.failures:
         abort(turn, on)
@@ -140,3 +143,5 @@ def _end(turn: Turn, task: Task) -> None:
         turn.touch(waiter_id)
         if waiter.policy == "failFast" and task.outcome.status != "completed" and waiter.failures == 1:
             abort(turn, waiter.on)
+        if waiter.until_first and waiter.awaited:
+            turn.emit(ev.TaskWaiting(waiter_id, (task.id,), waiter.policy, until_first=True))

@@ -55,7 +55,7 @@ async def perform(attempt: Attempt) -> None:
     parameters = code.parameters()
     is_changed = schema_shape(parameters) != schema_shape(pinned.parameters)
     is_unfit = is_changed and (spec.gated or schema_problems(parameters, await attempt.load(spec.input)))
-    if is_unfit or (code.effect == "once" and not spec.once):
+    if is_unfit or (code.effect == "once" and pinned.effect != "once"):
         return block_changed_tool(attempt, pinned, code)
 
     async def on_behalf(errand: Callable[[Attempt], Awaitable[Any]]) -> Any:

@@ -66,10 +66,12 @@ class _Loop:
         if not self._turns:
             self._turns.append(prompts.opening(*await read_assignment(self._attempt)))
         while self._attempt.is_held:
-            if isinstance(latest := self._turns[-1], Reply):
-                await self._collect_results(latest.tool_calls)
-            else:
+            if not isinstance(latest := self._turns[-1], Reply):
                 await self._take_a_turn()
+            elif self._speaker.parallel_tools is False and self._unstarted(latest):
+                await self._start_calls(latest, None)
+            else:
+                await self._collect_results(latest.tool_calls)
 
     async def _take_over(self, retried: EarlierRuns) -> None:
         """Go on from an earlier session's last reply with calls. Those that had finished are not run again."""
@@ -95,11 +97,21 @@ class _Loop:
 
     async def _take_a_turn(self) -> None:
         attempt, checkpoint, speaker = self._attempt, self._checkpoint, self._speaker
+        is_last = speaker.max_turns and sum(isinstance(turn, Reply) for turn in self._turns) + 1 >= speaker.max_turns
         try:
-            prompt = Prompt(speaker.prompt, self._turns, await toolbox.offers(attempt, speaker), self._output_schema)
+            tools = [] if is_last else await toolbox.offers(attempt, speaker)
+            prompt = Prompt(
+                speaker.prompt, self._turns, tools, self._output_schema, speaker.parallel_tools, speaker.temperature
+            )
             model = requests.model_named(attempt, speaker.model)
             answer, granted = await requests.ask(
-                attempt, model, prompt, self._input_bound(prompt), phase="model", **await self._progress()
+                attempt,
+                model,
+                prompt,
+                self._input_bound(prompt),
+                speaker.max_tokens,
+                phase="model",
+                **await self._progress(),
             )
         except ModelError as error:
             checkpoint.failures += 1
@@ -109,8 +121,12 @@ class _Loop:
             # Asking again lets the scheduler say what an exhausted budget means: a stop, or a question to a person.
             await attempt.commit(spent=answer.usage)
         elif answer.was_cut_off:
-            message = f"The reply was cut off at {granted.output_tokens} tokens. Raise the model's `max_tokens`."
+            setting = "the step's `maxTokens`" if speaker.max_tokens else "the model's `max_tokens`"
+            message = f"The reply was cut off at {granted.output_tokens} tokens. Raise {setting}."
             await attempt.commit(spent=answer.usage, outcome=failure("output_cut_off", message))
+        elif is_last and answer.reply.tool_calls:
+            message = f"The model called a tool on the last of its {speaker.max_turns} turns. Raise `maxIterations`."
+            await attempt.commit(spent=answer.usage, outcome=failure("max_iterations", message))
         else:
             self._turns.append(answer.reply)
             checkpoint.counted_tokens, checkpoint.counted_turns = answer.usage.input_tokens, len(self._turns) - 1
@@ -123,12 +139,15 @@ class _Loop:
             return bound_of_prompt(prompt)
         return checkpoint.counted_tokens + bound_of_turns(prompt.turns[checkpoint.counted_turns :])
 
+    def _unstarted(self, reply: Reply) -> list[tuple[int, ToolCall]]:
+        calls = enumerate(reply.tool_calls[: limits.CALLS_PER_TURN], self._checkpoint.first_call)
+        return [(n, call) for n, call in calls if call.name != toolbox.HANDOFF and n not in self._journal.children]
+
     async def _start_calls(self, reply: Reply, spent: Usage | None) -> None:
-        children, first = Children(self._attempt), self._checkpoint.first_call
+        children, at_once = Children(self._attempt), 1 if self._speaker.parallel_tools is False else None
         spawns = [
             replace(await toolbox.task_for(children, self._speaker, call), call=number)
-            for number, call in enumerate(reply.tool_calls[: limits.CALLS_PER_TURN], first)
-            if call.name != toolbox.HANDOFF
+            for number, call in self._unstarted(reply)[:at_once]
         ]
         wait = Wait(on_spawned=tuple(range(len(spawns)))) if spawns else None
         await self._attempt.commit(

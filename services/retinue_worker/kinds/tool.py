@@ -20,7 +20,7 @@ async def run_tool(attempt: Attempt) -> None:
     spec = attempt.grant.spec
     pinned, code = attempt.catalog.tools[spec.name], attempt.runtime.registry.tools[spec.name]
     is_changed = schema_shape(code.signature.json_schema()) != schema_shape(pinned.parameters)
-    if (code.effect == "once" and not spec.once) or (is_changed and spec.gated):
+    if (code.effect == "once" and pinned.effect != "once") or (is_changed and spec.gated):
         return block_changed_tool(attempt, pinned, code)
     try:
         kwargs = code.bind(await attempt.load(spec.input), call_key(attempt))

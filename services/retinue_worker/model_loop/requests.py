@@ -65,10 +65,12 @@ async def reserve(
             return Granted(granted, granted < output_tokens)
 
 
-async def ask(attempt: Attempt, model: Model, prompt: Prompt, input_tokens: int, **step: Any) -> tuple[Answer, Granted]:
+async def ask(
+    attempt: Attempt, model: Model, prompt: Prompt, input_tokens: int, max_tokens: int | None = None, **step: Any
+) -> tuple[Answer, Granted]:
     """The caller settles the reservation, by committing the answer's usage as `spent`. Raises ModelError."""
     providers = attempt.runtime.providers
-    price, most = await providers.prepare(model), model.max_tokens or limits.DEFAULT_OUTPUT_TOKENS
+    price, most = await providers.prepare(model), max_tokens or model.max_tokens or limits.DEFAULT_OUTPUT_TOKENS
     granted = await reserve(attempt, model.model, price, input_tokens, most, **step)
     try:
         answer = await providers.ask(model, prompt, granted.output_tokens)

@@ -56,30 +56,31 @@ def offer(node: MissionNode, topic: str, catalog: Catalog) -> Offer:
     return Offer(*(tuple(name for kind, name in found if kind == wanted) for wanted in ("tool", "agent")))
 
 
-def best_matches(query: str, texts: Mapping[K, str]) -> list[K]:
+def best_matches(query: str, texts: Mapping[K, str], most: int = limits.DISCOVERED) -> list[K]:
     """The keys of the few best texts that share a term with `query`. Equals keep their order."""
     documents = {key: _term_counts(text) for key, text in texts.items()}
-    wanted = set(_terms(query))
-    holders = Counter(term for terms in documents.values() for term in terms if term in wanted)
+    wanted = set(terms(query))
+    holders = Counter(term for counts in documents.values() for term in counts if term in wanted)
     if not holders:
         return []
     rarity = {term: math.log1p((len(documents) - n + 0.5) / (n + 0.5)) for term, n in holders.items()}
-    average = sum(terms.total() for terms in documents.values()) / len(documents)
+    average = sum(counts.total() for counts in documents.values()) / len(documents)
 
     def score(key: K) -> float:
-        terms = documents[key]
-        damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * terms.total() / average)
-        return sum(rarity[term] * n / (n + damping) for term, n in terms.items() if term in rarity)
+        counts = documents[key]
+        damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * counts.total() / average)
+        return sum(rarity[term] * n / (n + damping) for term, n in counts.items() if term in rarity)
 
-    return sorted(filter(score, documents), key=score, reverse=True)[: limits.DISCOVERED]
+    return sorted(filter(score, documents), key=score, reverse=True)[:most]
 
 
 @lru_cache(maxsize=4096)
 def _term_counts(text: str) -> Counter[str]:
-    return Counter(_terms(text))
+    return Counter(terms(text))
 
 
-def _terms(text: str) -> Iterator[str]:
+def terms(text: str) -> Iterator[str]:
+    """What a text is searched by, in any script. A term has only letters, marks and digits."""
     text = _CAMEL_HUMP.sub(" ", unicodedata.normalize("NFKC", text[: limits.SEARCH_CHARACTERS])).casefold()
     for script, characters in groupby(text, _script):
         run = "".join(characters)
