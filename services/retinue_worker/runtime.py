@@ -41,7 +41,9 @@ class Runtime:
             work = functools.partial(contextvars.copy_context().run, _call_in_thread, function, args, kwargs)
             result = await asyncio.get_running_loop().run_in_executor(self.threads, work)
             return await result if inspect.isawaitable(result) else result
-        except (SystemExit, KeyboardInterrupt) as error:
+        except (Exception, asyncio.CancelledError, GeneratorExit):
+            raise
+        except BaseException as error:  # Such as SystemExit, which would end the worker.
             raise RuntimeError(f"it raised {error!r}") from error
 
 

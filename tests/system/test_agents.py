@@ -95,6 +95,7 @@ async def test_calls_that_a_replay_could_not_order_are_refused(client, body):
         ("ctx.step(object)", "invalid", "cannot be recorded"),
         ('ctx.call(misbehave, "raise")', "exception", "ValueError"),
         ('ctx.call(misbehave, "exit")', "exception", "SystemExit"),
+        ('ctx.call(misbehave, "base")', "exception", "BaseException"),
         ('ctx.call(misbehave, "stop")', "exception", "StopIteration"),
         ('ctx.call(misbehave, "object")', "invalid", "cannot be recorded"),
         ('ctx.call(repeat, "a", "many")', "invalid", "times"),

@@ -137,9 +137,9 @@ async def test_changed_code_blocks_a_task_visibly_until_the_earlier_code_is_back
     }
     async with own_system.client() as client:
 
-        async def reason(session):
+        async def is_blocked(session, reason):
             tasks = await client.describe(session, map(int, (await client.graph(session)).value["tasks"]))
-            return next(filter(None, (task.blocked for task in tasks)), None)
+            return any(reason in (task.blocked or "") for task in tasks)
 
         for session, body in bodies.items():
             await client.delegate("script", body, session=session)
@@ -152,9 +152,9 @@ async def test_changed_code_blocks_a_task_visibly_until_the_earlier_code_is_back
         await own_system.kill("worker")
         for request in requests:
             await (client.approve(request.id) if request.tool else client.answer(request.id, "Yes"))
-        assert "departs from its record" in await until(lambda: reason("departs"))
-        assert "No live worker has the tool send" in await until(lambda: reason("version"))
-        assert "changed its parameters" in await until(lambda: reason("schema"))
+        await until(lambda: is_blocked("departs", "departs from its record"))
+        await until(lambda: is_blocked("version", "No live worker has the tool send"))
+        await until(lambda: is_blocked("schema", "changed its parameters"))
         assert own_system.ledger.read("version") == own_system.ledger.read("schema") == []
 
         app.write_text(original)

@@ -56,6 +56,8 @@ def misbehave(how: str) -> object:
             raise ValueError(f"the key is {os.environ.get('SOME_API_KEY')}")
         case "exit":
             sys.exit(3)
+        case "base":
+            raise BaseException
         case "stop":
             next(iter(()))
     return object()
