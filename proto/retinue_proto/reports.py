@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from retinue_proto import limits
-from retinue_proto.api import Request, SessionRequest, TaskId
+from retinue_proto.api import NextEscalation, Request, SessionRequest, TaskId
 from retinue_proto.base import OutcomeStatus, Problem, RequestKind, TaskKind, TaskStatus, Usage
 from retinue_proto.tasks import Choice
 
@@ -22,6 +22,7 @@ class ListRequest(Request, frozen=True):
 
 class HistoryRequest(SessionRequest, frozen=True):
     after: str | None = None
+    task: TaskId | None = None  # Only this task's events. A page may then be empty, and still have a cursor.
 
 
 class TranscriptRequest(SessionRequest, frozen=True):
@@ -51,11 +52,6 @@ class SessionSummary(msgspec.Struct, frozen=True):
 class SessionPage(msgspec.Struct, frozen=True):
     sessions: list[SessionSummary]
     cursor: str | None
-
-
-class NextEscalation(msgspec.Struct, frozen=True):
-    at: str
-    to: tuple[str, ...]
 
 
 class Explanation(msgspec.Struct, frozen=True):

@@ -113,6 +113,10 @@ class Inbox:
                     rfc3339(opening.deadline),
                     opening.tool,
                     request.closing.closure if request.closing else None,
+                    None,
+                    None,
+                    None,
+                    None,
                 )
                 await bus.publish(bus.names.inbox(opening.kind), msgspec.json.encode(notice))
 

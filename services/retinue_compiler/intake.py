@@ -4,6 +4,8 @@ import asyncio
 import logging
 from typing import Any
 
+from msgspec.structs import replace
+
 from retinue_compiler import metrics
 from retinue_compiler.requests import Compiler, check_input_size, fingerprint
 from retinue_core.briefs import read_brief
@@ -17,6 +19,7 @@ from retinue_proto import subjects
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.codec import NewerFormat
 from retinue_proto.commands import Refuse, Start
+from retinue_proto.traces import traceparent_of
 
 BATCH = 256
 DEPLOY_POLL = 0.2
@@ -59,9 +62,11 @@ class Intake:
             if kind == "delegate":
                 brief = read_brief(delivery.body)
                 request = brief.input
-                return await compiler.delegation(session, name, brief)
-            request = _read_input(delivery.body)
-            return await compiler.mission(session, name, request)
+                start = await compiler.delegation(session, name, brief)
+            else:
+                request = _read_input(delivery.body)
+                start = await compiler.mission(session, name, request)
+            return replace(start, traceparent=traceparent_of(delivery.headers))
         except RetinueError as error:
             problem = problem_of(error)
         except NewerFormat:

@@ -3,13 +3,15 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from retinue_compiler import metrics
 from retinue_compiler.requests import Compiler
 from retinue_core.briefs import make_brief
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
-from retinue_core.service.api import Api
+from retinue_core.service.api import CALLER_TRACE, Api
 from retinue_core.sources import put_source
 from retinue_core.values import random_session
 from retinue_proto.api import DelegateRequest, MissionRequest, SourceRequest, SourceStored, Started
@@ -58,7 +60,8 @@ class Verbs:
         session = random_session() if chosen is None else chosen
         try:
             check_chosen_session(session)
-            await self._commands.deliver(await build(await Compiler.current(self._stores, self._catalogs), session))
+            start = await build(await Compiler.current(self._stores, self._catalogs), session)
+            await self._commands.deliver(replace(start, traceparent=CALLER_TRACE.get()))
         except RetinueError:
             metrics.REQUESTS[kind, "refused"].inc()
             raise

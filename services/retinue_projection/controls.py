@@ -8,7 +8,7 @@ from retinue_core.briefs import find_agent, job_spec
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
-from retinue_core.service.api import Api
+from retinue_core.service.api import CALLER_TRACE, Api
 from retinue_core.values import random_session
 from retinue_projection.sessions import Sessions, summarise
 from retinue_projection.views import SessionView
@@ -58,7 +58,7 @@ class Controls:
             raise RetinueError("unknown_mission", f"The mission {root.name!r} is no longer deployed.")
         fingerprint = hashlib.sha256(f"retry {old.id}".encode()).digest()[:16]
         root = replace(root, priors=priors)
-        await self._commands.deliver(Start(session, fingerprint, digest, root, catalog.limits))
+        await self._commands.deliver(Start(session, fingerprint, digest, root, catalog.limits, CALLER_TRACE.get()))
         return Started(session)
 
 

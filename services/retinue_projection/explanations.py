@@ -5,8 +5,9 @@ from typing import Any
 
 from retinue_core.values import rfc3339
 from retinue_projection.views import SessionView, TaskRecord, status_of
+from retinue_proto.api import NextEscalation
 from retinue_proto.graph import Completing, Node, Running, Waiting
-from retinue_proto.reports import Awaited, Explanation, NextEscalation
+from retinue_proto.reports import Awaited, Explanation
 from retinue_proto.subjects import request_id
 from retinue_proto.tasks import CHOICES, RETRY_TIMER, TaskSpec
 
@@ -74,8 +75,7 @@ def live_among_awaited(view: SessionView, node: Node) -> list[int]:
 
 def _request(session: str, record: TaskRecord, spec: TaskSpec) -> tuple[str, dict[str, Any]]:
     terms = spec.terms
-    ladder = [step for step in terms.escalation or () if step.at < terms.seconds]
-    climbed, ahead = ladder[: record.rungs_climbed], ladder[record.rungs_climbed :]
+    climbed, ahead = terms.ladder[: record.rungs_climbed], terms.ladder[record.rungs_climbed :]
     to = tuple(dict.fromkeys((*terms.to, *(name for step in climbed for name in step.to))))
     who = " or ".join(to) if terms.to else "anyone with a token"
     return f"It waits for {who} to {_ASKED[record.kind].format(record.name)}.", {

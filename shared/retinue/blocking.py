@@ -80,6 +80,7 @@ class BlockingClient:
     approve = _blocking(Client.approve)
     reject = _blocking(Client.reject)
     answer = _blocking(Client.answer)
+    audit = _blocking(Client.audit)
     put_source = _blocking(Client.put_source)
 
     def watch(self, session: str) -> Iterator[Frame]:

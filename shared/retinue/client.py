@@ -6,6 +6,7 @@ import os
 import secrets
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
+from datetime import datetime
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -20,6 +21,7 @@ from retinue_proto import api, limits, reports, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.tasks import SESSION, Choice
+from retinue_proto.traces import TRACE_HEADER, traceparent_of
 
 REPLY_SECONDS = 10.0
 # A broadcast can be missed, so whoever waits for a result also asks, at these intervals.
@@ -60,27 +62,35 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._bus.close()
 
-    async def delegate(self, agent: str, brief: Brief, *, session: str | None = None) -> str:
-        """Start an agent, and return the session once the request is durable."""
+    async def delegate(
+        self, agent: str, brief: Brief, *, session: str | None = None, traceparent: str | None = None
+    ) -> str:
+        """Start an agent, and return the session once the request is durable. Its spans continue `traceparent`."""
         request = api.DelegateRequest(agent, brief, _own_id(session))
-        return (await self._ask("delegate", request, api.Started)).session
+        return (await self._ask("delegate", request, api.Started, traceparent)).session
 
     async def start_mission(
-        self, mission: str | dict[str, Any], input: Any = None, *, session: str | None = None
+        self,
+        mission: str | dict[str, Any],
+        input: Any = None,
+        *,
+        session: str | None = None,
+        traceparent: str | None = None,
     ) -> str:
         """Start a mission, given by its name or as a whole config."""
-        return (
-            await self._ask("mission.start", api.MissionRequest(mission, input, _own_id(session)), api.Started)
-        ).session
+        request = api.MissionRequest(mission, input, _own_id(session))
+        return (await self._ask("mission.start", request, api.Started, traceparent)).session
 
     async def compile_mission(self, mission: str | dict[str, Any]) -> dict[str, Any]:
         return await self._ask("mission.compile", api.MissionRequest(mission), dict[str, Any])
 
-    async def run(self, agent: str, brief: Brief, *, session: str | None = None) -> api.Result:
+    async def run(
+        self, agent: str, brief: Brief, *, session: str | None = None, traceparent: str | None = None
+    ) -> api.Result:
         """Delegate, and wait for the result."""
         chosen = _own_id(session)
         async with self._listening(chosen) as broadcasts:
-            await self.delegate(agent, brief, session=chosen)
+            await self.delegate(agent, brief, session=chosen, traceparent=traceparent)
             # An id of the caller's may belong to a request that has already ended.
             return await self._await_result(chosen, broadcasts, ask_first=session is not None)
 
@@ -185,6 +195,13 @@ class Client:
     async def answer(self, id: str, answer: Any) -> api.RecordedDecision:
         return await self.decide(id, "answer", answer=answer)
 
+    async def audit(
+        self, session: str | None = None, *, since: datetime | None = None, after: str | None = None
+    ) -> api.AuditPage:
+        """What happened to the requests that this client's person could decide. A page has a `cursor` if it goes on."""
+        request = api.AuditRequest(self._token, session, after, since and since.astimezone())
+        return await self._ask("audit.list", request, api.AuditPage)
+
     async def put_source(
         self, source_id: str, revision: str, text: str, *, allowed_agents: Iterable[str] | None = None
     ) -> str:
@@ -206,15 +223,18 @@ class Client:
             )
         return self._settings.token
 
-    async def _ask(self, verb: str, request: object, shape: type[T]) -> T:
-        return msgspec.json.decode(await self._call(verb, request), type=shape)
+    async def _ask(self, verb: str, request: object, shape: type[T], traceparent: str | None = None) -> T:
+        valid = traceparent and traceparent_of({TRACE_HEADER: traceparent})
+        return msgspec.json.decode(
+            await self._call(verb, request, {TRACE_HEADER: valid} if valid else None), type=shape
+        )
 
-    async def _call(self, verb: str, request: object) -> bytes:
+    async def _call(self, verb: str, request: object, headers: dict[str, str] | None = None) -> bytes:
         """Every verb is safe to repeat, because each start carries a session id and each decision a key."""
         body, give_up_at, pause = to_json(request, "The request"), time.monotonic() + self._patience, 0.05
         while True:
             try:
-                reply = await self._bus.request(self._bus.names.api(verb), body, timeout=REPLY_SECONDS)
+                reply = await self._bus.request(self._bus.names.api(verb), body, headers, timeout=REPLY_SECONDS)
                 if not reply.startswith(b'{"error"'):
                     return reply
                 error = msgspec.json.decode(reply, type=api.ErrorReply).error

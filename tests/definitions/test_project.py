@@ -68,7 +68,12 @@ def test_every_section_reaches_the_catalog(load):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("notify: [{slack_env: URL}]", "notify: This is not supported yet"),
+        ("notify: [{secret_env: A}]", "notify[0]: An entry has one target"),
+        ("notify: [{slack_env: A, secret_env: B}]", "notify[0].secret_env: Only a `webhook` is signed"),
+        ("notify: [{slack_env: 'https://example.com/a'}]", "notify[0].slack_env: Write the name of an environment"),
+        ("notify: [{webhook: 'https://hooks.slack.com/a'}]", "notify[0].webhook: A secret does not belong"),
+        ("notify: [{webhook: 'http://a', secret: b}]", "notify[0].secret: A secret does not belong"),
+        ("notify: [{slack_env: A}, {slack_env: A}]", "notify[1]: This target is already listed"),
         ("rule: []", "rule: Unknown key. Did you mean 'rules'?"),
         ("models: {a: {provider: openai, modle: m}}", "models.a.modle: Unknown key. Did you mean 'model'?"),
         ("models: {a: {provider: openai-compatible, model: m}}", "models.a.base_url: This provider needs an address"),

@@ -46,7 +46,7 @@ def _open(turn: Turn, command: cmd.Start | cmd.Refuse) -> Verdict:
         message = f"Session {command.session} belongs to a request with another body. Choose a new id."
         return Verdict("refused", Problem("conflict", message))
     if owner is None and isinstance(command, cmd.Start):
-        turn.emit(ev.SessionStarted(command.fingerprint, command.catalog, command.budget))
+        turn.emit(ev.SessionStarted(command.fingerprint, command.catalog, command.budget, command.traceparent))
         tree.create(turn, None, command.root)
     elif owner is None and isinstance(command, cmd.Refuse):
         turn.emit(ev.SessionRefused(command.fingerprint, command.problem, command.conflicts_with))

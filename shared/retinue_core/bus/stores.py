@@ -13,7 +13,7 @@ from retinue_core.bus.blobs import Blobs
 from retinue_core.bus.connection import REQUEST_TIMEOUT, TRANSIENT, Bus, Unavailable
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Blob, RetinueError
-from retinue_proto.catalog import Layout, Lease, Source, TokenHolder
+from retinue_proto.catalog import Layout, Lease, NoticeProgress, Source, TokenHolder
 
 OPEN_TIMEOUT = 10.0
 WRONG_LAST_SEQUENCE = 10071
@@ -55,6 +55,13 @@ class Bucket(Generic[T]):
             return None, 0
         return codec.unpack(entry.value or b"", self._shape), entry.revision or 0
 
+    async def keys(self) -> list[str]:
+        try:
+            async with asyncio.timeout(OPEN_TIMEOUT):  # The listing stalls if the broker restarts under it.
+                return await self._values.keys()
+        except errors.NoKeysError:
+            return []
+
     async def write(self, key: str, record: T) -> None:
         await self._values.put(key, codec.pack(record))
 
@@ -73,6 +80,7 @@ class Stores:
     sources: Bucket[Source]
     tokens: Bucket[TokenHolder]
     leases: Bucket[Lease]
+    notices: Bucket[NoticeProgress]
 
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
@@ -116,6 +124,7 @@ class Stores:
         self.sources = Bucket(await self._bucket(subjects.SOURCES), Source)
         self.tokens = Bucket(await self._bucket(subjects.TOKENS), TokenHolder)
         self.leases = Bucket(await self._bucket(subjects.LEASES), Lease)
+        self.notices = Bucket(await self._bucket(subjects.NOTICES), NoticeProgress)
         self.blobs = await Blobs.open(self.bus, self.jetstream)
         layouts = Bucket(catalog, Layout)
         while (layout := (await layouts.read("layout"))[0]) is None:

@@ -26,8 +26,6 @@ S = TypeVar("S", bound="Section")
 # The names that exist, by kind. A kind that is left out cannot be known, and is not checked.
 Known = Mapping[str, Collection[str]]
 
-NOT_SUPPORTED = "This is not supported yet. Remove it."
-
 _HOW_TO_DEFINE = {
     "agent": "To add one, write a file under agents/ or use @app.agent.",
     "tool": "To add one, use @app.tool or list it under `mcp_servers` in retinue.yaml.",

@@ -19,7 +19,6 @@ from retinue_core.definitions.registry import Registry
 from retinue_core.definitions.tools import function_tool
 from retinue_core.missions.compiler import check_and_compile
 from retinue_core.missions.subgraphs import check_subgraphs
-from retinue_core.missions.unsupported import not_supported
 from retinue_proto.api import SourceRequest
 from retinue_proto.catalog import OWNER, Agent, Catalog, Tool
 from retinue_proto.missions import Mission
@@ -96,6 +95,7 @@ class _Loader:
             delegation_max_bytes=fields.limits.delegation_max_bytes,
             guardrails=tuple(registry.guardrails),
             graders=tuple(registry.graders),
+            notify=fields.notify,
         )
         cross_check(catalog, self._places, known, self._findings)
         if registry.uses_agents_sdk:
@@ -193,8 +193,6 @@ class _Loader:
         for name, (config, place) in configs:
             if mission := check_and_compile(config, place, known, catalog, findings):
                 self._define("mission", missions, name, mission, place)
-                if problem := not_supported(mission):
-                    findings.refuse(place, problem)
         for name, (config, place) in configs:
             if self._places.get(("mission", name)) is place:
                 check_subgraphs(name, missions, config, place, findings)

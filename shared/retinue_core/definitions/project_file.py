@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from retinue_core.definitions.budgets import LimitsFields
 from retinue_core.definitions.fields import (
-    NOT_SUPPORTED,
     AgentName,
     Amount,
     Known,
@@ -32,7 +31,8 @@ from retinue_core.definitions.text_files import read_text
 from retinue_core.definitions.tools import EffectFields, ToolName
 from retinue_proto import limits
 from retinue_proto.api import SourceRequest
-from retinue_proto.catalog import OWNER, McpServer, Model, Price, Rule, Tool
+from retinue_proto.catalog import OWNER, McpServer, Model, Price, Rule, Slack, Tool, Webhook
+from retinue_proto.limits import NOTICE_TARGETS
 
 S = TypeVar("S", bound=Section)
 
@@ -179,6 +179,30 @@ class McpServerFields(Section):
         return [Tool(name, {}, effect=t.effect, approval=t.terms(), server=server) for name, t in self.tools.items()]
 
 
+class NotifyFields(Section):
+    refused_keys = {
+        "secret": _NO_SECRETS.format("secret_env"),
+        **dict.fromkeys(("slack", "slack_url"), _NO_SECRETS.format("slack_env")),
+    }
+
+    webhook: Url | None = None
+    secret_env: Variable | None = None
+    slack_env: Variable | None = None
+
+    @model_validator(mode="after")
+    def _check_target(self) -> Self:
+        if bool(self.webhook) == bool(self.slack_env):
+            raise ValueError("An entry has one target. Set either `webhook` or `slack_env`.")
+        if self.slack_env and self.secret_env:
+            raise wrong("secret_env", "Only a `webhook` is signed. Remove this.")
+        if self.webhook and urlsplit(self.webhook).hostname == "hooks.slack.com":
+            raise wrong("webhook", _NO_SECRETS.format("slack_env"))
+        return self
+
+    def definition(self) -> Webhook | Slack:
+        return Slack(self.slack_env) if self.slack_env else Webhook(str(self.webhook), self.secret_env)
+
+
 class _PersonFields(Section):
     pass
 
@@ -190,7 +214,6 @@ class _Outline(Section):
     """The sections, with their entries still unchecked."""
 
     refused_keys = {
-        "notify": NOT_SUPPORTED,
         "agents": "Agents are not listed here. Give each a file under agents/.",
         "missions": "Missions are not listed here. Give each a file under missions/.",
         "delegation_max_bytes": "This is a limit. Move it under `limits`.",
@@ -203,6 +226,7 @@ class _Outline(Section):
     rules: list[Any] = []
     limits: LimitsFields = LimitsFields()
     mcp_servers: dict[Name, Any] = {}
+    notify: Annotated[list[Any], Field(max_length=NOTICE_TARGETS)] = []
 
 
 @dataclass(frozen=True)
@@ -217,6 +241,7 @@ class ProjectFile:
     rules: dict[int, RuleFields]
     limits: LimitsFields
     mcp_servers: dict[str, McpServerFields]
+    notify: tuple[Webhook | Slack, ...]
 
 
 def read_project_file(data: object, place: Place, known: Known, findings: Findings) -> ProjectFile:
@@ -234,6 +259,10 @@ def read_project_file(data: object, place: Place, known: Known, findings: Findin
     for name in names_under(data, "groups"):
         if name in known.get("person", ()):
             findings.refuse(place.at("groups", name), "A person has this name. Rename the group.")
+    targets: dict[str, NotifyFields] = {}
+    for index, target in entries("notify", NotifyFields, list).items():
+        if targets.setdefault(target.webhook or target.slack_env, target) is not target:
+            findings.refuse(place.at("notify", index), "This target is already listed. Remove one.")
     return ProjectFile(
         place=place,
         models=entries("models", ModelFields, dict),
@@ -243,6 +272,7 @@ def read_project_file(data: object, place: Place, known: Known, findings: Findin
         rules=entries("rules", RuleFields, list),
         limits=outline.limits,
         mcp_servers=entries("mcp_servers", McpServerFields, dict),
+        notify=tuple(target.definition() for target in targets.values()),
     )
 
 

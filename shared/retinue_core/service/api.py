@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from importlib.metadata import version
 from typing import Any, TypeVar
 
@@ -17,8 +18,11 @@ from retinue_proto import limits
 from retinue_proto.api import ErrorReply
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.codec import NewerFormat
+from retinue_proto.traces import traceparent_of
 
 CALL_SECONDS = 8.0
+# Of the call being served. Each call runs in a task of its own.
+CALLER_TRACE: ContextVar[str | None] = ContextVar("traceparent")
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -61,6 +65,7 @@ class Api:
         await self._registration.add_endpoint(name=verb.replace(".", "-"), subject=subject, handler=accept)
 
     async def _call(self, verb: str, request: Request, answer: Callable[[bytes], Awaitable[Any]]) -> None:
+        CALLER_TRACE.set(traceparent_of(request.headers))
         try:
             reply = await answer(request.data)
         except RetinueError as error:
