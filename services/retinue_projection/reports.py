@@ -1,6 +1,7 @@
 """The verbs with which an operator looks into sessions."""
 
 import heapq
+import math
 from collections import Counter
 from typing import get_args
 
@@ -8,9 +9,11 @@ from retinue_core.admin import identify
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
 from retinue_core.service.api import Api
+from retinue_core.values import read_cursor
 from retinue_projection import explanations, receipts
 from retinue_projection.happenings import happenings
-from retinue_projection.sessions import Sessions, read_cursor, summarise
+from retinue_projection.sessions import Sessions, summarise
+from retinue_projection.views import TaskRecord
 from retinue_proto import limits, reports
 from retinue_proto.api import Result, SessionRequest
 from retinue_proto.base import RetinueError, size_of
@@ -64,13 +67,24 @@ class Reports:
 
     async def _tell_history(self, request: reports.HistoryRequest) -> reports.HistoryPage:
         view, seq = await self._sessions.started(request.session), read_cursor(request.after) or 0
+        ended = math.inf
+        if request.task is not None:  # Only the commits of its lifetime are read.
+            record = await self._task(view.id, request.task)
+            seq, ended = max(seq, record.born[1] - 1), record.ended or ended
         events: list[reports.Happening] = []
         for commit in await self._history.commits_after(view.id, seq, limits.PAGE_ITEMS):
             if len(events) >= limits.PAGE_ITEMS:
                 break
-            events += happenings(commit)
+            if commit.at > ended:
+                return reports.HistoryPage(events, None)
+            events += (event for event in happenings(commit) if request.task in (None, event.task))
             seq = commit.seq
         return reports.HistoryPage(events, str(seq) if seq < view.seq else None)
+
+    async def _task(self, session: str, task: int) -> TaskRecord:
+        if not (records := await self._history.tasks(session, [task])):
+            raise RetinueError("unknown_task", f"Session {session} has no task {task}.")
+        return records[0]
 
     async def _receipt(self, request: SessionRequest) -> reports.Receipt:
         view = await self._sessions.started(request.session)
@@ -94,9 +108,7 @@ class Reports:
         """It takes a token, because it shows arguments and evidence."""
         await identify(self._stores, self._catalogs, request.token)
         view, start = await self._sessions.started(request.session), read_cursor(request.after) or 0
-        records = await self._history.tasks(view.id, [request.task])
-        if not records:
-            raise RetinueError("unknown_task", f"Session {view.id} has no task {request.task}.")
+        records = [await self._task(view.id, request.task)]
         spec, json_of = (await self._history.specs(view.id, records))[request.task], self._projector.json_of
         entries = await self._history.transcript(view.id, request.task)
         page: list[reports.TranscriptEntry] = []

@@ -2,8 +2,8 @@
 
 from retinue_core.bus.commands import Commands
 from retinue_core.service.api import Api
-from retinue_core.values import rfc3339
-from retinue_projection.sessions import Sessions, read_cursor
+from retinue_core.values import read_cursor, rfc3339
+from retinue_projection.sessions import Sessions
 from retinue_projection.views import SessionView, TaskRecord, status_of
 from retinue_proto import api, limits, subjects
 from retinue_proto.base import NULL, Blob, RetinueError, Usage, size_of

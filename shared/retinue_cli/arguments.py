@@ -1,5 +1,6 @@
 """Every command's arguments and help. Each imports its code only when it runs, which keeps `--help` quick."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -72,18 +73,31 @@ def up(
     port: Annotated[
         int | None, Option(min=0, max=65535, metavar="N", help="The broker's port; 0 picks one. Default: 4222")
     ] = None,
-    http_port: Annotated[int, Option(min=0, max=65535, metavar="N", help="The health port; 0 picks one.")] = 8422,
+    http_port: Annotated[
+        int | None, Option(min=0, max=65535, metavar="N", help="The console's port; 0 picks one. Default: 8422")
+    ] = None,
+    no_console: Annotated[bool, Option("--no-console", help="Serve only health checks on that port.")] = False,
     json: Json = False,
 ) -> None:
-    """Run a broker, the services and a worker until stopped."""
+    """Run a broker, the services, a worker and the console until stopped."""
     from retinue_cli.commands import up
 
-    up.up(Settings.load(project=directory, data=data), port, http_port, json)
+    up.up(Settings.load(project=directory, data=data, console_port=http_port), port, not no_console, json)
+
+
+@cli.command()
+def console(data: Data = None, json: Json = False) -> None:
+    """Print a link that signs you in to the console, once."""
+    from retinue_cli.commands import console
+
+    console.console(_target(data), json)
 
 
 @cli.command()
 def serve(
-    service: Annotated[str, Argument(metavar="SERVICE", help="compiler, scheduler, approvals, projection or worker")],
+    service: Annotated[
+        str, Argument(metavar="SERVICE", help="compiler, scheduler, approvals, projection, worker or console")
+    ],
     directory: Directory = None,
     data: Data = None,
 ) -> None:
@@ -310,11 +324,48 @@ def decide(
 
 
 @cli.command()
-def token(person: Annotated[str, Argument(metavar="PERSON")], data: Data = None, json: Json = False) -> None:
-    """Issue a token, for that person's RETINUE_TOKEN."""
+def token(
+    person: Annotated[str | None, Argument(metavar="PERSON")] = None,
+    listing: Annotated[bool, Option("--list", help="List everyone's tokens, or PERSON's.")] = False,
+    revoke: Annotated[str | None, Option(metavar="ID", help="Revoke the token with this id, or this token.")] = None,
+    revoke_all: Annotated[bool, Option("--revoke-all", help="Revoke every token of PERSON.")] = False,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Issue a token for a person's RETINUE_TOKEN, or list or revoke tokens."""
     from retinue_cli.commands import people
 
-    people.token(_target(data), person, json)
+    match person, listing, revoke, revoke_all:
+        case str(name), False, None, False:
+            people.token(_target(data), name, json)
+        case _, True, None, False:
+            people.list_tokens(_target(data), person, json)
+        case None, False, str(which), False:
+            people.revoke_token(_target(data), which, json)
+        case str(name), False, None, True:
+            people.revoke_tokens_of(_target(data), name, json)
+        case _:
+            raise typer.BadParameter("Give one of: PERSON, --list [PERSON], --revoke ID, PERSON --revoke-all.")
+
+
+@cli.command()
+def audit(
+    session: Annotated[str | None, Option(metavar="ID", help="Only this session's.")] = None,
+    since: Annotated[
+        datetime | None,
+        Option(parser=datetime.fromisoformat, metavar="TIME", help="As in 2031-05-01 or 2031-05-01T09:00Z."),
+    ] = None,
+    after: Annotated[str | None, Option(metavar="POSITION", help="Go on from an earlier export's last entry.")] = None,
+    csv: Annotated[bool, Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,
+    data: Data = None,
+    json: Annotated[bool, Option("--json", help="Print a JSON object a line, which is the default.")] = False,
+) -> None:
+    """Export what was asked of people, and who decided what."""
+    from retinue_cli.commands import people
+
+    if json and csv:
+        raise typer.BadParameter("Choose either --json or --csv.")
+    people.audit(_target(data), session, since, after, csv)
 
 
 source = typer.Typer(help="Store texts that a brief can cite as evidence.")

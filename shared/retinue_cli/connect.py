@@ -31,12 +31,12 @@ class Target:
         runtime = _live_runtime(DataDirectory(settings.data_dir))
         # A system that `up` runs on the named broker is the same system, and its directory has the owner's token.
         named = settings.nats_url and without_credentials(settings.nats_url)
-        self._is_local = runtime is not None and named in (None, runtime.nats_url)
-        if data is not None and named and not self._is_local:
+        self.is_local = runtime is not None and named in (None, runtime.nats_url)
+        if data is not None and named and not self.is_local:
             settings = replace(settings, nats_url=None, nats_user=None, nats_password=None)
-            self._is_local = runtime is not None
+            self.is_local = runtime is not None
         self.settings = settings
-        self.is_running = self._is_local or settings.nats_url is not None
+        self.is_running = self.is_local or settings.nats_url is not None
         self._data_option = ["--data", str(data)] if data else []
 
     def command_line(self, *words: str) -> str:
@@ -44,7 +44,7 @@ class Target:
         return shlex.join(["retinue", *words, *self._data_option])
 
     def client(self) -> Client:
-        found = self._located(as_service=False)
+        found = self.located(as_service=False)
         return Client(self.settings.nats_url, data=found.data, token=found.token, namespace=found.namespace)
 
     def call(self, action: Callable[[Client], Awaitable[T]]) -> T:
@@ -56,19 +56,19 @@ class Target:
 
     def call_as_service(self, action: Callable[[Stores], Awaitable[T]]) -> T:
         async def connected() -> T:
-            async with open_stores(self._located(as_service=True)) as stores:
+            async with open_stores(self.located(as_service=True)) as stores:
                 return await action(stores)
 
         return run_until_signalled(connected())
 
-    def _located(self, as_service: bool) -> Settings:
+    def located(self, as_service: bool) -> Settings:
         if not self.is_running:
             raise RetinueError(
                 "unavailable",
                 f"No system is running in {self.settings.data}. Start one with `{self.command_line('up')}`, "
                 "or name one with --data, RETINUE_DATA or RETINUE_NATS_URL.",
             )
-        if not self._is_local:
+        if not self.is_local:
             return self.settings
         found = locate(replace(self.settings, nats_url=None), as_service=as_service)
         return replace(found, nats_url=self.settings.nats_url or found.nats_url)

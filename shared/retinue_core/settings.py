@@ -23,10 +23,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     project: str = "."
     token: str | None = None
     fetch_broker: bool = True
-    # A scheduler that restarts under the same name takes its leases back without waiting for them to lapse.
+    # A replica that restarts under the same name takes its leases back without waiting for them to lapse.
     instance: str | None = None
     metrics_host: str = "127.0.0.1"
     metrics_port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    console_url: str | None = None  # Where people reach the console.
+    console_host: str = "127.0.0.1"
+    console_port: Annotated[int, Meta(ge=0, le=65535)] = 8422
+    console_allowed_hosts: str = ""  # With commas between, like `console_targets`.
+    console_targets: str = ""  # The services that the console's /readyz and /targets cover, as name=host:port.
     worker_slots: Annotated[int, Meta(ge=1, le=10_000)] = 1024
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 

@@ -141,7 +141,7 @@ async def test_a_named_broker_is_used_and_its_credentials_are_not_published(laun
     env = {"RETINUE_NATS_URL": url, "RETINUE_NAMESPACE": "guest"}
     up = launch("up", project, "--http-port", 0, env=env)
     runtime = await until(DataDirectory(tmp_path / ".retinue").runtime)
-    assert (runtime.nats_url, runtime.pids.keys()) == (system.runtime.nats_url, SERVICES)
+    assert (runtime.nats_url, runtime.pids.keys()) == (system.runtime.nats_url, SERVICES | {"console"})
     assert run("delegate", "echo", "hello", env=env).stdout == "hello\n"
     assert run("inbox", env=env).returncode == 0
     up.terminate()

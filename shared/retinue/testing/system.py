@@ -33,6 +33,7 @@ class System:
 
     `data` is a temporary directory unless one is given. `env` is added to every process's environment.
     With `model_server`, every model of the project is served by it, in that model's own wire format.
+    The console is left out unless `console` is true.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class System:
         data: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
         model_server: ScriptedModelServer | None = None,
+        console: bool = False,
     ) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="retinue-", ignore_cleanup_errors=True)
         self._output = Path(self._scratch.name) / "up.log"
@@ -52,6 +54,7 @@ class System:
         outside = {variable(field) for field in ("nats_url", "nats_user", "nats_password", "token")}
         self.env = {name: value for name, value in os.environ.items() if name not in outside} | dict(env or {})
         self._model_server = model_server
+        self._has_console = console
         if model_server:
             # The Agents SDK makes its own client, from the last two.
             key = model_server.api_key or "scripted-placeholder"
@@ -72,7 +75,7 @@ class System:
     def start(self) -> None:
         """Start, or start again on the same data. The project is deployed as it is now."""
         directory = DataDirectory(self.data)
-        options = [f"--data={self.data}", "--port=0", "--http-port=0"]
+        options = [f"--data={self.data}", "--port=0", "--http-port=0", *([] if self._has_console else ["--no-console"])]
         command = [sys.executable, "-m", "retinue_cli", "up", str(self.project), *options]
         with self._output.open("wb") as output:
             self._process = subprocess.Popen(

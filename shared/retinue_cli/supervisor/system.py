@@ -7,7 +7,7 @@ import secrets
 import socket
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -20,32 +20,38 @@ from retinue_cli.connect import open_stores, without_credentials
 from retinue_cli.output import say
 from retinue_cli.supervisor.child import Child
 from retinue_cli.supervisor.claims import claim_data, claim_port
-from retinue_cli.supervisor.health import Address, SystemHealth, broker_answers, service_is_ready
+from retinue_cli.supervisor.health import broker_answers, tell_health
 from retinue_cli.supervisor.logs import ProcessLog
 from retinue_core import admin
 from retinue_core.definitions.project import Project
 from retinue_core.local import SERVICE_USER, DataDirectory, Runtime, read_secret, write_atomically
+from retinue_core.service.system_health import Address, SystemHealth, service_is_ready, write_targets
 from retinue_core.settings import Settings, variable
 from retinue_proto import limits
 from retinue_proto.catalog import OWNER
 
 BROKER = "nats"
+CONSOLE = "console"
 SERVICES = ("compiler", "scheduler", "approvals", "projection", "worker")
 # The worker's last results need the scheduler, and every service needs the broker to give up its leases.
-STOP_ORDER = (("worker",), ("compiler", "scheduler", "approvals", "projection"), (BROKER,))
+STOP_ORDER = (("worker", CONSOLE), ("compiler", "scheduler", "approvals", "projection"), (BROKER,))
 _POLL_SECONDS = 0.04
 
 
 @contextmanager
-def prepare_system(settings: Settings, project: Project, *, port: int = 0, http_port: int = 0) -> Iterator["System"]:
+def prepare_system(
+    settings: Settings, project: Project, *, port: int = 0, http_port: int = 0, console: bool = False
+) -> Iterator["System"]:
     """Take all that a system needs, and start nothing. It blocks, so it comes before the event loop."""
     with ExitStack() as claims:
         claims.enter_context(claim_data(DataDirectory(settings.data_dir)))
-        yield System(settings, project, port, http_port, claims)
+        yield System(settings, project, port, http_port, console, claims)
 
 
 class System:
-    def __init__(self, settings: Settings, project: Project, port: int, http_port: int, claims: ExitStack) -> None:
+    def __init__(
+        self, settings: Settings, project: Project, port: int, http_port: int, console: bool, claims: ExitStack
+    ) -> None:
         def address(host: str, wanted: int, remedy: str) -> Address:
             claimed = claims.enter_context(claim_port(host, wanted, remedy))
             return Address(HOST if host == "0.0.0.0" else host, claimed)
@@ -67,14 +73,15 @@ class System:
         self.log_folder.mkdir(mode=0o700, exist_ok=True)
 
         self._broker = None if settings.nats_url else address(HOST, port, "Choose another with --port.")
-        self._http = address(HOST, http_port, "Choose another with --http-port.")
+        self._http = address(settings.console_host if console else HOST, http_port, "Choose another with --http-port.")
+        services = (*SERVICES, CONSOLE) if console else SERVICES
         self._health = SystemHealth(
             settings.namespace,
-            {name: address(settings.metrics_host, 0, "Check RETINUE_METRICS_HOST.") for name in SERVICES},
+            {name: address(settings.metrics_host, 0, "Check RETINUE_METRICS_HOST.") for name in services},
         )
         if self._broker:
             self._add_broker(self._broker)
-        for name in SERVICES:
+        for name in services:
             # -P keeps the working directory, which is the user's, from shadowing our imports.
             self._add(name, [sys.executable, "-P", "-m", "retinue_cli", "serve", name], env=self._environment(name))
 
@@ -82,10 +89,10 @@ class System:
     async def running(self) -> AsyncIterator[Runtime]:
         """Enters once all is ready. If a process fails for good, the block is cancelled and the reason raised."""
         try:
-            async with (
-                await asyncio.start_server(self._health.serve, self._http.host, self._http.port),
-                asyncio.TaskGroup() as tasks,
-            ):
+            async with AsyncExitStack() as servers, asyncio.TaskGroup() as tasks:
+                if CONSOLE not in self._children:
+                    server = asyncio.start_server(partial(tell_health, self._health), self._http.host, self._http.port)
+                    await servers.enter_async_context(await server)
                 alarm = tasks.create_task(self._raise_first_failure())
                 await self._start()
                 yield self._runtime()
@@ -108,7 +115,7 @@ class System:
         if broker := self._broker:
             self._launch(BROKER)
             await self._until_ready(BROKER, lambda: broker_answers(broker, _instance_of(self._data)))
-        self._launch(*(name for name in SERVICES if name != "compiler"))
+        self._launch(*(name for name in self._health.services if name != "compiler"))
         await self._deploy()
         # Requests that were queued while the system was down must meet the new definitions.
         self._launch("compiler")
@@ -182,6 +189,13 @@ class System:
         settings = replace(self._settings, metrics_port=self._health.services[service].port)
         chosen = ("nats_url", "nats_user", "nats_password", "namespace", "data", "project", "metrics_port", "instance")
         given = {variable(field): str(value) for field in chosen if (value := getattr(settings, field)) is not None}
+        if CONSOLE in self._health.services:
+            given[variable("console_url")] = settings.console_url or f"http://{self._http}"
+        if service == CONSOLE:
+            given[variable("console_port")] = str(self._http.port)
+            given[variable("console_targets")] = f"{write_targets(self._health.services)},{settings.console_targets}"
+            if self._broker:  # It is a plain client, so the process that faces the network has no password.
+                given |= {variable("nats_user"): "", variable("nats_password"): ""}
         return {**os.environ, **given, "PYTHONUNBUFFERED": "1"}
 
     def _runtime(self) -> Runtime:

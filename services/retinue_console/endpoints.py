@@ -1,0 +1,134 @@
+"""The HTTP API. Most of it is the verbs of the same names, with the caller's token filled in."""
+
+import asyncio
+import logging
+import secrets
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from retinue_console.gateway import Caller, Gateway, NotSignedIn
+from retinue_console.links import SignInCodes
+from retinue_console.responses import JSON, reply
+from retinue_console.streams import FrameStream, OpenStreams
+from retinue_core.values import random_session
+from retinue_proto import api, limits, reports
+from retinue_proto.base import RetinueError
+
+T = TypeVar("T", bound=api.Request)
+log = logging.getLogger(__name__)
+
+READS: dict[str, type[api.Request]] = {
+    "token.check": api.TokenRequest,
+    "sessions.list": reports.ListRequest,
+    "session.describe": api.SessionRequest,
+    "session.get": api.SessionRequest,
+    "session.why": api.SessionRequest,
+    "session.history": reports.HistoryRequest,
+    "session.receipt": api.SessionRequest,
+    "graph.get": api.SessionRequest,
+    "task.describe": api.DescribeRequest,
+    "task.transcript": reports.TranscriptRequest,
+    "inbox.list": api.InboxRequest,
+}
+ACTIONS: dict[str, type[api.Request]] = {
+    "session.abort": api.AbortRequest,
+    "session.pause": api.SessionRequest,
+    "session.resume": api.SessionRequest,
+    "session.retry": reports.RetryRequest,
+    "inbox.decide": api.DecideRequest,
+}
+# The client repeats a call that got no answer, and these fields are what makes it take effect once.
+_ONCE_ONLY = {"key": secrets.token_hex, "new_session": random_session}
+
+
+class _Redemption(api.Request, frozen=True):
+    code: str
+
+
+class Endpoints:
+    def __init__(self, gateway: Gateway, streams: OpenStreams) -> None:
+        self._gateway = gateway
+        self._streams = streams
+        self._codes = SignInCodes()
+
+    def routes(self) -> list[Route]:
+        return [
+            *(Route(f"/{verb}", partial(self._read, verb)) for verb in READS),
+            *(Route(f"/{verb}", partial(self._act, verb), methods=["POST"]) for verb in ACTIONS),
+            Route("/graph.watch", self._watch),
+            Route("/link.create", self._create_link, methods=["POST"]),
+            Route("/link.redeem", self._redeem_link, methods=["POST"]),
+        ]
+
+    async def _read(self, verb: str, request: Request) -> Response:
+        caller = await self._caller(request)
+        fields: dict[str, Any] = dict(request.query_params)
+        if "ids" in fields:
+            fields["ids"] = fields["ids"].split(",")
+        return await self._relay(verb, _shaped(fields, READS[verb], caller, strict=False))
+
+    async def _act(self, verb: str, request: Request) -> Response:
+        caller = await self._caller(request)
+        fields, shape = await _body(request), ACTIONS[verb]
+        for name in _ONCE_ONLY.keys() & shape.__struct_fields__:
+            if fields.get(name) is None:
+                fields[name] = _ONCE_ONLY[name]()
+        response = await self._relay(verb, _shaped(fields, shape, caller))
+        # The verbs that control a session take no token, so only this says who used them.
+        log.info("acted", extra={"verb": verb, "person": caller.person, "on": fields.get("session", fields.get("id"))})
+        return response
+
+    async def _watch(self, request: Request) -> Response:
+        caller = await self._caller(request)
+        asked = _shaped(dict(request.query_params), api.SessionRequest)
+        return FrameStream(self._gateway, self._streams, caller, asked.session)
+
+    async def _create_link(self, request: Request) -> Response:
+        code = self._codes.issue((await self._caller(request)).token)
+        return reply({"code": code, "expires_in": limits.SIGN_IN_PERIOD})
+
+    async def _redeem_link(self, request: Request) -> Response:
+        token = self._codes.redeem(_shaped(await _body(request, limits.KIB), _Redemption).code)
+        return reply(await self._gateway.identify(token))
+
+    async def _caller(self, request: Request) -> Caller:
+        """No cookie is used: a browser would send it to every port of the host, and with other sites' requests."""
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not token.strip():
+            raise NotSignedIn("Send `Authorization: Bearer TOKEN`, with a token from `retinue token PERSON`.")
+        return await self._gateway.identify(token.strip())
+
+    async def _relay(self, verb: str, request: api.Request) -> Response:
+        return Response(await self._gateway.relay(verb, request), media_type=JSON)
+
+
+def _shaped(fields: dict[str, Any], shape: type[T], caller: Caller | None = None, strict: bool = True) -> T:
+    names = shape.__struct_fields__
+    if "token" in fields:
+        raise RetinueError("invalid", "A token goes in the Authorization header alone.")
+    try:
+        given = fields | {"token": caller.token} if caller and "token" in names else fields
+        return msgspec.convert(given, shape, strict=strict)
+    except msgspec.ValidationError as error:
+        takes = ", ".join(name for name in names if name != "token") or "nothing"
+        raise RetinueError("invalid", f"{str(error)[: limits.ERROR_CHARACTERS]}. This takes: {takes}.") from None
+
+
+async def _body(request: Request, most: int = limits.CONSOLE_BODY_BYTES) -> dict[str, Any]:
+    body = bytearray()
+    try:
+        async with asyncio.timeout(limits.CONSOLE_BODY_PERIOD):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > most:
+                    raise RetinueError("oversized", f"The body can be {most} bytes at most. Send less.")
+        return msgspec.json.decode(body, type=dict[str, Any])
+    except (TimeoutError, ClientDisconnect):
+        raise RetinueError("timeout", f"The body did not arrive within {limits.CONSOLE_BODY_PERIOD:g} s.") from None
+    except (ValueError, RecursionError) as error:
+        raise RetinueError("invalid", f"The body must be a JSON object ({error}).") from None

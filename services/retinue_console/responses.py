@@ -1,0 +1,39 @@
+"""JSON replies, and the HTTP status of each refusal."""
+
+from http import HTTPStatus
+
+import msgspec
+from starlette.responses import Response
+
+from retinue_console.gateway import NotSignedIn
+from retinue_proto.api import ErrorReply
+from retinue_proto.base import RetinueError
+
+JSON = "application/json"
+_STATUSES = {
+    "forbidden": HTTPStatus.FORBIDDEN,
+    "missing": HTTPStatus.NOT_FOUND,
+    "unknown_session": HTTPStatus.NOT_FOUND,
+    "unknown_task": HTTPStatus.NOT_FOUND,
+    "timeout": HTTPStatus.REQUEST_TIMEOUT,
+    "conflict": HTTPStatus.CONFLICT,
+    "already_decided": HTTPStatus.CONFLICT,
+    "expired": HTTPStatus.CONFLICT,
+    "withdrawn": HTTPStatus.CONFLICT,
+    "oversized": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    "too_many": HTTPStatus.TOO_MANY_REQUESTS,
+    "internal": HTTPStatus.INTERNAL_SERVER_ERROR,
+    "unavailable": HTTPStatus.SERVICE_UNAVAILABLE,
+}
+
+
+def reply(content: object, status: int = HTTPStatus.OK) -> Response:
+    return Response(msgspec.json.encode(content), status, media_type=JSON)
+
+
+def refusal(error: RetinueError) -> Response:
+    response = reply(ErrorReply(error.problem), _STATUSES.get(error.code, HTTPStatus.BAD_REQUEST))
+    if isinstance(error, NotSignedIn):
+        response.status_code = HTTPStatus.UNAUTHORIZED
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response

@@ -1,0 +1,119 @@
+"""The console process. It opens no store, so it does without the life cycle of the other services."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+
+import uvicorn
+
+from retinue_console.app import build_app
+from retinue_console.gateway import Gateway
+from retinue_console.streams import OpenStreams
+from retinue_core.bus.connection import Unavailable
+from retinue_core.local import locate
+from retinue_core.service.health import serve_health
+from retinue_core.service.lifecycle import EXIT_FAULT, STOP_SECONDS, new_event_loop
+from retinue_core.service.logs import configure_logs
+from retinue_core.service.system_health import Address, SystemHealth, read_targets
+from retinue_core.settings import Settings
+from retinue_proto import limits
+from retinue_proto.base import RetinueError
+
+PATIENCE_SECONDS = 5.0  # Long enough for a service to restart, and short enough for a person to wait.
+RECONNECT_SECONDS = 0.1
+
+log = logging.getLogger(__name__)
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The process has its own handlers, which also end the open streams."""
+        yield
+
+
+class _Console:
+    def __init__(self, settings: Settings) -> None:
+        found = locate(settings)
+        self._gateway = Gateway(found.nats_url, namespace=found.namespace, patience=PATIENCE_SECONDS)
+        self._streams = OpenStreams()
+        self._listener = _listen(settings.console_host, settings.console_port)
+        self._metrics = Address(
+            settings.metrics_host, serve_health(settings.metrics_host, settings.metrics_port, self._why_unready)
+        )
+        health = SystemHealth(found.namespace, {"console": self._metrics} | read_targets(settings.console_targets))
+        self._server = _Server(
+            uvicorn.Config(
+                build_app(settings, self._gateway, self._streams, health),
+                http="h11",
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                log_level="warning",
+                access_log=False,
+                server_header=False,
+                proxy_headers=False,
+                limit_concurrency=limits.CONSOLE_CONNECTIONS,
+                timeout_graceful_shutdown=int(STOP_SECONDS),
+            )
+        )
+
+    async def run(self) -> None:
+        for signum in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(signum, self._stop)
+        async with contextlib.AsyncExitStack() as stack:
+            if not await self._connect(stack):
+                return
+            lost = asyncio.create_task(self._gateway.until_closed())
+            lost.add_done_callback(lambda _: self._stop())
+            log.info("started", extra={"port": self._listener.getsockname()[1], "metrics_port": self._metrics.port})
+            await self._server.serve([self._listener])
+            if not lost.cancel():
+                raise Unavailable("NATS closed the connection for good.")
+
+    async def _connect(self, stack: contextlib.AsyncExitStack) -> bool:
+        """Containers start in any order, so the broker may come later."""
+        while not self._server.should_exit:
+            try:
+                await stack.enter_async_context(self._gateway)
+            except Unavailable as error:
+                log.warning("%s", error.message)
+                await asyncio.sleep(RECONNECT_SECONDS)
+            else:
+                return True
+        return False
+
+    def _stop(self) -> None:
+        self._server.should_exit = True
+        self._streams.stopping.set()
+
+    def _why_unready(self) -> str | None:
+        if self._streams.stopping.is_set():
+            return "stopping"
+        if not self._gateway.is_connected:
+            return "not connected to NATS"
+        return None if self._server.started else "starting"
+
+
+def run(settings: Settings) -> None:
+    configure_logs("console", settings.log_level)
+    try:
+        with asyncio.Runner(loop_factory=new_event_loop) as runner:
+            runner.run(_Console(settings).run())
+    except RetinueError as error:
+        log.error("%s", error)
+        sys.exit(EXIT_FAULT)
+    log.info("stopped")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Check RETINUE_CONSOLE_HOST and RETINUE_CONSOLE_PORT."
+        ) from None
