@@ -1,0 +1,35 @@
+// Numbers, times and addresses as people read them.
+
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const UNITS = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"]];
+
+export const number = new Intl.NumberFormat("en").format;
+export const compact = (count) => (count ? COMPACT.format(count) : "");
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const dollars = (amount) => (amount ? `$${amount.toFixed(amount < 1 ? 4 : 2)}` : "");
+export const words = (name) => name.replaceAll("_", " ");
+export const capital = (text) => text[0].toUpperCase() + text.slice(1);
+
+export function duration(milliseconds) {
+  const seconds = Math.max(milliseconds, 0) / 1000;
+  if (seconds < 1) return `${Math.round(seconds * 1000)}ms`;
+  if (seconds < 10) return `${seconds.toFixed(1)}s`;
+  const place = UNITS.findIndex(([size]) => seconds >= size);
+  const [[size, unit], smaller] = UNITS.slice(place);
+  const rest = smaller && Math.floor((seconds % size) / smaller[0]);
+  return `${Math.floor(seconds / size)}${unit}${rest ? ` ${rest}${smaller[1]}` : ""}`;
+}
+
+export const elapsed = (from, to) => duration((to ? Date.parse(to) : Date.now()) - Date.parse(from));
+
+export function relative(time) {
+  const ahead = Date.parse(time) - Date.now();
+  const seconds = Math.round(Math.abs(ahead) / 1000);
+  if (seconds < 2) return "just now";
+  const span = seconds < 60 ? `${seconds}s` : duration((seconds - (seconds % 60)) * 1000);
+  return ahead > 0 ? `in ${span}` : `${span} ago`;
+}
+
+export const sessionLink = (session, ...rest) => ["#/sessions", encodeURIComponent(session), ...rest].join("/");
+export const taskLink = (session, task) => sessionLink(session, "tasks", task);
+export const requestLink = (id) => `#/requests/${encodeURIComponent(id)}`;

@@ -1,0 +1,101 @@
+// Small pieces that several views share.
+
+import { fill, h, icon } from "./dom.js";
+import { dollars, elapsed, number, relative, words } from "./format.js";
+
+const SHOWN_CHARACTERS = 20_000;
+const SHOWN_FIELDS = 100;
+const TONES = {
+  completed: "good",
+  failed: "bad",
+  faulted: "bad",
+  orphaned: "bad",
+  refused: "bad",
+  blocked: "bad",
+  aborted: "stopped",
+  live: "active",
+  running: "active",
+  person: "person",
+  paused: "held",
+};
+
+export const toneOf = (status) => TONES[status] ?? "idle";
+export const pill = (status, text = status) => h(`span.pill.${toneOf(status)}`, icon(toneOf(status)), text);
+export const sessionPill = ({ status, paused }) => pill(status === "live" && paused ? "paused" : status);
+export const empty = (title, ...hint) => h("div.empty", h("strong", title), h("p", hint));
+export const section = (title, ...content) => h("section.part", h("h3", title), content);
+export const button = (style, label, onclick) => h(`button.${style}`, { type: "button", onclick }, label);
+
+export const problem = ({ code, message }) =>
+  h("p.problem", { role: "alert" }, icon("bad"), h("span", code && h("code", code), message));
+
+// These two are kept current by the interval below.
+export const when = (time) => h("time", { datetime: time, title: new Date(time).toLocaleString() }, relative(time));
+export const lasted = (from, to) => h("span", { "data-since": to ? null : from }, elapsed(from, to));
+
+setInterval(() => {
+  for (const element of document.querySelectorAll("time")) element.textContent = relative(element.dateTime);
+  for (const element of document.querySelectorAll("[data-since]")) element.textContent = elapsed(element.dataset.since);
+}, 1000);
+
+/** Labelled values in a row. One that is empty is left out. */
+export function facts(pairs) {
+  const given = Object.entries(pairs).filter(([, content]) => content);
+  return h("dl.facts", given.map(([label, content]) => h("div", h("dt", label), h("dd", content))));
+}
+
+export const spend = (usage) => ({
+  "Model requests": usage.requests && number(usage.requests),
+  "Tool calls": usage.tool_calls && number(usage.tool_calls),
+  Tokens: usage.total_tokens && `${number(usage.input_tokens)} in, ${number(usage.output_tokens)} out`,
+  Cost: dollars(usage.cost_usd),
+});
+
+export function table(headings, rows) {
+  const head = h("thead", h("tr", headings.map((heading) => h("th", { scope: "col" }, heading))));
+  const body = h("tbody", rows.map((cells) => h("tr", cells.map((cell) => h("td", cell)))));
+  return h("div.scroll", h("table", head, body));
+}
+
+export function tabs(label, current, links) {
+  const tab = ([name, href]) => h("a", { href, "aria-current": name === current ? "page" : null }, name);
+  return h("nav.tabs", { "aria-label": label }, Object.entries(links).map(tab));
+}
+
+/** A long text is cut until asked for, since laying out megabytes would freeze the page. */
+export function longText(selector, text) {
+  const element = h(selector, text.slice(0, SHOWN_CHARACTERS));
+  const rest = text.length - SHOWN_CHARACTERS;
+  if (rest > 0) element.append(button("more", `Show ${number(rest)} more characters`, () => fill(element, text)));
+  return element;
+}
+
+const json = (content) => longText("pre.json", JSON.stringify(content, null, 2));
+const isBlank = (content) => content === null || content.length === 0;
+
+/** Any JSON value. `exact` keeps names, quotes and empty fields, for the arguments of a call. */
+export function value(content, exact = false) {
+  if (typeof content === "string" && content && !exact) return longText("div.prose", content);
+  const entries = content?.constructor === Object ? Object.entries(content) : [];
+  const shown = exact ? entries : entries.filter(([, field]) => !isBlank(field));
+  if (!shown.length || shown.length > SHOWN_FIELDS) return json(content);
+  const row = ([name, field]) => [
+    h("dt", exact ? name : words(name)),
+    h("dd", typeof field === "string" && !exact ? longText("div.prose", field) : json(field)),
+  ];
+  return h("dl.fields", shown.map(row));
+}
+
+export function confirm(title, consequence, label) {
+  return new Promise((resolve) => {
+    const onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    };
+    const choices = [button("", "Cancel", () => dialog.close()), button("danger", label, () => dialog.close("yes"))];
+    const content = [h("h2", title), h("p", consequence), h("div.actions", choices)];
+    const dialog = h("dialog", { onclose, "aria-label": title }, content);
+    document.body.append(dialog);
+    dialog.showModal();
+  });
+}

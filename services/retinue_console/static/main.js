@@ -1,0 +1,103 @@
+// Chooses the view from the address's fragment, and keeps the top bar current.
+
+import { identity, read, redeem } from "./lib/api.js";
+import { fill } from "./lib/dom.js";
+import { poll } from "./lib/poll.js";
+import { empty } from "./lib/widgets.js";
+import { inboxView, requestView } from "./views/inbox.js";
+import { sessionView } from "./views/session.js";
+import { sessionsView } from "./views/sessions.js";
+import { signInView } from "./views/sign-in.js";
+
+const INBOX_PERIOD = 2500;
+const main = document.querySelector("main");
+const byId = (id) => document.getElementById(id);
+
+// A view is {title, element, show?, showInbox?}. One whose key stays the same is kept, and told the rest of the address.
+let current = null;
+let signedIn = new AbortController();
+let refreshInbox = () => {};
+let waiting = "";
+
+function readAddress() {
+  const [path, query] = location.hash.slice(2).split("?");
+  try {
+    return [path.split("/").map(decodeURIComponent), new URLSearchParams(query)];
+  } catch {
+    return [["unknown"], null];
+  }
+}
+
+function choose([place, id], query) {
+  if (!identity.token) return ["sign-in", signInView];
+  if (place === "sessions" && id) return [`session ${id}`, (signal) => sessionView(signal, id)];
+  if (place === "sessions" || !place) return [`sessions ${query}`, (signal) => sessionsView(signal, query)];
+  if (place === "requests" && id) return [`request ${id}`, (signal) => requestView(signal, id, refreshInbox)];
+  if (place === "inbox") return ["inbox", () => inboxView(refreshInbox)];
+  return ["unknown", () => ({ title: "Not found", element: empty("There is no such page", "Check the link.") })];
+}
+
+function route() {
+  const [path, query] = readAddress();
+  if (path[0] === "sign-in") return followLink(path[1] ?? "");
+  const [key, build] = choose(path, query);
+  if (current?.key !== key) {
+    current?.life.abort();
+    const life = new AbortController();
+    current = { key, life, ...build(life.signal) };
+    fill(main, current.element);
+    scrollTo(0, 0);
+    (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+    if (current.showInbox) refreshInbox();
+  }
+  current.show?.(path.slice(2));
+  const isInbox = ["inbox", "requests"].includes(path[0]);
+  byId("to-inbox").ariaCurrent = isInbox ? "page" : null;
+  byId("to-sessions").ariaCurrent = isInbox ? null : "page";
+  entitle();
+}
+
+function entitle() {
+  byId("waiting").textContent = waiting;
+  byId("waiting").hidden = !waiting;
+  document.title = `${waiting && `(${waiting}) `}${current?.title ?? "Signing in"} · Retinue`;
+}
+
+async function followLink(code) {
+  history.replaceState(null, "", "#/sessions");
+  try {
+    identity.set((await redeem(code)).token);
+  } catch (error) {
+    identity.set(identity.token, error.message);
+  }
+}
+
+async function readInbox(signal) {
+  if (!byId("person").textContent) fill(byId("person"), (await read("token.check")).person);
+  const page = await read("inbox.list");
+  if (signal.aborted) return;
+  byId("outage").hidden = true;
+  waiting = page.requests.length ? `${page.requests.length}${page.cursor ? "+" : ""}` : "";
+  entitle();
+  current?.showInbox?.(page);
+}
+
+function start() {
+  signedIn.abort();
+  current?.life.abort();
+  [signedIn, current, waiting] = [new AbortController(), null, ""];
+  fill(byId("person"));
+  byId("bar").hidden = !identity.token;
+  byId("outage").hidden = true;
+  if (identity.token) {
+    const { signal } = signedIn;
+    const warn = (error) => (fill(byId("outage"), `${error.message} What you see may be out of date.`).hidden = false);
+    refreshInbox = poll(signal, INBOX_PERIOD, () => readInbox(signal), warn);
+  }
+  route();
+}
+
+byId("sign-out").addEventListener("click", () => identity.set(null));
+identity.addEventListener("change", start);
+addEventListener("hashchange", route);
+start();

@@ -1,0 +1,72 @@
+// What stands behind a result.
+
+import { read } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { dollars, number, requestLink, taskLink, words } from "../lib/format.js";
+import { problem, section, table, value, when } from "../lib/widgets.js";
+
+const SHOWN_ROWS = 200;
+const SHOWN_TASKS = 8;
+
+export function receiptPart(live) {
+  const element = h("div.card.padded.stack.receipt");
+  let readAt = null;
+
+  // It is costly for a large session, so it is read when opened and when the session ends.
+  async function update() {
+    const moment = live.summary && `${live.summary.status} ${live.summary.live_tasks > 0}`;
+    if (moment === readAt) return;
+    readAt = moment;
+    try {
+      fill(element, parts(live.id, await read("session.receipt", { session: live.id })));
+    } catch (error) {
+      readAt = null;
+      fill(element, problem(error));
+    }
+  }
+
+  return { element, update };
+}
+
+export function scores(session, bestOf) {
+  const ranked = Object.entries(bestOf.scores).sort(([, a], [, b]) => b - a);
+  return table(["Candidate", "Score"], ranked.map(([task, score]) => [toTask(session, task), score]));
+}
+
+const toTask = (session, task) => h("a", { href: taskLink(session, task) }, `#${task}`);
+
+function listed(title, headings, items, cells) {
+  const rest = items.length - SHOWN_ROWS;
+  const more = rest > 0 && h("p.muted", `And ${number(rest)} more, which `, h("code", "retinue receipt"), " lists.");
+  return items.length > 0 && section(title, table(headings, items.slice(0, SHOWN_ROWS).map(cells)), more);
+}
+
+function parts(session, receipt) {
+  const decision = (one) => [
+    h("a", { href: requestLink(one.id) }, `${words(one.kind)}: ${one.name}`),
+    [one.decision ?? one.closure, one.edited && ", edited"],
+    one.by,
+    when(one.at),
+    one.note,
+  ];
+  const cited = (one) => [
+    one.source_id,
+    one.revision,
+    h("code", { title: one.digest }, one.digest.slice(0, 12)),
+    [one.tasks.slice(0, SHOWN_TASKS).map((task) => [toTask(session, task), " "]), one.tasks.length > SHOWN_TASKS && "…"],
+  ];
+  const spent = ([name, usage]) => [
+    name,
+    ...[usage.requests, usage.tool_calls, usage.input_tokens, usage.output_tokens].map(number),
+    dollars(usage.cost_usd),
+  ];
+  const spendHeadings = ["Agent", "Model requests", "Tool calls", "Tokens in", "Tokens out", "Cost"];
+  return [
+    receipt.input !== null && section("Input", value(receipt.input)),
+    listed("Decisions", ["Request", "Decision", "By", "When", "Note"], receipt.decisions, decision),
+    listed("Evidence", ["Source", "Revision", "Digest", "Cited by"], receipt.evidence, cited),
+    receipt.best_of.slice(0, SHOWN_ROWS).map((one) => section(`Best of ${one.name}`, scores(session, one))),
+    listed("Spend", spendHeadings, Object.entries(receipt.spend), spent),
+    receipt.definitions && section("Definitions", h("code", `sha256:${receipt.definitions}`)),
+  ];
+}

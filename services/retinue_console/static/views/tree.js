@@ -1,0 +1,213 @@
+// A session's tasks as a tree with a time line. Only the rows in view exist, so its size hardly matters.
+
+import { fill, h, icon, paint } from "../lib/dom.js";
+import { compact, duration, elapsed, number, taskLink, words } from "../lib/format.js";
+import { empty, toneOf } from "../lib/widgets.js";
+
+const OVERSCAN = 6;
+const TICK = 1000;
+const REST = 100; // Between two drawings, however fast frames come.
+const DEEPEST_INDENT = 12;
+const TALLIES = { good: "completed", bad: "failed", stopped: "aborted", active: "running", person: "for a person", held: "paused", idle: "waiting" };
+const FILTERS = {
+  All: () => true,
+  Live: (task) => !task.ended,
+  Problems: (_, tone) => tone === "bad",
+};
+
+export class Tree {
+  #live;
+  #rows = [];
+  #drawn = new Map();
+  #collapsed = new Set();
+  #cursor = 1;
+  #selected = null;
+  #toReveal = null;
+  #filter = "All";
+  #timer = null;
+  #search = h("input", { type: "search", placeholder: "Find a task", "aria-label": "Find a task" });
+  #tally = h("div.tally");
+  #axis = h("span.lane");
+  #nothing = empty("No task matches", "Change the filter or the search.");
+  #list = h("div.rows", { role: "presentation" });
+  #port = h("div.port", { role: "tree", tabindex: 0, "aria-label": "Tasks" }, this.#list);
+
+  constructor(signal, live) {
+    this.#live = live;
+    const redraw = () => (this.#timer ??= setTimeout(() => this.#draw(), REST));
+    const ticker = setInterval(() => live.summary?.live_tasks && this.#drawWindow(), TICK);
+    const resizes = new ResizeObserver(() => requestAnimationFrame(() => this.#drawWindow()));
+    resizes.observe(this.#port);
+    signal.addEventListener("abort", () => (clearInterval(ticker), resizes.disconnect()));
+    for (const name of ["graph", "change"]) live.addEventListener(name, redraw, { signal });
+    this.#search.addEventListener("input", () => this.#draw());
+    this.#port.addEventListener("scroll", () => this.#drawWindow());
+    this.#port.addEventListener("keydown", (event) => this.#press(event));
+    this.#nothing.hidden = true;
+    const columns = h("div.columns", { "aria-hidden": true }, h("span.what", "Task"), h("span.state", "State"));
+    columns.append(this.#axis, h("span.took", "Took"), h("span.tokens", "Tokens"));
+    const tools = h("div.tools", this.#tally, this.#search, this.#filters());
+    this.element = h("div.card.tree", tools, columns, this.#port, this.#nothing);
+  }
+
+  focus() {
+    this.#port.focus({ preventScroll: true });
+  }
+
+  select(id) {
+    this.#selected = this.#toReveal = id;
+    this.#cursor = id ?? this.#cursor;
+    const { tasks } = this.#live;
+    for (let above = tasks.get(id)?.parent; above; above = tasks.get(above).parent) this.#collapsed.delete(above);
+    this.#draw();
+  }
+
+  #filters() {
+    const choice = (name) => {
+      const onchange = () => ((this.#filter = name), this.#draw());
+      const checked = name === this.#filter ? "" : null;
+      return h("label", h("input", { type: "radio", name: "filter", checked, onchange }), name);
+    };
+    return h("div.segments", { role: "radiogroup", "aria-label": "Show" }, Object.keys(FILTERS).map(choice));
+  }
+
+  #draw() {
+    this.#timer = null;
+    const live = this.#live;
+    const sought = this.#search.value.trim().toLowerCase();
+    const isSought = (task) => !sought || `${task.kind} ${task.name} #${task.id}`.toLowerCase().includes(sought);
+    const [children, below, counts] = [new Map(), new Map(), {}];
+    // Last first, so a task is met after all below it. One that matches keeps those above it.
+    for (const task of [...live.tasks.values()].reverse()) {
+      const tone = toneOf(live.stateOf(task)[0]);
+      counts[tone] = (counts[tone] ?? 0) + 1;
+      if (!children.has(task.id) && !(FILTERS[this.#filter](task, tone) && isSought(task))) continue;
+      if (!children.has(task.parent)) children.set(task.parent, []);
+      children.get(task.parent).push(task);
+      below.set(task.parent, (below.get(task.parent) ?? 0) + (below.get(task.id) ?? 0) + 1);
+    }
+    this.#rows = [];
+    const ahead = (children.get(null) ?? []).map((task) => ({ task, depth: 0, place: 1, among: 1 }));
+    while (ahead.length) {
+      const row = ahead.pop();
+      const own = this.#collapsed.has(row.task.id) ? [] : (children.get(row.task.id) ?? []);
+      this.#rows.push({ ...row, below: below.get(row.task.id) ?? 0 });
+      own.forEach((task, back) => ahead.push({ task, depth: row.depth + 1, place: own.length - back, among: own.length }));
+    }
+    paint(this.#tally, counts, tally);
+    this.#nothing.hidden = this.#rows.length > 0 || !live.tasks.size;
+    this.#list.style.setProperty("--count", this.#rows.length);
+    if (this.#reveal(this.#toReveal)) this.#toReveal = null;
+    this.#drawWindow();
+  }
+
+  get #rowHeight() {
+    return parseFloat(getComputedStyle(this.#port).getPropertyValue("--row"));
+  }
+
+  #drawWindow() {
+    const { summary } = this.#live;
+    if (!summary || !this.#port.isConnected) return;
+    const first = Math.max(Math.floor(this.#port.scrollTop / this.#rowHeight) - OVERSCAN, 0);
+    const rows = this.#rows.slice(first, first + Math.ceil(innerHeight / this.#rowHeight) + 2 * OVERSCAN);
+    const start = Date.parse(summary.started);
+    const end = this.#rows.reduce((last, { task }) => Math.max(last, endOf(task)), start + 1);
+    fill(this.#axis, h("span", "0"), h("span", duration(end - start)));
+
+    const before = this.#drawn;
+    this.#drawn = new Map(rows.map(({ task }) => [task.id, before.get(task.id) ?? this.#newRow(task.id)]));
+    for (const [id, element] of before) if (!this.#drawn.has(id)) element.remove();
+    rows.forEach((row, offset) => {
+      const element = this.#drawn.get(row.task.id);
+      const share = (time) => (time - start) / (end - start);
+      const style = { index: first + offset, from: share(Date.parse(row.task.created)), to: share(endOf(row.task)) };
+      for (const [name, amount] of Object.entries(style)) element.style.setProperty(`--${name}`, amount);
+      this.#drawRow(element, row);
+      // A row that stays is never moved or made again, which would swallow a click on it.
+      if (this.#list.children[offset] !== element) this.#list.insertBefore(element, this.#list.children[offset] ?? null);
+    });
+    this.#port.setAttribute("aria-activedescendant", this.#drawn.has(this.#cursor) ? `task-${this.#cursor}` : "");
+    this.#live.onScreen = [...this.#drawn.keys()];
+  }
+
+  #newRow(id) {
+    const onclick = (event) => {
+      this.#cursor = id;
+      if (event.target.closest(".twisty.opens")) this.#fold(id, !this.#collapsed.has(id));
+      else location.hash = taskLink(this.#live.id, id);
+    };
+    const cells = ["what", "state", "lane", "took", "tokens"].map((name) => h(`span.${name}`));
+    return h("div", { id: `task-${id}`, role: "treeitem", onclick }, cells);
+  }
+
+  #drawRow(element, { task, depth, below, place, among }) {
+    const [status, state] = this.#live.stateOf(task);
+    const [tone, isBackground] = [toneOf(status), this.#live.isBackground(task)];
+    element.className = `row ${tone}${task.id === this.#cursor ? " cursor" : ""}`;
+    element.style.setProperty("--depth", Math.min(depth, DEEPEST_INDENT));
+    Object.assign(element, { ariaLevel: depth + 1, ariaPosInSet: place, ariaSetSize: among });
+    element.ariaSelected = task.id === this.#selected;
+    element.ariaExpanded = below ? !this.#collapsed.has(task.id) : null;
+    const [what, stateCell, , took, tokens] = element.children;
+    paint(what, [tone, below, isBackground], () => [
+      below ? h("span.twisty.opens", icon("chevron")) : h("span.twisty"),
+      icon(tone),
+      h("span.name", task.name),
+      h("span.kind", isBackground && "background ", task.kind !== task.name && words(task.kind), ` #${task.id}`),
+      below > 0 && h("span.below", { title: "Tasks below it" }, number(below)),
+    ]);
+    fill(stateCell, words(state));
+    fill(took, elapsed(task.created, task.ended));
+    fill(tokens, compact(task.usage.total_tokens));
+  }
+
+  #fold(id, isCollapsed) {
+    this.#collapsed[isCollapsed ? "add" : "delete"](id);
+    this.#draw();
+  }
+
+  #reveal(id) {
+    const index = this.#rows.findIndex((row) => row.task.id === id);
+    if (index < 0) return false;
+    const [port, top] = [this.#port, index * this.#rowHeight];
+    port.scrollTop = Math.max(Math.min(port.scrollTop, top), top + this.#rowHeight - port.clientHeight);
+    return true;
+  }
+
+  #press(event) {
+    const rows = this.#rows;
+    const at = Math.max(rows.findIndex((row) => row.task.id === this.#cursor), 0);
+    if (!rows.length || event.altKey || event.ctrlKey || event.metaKey) return;
+    const { task, below } = rows[at];
+    const isOpen = below > 0 && !this.#collapsed.has(task.id);
+    const page = Math.floor(this.#port.clientHeight / this.#rowHeight);
+    const go = (index) => (this.#cursor = rows[Math.min(Math.max(index, 0), rows.length - 1)].task.id);
+    const action = {
+      ArrowDown: () => go(at + 1),
+      ArrowUp: () => go(at - 1),
+      PageDown: () => go(at + page),
+      PageUp: () => go(at - page),
+      Home: () => go(0),
+      End: () => go(rows.length),
+      ArrowRight: () => (isOpen ? go(at + 1) : this.#fold(task.id, false)),
+      ArrowLeft: () => (isOpen ? this.#fold(task.id, true) : (this.#cursor = task.parent ?? task.id)),
+      Enter: () => (location.hash = taskLink(this.#live.id, task.id)),
+    }[event.key];
+    if (!action) return;
+    event.preventDefault();
+    action();
+    this.#reveal(this.#cursor);
+    this.#drawWindow();
+    this.#drawn.get(this.#cursor)?.scrollIntoView({ block: "nearest" });
+  }
+}
+
+const endOf = (task) => (task.ended ? Date.parse(task.ended) : Date.now());
+
+function tally(counts) {
+  const tones = Object.keys(TALLIES).filter((tone) => counts[tone]);
+  return [
+    h("span.meter", tones.map((tone) => h(`span.${tone}`, { "--share": counts[tone] }))),
+    tones.map((tone) => h(`span.key.${tone}`, h("b", number(counts[tone])), ` ${TALLIES[tone]}`)),
+  ];
+}
