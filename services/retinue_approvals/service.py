@@ -1,6 +1,9 @@
 """The approvals process."""
 
+import asyncio
+
 from retinue_approvals.inbox import SCHEMA, Inbox
+from retinue_approvals.notices.notifier import Notifier
 from retinue_approvals.verbs import Verbs
 from retinue_core.bus.commands import Commands
 from retinue_core.service.api import Api
@@ -21,13 +24,13 @@ async def _start(service: Service) -> None:
     database = await Database.open(service.settings.data_dir / stores.names.store("approvals.db"), SCHEMA)
     inbox, reader, commands = Inbox(database), CommitReader(stores, database, REST_SECONDS), Commands(stores)
     await inbox.load()
+    notifier = Notifier(service.settings, stores, inbox, reader)
 
-    async def announce() -> None:
-        if reader.has_caught_up:
-            await inbox.announce(service.bus)
+    async def wind_down() -> None:
+        await asyncio.gather(notifier.wind_down(), database.flush())
 
-    for loop in (database.run(), commands.run(), reader.run(inbox.fold, announce)):
+    for loop in (database.run(), commands.run(), reader.run(inbox.fold, notifier.hear), notifier.run()):
         service.tasks.create_task(loop)
     await Verbs(stores, inbox, reader, commands).serve(await Api.register(service, "approvals"))
     service.why_unready = reader.why_unready
-    service.wind_down = database.flush
+    service.wind_down = wind_down

@@ -1,13 +1,14 @@
 """The approvals service's share of the API. It says who may decide; the scheduler says which decision came first."""
 
 import heapq
+import logging
 import time
 import uuid
 
-import msgspec
 from msgspec.structs import replace
 
-from retinue_approvals import checks
+from retinue_approvals import checks, metrics
+from retinue_approvals.audit import audit_page, json_of
 from retinue_approvals.inbox import Inbox, Request
 from retinue_core.admin import identify
 from retinue_core.bus.commands import Commands
@@ -22,6 +23,8 @@ from retinue_proto.catalog import Catalog
 from retinue_proto.commands import Decide
 from retinue_proto.tasks import Decision
 
+log = logging.getLogger(__name__)
+
 
 class Verbs:
     def __init__(self, stores: Stores, inbox: Inbox, reader: CommitReader, commands: Commands) -> None:
@@ -35,6 +38,7 @@ class Verbs:
         await server.serve("token.check", api.TokenRequest, self._check_token)
         await server.serve("inbox.list", api.InboxRequest, self._list)
         await server.serve("inbox.decide", api.DecideRequest, self._decide)
+        await server.serve("audit.list", api.AuditRequest, self._audit)
 
     async def _check_token(self, asked: api.TokenRequest) -> api.Identity:
         return api.Identity((await identify(self._stores, self._catalogs, asked.token))[0])
@@ -60,7 +64,7 @@ class Verbs:
         return api.Inbox(page)
 
     async def _show(self, request: Request) -> api.OpenRequest:
-        opening = request.opening
+        opening, ahead = request.opening, request.ladder[request.climbed :]
         return api.OpenRequest(
             request.id,
             opening.kind,
@@ -71,13 +75,31 @@ class Verbs:
             rfc3339(request.opened_at),
             rfc3339(opening.deadline),
             opening.tool,
-            None if opening.args is None else msgspec.Raw(await self._stores.blobs.read(opening.args)),
+            await json_of(opening.args, self._stores.blobs),
             await self._stores.blobs.text(opening.question),
+            api.NextEscalation(rfc3339(request.opened_at + ahead[0].at), ahead[0].to) if ahead else None,
         )
 
-    async def _decide(self, asked: api.DecideRequest) -> api.RecordedDecision:
+    async def _audit(self, asked: api.AuditRequest) -> api.AuditPage:
         person, catalog = await self._identify(asked.token)
-        request = await self._inbox.find(asked.id)
+        return await audit_page(self._inbox, self._stores.blobs, catalog, person, asked)
+
+    async def _decide(self, asked: api.DecideRequest) -> api.RecordedDecision:
+        person = request = None
+        try:
+            person, catalog = await self._identify(asked.token)
+            request = await self._inbox.find(asked.id)
+            return await self._record(asked, request, person, catalog)
+        except RetinueError as error:
+            metrics.REFUSED.labels(error.code).inc()
+            # Only an id that exists is logged: any other text could be a token in the wrong field.
+            attempt = {"person": person, "request": request.id if request else None, "decision": asked.decision}
+            log.info("refused a decision", extra={**attempt, "code": error.code})
+            raise
+
+    async def _record(
+        self, asked: api.DecideRequest, request: Request | None, person: str, catalog: Catalog
+    ) -> api.RecordedDecision:
         if request is None:
             raise RetinueError("invalid", f"There is no request {asked.id[:200]!r}. `inbox.list` gives the open ones.")
         if not checks.may_decide(catalog, person, request):

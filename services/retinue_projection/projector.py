@@ -3,16 +3,18 @@
 import functools
 import time
 import weakref
-from collections import Counter, deque
+from collections import Counter
+from collections.abc import Callable
 from typing import get_args
 
 import msgspec
 
 from retinue_core.bus.stores import Stores
 from retinue_projection import metrics
+from retinue_projection.broadcaster import Broadcaster
 from retinue_projection.history import History
-from retinue_projection.views import Ending, SessionView, status_of
-from retinue_projection.watches import Outgoing, Watches
+from retinue_projection.views import Change, Ending, SessionView, status_of
+from retinue_projection.watches import Watches
 from retinue_proto.api import Result
 from retinue_proto.base import RetinueError, TaskStatus, Value
 from retinue_proto.events import Append, Commit, SessionRefused
@@ -30,12 +32,13 @@ class Projector:
         self._stores = stores
         self._history = history
         self._news_since = time.time() - REBUILD_NEWS_SECONDS if is_rebuild else 0.0
-        self._outbox: deque[Outgoing] = deque()
         self._endings: list[tuple[Commit, Ending]] = []
         self._statuses = Counter(status_of(node) for view in live.values() for node in view.nodes.values())
         self._sought: weakref.WeakValueDictionary[str, SessionView] = weakref.WeakValueDictionary()
         self.live = live
-        self.watches = Watches(stores.bus, self._outbox)
+        self.on_change: Callable[[SessionView, Change], None] | None = None
+        self.watches = Watches(stores.bus)
+        self.broadcaster = Broadcaster(stores.bus)
         for status in get_args(TaskStatus):
             metrics.TASKS.labels(status).set_function(functools.partial(self._statuses.__getitem__, status))
 
@@ -49,10 +52,12 @@ class Projector:
             is_news = commit.at >= self._news_since
             if change.frame and is_news:
                 body = _encode(change.frame)
-                self._outbox.append((self._stores.names.graph(view.id), body, ""))
+                self.broadcaster.add(self._stores.names.graph(view.id), body)
                 self.watches.send_frame(view, body)
             if change.ending and is_news:
                 self._endings.append((commit, change.ending))
+            if self.on_change and is_news:
+                self.on_change(view, change)
             if view.is_closed:
                 del self.live[view.id]
                 self.watches.end(view.id)
@@ -71,11 +76,12 @@ class Projector:
         for commit, ending in endings:
             result = await self.result_of(commit.session, ending)
             metrics.RESULTS.labels(result.status).inc()
-            await self._publish(result)
+            self._announce(result)
             first = commit.events[0]
             # While the id's owner is live, its caller would take this refusal for its own result.
             if isinstance(first, SessionRefused) and first.conflicts_with and first.conflicts_with not in self.live:
-                await self._publish(msgspec.structs.replace(result, session=first.conflicts_with))
+                self._announce(msgspec.structs.replace(result, session=first.conflicts_with))
+        await self.broadcaster.flush()
 
     async def result_of(self, session: str, ending: Ending) -> Result:
         if (outcome := ending.outcome) is None:
@@ -88,5 +94,5 @@ class Projector:
     async def json_of(self, value: Value) -> msgspec.Raw:
         return msgspec.Raw(await self._stores.blobs.read(value))
 
-    async def _publish(self, result: Result) -> None:
-        await self._stores.bus.publish(self._stores.names.result(result.session), _encode(result))
+    def _announce(self, result: Result) -> None:
+        self.broadcaster.add(self._stores.names.result(result.session), _encode(result))

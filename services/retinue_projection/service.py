@@ -4,6 +4,7 @@ from retinue_core.bus.commands import Commands
 from retinue_core.service.api import Api
 from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.database import Database
+from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_core.settings import Settings
 from retinue_projection.controls import Controls
@@ -13,6 +14,7 @@ from retinue_projection.projector import Projector
 from retinue_projection.recall import RecallServer
 from retinue_projection.reports import Reports
 from retinue_projection.sessions import Sessions
+from retinue_projection.tracing import start_tracing
 from retinue_projection.verbs import Verbs
 
 
@@ -30,10 +32,24 @@ async def _start(service: Service) -> None:
         Presence(),
     )
     projector = Projector(stores, history, await history.live_sessions(), is_rebuild=database.position == 0)
+    if spans := start_tracing(service.settings.namespace):
+        projector.on_change = spans.record
+
+    async def lead() -> None:
+        # A replica that is still catching up would keep the lease from one that could use it.
+        await reader.catch_up()
+        await ReplicaLease(stores, "broadcasts", service.instance).hold_for(projector.broadcaster.lead)
+
+    async def wind_down() -> None:
+        await database.flush()
+        if spans:
+            await spans.flush()
+
     for loop in (
         database.run(),
         commands.run(),
         projector.watches.run(),
+        lead(),
         reader.run(projector.fold, projector.broadcast),
     ):
         service.tasks.create_task(loop)
@@ -43,4 +59,4 @@ async def _start(service: Service) -> None:
     for verbs in (Verbs(sessions, commands), Reports(sessions, stores), Controls(sessions, stores, commands)):
         await verbs.serve(api)
     service.why_unready = reader.why_unready
-    service.wind_down = database.flush
+    service.wind_down = wind_down

@@ -48,11 +48,3 @@ def summarise(view: SessionView) -> SessionSummary:
         usage=view.usage,
         retry_of=record.retry_of,
     )
-
-
-def read_cursor(cursor: str | int | None) -> int | None:
-    if cursor is None or cursor == "":
-        return None
-    if not ((text := str(cursor)).isascii() and text.isdigit() and len(text) < 19):
-        raise RetinueError("invalid", "That is not the `cursor` of an earlier reply. Leave it out to begin.")
-    return int(text)

@@ -1,13 +1,27 @@
-"""The commands for what waits on a person, and for the tokens that say who they are."""
+"""The commands for what waits on a person, and for the tokens that say who they are, and for the audit trail."""
 
+import csv
+import re
+import sys
+from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
+from msgspec.structs import asdict
+
+from retinue import Client
 from retinue_cli.commands.inputs import json_option
 from retinue_cli.connect import Target
 from retinue_cli.follow.requests import in_words, ways_to_decide
-from retinue_cli.output import report, report_json
+from retinue_cli.output import as_json, inert, report, report_json
 from retinue_core import admin
+from retinue_proto.api import AuditEntry
 from retinue_proto.tasks import Choice
+
+_JSON_COLUMNS = ("args", "edited_args", "answer")
+# Where a spreadsheet would see a formula begin. In many locales it starts a new cell at a semicolon or a tab,
+# and a new row at a line end, whatever the quotes say.
+_FORMULA = re.compile(r"(?:^|(?<=[;\t\n]))(?=[\s\"]*[=+\-@＝＋－＠])")
 
 
 def inbox(target: Target, session: str | None, json: bool) -> None:
@@ -36,3 +50,58 @@ def token(target: Target, person: str, json: bool) -> None:
         report_json({"token": issued})
     else:
         report(issued)
+
+
+def list_tokens(target: Target, person: str | None, json: bool) -> None:
+    _report_tokens(target.call_as_service(lambda stores: admin.list_tokens(stores, person)), json)
+
+
+def revoke_token(target: Target, which: str, json: bool) -> None:
+    _report_tokens(target.call_as_service(lambda stores: admin.revoke_token(stores, which)), json)
+
+
+def revoke_tokens_of(target: Target, person: str, json: bool) -> None:
+    _report_tokens(target.call_as_service(lambda stores: admin.revoke_tokens_of(stores, person)), json)
+
+
+def _report_tokens(tokens: list[admin.IssuedToken], json: bool) -> None:
+    if json:
+        report_json({"tokens": tokens})
+        return
+    width = max((len(token.person) for token in tokens), default=0)
+    lines = (
+        f"{t.id}  {t.person:{width}}  issued {t.issued}" + (f"  revoked {t.revoked}" if t.revoked else "")
+        for t in tokens
+    )
+    report("\n".join(lines) or "There are no tokens.")
+
+
+def audit(target: Target, session: str | None, since: datetime | None, after: str | None, as_csv: bool) -> None:
+    async def export(client: Client) -> None:
+        page = await client.audit(session, since=since, after=after)
+        if as_csv:
+            _write_csv_row(AuditEntry.__struct_fields__)
+        while True:
+            for entry in page.entries:
+                if as_csv:
+                    _write_csv_row(_cell(field, value) for field, value in asdict(entry).items())
+                else:
+                    report_json(entry)
+            if page.cursor is None:
+                return
+            page = await client.audit(session, since=since, after=page.cursor)
+
+    target.call(export)
+
+
+def _write_csv_row(cells: Iterable[str]) -> None:
+    csv.writer(sys.stdout, quoting=csv.QUOTE_ALL).writerow(cells)
+
+
+def _cell(field: str, value: object) -> str:
+    if value is None:
+        return ""
+    is_text = isinstance(value, str) and field not in _JSON_COLUMNS
+    # With its semicolons escaped, JSON needs no mark inside it and so stays exact.
+    text = inert(str(value)) if is_text else as_json(value).replace(";", "\\u003b")
+    return _FORMULA.sub("'", text)

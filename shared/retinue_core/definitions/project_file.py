@@ -29,6 +29,7 @@ from retinue_core.definitions.mistakes import Findings, InvalidDefinitions, Plac
 from retinue_core.definitions.terms import ApprovalFields
 from retinue_core.definitions.text_files import read_text
 from retinue_core.definitions.tools import EffectFields, ToolName
+from retinue_core.values import is_web_address
 from retinue_proto import limits
 from retinue_proto.api import SourceRequest
 from retinue_proto.catalog import OWNER, McpServer, Model, Price, Rule, Slack, Tool, Webhook
@@ -40,14 +41,6 @@ _NO_SECRETS = "A secret does not belong in this file. Put it in an environment v
 _SOURCE_TOO_LARGE = f"A source is at most {limits.SOURCE_BYTES // limits.MIB} MiB as UTF-8. Split it."
 
 
-def _is_url(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0 and " " not in text
-    except ValueError:
-        return False
-
-
 def _has_no_secret(text: str) -> bool:
     url = urlsplit(text)
     return "@" not in url.netloc and not re.search(r"(key|token|secret|password)=", url.query, re.IGNORECASE)
@@ -55,7 +48,7 @@ def _has_no_secret(text: str) -> bool:
 
 Url = Annotated[
     str,
-    requiring(_is_url, "Write a whole address, such as http://127.0.0.1:8080/v1."),
+    requiring(is_web_address, "Write a whole address, such as http://127.0.0.1:8080/v1."),
     requiring(_has_no_secret, "This address holds a secret. Remove it, and name an environment variable instead."),
 ]
 # Capitals only, since that is what tells a variable's name from a key pasted in its place.
@@ -259,7 +252,7 @@ def read_project_file(data: object, place: Place, known: Known, findings: Findin
     for name in names_under(data, "groups"):
         if name in known.get("person", ()):
             findings.refuse(place.at("groups", name), "A person has this name. Rename the group.")
-    targets: dict[str, NotifyFields] = {}
+    targets: dict[str | None, NotifyFields] = {}
     for index, target in entries("notify", NotifyFields, list).items():
         if targets.setdefault(target.webhook or target.slack_env, target) is not target:
             findings.refuse(place.at("notify", index), "This target is already listed. Remove one.")

@@ -1,0 +1,63 @@
+"""Export the trail: who was asked what, and who decided what and when."""
+
+import msgspec
+from msgspec.structs import replace
+
+from retinue_approvals.checks import may_decide
+from retinue_approvals.inbox import Inbox, TrailEntry
+from retinue_core.bus.blobs import Blobs
+from retinue_core.values import read_cursor, rfc3339
+from retinue_proto import api, limits
+from retinue_proto.base import Value
+from retinue_proto.catalog import Catalog
+
+
+async def audit_page(
+    inbox: Inbox, blobs: Blobs, catalog: Catalog, person: str, asked: api.AuditRequest
+) -> api.AuditPage:
+    """A page costs a bounded read, so it may be empty and still have a cursor."""
+    since = asked.since.timestamp() if asked.since else 0.0
+    entries = await inbox.entries_after(read_cursor(asked.after) or 0, limits.AUDIT_PAGE, asked.session, since)
+    page: list[api.AuditEntry] = []
+    size = 0
+    for entry in entries:
+        if may_decide(catalog, person, entry.request):
+            page.append(shown := await _show(entry, blobs))
+            size += sum(len(part or "") for part in (shown.args, shown.question, shown.edited_args, shown.answer))
+        if size > limits.PAGE_BYTES:
+            return api.AuditPage(page, str(entry.position))
+    return api.AuditPage(page, str(entries[-1].position) if len(entries) == limits.AUDIT_PAGE else None)
+
+
+async def json_of(value: Value | None, blobs: Blobs) -> msgspec.Raw | None:
+    return None if value is None else msgspec.Raw(await blobs.read(value))
+
+
+async def _show(entry: TrailEntry, blobs: Blobs) -> api.AuditEntry:
+    request, opening = entry.request, entry.request.opening
+    shown = api.AuditEntry(
+        position=str(entry.position),
+        at=rfc3339(entry.at),
+        event=entry.closure or ("opened" if entry.event == "opened" else "escalated"),
+        id=request.id,
+        kind=opening.kind,
+        session=request.session,
+        task=opening.task,
+        path=opening.path,
+        to=entry.to,
+        deadline=rfc3339(opening.deadline),
+        tool=opening.tool,
+        args=await json_of(opening.args, blobs),
+        question=await blobs.text(opening.question),
+    )
+    if (decision := entry.decision) is None:
+        return shown
+    return replace(
+        shown,
+        decision=decision.choice,
+        by=decision.by,
+        edited_args=await json_of(decision.args, blobs),
+        grant=decision.grant,
+        answer=await json_of(decision.answer, blobs),
+        note=decision.note,
+    )

@@ -1,0 +1,1 @@
+"""Tell people of requests: on the inbox subject, by signed webhooks and in Slack."""

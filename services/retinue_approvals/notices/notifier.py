@@ -1,0 +1,101 @@
+"""On one replica at a time, keep a courier running for each target that is deployed."""
+
+import asyncio
+import contextlib
+import logging
+import uuid
+
+from retinue_approvals import metrics
+from retinue_approvals.inbox import Inbox
+from retinue_approvals.notices.courier import Courier
+from retinue_approvals.notices.targets import InboxSubject, Poster, Target, Unusable, make_target
+from retinue_core.bus.stores import Stores
+from retinue_core.catalogs import Catalogs
+from retinue_core.service.commit_reader import CommitReader
+from retinue_core.service.leases import ReplicaLease
+from retinue_core.settings import Settings
+from retinue_proto.catalog import Slack, Webhook
+
+DEPLOY_POLL = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class Notifier:
+    def __init__(self, settings: Settings, stores: Stores, inbox: Inbox, reader: CommitReader) -> None:
+        self._settings = settings
+        self._stores = stores
+        self._inbox = inbox
+        self._reader = reader
+        self._catalogs = Catalogs(stores)
+        self._poster = Poster()
+        self._subject = InboxSubject(stores.bus)
+        self._targets: dict[Webhook | Slack, Target | None] = {}  # None: the environment lacks its variable.
+        self._couriers: dict[Target, tuple[Courier, asyncio.Task[None]]] = {}
+        self._news = asyncio.Event()
+        self._heard_up_to = 0
+        self._is_stopping = False
+
+    async def hear(self) -> None:
+        """Call it after each batch of commits. Most of those concern no request."""
+        if self._heard_up_to != self._inbox.trail_end:
+            self._heard_up_to = self._inbox.trail_end
+            self._news.set()
+
+    async def run(self) -> None:
+        # A replica that is still catching up would keep the lease from one that could use it.
+        await self._reader.catch_up()
+        lease = ReplicaLease(self._stores, "notices", self._settings.instance or uuid.uuid4().hex)
+        await lease.hold_for(self._notify)
+
+    async def wind_down(self) -> None:
+        self._is_stopping = True
+        for courier, _ in self._couriers.values():
+            courier.stop()
+        if self._couriers:
+            await asyncio.wait([task for _, task in self._couriers.values()])
+
+    async def _notify(self) -> None:
+        metrics.NOTIFYING.set(1)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                while not self._is_stopping:
+                    has_news = self._news.is_set()
+                    self._news.clear()
+                    await self._follow_deploys(tasks)
+                    for courier, _ in self._couriers.values() if has_news else ():
+                        courier.wake()
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(DEPLOY_POLL):
+                            await self._news.wait()
+        finally:
+            self._couriers = {}
+            metrics.NOTIFYING.set(0)
+
+    async def _follow_deploys(self, tasks: asyncio.TaskGroup) -> None:
+        """Targets are those deployed now, not those that a session started with."""
+        definitions = (await self._catalogs.current())[1].notify if await self._catalogs.is_deployed() else ()
+        wanted = [self._subject, *filter(None, map(self._target, definitions))]
+        for target, (courier, task) in list(self._couriers.items()):
+            if task.done():
+                del self._couriers[target]
+            elif target not in wanted:
+                courier.stop()
+        # A target whose secret was renamed keeps its progress, so it waits until the old courier has saved that.
+        busy = {target.name for target in self._couriers}
+        for target in wanted:
+            if target.name not in busy and not self._is_stopping:
+                courier = Courier(target, self._stores, self._inbox, self._reader, self._settings.console_url)
+                self._couriers[target] = courier, tasks.create_task(courier.run())
+
+    def _target(self, definition: Webhook | Slack) -> Target | None:
+        if definition not in self._targets:
+            try:
+                self._targets[definition] = make_target(definition, self._poster)
+            except Unusable as error:
+                self._targets[definition] = None
+                log.error(
+                    "%s, so that entry of `notify` gets no notices. Set it for the approvals service, and restart.",
+                    error,
+                )
+        return self._targets[definition]

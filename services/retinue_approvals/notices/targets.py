@@ -1,0 +1,151 @@
+"""Where notices go. A secret or a Slack address stays in its target: no name, error or log line holds one."""
+
+import asyncio
+import base64
+import contextlib
+import hashlib
+import hmac
+import os
+import time
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Protocol
+from urllib.parse import urlsplit
+
+import msgspec
+
+from retinue_approvals.notices.wording import slack_message
+from retinue_core.bus.connection import REQUEST_TIMEOUT, TRANSIENT, Bus
+from retinue_core.values import is_web_address, rfc3339
+from retinue_proto import limits
+from retinue_proto.api import Notice
+from retinue_proto.catalog import Slack, Webhook
+
+if TYPE_CHECKING:
+    import httpx2
+
+SECRET_PREFIX = "whsec_"
+
+
+class Undelivered(Exception):
+    def __init__(self, reason: str, retry_after: float = 0.0) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+class Unusable(Exception):
+    """The environment lacks what a target needs."""
+
+
+class Target(Protocol):
+    name: str  # For logs and metrics, and the key of its progress.
+    reaches_people: bool
+
+    async def send(self, notice: Notice, key: str, at: float) -> None:
+        """`key` is the same for every try of one notice. Raises Undelivered."""
+
+
+class InboxSubject:
+    name = "inbox"
+    reaches_people = False
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+
+    async def send(self, notice: Notice, key: str, at: float) -> None:
+        if not self._bus.is_connected:
+            raise Undelivered("the connection to NATS is down")
+        await self._bus.publish(self._bus.names.inbox(notice.kind), msgspec.json.encode(notice))
+        try:
+            await self._bus.nats.flush(int(REQUEST_TIMEOUT))
+        except TRANSIENT:
+            raise Undelivered("the broker did not answer") from None
+
+
+class Poster:
+    """The HTTP client that all targets share. A system with none never imports it."""
+
+    def __init__(self) -> None:
+        self._client: httpx2.AsyncClient | None = None
+
+    async def post(self, url: str, body: bytes, headers: dict[str, str]) -> None:
+        import httpx2
+
+        # A redirect would take the notice to a host that nobody named.
+        self._client = self._client or httpx2.AsyncClient(follow_redirects=False, timeout=None)
+        headers = {"content-type": "application/json", "user-agent": "Retinue", **headers}
+        try:
+            async with (
+                asyncio.timeout(limits.NOTICE_TIMEOUT),
+                self._client.stream("POST", url, content=body, headers=headers) as response,
+            ):
+                pass  # The body is left unread, since nothing bounds it.
+        except Exception as error:  # Whatever a receiver does, the service goes on. The text may quote the address.
+            raise Undelivered(type(error).__name__) from None
+        if not response.is_success:
+            raise Undelivered(f"HTTP {response.status_code}", retry_after(response.headers.get("retry-after", "")))
+
+
+def retry_after(header: str) -> float:
+    """The seconds that a Retry-After header asks for, as a number or as a date."""
+    seconds = 0.0
+    with contextlib.suppress(ValueError, OverflowError):
+        seconds = float(header) if header.isdigit() else parsedate_to_datetime(header).timestamp() - time.time()
+    return min(max(seconds, 0.0), limits.LONGEST_RETRY_AFTER)
+
+
+class _WebhookTarget:
+    """Signed as the Standard Webhooks specification has it."""
+
+    reaches_people = True
+
+    def __init__(self, definition: Webhook, poster: Poster) -> None:
+        digest = hashlib.sha256(definition.url.encode()).hexdigest()
+        self.name = f"webhook:{urlsplit(definition.url).netloc}:{digest[:8]}"
+        self._url = definition.url
+        self._poster = poster
+        self._secret = _signing_key(definition.secret_env) if definition.secret_env else None
+
+    async def send(self, notice: Notice, key: str, at: float) -> None:
+        body = msgspec.json.encode({"type": f"request.{notice.event}", "timestamp": rfc3339(at), "data": notice})
+        now = str(int(time.time()))
+        headers = {"webhook-id": key, "webhook-timestamp": now}
+        if self._secret:
+            signature = hmac.digest(self._secret, f"{key}.{now}.".encode() + body, "sha256")
+            headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        await self._poster.post(self._url, body, headers)
+
+
+class _SlackTarget:
+    reaches_people = True
+
+    def __init__(self, definition: Slack, poster: Poster) -> None:
+        self.name = f"slack:{definition.url_env}"
+        self._url = _required(definition.url_env)
+        self._poster = poster
+        if not is_web_address(self._url):
+            raise Unusable(f"{definition.url_env} does not hold an http or https address")
+
+    async def send(self, notice: Notice, key: str, at: float) -> None:
+        await self._poster.post(self._url, msgspec.json.encode(slack_message(notice)), {})
+
+
+def make_target(definition: Webhook | Slack, poster: Poster) -> Target:
+    """Raises Unusable."""
+    return _SlackTarget(definition, poster) if isinstance(definition, Slack) else _WebhookTarget(definition, poster)
+
+
+def _required(variable: str) -> str:
+    if value := os.environ.get(variable, "").strip():
+        return value
+    raise Unusable(f"{variable} is not set")
+
+
+def _signing_key(variable: str) -> bytes:
+    secret = _required(variable)
+    if not secret.startswith(SECRET_PREFIX):
+        return os.fsencode(secret)
+    encoded = secret.removeprefix(SECRET_PREFIX)
+    with contextlib.suppress(ValueError):
+        if key := base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True):
+            return key
+    raise Unusable(f"{variable} starts with {SECRET_PREFIX}, but no base64 follows")
