@@ -103,6 +103,14 @@ class Names:
         return f"{self.namespace}.internal.heartbeat"
 
     @property
+    def schedulers(self) -> str:
+        return f"{self.namespace}.internal.schedulers"
+
+    @property
+    def watch_moved(self) -> str:
+        return f"{self.namespace}.internal.watch-moved"
+
+    @property
     def recall(self) -> str:
         return f"{self.namespace}.internal.recall"
 

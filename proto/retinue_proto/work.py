@@ -1,4 +1,4 @@
-"""What passes between a worker and the other services outside COMMANDS."""
+"""What passes between services outside COMMANDS and COMMITS."""
 
 from retinue_proto.base import Message, Outcome, Problem
 from retinue_proto.memory import MemoryQuery
@@ -22,6 +22,20 @@ class Heartbeat(Message, frozen=True):
     worker: str
     routes: tuple[str, ...]
     attempts: tuple[AttemptId, ...] = ()
+
+
+class SchedulerHere(Message, frozen=True):
+    name: str
+    is_leaving: bool = False
+
+
+class WatchMoved(Message, frozen=True):
+    """A projection tells its replicas that a watch, if they have it, is no longer theirs to serve."""
+
+    server: str
+    session: str
+    inbox: str
+    is_over: bool
 
 
 class Recall(Message, frozen=True):

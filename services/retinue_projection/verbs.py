@@ -98,17 +98,24 @@ class Verbs:
         return GraphAt(view.frame_seq, view.graph())
 
     async def _watch(self, request: api.WatchRequest) -> GraphAt:
-        subjects.check_session(request.session)
-        if len(request.inbox) > LONGEST_INBOX or not subjects.WATCH_INBOX.fullmatch(request.inbox):
-            raise RetinueError("invalid", "`inbox` must be a subject like _INBOX.abc123, with no wildcard.")
+        _check_watch(request)
         view = await self._sessions.find(request.session)
         # Nothing waits from here until the reply is sent, so no frame can fall between it and the value.
         self._projector.watches.open(view, request.inbox)
+        self._projector.watches.tell_replicas(view.id, request.inbox, is_over=False)
         if view.is_closed:
             self._projector.watches.end(view.id, request.inbox)
         return GraphAt(view.frame_seq, view.graph())
 
     async def _unwatch(self, request: api.WatchRequest) -> GraphAt:
+        _check_watch(request)
         view = await self._sessions.find(request.session)
         self._projector.watches.end(view.id, request.inbox)
+        self._projector.watches.tell_replicas(view.id, request.inbox, is_over=True)
         return GraphAt(view.frame_seq, view.graph())
+
+
+def _check_watch(request: api.WatchRequest) -> None:
+    subjects.check_session(request.session)
+    if len(request.inbox) > LONGEST_INBOX or not subjects.WATCH_INBOX.fullmatch(request.inbox):
+        raise RetinueError("invalid", "`inbox` must be a subject like _INBOX.abc123, with no wildcard.")

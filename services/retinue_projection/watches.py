@@ -14,10 +14,11 @@ from nats.aio.msg import Msg
 from retinue_core.bus.connection import Bus
 from retinue_projection import metrics
 from retinue_projection.views import SessionView
-from retinue_proto import limits
+from retinue_proto import codec, limits
 from retinue_proto.api import Acknowledgement
 from retinue_proto.base import RetinueError
 from retinue_proto.graph import PatchOp, WatchEnd, WatchHeartbeat, WireFrame
+from retinue_proto.work import WatchMoved
 
 _encode = msgspec.json.Encoder().encode
 
@@ -38,14 +39,14 @@ class _Watch:
 
 
 class Watches:
-    def __init__(self, bus: Bus, outbox: deque[Outgoing]) -> None:
+    def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._outbox = outbox
+        self._outbox: deque[Outgoing] = deque()
         self._server = secrets.token_hex(6)  # Acknowledgements come back to the process that sent the frame.
         self._ids = itertools.count(1)
         self._by_id: dict[int, _Watch] = {}
         self._by_session: dict[str, dict[str, _Watch]] = {}
-        self._ended = asyncio.Event()
+        self._has_mail = asyncio.Event()
         metrics.WATCHERS.set_function(lambda: len(self._by_id))
 
     def open(self, view: SessionView, inbox: str) -> None:
@@ -55,6 +56,18 @@ class Watches:
             raise RetinueError("unavailable", f"There are {limits.WATCHES} watches, the limit. Close some.")
         watch = _Watch(next(self._ids), view.id, inbox, view.frame_seq)
         self._by_id[watch.id] = self._by_session.setdefault(view.id, {})[inbox] = watch
+
+    def tell_replicas(self, session: str, inbox: str, is_over: bool) -> None:
+        """A watcher's calls may each reach another replica."""
+        self._outbox.append(
+            (self._bus.names.watch_moved, codec.pack(WatchMoved(self._server, session, inbox, is_over)), "")
+        )
+        self._has_mail.set()
+
+    async def _hear_from_replica(self, message: Msg) -> None:
+        moved = codec.unpack(message.data, WatchMoved)
+        if moved.server != self._server:
+            (self.end if moved.is_over else self._drop)(moved.session, moved.inbox)
 
     def _drop(self, session: str, inbox: str) -> None:
         watches = self._by_session.get(session, {})
@@ -78,22 +91,23 @@ class Watches:
                 self._send_whole_graph(watch)
                 self._outbox.append((watch.inbox, _encode(WatchEnd()), ""))
                 self._drop(session, watch.inbox)
-                self._ended.set()
+                self._has_mail.set()
 
     async def run(self) -> None:
         await self._bus.subscribe(self._bus.names.watch_ack(self._server, "*", "*"), self._take_acknowledgement)
+        await self._bus.subscribe(self._bus.names.watch_moved, self._hear_from_replica)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._send_ends())
+            tasks.create_task(self._send_after_replies())
             while True:
                 await asyncio.sleep(limits.WATCH_HEARTBEAT)
                 self.beat(time.monotonic())
                 await self.flush()
 
-    async def _send_ends(self) -> None:
-        """A call that ends a watch cannot send the end itself, because its reply must go first."""
+    async def _send_after_replies(self) -> None:
+        """A call cannot send what it has queued, because its own reply must go first."""
         while True:
-            await self._ended.wait()
-            self._ended.clear()
+            await self._has_mail.wait()
+            self._has_mail.clear()
             await self.flush()
 
     def beat(self, now: float) -> None:

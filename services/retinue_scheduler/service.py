@@ -1,6 +1,6 @@
 """The scheduler process: lease partitions, run each, and pass workers' heartbeats to them."""
 
-import uuid
+import functools
 from collections import defaultdict
 
 from nats.aio.msg import Msg
@@ -14,6 +14,7 @@ from retinue_proto import codec, subjects
 from retinue_proto.work import AttemptId, Heartbeat
 from retinue_scheduler import metrics
 from retinue_scheduler.partition import Partition
+from retinue_scheduler.peers import Peers
 
 
 def run(settings: Settings) -> None:
@@ -23,9 +24,13 @@ def run(settings: Settings) -> None:
 async def _start(service: Service) -> None:
     stores = service.stores
     commands = Commands(stores)
-    holder = service.settings.instance or uuid.uuid4().hex
+    holder = service.instance
+    peers = Peers(service.bus, holder)
     partitions = [Partition(stores, commands, number) for number in range(stores.partitions)]
-    leases = [ReplicaLease(stores, f"partition.{number}", holder) for number in range(stores.partitions)]
+    leases = [
+        ReplicaLease(stores, f"partition.{number}", holder, functools.partial(peers.should_own, number))
+        for number in range(stores.partitions)
+    ]
 
     async def pass_on_heartbeat(message: Msg) -> None:
         heartbeat = codec.unpack(message.data, Heartbeat)
@@ -43,8 +48,9 @@ async def _start(service: Service) -> None:
 
     await service.bus.subscribe(stores.names.heartbeat, pass_on_heartbeat)
     service.tasks.create_task(commands.run())
+    service.tasks.create_task(peers.run())
     for partition, lease in zip(partitions, leases, strict=True):
         service.tasks.create_task(lease.hold_for(partition.own))
-    service.why_unready = why_unready
+    service.why_unready, service.wind_down = why_unready, peers.leave
     CONSUMER_LAG.labels(subjects.COMMANDS).set_function(lambda: sum(p.lag for p in partitions if p.dispatcher))
     metrics.PARTITIONS.set_function(lambda: sum(partition.dispatcher is not None for partition in partitions))

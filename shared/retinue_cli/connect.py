@@ -78,7 +78,7 @@ class Target:
 async def open_stores(settings: Settings) -> AsyncIterator[Stores]:
     bus = await Bus.connect(settings, name="cli")
     try:
-        yield await Stores.open(bus, settings.partitions)
+        yield await Stores.open(bus, settings.partitions, settings.replicas)
     finally:
         await bus.close()
 

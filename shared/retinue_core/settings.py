@@ -19,6 +19,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     nats_password: str | None = None
     namespace: Annotated[str, Meta(pattern=NAMESPACE_PATTERN)] = DEFAULT_NAMESPACE
     partitions: Annotated[int, Meta(ge=1, le=256)] = limits.DEFAULT_PARTITIONS
+    # Copies of each stream, when it is created. None: three on a cluster, and otherwise one.
+    replicas: Annotated[int, Meta(ge=1, le=5)] | None = None
     data: str = ".retinue"
     project: str = "."
     token: str | None = None

@@ -24,12 +24,12 @@ class Blobs:
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     @classmethod
-    async def open(cls, bus: Bus, jetstream: JetStreamContext) -> "Blobs":
+    async def open(cls, bus: Bus, jetstream: JetStreamContext, replicas: int) -> "Blobs":
         bucket = bus.names.store(subjects.BLOBS)
         try:
             objects = await jetstream.object_store(bucket)
         except errors.BucketNotFoundError:
-            objects = await jetstream.create_object_store(bucket)
+            objects = await jetstream.create_object_store(bucket, replicas=replicas)
         return cls(bus, jetstream, objects)
 
     async def value(self, content: bytes) -> Value:

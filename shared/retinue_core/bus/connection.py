@@ -105,7 +105,7 @@ class Bus:
                     inbox_prefix=inbox_prefix,
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=0.1,  # type: ignore[arg-type]
-                    ping_interval=10,
+                    ping_interval=2,  # A broker that hangs is left for another after three of these.
                     skip_subject_validation=True,  # Names are checked where they enter, once.
                     error_cb=bus._note_error,
                     disconnected_cb=bus._disconnected,
@@ -125,6 +125,10 @@ class Bus:
     @property
     def is_connected(self) -> bool:
         return self.nats.is_connected
+
+    @property
+    def is_clustered(self) -> bool:
+        return bool(self.nats._server_info.get("cluster"))
 
     @property
     def max_body(self) -> int:

@@ -20,6 +20,7 @@ from retinue_proto import limits
 PULL_SECONDS = 5.0
 PULL_BYTES = 32 * limits.MIB
 LOG_BATCH = 256
+STALE_LEADER_SECONDS = 15.0
 IDLE_READER_SECONDS = 10.0  # The broker deletes the consumer of a log reader that died.
 
 
@@ -114,6 +115,16 @@ class _Puller:
         self._changed.set()
 
 
+async def expect_at_least(stores: Stores, stream: str, position: int, read_end: Callable[[], Awaitable[int]]) -> int:
+    """The log's end, or LogWentBackwards. In a cluster, a leader that was just deposed can give a stale answer."""
+    give_up_at = time.monotonic() + STALE_LEADER_SECONDS * stores.bus.is_clustered
+    while (end := await read_end()) < position:
+        if time.monotonic() >= give_up_at:
+            raise LogWentBackwards(stores.names.store(stream), position, end)
+        await asyncio.sleep(0.25)
+    return end
+
+
 async def follow_log(
     stores: Stores, stream: str, subject: str, after: int, rest: Callable[[], Awaitable[None]] | None = None
 ) -> AsyncGenerator[list[Delivery], None]:
@@ -126,8 +137,7 @@ async def follow_log(
     while True:
         consumer = None
         try:
-            if (last := await stores.last_sequence(stream)) < after:
-                raise LogWentBackwards(name, after, last)
+            await expect_at_least(stores, stream, after, lambda: stores.last_sequence(stream))
             config = api.ConsumerConfig(
                 filter_subject=subject,
                 deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,

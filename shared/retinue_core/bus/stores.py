@@ -16,6 +16,7 @@ from retinue_proto.base import Blob, RetinueError
 from retinue_proto.catalog import Layout, Lease, NoticeProgress, Source, TokenHolder
 
 OPEN_TIMEOUT = 10.0
+CLUSTER_REPLICAS = 3
 WRONG_LAST_SEQUENCE = 10071
 SET_ASIDE_MESSAGES = 10_000
 
@@ -82,15 +83,16 @@ class Stores:
     leases: Bucket[Lease]
     notices: Bucket[NoticeProgress]
 
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, replicas: int | None = None) -> None:
         self.bus = bus
+        self.replicas = replicas or (CLUSTER_REPLICAS if bus.is_clustered else 1)
         self.names = bus.names
         self.jetstream: JetStreamContext = bus.nats.jetstream(timeout=REQUEST_TIMEOUT)
 
     @classmethod
-    async def open(cls, bus: Bus, partitions: int) -> "Stores":
-        """Create whatever is missing. `partitions` counts only when the namespace is new."""
-        stores = cls(bus)
+    async def open(cls, bus: Bus, partitions: int, replicas: int | None = None) -> "Stores":
+        """Create whatever is missing. `partitions` and `replicas` count only when the namespace is new."""
+        stores = cls(bus, replicas)
         try:
             async with asyncio.timeout(OPEN_TIMEOUT):
                 await bus.persist(lambda: stores._create(partitions))
@@ -125,7 +127,7 @@ class Stores:
         self.tokens = Bucket(await self._bucket(subjects.TOKENS), TokenHolder)
         self.leases = Bucket(await self._bucket(subjects.LEASES), Lease)
         self.notices = Bucket(await self._bucket(subjects.NOTICES), NoticeProgress)
-        self.blobs = await Blobs.open(self.bus, self.jetstream)
+        self.blobs = await Blobs.open(self.bus, self.jetstream, self.replicas)
         layouts = Bucket(catalog, Layout)
         while (layout := (await layouts.read("layout"))[0]) is None:
             with contextlib.suppress(Fenced):
@@ -149,13 +151,13 @@ class Stores:
         try:
             await self.jetstream.stream_info(self.names.store(name))
         except errors.NotFoundError:
-            await self.jetstream.add_stream(config.evolve(name=self.names.store(name)))
+            await self.jetstream.add_stream(config.evolve(name=self.names.store(name), num_replicas=self.replicas))
 
     async def _bucket(self, name: str) -> KeyValue:
         try:
             return await self.jetstream.key_value(self.names.store(name))
         except errors.BucketNotFoundError:
-            return await self.jetstream.create_key_value(bucket=self.names.store(name))
+            return await self.jetstream.create_key_value(bucket=self.names.store(name), replicas=self.replicas)
 
     async def last_sequence(self, stream: str) -> int:
         return (await self.jetstream.stream_info(self.names.store(stream))).state.last_seq

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
-from retinue_core.bus.readers import LogWentBackwards, follow_log
+from retinue_core.bus.readers import expect_at_least, follow_log
 from retinue_core.bus.stores import Stores
 from retinue_core.fresh import FreshRead
 from retinue_core.service.database import Database
@@ -50,9 +50,7 @@ class CommitReader:
     async def run(self, fold: Callable[[Append, int], None], act: Callable[[], Awaitable[None]]) -> None:
         """`fold` cannot wait, so no flush ever sees half an append. `act` sends what a batch gave rise to."""
         stores, database = self._stores, self._database
-        if (end := await self._end.get()) < database.position:
-            raise LogWentBackwards(stores.names.store(subjects.COMMITS), database.position, end)
-        self._backlog_end = end
+        self._backlog_end = await expect_at_least(stores, subjects.COMMITS, database.position, self._end.get)
         lag = CONSUMER_LAG.labels(subjects.COMMITS)
         rest = self._rest if self._rest_seconds else None
         async for batch in follow_log(stores, subjects.COMMITS, stores.names.commits("*"), database.position, rest):

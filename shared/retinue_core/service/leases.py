@@ -14,12 +14,19 @@ from retinue_proto.catalog import Lease
 
 RENEW_PERIOD = limits.PARTITION_LEASE / 5
 POLL_PERIOD = 0.25
+STAND_IN_SECONDS = 30.0
 
 log = logging.getLogger(__name__)
 
 
+class _HandingOver(Exception):
+    """Ends the job, so that its lease can be given up."""
+
+
 class ReplicaLease:
-    def __init__(self, stores: Stores, key: str, holder: str) -> None:
+    def __init__(self, stores: Stores, key: str, holder: str, is_wanted: Callable[[], bool] = lambda: True) -> None:
+        """While `is_wanted` is false, this replica hands the lease on, and takes it only if no other does."""
+        self._is_wanted = is_wanted
         self._stores = stores
         self._key = key
         self._holder = holder
@@ -33,6 +40,8 @@ class ReplicaLease:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(self._keep())
                     tasks.create_task(job())
+            except* _HandingOver:
+                log.info("handing a lease over", extra={"lease": self._key})
             except* Fenced:
                 log.warning("another replica took a lease", extra={"lease": self._key})
             finally:
@@ -47,11 +56,8 @@ class ReplicaLease:
                 lease, revision = await self._stores.leases.read(self._key)
                 if revision != seen:
                     seen, seen_at = revision, time.monotonic()
-                if (
-                    not lease
-                    or lease.holder in ("", self._holder)
-                    or time.monotonic() - seen_at > limits.PARTITION_LEASE
-                ):
+                is_free = lease is None or lease.holder in ("", self._holder)
+                if (is_free and self._is_wanted()) or time.monotonic() - seen_at > limits.PARTITION_LEASE:
                     await self._stores.leases.swap(self._key, Lease(self._holder), revision)
                     self.is_elsewhere = False
                     return
@@ -62,8 +68,12 @@ class ReplicaLease:
 
     async def _keep(self) -> None:
         """Renew until another replica has taken the lease, then raise Fenced."""
+        # One that had to step in keeps the lease a while, or it would pass to and fro.
+        keep_until = 0.0 if self._is_wanted() else time.monotonic() + STAND_IN_SECONDS
         while True:
             await asyncio.sleep(RENEW_PERIOD)
+            if not self._is_wanted() and time.monotonic() > keep_until:
+                raise _HandingOver
             with contextlib.suppress(*TRANSIENT):
                 if not await self._replace_with(self._holder):
                     raise Fenced

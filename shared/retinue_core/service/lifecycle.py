@@ -1,11 +1,13 @@
 """Run a service as a process: connect, serve until a signal or a fault, and exit with a code that says which."""
 
 import asyncio
+import functools
 import gc
 import logging
 import os
 import signal
 import sys
+import uuid
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -42,6 +44,11 @@ class Service:
     @property
     def bus(self) -> Bus:
         return self.stores.bus
+
+    @functools.cached_property
+    def instance(self) -> str:
+        """The name under which this replica holds leases."""
+        return self.settings.instance or uuid.uuid4().hex
 
     def ready(self) -> None:
         self.why_unready = lambda: None
@@ -96,7 +103,7 @@ class _Process:
         settings = locate(self._settings, as_service=True)
         port = serve_health(settings.metrics_host, settings.metrics_port, self.why_unready)
         bus = await self._connect(settings)
-        self._service = Service(settings, await Stores.open(bus, settings.partitions), tasks)
+        self._service = Service(settings, await Stores.open(bus, settings.partitions, settings.replicas), tasks)
         await self._start(self._service)
         # What start-up built stays for good, and a collection that skips it is much shorter.
         gc.freeze()
