@@ -62,7 +62,7 @@ async def reviewer(ctx: retinue.Context, brief: retinue.DelegationInput) -> list
 
 
 @app.tool(effect="once")
-def write_report(file: str, audit: dict[str, Any]) -> dict[str, Any]:
+def write_report(file: str, audit: dict[str, Any], overview: str = "") -> dict[str, Any]:
     """Write the findings as Markdown."""
     columns = ("verdict", "name", "version", "licence", "source")
     rows = [[column.title() for column in columns], ["---"] * len(columns)]
@@ -70,8 +70,10 @@ def write_report(file: str, audit: dict[str, Any]) -> dict[str, Any]:
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     target = Path(file).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    target.write_text(f"# Licence audit\n\n{audit['summary']}\n\n{table}", encoding="utf-8")
-    return audit | {"report": str(target)}
+    overview = " ".join(overview.split())
+    parts = "# Licence audit", audit["summary"], overview and f"A model's summary: {_cell(overview)}", table
+    target.write_text("\n\n".join(filter(None, parts)), encoding="utf-8")
+    return audit | {"overview": overview, "report": str(target)}
 
 
 def _listing_in(brief: retinue.DelegationInput) -> dict[str, list[str]]:
@@ -81,5 +83,5 @@ def _listing_in(brief: retinue.DelegationInput) -> dict[str, list[str]]:
 
 
 def _cell(text: str) -> str:
-    """A distribution writes its own metadata, which must not become markup."""
+    """What a distribution or a model wrote must not become markup."""
     return re.sub(r"[\\`*_\[\]<>|&]", r"\\\g<0>", "".join(filter(str.isprintable, text)))

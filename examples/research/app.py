@@ -2,7 +2,7 @@
 
     retinue delegate lead "What do our incidents say about lost or repeated work?" --project examples/research
 
-Put your own Markdown files in notes/.
+missions/briefing.yaml researches the same notes as a mission. Put your own Markdown files in notes/.
 """
 
 import re

@@ -9,7 +9,6 @@ from retinue_core.briefs import Brief, Resolver
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
 from retinue_core.definitions.schemas import schema_problems
-from retinue_core.missions.unsupported import not_supported
 from retinue_core.values import suggest, to_json
 from retinue_proto import limits, subjects
 from retinue_proto.base import RetinueError
@@ -44,8 +43,6 @@ class Compiler:
 
     async def mission(self, session: str, named: str | dict[str, Any], given: Any) -> Start:
         mission = self.find_mission(named)
-        if problem := not_supported(mission):
-            raise RetinueError("invalid", problem)
         content = to_json(given, "The input")
         check_input_size(len(content))
         if problems := schema_problems(mission.input_schema, given):

@@ -28,7 +28,8 @@ class EarlierRun:
     def __init__(self, session: str, record: Recollection) -> None:
         self.entries = {entry.index: entry for entry in record.entries}
         self._session = session
-        self._outcomes = record.outcomes
+        # A node's earlier attempt may have left background work running, which must not start again.
+        self._outcomes = {child.id: Outcome("completed") for child in record.children} | record.outcomes
         self.children = {child.call: child for child in record.children}
         # Each child is taken over once. Of equal calls, those that completed go first. Then comes the latest that
         # failed, which as a retry has the work of those before it.

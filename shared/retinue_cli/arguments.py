@@ -58,12 +58,14 @@ def demo(
     report: Annotated[
         Path | None, Option(dir_okay=False, metavar="FILE", help="Where to write. Default: a temporary folder.")
     ] = None,
+    model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="Have this model add a written summary.")] = None,
+    model_url: Annotated[str | None, Option(metavar="URL", help="The address of that model's server.")] = None,
     json: Json = False,
 ) -> None:
     """Audit a Python environment's licences. Needs no model key."""
     from retinue_cli.commands import demo
 
-    demo.demo(path, report, yes, json)
+    demo.demo(path, report, model, model_url, yes, json)
 
 
 @cli.command()

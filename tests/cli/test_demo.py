@@ -68,6 +68,17 @@ def test_the_demo_audits_another_environment_and_ignores_a_named_system(run, ven
     assert not (tmp_path / ".retinue").exists()
 
 
+def test_a_model_adds_a_summary_to_the_demo(run, venv, tmp_path, server):
+    server.script = ["Replace *closed*."]
+    options = "--model", "openai:scripted", "--model-url", f"{server.url}/v1", "--path", venv, "--report", "out.md"
+    done = run("demo", *options, env={"OPENAI_API_KEY": server.api_key})
+    assert done.returncode == 0, done.stderr
+    assert "overview › agent" in done.stderr and "Replace *closed*." in done.stdout
+    assert "LicenseRef-Proprietary" in server.requests[0].user_text
+    assert r"Replace \*closed\*." in (tmp_path / "out.md").read_text()
+    assert run("demo", "--model", "openai-compatible:local").returncode == 2
+
+
 def test_the_demo_says_when_a_folder_holds_no_distribution(run, tmp_path):
     done = run("demo", "--yes", "--path", tmp_path)
     assert done.returncode == 1

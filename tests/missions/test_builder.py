@@ -6,12 +6,11 @@ import pydantic
 import pytest
 
 import retinue
-from missions.configs import anchor, config, delegate, human, think, tool
+from missions.configs import anchor, config, human
 from retinue_core.definitions.mistakes import InvalidDefinitions
 from retinue_core.definitions.project import load_project
 from retinue_core.missions.compiler import compile_mission
 from retinue_core.missions.describe import describe_mission
-from retinue_core.missions.unsupported import not_supported
 from retinue_core.values import to_json
 from retinue_proto.api import MissionRequest
 
@@ -116,20 +115,3 @@ def test_subgraphs_are_checked_across_a_project(load):
         ("missions/d.json", "The mission 'c' needs the argument 'topic'"),
         ("missions/e.json", "There is no mission 'f'"),
     ]
-
-
-@pytest.mark.parametrize(
-    "given",
-    [
-        config(think()),
-        config(planner={"plan": None, "style": "llm"}),
-        config(planner={"strategy": "react"}),
-        config(policyConfig={"guardrails": ["pii"]}),
-        config(tool(needs=[])),
-        config(tool(timeout=5)),
-        config(delegate(bestOf={"n": 2, "grader": "score"})),
-    ],
-)
-def test_what_the_runner_would_ignore_is_refused(given):
-    assert "not supported" in not_supported(compile_mission(given))
-    assert not_supported(compile_mission(config(tool(), delegate(), anchors=[anchor("x")]))) is None

@@ -97,14 +97,14 @@ def test_input_results_and_notes_stay_data():
     flow = flow_of(tool(), think(description="Relate {{steps.find}} to {{topic}}"))
 
     def prompt(topic, result):
-        return reasoning_prompt(flow, flow.node("think"), {"topic": topic}, {"find": result}, [result])
+        return reasoning_prompt(flow, flow.node("think"), {"topic": topic}, {"find": result}).with_notes([result])
 
     plain = prompt("{{steps.find}}", "{{topic}}")
     assert sections(plain)["task"] == 'Relate [the data "steps.find"] to {{steps.find}}'
     assert sections(plain)["steps.find"] == "{{topic}}"
     pasted = "\n".join(plain.parts)
     found = sections(prompt(pasted, pasted))
-    assert list(found) == ["input", "recalled note 1", "steps.find", "goal", "task"]
+    assert list(found) == ["recalled note 1", "input", "steps.find", "goal", "task"]
     assert found["steps.find"] == found["recalled note 1"] == pasted
     assert found["goal"] == 'Survey [the field "topic" of the data "input"]'
 
@@ -167,8 +167,6 @@ def test_what_a_node_is_offered():
 
 
 def test_what_a_runner_calls_for_each_node_imports_no_pydantic():
-    modules = ", ".join(
-        f"retinue_core.missions.{name}" for name in ("plan_prompts", "routing", "discovery", "unsupported")
-    )
+    modules = ", ".join(f"retinue_core.missions.{name}" for name in ("plan_prompts", "routing", "discovery"))
     code = f"import sys, retinue, {modules}; retinue.mission('m').goal('g'); sys.exit('pydantic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

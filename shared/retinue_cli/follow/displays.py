@@ -70,7 +70,8 @@ def _draw_row(row: Row, width: int | None) -> Text:
 
 def _title(task: Task) -> str:
     name = one_line(task.name[: limits.NAME_BYTES])
-    return f"{task.kind} {name}" if name and name != task.kind else task.kind
+    title = f"{task.kind} {name}" if name and name not in (task.kind, task.step) else task.kind
+    return f"{one_line(task.step)} › {title}" if task.step else title
 
 
 def _note(task: Task) -> str:

@@ -25,7 +25,8 @@ class Task:
     kind: str
     status: str
     name: str = ""
-    note: str = ""  # Why it failed, or why nothing runs it.
+    step: str = ""  # Of a mission.
+    note: str = ""  # Why it failed, why nothing runs it, or what it warns of.
     is_live: bool = True
     is_aborting: bool = False
     is_described: bool = False
@@ -78,10 +79,11 @@ class TaskTree:
         for details in described:
             new = Task(details.id, details.parent or SESSION, details.kind, details.status, is_live=False)
             task = self.tasks.setdefault(details.id, new)
-            task.name, task.note = details.name, details.blocked or ""
+            task.name, task.step, task.note = details.name, details.step or "", details.blocked or ""
             task.is_described = task.is_live or details.ended is not None
             if not task.is_live and details.ended:
-                task.status, task.note = details.status, details.error.message if details.error else ""
+                task.status = details.status
+                task.note = details.error.message if details.error else " ".join(details.warnings)
 
     def rows(self, most: int) -> list[Row]:
         children: dict[int, list[Task]] = defaultdict(list)

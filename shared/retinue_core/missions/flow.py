@@ -10,7 +10,7 @@ from typing import Any
 
 from retinue_core.missions.templates import SKIPPED
 from retinue_proto import limits
-from retinue_proto.missions import GuardrailExecutor, Mission, MissionNode, Route
+from retinue_proto.missions import Mission, MissionNode, Route
 
 
 class Flow:
@@ -69,5 +69,4 @@ def _is_work(node: MissionNode, results: Mapping[str, Any]) -> bool:
 
 
 def _has_enforced(node: MissionNode, results: Mapping[str, Any]) -> bool:
-    enforces = isinstance(node.executor, GuardrailExecutor) and node.executor.on_violation != "warn"
-    return enforces and results.get(node.id) is not SKIPPED
+    return node.enforces and results.get(node.id) is not SKIPPED

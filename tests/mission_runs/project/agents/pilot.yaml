@@ -1,0 +1,2 @@
+description: Guides ships through tides.
+prompt: You are pilot.
