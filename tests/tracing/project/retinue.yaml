@@ -1,0 +1,3 @@
+# The tests point this at a scripted model server.
+models:
+  default: {provider: openai-compatible, model: plain, base_url: "http://127.0.0.1:9/v1", price: {input: 1000, output: 2000}}
