@@ -12,6 +12,8 @@ DEFAULT_DELEGATION_BYTES = 64 * KIB
 MISSION_INPUT_BYTES = MIB
 NAME_BYTES = 128
 QUEUED_REQUESTS = 1_000_000
+QUEUED_REQUEST_BYTES = 1024 * MIB
+QUEUED_REQUEST_SHARE = 0.05  # Of a store that is too small for that.
 SOURCE_BYTES = 4 * MIB
 SOURCE_REVISIONS = 1000
 SOURCE_NAME_BYTES = 256
@@ -86,7 +88,15 @@ PAGE_ITEMS = 1000
 PAGE_BYTES = 4 * MIB
 CONCURRENT_CALLS = 4096
 
+# Back-pressure
+COMMAND_BACKLOG = 10_000  # Batches of commands that the slowest partition may be behind.
+STORE_RESERVE_BYTES = 512 * MIB  # Kept from new requests, for the work that is running.
+STORE_RESERVE_SHARE = 0.2  # Of a store that is too small for that.
+ADMISSION_PERIOD = 1.0
+FULL_STORE_REMINDER = 30.0
+
 # The local broker and the supervisor
+CREDENTIALS_FILE_BYTES = MIB
 BROKER_PAYLOAD_BYTES = 8 * MIB
 REPLY_WINDOW = 30.0  # How long the broker lets the parts of a reply cross to the public account.
 FETCH_SILENCE = 15.0

@@ -8,9 +8,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from retinue_core.bus.connection import Bus, Unavailable
+from retinue_core.bus.connection import Bus
 from retinue_core.settings import Settings
 from retinue_proto import codec, limits
+from retinue_proto.base import RetinueError
 from retinue_proto.work import Heartbeat
 
 # After a gap this long, the scheduler may be about to give this worker's attempts to another.
@@ -35,7 +36,7 @@ class Heart:
         while True:
             try:
                 await self._beat(await Bus.connect(self._settings, "heartbeat"))
-            except Unavailable:
+            except RetinueError:
                 await asyncio.sleep(limits.HEARTBEAT_PERIOD)
 
     async def _beat(self, bus: Bus) -> None:

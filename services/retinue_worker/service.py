@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from retinue_core.bus.commands import Commands
+from retinue_core.bus.credentials import without_credentials
 from retinue_core.catalogs import Catalogs
 from retinue_core.definitions.app_module import load_registry
 from retinue_core.definitions.registry import Registry
 from retinue_core.service.lifecycle import Service, run_service
-from retinue_core.settings import Settings, variable
+from retinue_core.settings import BROKER_FIELDS, Settings, variable
 from retinue_proto.work import AttemptId, Heartbeat
 from retinue_worker.attempt import Attempt
 from retinue_worker.heartbeat import Heart
@@ -21,9 +22,11 @@ from retinue_worker.worker import Worker
 
 
 def run(settings: Settings) -> None:
-    # Programs that a tool starts inherit the environment, and must not get the services' credentials.
-    os.environ.pop(variable("nats_password"), None)
-    os.environ.pop(variable("nats_user"), None)
+    # Programs that a tool starts inherit the environment, and must not get the services' credentials or a token.
+    for field in {*BROKER_FIELDS, "token"} - {"nats_url", "nats_ca"}:
+        os.environ.pop(variable(field), None)
+    if settings.nats_url:
+        os.environ[variable("nats_url")] = without_credentials(settings.nats_url)
     # Imported before the event loop runs, since a module may start a loop of its own.
     registry = load_registry(Path(settings.project))
     run_service("worker", settings, lambda service: _start(service, registry))

@@ -6,6 +6,7 @@ from retinue.builder import mission
 from retinue.client import Client
 from retinue.context import Context, Outcome, TaskFailed
 from retinue.watch import Frame
+from retinue_core.bus.credentials import Credentials
 from retinue_core.definitions.registry import CallKey
 from retinue_core.missions.violation import Violation
 from retinue_proto.api import Result
@@ -18,6 +19,7 @@ __all__ = [
     "CallKey",
     "Client",
     "Context",
+    "Credentials",
     "DelegationInput",
     "Frame",
     "Outcome",

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from retinue.client import Client
 from retinue.watch import Frame
+from retinue_core.bus.credentials import Credentials
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,9 +34,12 @@ class BlockingClient:
         data: str | os.PathLike[str] | None = None,
         token: str | None = None,
         namespace: str | None = None,
+        credentials: Credentials | None = None,
         patience: float = 15.0,
     ) -> None:
-        self._client = Client(url, data=data, token=token, namespace=namespace, patience=patience)
+        self._client = Client(
+            url, data=data, token=token, namespace=namespace, credentials=credentials, patience=patience
+        )
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def __enter__(self) -> Self:

@@ -14,6 +14,7 @@ from nats.aio.msg import Msg
 
 from retinue.watch import Frame, Watch
 from retinue_core.bus.connection import Assembly, Bus, Unavailable
+from retinue_core.bus.credentials import Credentials
 from retinue_core.local import locate
 from retinue_core.settings import Settings
 from retinue_core.values import random_session, to_json
@@ -35,6 +36,7 @@ class Client:
     """Use it as `async with Client() as client`. Every refusal raises RetinueError, with its `code`.
 
     With no `url` it takes RETINUE_NATS_URL, or else the system that `retinue up` runs in `data`, as its owner.
+    `credentials` are for the broker, and replace those of the environment.
     A call that is safe to repeat is repeated for up to `patience` seconds while a service or the broker is away.
     """
 
@@ -45,11 +47,14 @@ class Client:
         data: str | os.PathLike[str] | None = None,
         token: str | None = None,
         namespace: str | None = None,
+        credentials: Credentials | None = None,
         patience: float = 15.0,
     ) -> None:
         settings = Settings.load(nats_url=url, data=data and os.fspath(data), token=token, namespace=namespace)
         if data is not None and url is None and settings.nats_url:
-            settings = msgspec.structs.replace(settings, nats_url=None, nats_user=None, nats_password=None)
+            settings = settings.without_broker()
+        if credentials:
+            settings = msgspec.structs.replace(settings, **credentials.as_settings())
         self._settings = settings
         self._patience = patience
         self._connection: Bus | None = None
@@ -259,8 +264,10 @@ class Client:
         async def take(message: Msg) -> None:
             if (body := assembly.add(message)) is not None:
                 result = msgspec.json.decode(body, type=api.Result)
-                # A refusal may be that of another request, which tried to take this id.
-                broadcasts.put_nowait(None if result.status == "refused" else result)
+                # A refusal may be that of another request, which tried to take this id. And any client of this
+                # account can have the API's reply about some session sent here, by naming this as its reply subject.
+                is_ours = result.session == session and result.status not in ("refused", "live")
+                broadcasts.put_nowait(result if is_ours else None)
 
         def note_reconnect() -> None:
             broadcasts.put_nowait(None)

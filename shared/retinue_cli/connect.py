@@ -1,6 +1,5 @@
 """How a command reaches a running system."""
 
-import re
 import shlex
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -14,6 +13,7 @@ from retinue import Client
 from retinue_cli.signals import run_until_signalled
 from retinue_cli.supervisor.claims import is_claimed
 from retinue_core.bus.connection import Bus
+from retinue_core.bus.credentials import without_credentials
 from retinue_core.bus.stores import Stores
 from retinue_core.local import DataDirectory, Runtime, locate
 from retinue_core.settings import Settings
@@ -33,7 +33,7 @@ class Target:
         named = settings.nats_url and without_credentials(settings.nats_url)
         self.is_local = runtime is not None and named in (None, runtime.nats_url)
         if data is not None and named and not self.is_local:
-            settings = replace(settings, nats_url=None, nats_user=None, nats_password=None)
+            settings = settings.without_broker()
             self.is_local = runtime is not None
         self.settings = settings
         self.is_running = self.is_local or settings.nats_url is not None
@@ -81,10 +81,6 @@ async def open_stores(settings: Settings) -> AsyncIterator[Stores]:
         yield await Stores.open(bus, settings.partitions, settings.replicas)
     finally:
         await bus.close()
-
-
-def without_credentials(urls: str) -> str:
-    return re.sub(r"[^/,]*@", "", urls)
 
 
 def _live_runtime(data: DataDirectory) -> Runtime | None:

@@ -17,6 +17,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     nats_url: str | None = None  # One URL, or several with commas between.
     nats_user: str | None = None
     nats_password: str | None = None
+    # The next six name files.
+    nats_password_file: str | None = None
+    nats_creds: str | None = None
+    nats_nkey: str | None = None
+    nats_ca: str | None = None
+    nats_cert: str | None = None
+    nats_key: str | None = None
     namespace: Annotated[str, Meta(pattern=NAMESPACE_PATTERN)] = DEFAULT_NAMESPACE
     partitions: Annotated[int, Meta(ge=1, le=256)] = limits.DEFAULT_PARTITIONS
     # Copies of each stream, when it is created. None: three on a cluster, and otherwise one.
@@ -44,6 +51,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def data_dir(self) -> Path:
         return Path(self.data)
 
+    def without_broker(self) -> "Settings":
+        """Credentials go with the address, so that they are never shown to another broker."""
+        return msgspec.structs.replace(self, **dict.fromkeys(BROKER_FIELDS))
+
     @classmethod
     def load(cls, **overrides: object) -> "Settings":
         """Read the environment. An override wins over it, unless the override is None."""
@@ -56,6 +67,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         except msgspec.ValidationError as error:
             message = re.sub(r"(.*) - at `\$\.(\w+)`", lambda m: f"{variable(m[2])}: {m[1]}.", str(error))
             raise RetinueError("invalid", message) from None
+
+
+BROKER_FIELDS = tuple(field for field in Settings.__struct_fields__ if field.startswith("nats_"))
 
 
 def variable(field: str) -> str:

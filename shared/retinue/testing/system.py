@@ -20,7 +20,7 @@ from retinue_core.bus.connection import Bus
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
 from retinue_core.local import DataDirectory, Runtime, locate
-from retinue_core.settings import Settings, variable
+from retinue_core.settings import BROKER_FIELDS, Settings, variable
 from retinue_proto.base import RetinueError
 
 START_SECONDS = 120.0  # The first start on a machine may fetch nats-server.
@@ -51,7 +51,7 @@ class System:
         self.project = Path(project)
         self.data = Path(self._scratch.name) / "data" if data is None else Path(data)
         # A test must never run against the broker that the developer's shell points at.
-        outside = {variable(field) for field in ("nats_url", "nats_user", "nats_password", "token")}
+        outside = {variable(field) for field in (*BROKER_FIELDS, "token")}
         self.env = {name: value for name, value in os.environ.items() if name not in outside} | dict(env or {})
         self._model_server = model_server
         self._has_console = console

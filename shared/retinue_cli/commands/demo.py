@@ -59,7 +59,7 @@ def demo(
     with tempfile.TemporaryDirectory(prefix="retinue-data-") as data:
         # Whatever system the environment names, the demo must not deploy to it.
         settings = Settings.load(data=data, project=_project_folder())
-        settings = replace(settings, nats_url=None, nats_user=None, nats_password=None, token=None)
+        settings = replace(settings.without_broker(), token=None)
         say(f"Auditing the licences of {path or 'this Python environment'}. The project is in {settings.project}")
         project = load(settings)
         if writer:

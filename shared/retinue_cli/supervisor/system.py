@@ -16,17 +16,18 @@ from msgspec.structs import replace
 
 from retinue_cli.broker.config import HOST, broker_config
 from retinue_cli.broker.search import find_broker
-from retinue_cli.connect import open_stores, without_credentials
+from retinue_cli.connect import open_stores
 from retinue_cli.output import say
 from retinue_cli.supervisor.child import Child
 from retinue_cli.supervisor.claims import claim_data, claim_port
 from retinue_cli.supervisor.health import broker_answers, tell_health
 from retinue_cli.supervisor.logs import ProcessLog
 from retinue_core import admin
+from retinue_core.bus.credentials import without_credentials
 from retinue_core.definitions.project import Project
 from retinue_core.local import SERVICE_USER, DataDirectory, Runtime, read_secret, write_atomically
 from retinue_core.service.system_health import Address, SystemHealth, service_is_ready, write_targets
-from retinue_core.settings import Settings, variable
+from retinue_core.settings import BROKER_FIELDS, Settings, variable
 from retinue_proto import limits
 from retinue_proto.catalog import OWNER
 
@@ -181,14 +182,17 @@ class System:
             ),
         )
         self._settings = replace(
-            self._settings, nats_url=f"nats://{address}", nats_user=SERVICE_USER, nats_password=password
+            self._settings.without_broker(),
+            nats_url=f"nats://{address}",
+            nats_user=SERVICE_USER,
+            nats_password=password,
         )
         self._add(BROKER, [binary.path, "--config", config], cwd=config.parent)
 
     def _environment(self, service: str) -> dict[str, str]:
         settings = replace(self._settings, metrics_port=self._health.services[service].port)
-        chosen = ("nats_url", "nats_user", "nats_password", "namespace", "data", "project", "metrics_port", "instance")
-        given = {variable(field): str(value) for field in chosen if (value := getattr(settings, field)) is not None}
+        chosen = (*BROKER_FIELDS, "namespace", "data", "project", "metrics_port", "instance")
+        given = {variable(field): str(getattr(settings, field) or "") for field in chosen}
         if CONSOLE in self._health.services:
             given[variable("console_url")] = settings.console_url or f"http://{self._http}"
         if service == CONSOLE:

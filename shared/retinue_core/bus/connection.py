@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import logging
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -15,6 +14,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
+from retinue_core.bus.credentials import broker_urls, connect_options, explain_refusal, without_credentials
 from retinue_core.settings import Settings
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
@@ -88,20 +88,20 @@ class Bus:
         self._last_error: Exception | None = None
         self._reply_prefix = ""
         self._tickets = itertools.count()
-        self._requests: dict[str, tuple[asyncio.Future[bytes], Assembly]] = {}
+        self._requests: dict[str, tuple[asyncio.Future[bytes], Assembly, str]] = {}
+        self._connecting: asyncio.Timeout | None = None
 
     @classmethod
     async def connect(cls, settings: Settings, name: str, inbox_prefix: str = SERVICE_INBOX_PREFIX) -> "Bus":
         if not settings.nats_url:
             raise RetinueError("invalid", "No broker is named. Set RETINUE_NATS_URL, or use `retinue up`.")
         bus = cls(settings.namespace)
+        urls, credentials = broker_urls(settings.nats_url), connect_options(settings)
         try:
-            async with asyncio.timeout(CONNECT_TIMEOUT):
+            async with asyncio.timeout(CONNECT_TIMEOUT) as bus._connecting:
                 await bus.nats.connect(
-                    [url.strip() for url in settings.nats_url.split(",")],
+                    urls,
                     name=f"retinue-{name}",
-                    user=settings.nats_user,
-                    password=settings.nats_password,
                     inbox_prefix=inbox_prefix,
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=0.1,  # type: ignore[arg-type]
@@ -111,12 +111,16 @@ class Bus:
                     disconnected_cb=bus._disconnected,
                     reconnected_cb=bus._reconnected,
                     closed_cb=bus._closed,
+                    **credentials,
                 )
         except (*TRANSIENT, ValueError) as error:
             await bus.close()
-            address = re.sub(r"[^/,]*@", "", settings.nats_url)
+            address = without_credentials(settings.nats_url)
+            if refusal := explain_refusal(bus._last_error):
+                raise RetinueError("forbidden", f"Cannot connect to NATS at {address}: {refusal}.") from None
             cause = str(bus._last_error or error) or "no answer"
             raise Unavailable(f"Cannot connect to NATS at {address} ({cause}). Is it running?") from None
+        bus._connecting = None
         bus._up.set()
         bus._reply_prefix = bus.nats.new_inbox()
         await bus.subscribe(f"{bus._reply_prefix}.*", bus._take_reply)
@@ -168,7 +172,7 @@ class Bus:
         loop = asyncio.get_running_loop()
         inbox = f"{self._reply_prefix}.{next(self._tickets)}"
         reply: asyncio.Future[bytes] = loop.create_future()
-        self._requests[inbox] = reply, Assembly()
+        self._requests[inbox] = reply, Assembly(), subject
         timer = loop.call_later(timeout, _fail, reply, f"No answer on {subject} within {timeout:g} s.")
         try:
             await self._send(subject, body, inbox, headers)
@@ -200,25 +204,38 @@ class Bus:
     async def _take_reply(self, message: Msg) -> None:
         if (request := self._requests.get(message.subject)) is None:
             return
-        reply, assembly = request
+        reply, assembly, _ = request
         if not message.data and message.headers and message.headers.get("Status") == NO_RESPONDERS:
             _fail(reply, "The service for this request is not running.")
         elif (body := assembly.add(message)) is not None and not reply.done():
             reply.set_result(body)
 
     async def _note_error(self, error: Exception) -> None:
-        self._last_error = error
+        previous, self._last_error = self._last_error, error
+        if refusal := explain_refusal(error):
+            if self._connecting is None:
+                if refusal != explain_refusal(previous):
+                    log.error("cannot reconnect to NATS: %s", refusal)
+            elif not self._connecting.expired():
+                self._connecting.reschedule(0)  # nats-py would go on trying.
+            return
+        for reply, _, subject in self._requests.values():
+            if f'publish to "{subject}"'.lower() in str(error) and not reply.done():
+                advice = "Check RETINUE_NAMESPACE, and that a service or `deploy` has the services' credentials."
+                reply.set_exception(RetinueError("forbidden", f"The broker denies this user {subject}. {advice}"))
+                return
         log.log(logging.WARNING if self.is_connected else logging.DEBUG, "NATS reported: %s", error)
 
     async def _disconnected(self) -> None:
         self._up.clear()
-        for reply, _ in self._requests.values():
+        for reply, *_ in self._requests.values():
             _fail(reply, "The connection to NATS dropped.")
         for listener in list(self.on_disconnect):
             listener()
 
     async def _reconnected(self) -> None:
         log.info("reconnected to NATS")
+        self._last_error = None
         self._up.set()
         for listener in list(self.on_reconnect):
             listener()
