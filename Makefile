@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test bench
+.PHONY: demo test bench simulate chaos
 
 demo: .venv/installed
 	$(BIN)/retinue demo $(ARGS)
@@ -17,6 +17,12 @@ test: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+simulate: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
+
+chaos: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

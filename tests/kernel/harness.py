@@ -31,6 +31,27 @@ def as_json(value):
     return msgspec.json.decode(msgspec.json.encode(value))
 
 
+def graph_from_scratch(session):
+    nodes = {}
+    for task in session.tasks.values() if session else ():
+        state = {"status": task.status}
+        state |= {"outcome": task.outcome.status} if task.status == "completing" else {"phase": task.phase}
+        if task.status == "waiting":
+            state |= {"on": list(task.on), "policy": task.policy}
+        node = nodes[str(task.id)] = {
+            "id": task.id,
+            "kind": task.spec.kind,
+            "conversationId": task.conversation,
+            "background": task.is_background,
+            "abortRequested": task.abort_requested,
+            "state": state,
+            "conversations": [task.id] if task.spec.kind == "agent" else [],
+        }
+        if task.spec.placement == "task" and task.parent != SESSION:
+            node["owner"] = task.parent
+    return {"tasks": nodes}
+
+
 class Run:
     def __init__(self, root=None, budget=NO_LIMITS):
         self.state, self.view, self.statuses = State(), SessionView(ID), Counter()

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel.chaos import Chaos
-from kernel.harness import ID, Run
+from kernel.harness import ID, Run, graph_from_scratch
 from retinue_proto import codec, limits
 from retinue_proto import events as ev
 from retinue_proto.base import NO_USAGE
@@ -35,27 +35,6 @@ def play(seed, length, after_each=lambda run, command: None):
         run.send(command)
         after_each(run, command)
     return run
-
-
-def graph_from_scratch(session):
-    nodes = {}
-    for task in session.tasks.values() if session else ():
-        state = {"status": task.status}
-        state |= {"outcome": task.outcome.status} if task.status == "completing" else {"phase": task.phase}
-        if task.status == "waiting":
-            state |= {"on": list(task.on), "policy": task.policy}
-        node = nodes[str(task.id)] = {
-            "id": task.id,
-            "kind": task.spec.kind,
-            "conversationId": task.conversation,
-            "background": task.is_background,
-            "abortRequested": task.abort_requested,
-            "state": state,
-            "conversations": [task.id] if task.spec.kind == "agent" else [],
-        }
-        if task.spec.placement == "task" and task.parent != SESSION:
-            node["owner"] = task.parent
-    return {"tasks": nodes}
 
 
 @for_any_run(80)

@@ -1,0 +1,144 @@
+"""Run sessions on a cluster while its brokers and services are killed and paused, then check the ledger."""
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+from chaos.cluster import BROKER, PROJECT, SERVICES, Cluster
+from chaos.faults import SIGNALS, Faults
+from chaos.load import Load, Person, read_ledger
+from chaos.verdict import Verdict
+from retinue import Client
+from retinue_core import admin
+from retinue_core.bus.connection import Bus
+from retinue_core.bus.stores import Stores
+from retinue_core.definitions.project import load_project
+from retinue_core.settings import Settings
+from retinue_proto.catalog import OWNER
+
+DRAIN_SECONDS = 120  # After the last fault. A session that is live after this is stuck.
+REPLAY_SECONDS = 90
+SHOWN_PROBLEMS = 20
+BEGAN = time.monotonic()
+
+
+def say(text):
+    print(f"{time.strftime('%H:%M:%S')} {time.monotonic() - BEGAN:6.1f} s  {text}", flush=True)
+
+
+def read_options():
+    kinds = [BROKER, *SERVICES]
+    parser = argparse.ArgumentParser(prog="make chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1, help="fixes the orders, and the faults of each lane")
+    parser.add_argument("--sessions", type=int, default=2000)
+    parser.add_argument("--rate", type=float, default=10, help="sessions started each second")
+    parser.add_argument("--faults", type=int, default=50, help="at least this many; they go on while sessions start")
+    parser.add_argument("--targets", nargs="+", choices=kinds, default=kinds)
+    parser.add_argument("--actions", nargs="+", choices=SIGNALS, default=["kill", "kill", "pause", "pause", "term"])
+    parser.add_argument("--seconds", type=float, default=600, help="fail if the load and the faults take longer")
+    parser.add_argument("--keep", action="store_true", help="keep the logs and data of a run that passes")
+    return parser.parse_args()
+
+
+async def connect(stack, settings, **options):
+    bus = await Bus.connect(settings, "chaos", **options)
+    stack.push_async_callback(bus.close)
+    return bus
+
+
+async def bring_up(cluster, faults, stack):
+    """The services' view of the broker, and the owner's token."""
+    brokers = cluster.of_kind(BROKER)
+    for broker in brokers:
+        broker.start()
+    await faults.until_ready(brokers)
+    stores = await Stores.open(await connect(stack, cluster.settings), cluster.settings.partitions)
+    project = load_project(PROJECT)
+    await admin.deploy(stores, project.catalog, project.sources)
+    for service in SERVICES:
+        for member in cluster.of_kind(service):
+            member.start()
+    await faults.until_ready(cluster.members)
+    say(f"ready: {cluster.binary}, logs in {cluster.folder}")
+    return stores, await admin.issue_token(stores, OWNER)
+
+
+async def tell_progress(load):
+    while True:
+        await asyncio.sleep(10)
+        say(f"{load.started} sessions started, {load.ended} ended")
+
+
+async def storm(load, person, faults, seconds):
+    async with asyncio.timeout(seconds) as limit, asyncio.TaskGroup() as tasks:
+        loops = [
+            tasks.create_task(loop) for loop in (person.run(), faults.restart_whatever_exits(), tell_progress(load))
+        ]
+        sessions = tasks.create_task(load.run())
+        await faults.inject(load.has_started_all)
+        say("the faults are over")
+        if load.has_started_all():
+            limit.reschedule(asyncio.get_running_loop().time() + DRAIN_SECONDS)
+        await sessions
+        for loop in loops:
+            loop.cancel()
+
+
+async def run(cluster, options):
+    faults, verdict = Faults(cluster, options, say), Verdict()
+    async with contextlib.AsyncExitStack() as stack:
+        stores, token = await bring_up(cluster, faults, stack)
+        url = cluster.settings.nats_url
+        clients = [
+            await stack.enter_async_context(Client(url, token=token, patience=options.seconds)) for _ in range(4)
+        ]
+        load = Load(clients[1:], await connect(stack, Settings(nats_url=url), inbox_prefix="_INBOX"), options)
+        try:
+            await storm(load, Person(clients[0], load.orders, cluster.ledger, faults), faults, options.seconds)
+        except Exception as error:
+            traceback.print_exc()
+            verdict.problems.append(f"the run broke off: {error!r}")
+        async with asyncio.timeout(REPLAY_SECONDS):
+            await verdict.replay(stores)
+    orders = list(load.orders.values())[: load.started]
+    verdict.check(orders, read_ledger(cluster.ledger))
+    report(verdict, faults, [order.seconds for order in orders if order.seconds])
+    return verdict.problems + faults.problems
+
+
+def report(verdict, faults, durations):
+    for name, count in [*verdict.counts.items(), ("faults", faults.counts.total()), *sorted(faults.counts.items())]:
+        print(f"{count:10,}  {name}")
+    timings = {f"takeover after {what}": seconds for what, seconds in sorted(faults.takeovers.items())}
+    for what, seconds in ({"session": durations} | timings).items():
+        if seconds:
+            print(f"{what}: median {statistics.median(seconds):.1f} s, longest {max(seconds):.1f} s, of {len(seconds)}")
+
+
+def main():
+    options = read_options()
+    # A run must never reach the broker or the collector that the shell points at.
+    for name in [name for name in os.environ if name.startswith(("RETINUE_", "OTEL_"))]:
+        del os.environ[name]
+    folder = Path(tempfile.mkdtemp(prefix="retinue-chaos-"))
+    logging.basicConfig(filename=folder / "clients.log", level="INFO", format="%(asctime)s %(message)s")
+    with Cluster(folder) as cluster:
+        problems = asyncio.run(run(cluster, options))
+    for problem in problems[:SHOWN_PROBLEMS]:
+        print(problem)
+    say(f"Seed {options.seed} failed with {len(problems)} problems. See {folder}." if problems else "Passed.")
+    if not problems and not options.keep:
+        shutil.rmtree(folder)
+    return bool(problems)
+
+
+sys.exit(main())

@@ -1,0 +1,125 @@
+"""Three brokers and two of each service on loopback, as processes that die with the run."""
+
+import asyncio
+import contextlib
+import http.client
+import os
+import secrets
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from retinue_cli.broker.config import HOST, broker_config
+from retinue_cli.broker.search import find_broker
+from retinue_cli.supervisor.claims import claim_port
+from retinue_cli.supervisor.tether import tethered_group
+from retinue_core.local import SERVICE_USER
+from retinue_core.settings import Settings, variable
+from retinue_proto.subjects import DEFAULT_NAMESPACE
+
+BROKER = "nats"
+SERVICES = ("compiler", "scheduler", "worker", "projection", "approvals")
+PROJECT = Path(__file__).parent / "project"
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Member:
+    def __init__(self, kind, folder, group, command, env, http_port):
+        self.kind, self.name, self.folder = kind, folder.name, folder
+        self._group, self._command, self._env, self._http_port = group, command, env, http_port
+        self.process = None
+        self.is_under_fault = False
+        folder.mkdir(exist_ok=True)
+
+    def start(self):
+        with (self.folder.parent / f"{self.name}.log").open("ab") as log:
+            self.process = subprocess.Popen(
+                self._command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self._env,
+                cwd=self.folder,
+                process_group=self._group,
+            )
+
+    async def is_ready(self):
+        return await self._get("healthz" if self.kind == BROKER else "readyz") is not None
+
+    async def partitions(self):
+        lines = (await self._get("metrics") or "").splitlines()
+        owned = "\n".join(line for line in lines if line.startswith("retinue_partitions_owned"))
+        return sum(sample.value for family in text_string_to_metric_families(owned) for sample in family.samples)
+
+    async def _get(self, path):
+        def get():
+            with (
+                contextlib.suppress(OSError),
+                _DIRECT.open(f"http://{HOST}:{self._http_port}/{path}", timeout=2) as page,
+            ):
+                return page.read().decode()
+
+        with contextlib.suppress(http.client.HTTPException):
+            return await asyncio.to_thread(get)
+
+
+class Cluster(contextlib.ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.ledger = folder, folder / "ledger.jsonl"
+        self.members = []
+
+    def __enter__(self):
+        self.ledger.touch()
+        self.callback(self._reap)
+        self._group = self.enter_context(tethered_group())
+        ports, password = [self._port() for _ in range(3)], secrets.token_urlsafe()
+        self.urls = [f"nats://{HOST}:{port}" for port in ports]
+        self.settings = Settings(nats_url=",".join(self.urls), nats_user=SERVICE_USER, nats_password=password)
+        self._add_brokers(ports)
+        for service in SERVICES:
+            for number in (1, 2):
+                self._add_service(service, self.folder / f"{service}-{number}")
+        return self
+
+    def of_kind(self, kind):
+        return [member for member in self.members if member.kind == kind]
+
+    def _port(self):
+        """It stays claimed while its process is down, so nothing else can come to listen there."""
+        return self.enter_context(claim_port(HOST, 0, ""))
+
+    def _add_brokers(self, ports):
+        self.binary = find_broker(fetch=True)
+        routes = [f"{HOST}:{self._port()}" for _ in ports]
+        peers = ", ".join(f'"nats-route://{route}"' for route in routes)
+        for number, (port, route) in enumerate(zip(ports, routes, strict=True), 1):
+            folder, http_port = self.folder / f"{BROKER}-{number}", self._port()
+            command = [self.binary.path, "--config", "nats.conf"]
+            self.members.append(Member(BROKER, folder, self._group, command, None, http_port))
+            alone = broker_config(
+                name=folder.name,
+                port=port,
+                namespace=DEFAULT_NAMESPACE,
+                password=self.settings.nats_password,
+                fsync=self.binary.can_fsync,
+            )
+            joined = f'http: "{HOST}:{http_port}"\ncluster: {{name: chaos, listen: "{route}", routes: [{peers}]}}\n'
+            (folder / "nats.conf").write_bytes(alone + joined.encode())
+
+    def _add_service(self, service, folder):
+        port = self._port()
+        settings = {field: getattr(self.settings, field) for field in ("nats_url", "nats_user", "nats_password")}
+        settings |= {"data": folder, "project": PROJECT, "metrics_port": port}
+        env = os.environ | {variable(field): str(value) for field, value in settings.items()}
+        env |= {"LEDGER": str(self.ledger), "PYTHONDONTWRITEBYTECODE": "1"}
+        command = [sys.executable, "-P", "-m", "retinue_cli", "serve", service]
+        self.members.append(Member(service, folder, self._group, command, env, port))
+
+    def _reap(self):
+        for member in self.members:
+            if member.process:
+                member.process.wait()

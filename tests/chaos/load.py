@@ -1,0 +1,117 @@
+"""The users of a chaos run. They are plain clients, with no service credentials."""
+
+import asyncio
+import contextlib
+import json
+import random
+import time
+from dataclasses import dataclass, field
+
+from retinue_core.bus.connection import Unavailable
+from retinue_core.bus.stores import Stores
+from retinue_proto.base import RetinueError
+
+LIVE_SESSIONS = 400
+REJECTED_SHARE = 0.1
+# How long a person lets an unknown outcome lie, with every worker running, before the ledger is trusted.
+SETTLING_SECONDS = 2.0
+
+
+def read_ledger(path):
+    return [json.loads(line) for line in path.read_text().splitlines(keepends=True) if line.endswith("\n")]
+
+
+@dataclass
+class Order:
+    """One session, and all that its users saw."""
+
+    id: str
+    is_approved: bool
+    is_published: bool  # Sent to the JetStream subject, and not through the API.
+    graphs: list = field(default_factory=list)
+    result: object = None
+    seconds: float | None = None
+    decided_at: float | None = None
+    decisions: dict = field(default_factory=dict)  # Those that were confirmed, by task.
+
+
+class Load:
+    def __init__(self, clients, bus, options):
+        self._clients, self._publisher, self._rate = clients, Stores(bus), options.rate
+        chance = random.Random(options.seed)
+        self.orders = {
+            f"order-{number}": Order(f"order-{number}", chance.random() > REJECTED_SHARE, chance.random() < 0.5)
+            for number in range(options.sessions)
+        }
+        self.started = self.ended = 0
+
+    def has_started_all(self):
+        return self.started == len(self.orders)
+
+    async def run(self):
+        room = asyncio.Semaphore(LIVE_SESSIONS)
+        async with asyncio.TaskGroup() as tasks:
+            for number, order in enumerate(self.orders.values()):
+                await room.acquire()
+                task = tasks.create_task(self._follow(order, self._clients[number % len(self._clients)]))
+                task.add_done_callback(lambda _: room.release())
+                self.started += 1
+                await asyncio.sleep(1 / self._rate)
+
+    async def _follow(self, order, client):
+        began, publisher = time.monotonic(), self._publisher
+        async with client.watch(order.id) as watch:
+            if order.is_published:
+                subject, headers = publisher.names.delegate("clerk"), {"Retinue-Session": order.id}
+                await publisher.bus.persist(lambda: publisher.append(subject, order.id.encode(), headers))
+            else:
+                await client.delegate("clerk", order.id, session=order.id)
+            async for frame in watch:
+                order.graphs.append((frame.seq, frame.value))
+        order.result, order.seconds = await client.result(order.id), time.monotonic() - began
+        self.ended += 1
+
+
+class Person:
+    """Decides approvals as each order says, and settles unknown outcomes by what the ledger shows."""
+
+    def __init__(self, client, orders, ledger, faults):
+        self._client, self._orders, self._ledger, self._faults = client, orders, ledger, faults
+        self._seen = set()
+
+    async def run(self):
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await asyncio.sleep(0.25)
+                with contextlib.suppress(Unavailable):
+                    for request in await self._client.inbox():
+                        if request.id not in self._seen:
+                            self._seen.add(request.id)
+                            tasks.create_task(self._decide(request, self._orders[request.session]))
+
+    async def _decide(self, request, order):
+        answer = None
+        if request.kind == "approval":
+            choice, order.decided_at = "approve" if order.is_approved else "reject", time.time()
+        elif await self._took_effect(request):
+            choice, answer = "done", f"{request.tool} {order.id}"
+        else:
+            choice = "retry"
+        try:
+            await self._client.decide(request.id, choice, answer=answer)
+            order.decisions[request.task] = choice
+        except RetinueError as error:
+            if (request.kind, error.code) != ("unknown_outcome", "withdrawn"):  # The call's late result came first.
+                raise
+
+    async def _took_effect(self, request):
+        """A paused worker may be inside the call, so no ledger can say that it did not happen until that one runs."""
+        while True:
+            began = time.monotonic()
+            await asyncio.sleep(SETTLING_SECONDS)
+            if any(
+                (line["tool"], line["order"]) == (request.tool, request.session) for line in read_ledger(self._ledger)
+            ):
+                return True
+            if self._faults.no_worker_was_paused_since(began):
+                return False

@@ -1,0 +1,82 @@
+"""A few seeds of the simulation, and proof that it notices a broken product."""
+
+from collections import Counter
+
+import pytest
+
+from retinue_approvals.inbox import Request
+from retinue_projection import views
+from retinue_proto import events as ev
+from retinue_scheduler.kernel import apply, ledger, people, spawning
+from simulation.world import FAULTS, Failure, simulate
+
+SEEDS = 100
+
+
+def test_the_invariants_hold_under_every_kind_of_fault():
+    counts = sum(map(simulate, range(SEEDS)), Counter())
+    assert counts.keys() >= {*FAULTS, "stale owner fenced", "once call retried by a person", "decision confirmed"}
+
+
+def test_a_seed_replays_exactly():
+    first, second = [], []
+    simulate(7, lambda *line: first.append(line))
+    simulate(7, lambda *line: second.append(line))
+    assert first and first == second
+
+
+def forget_that_a_call_was_cut_off(monkeypatch):
+    def released(session, event, now, fold=apply._FOLDS[ev.TaskReleased]):
+        fold(session, event, now)
+        session.tasks[event.task].needs_clearance = False
+
+    monkeypatch.setitem(apply._FOLDS, ev.TaskReleased, released)
+
+
+def open_the_gate(monkeypatch):
+    def created(session, event, now, fold=apply._FOLDS[ev.TaskCreated]):
+        fold(session, event, now)
+        session.tasks[event.task].needs_clearance = False
+
+    monkeypatch.setitem(apply._FOLDS, ev.TaskCreated, created)
+    monkeypatch.setattr(
+        spawning, "begin", lambda turn, task, begin=spawning.begin: task.spec.gated or begin(turn, task)
+    )
+
+
+def ignore_the_reservations_of_others(monkeypatch):
+    monkeypatch.setattr(ledger, "must_wait", lambda *_: False)
+
+
+def leave_abort_marks_out_of_frames(monkeypatch):
+    def next_node(node, event, fold=views._next_node):
+        return node if isinstance(event, ev.AbortMarked) else fold(node, event)
+
+    monkeypatch.setattr(views, "_next_node", next_node)
+
+
+def let_the_whole_ladder_decide_at_once(monkeypatch):
+    monkeypatch.setattr(Request, "to", property(lambda request: request.to_after(len(request.ladder))))
+
+
+def never_expire_a_request(monkeypatch):
+    monkeypatch.setattr(people, "climb_or_expire", lambda turn, request: None)
+    monkeypatch.setattr("simulation.world.CALM_STEPS", 3000)
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        (forget_that_a_call_was_cut_off, "a once call ran twice"),
+        (open_the_gate, "a gated call ran before its approval"),
+        (ignore_the_reservations_of_others, "a budget was overshot"),
+        (leave_abort_marks_out_of_frames, "frames do not fold"),
+        (let_the_whole_ladder_decide_at_once, "an outsider decided"),
+        (never_expire_a_request, "stuck"),
+    ],
+)
+def test_a_broken_product_fails_with_its_seed(damage, complaint, monkeypatch):
+    damage(monkeypatch)
+    with pytest.raises(Failure, match=rf"Seed \d+ failed .*{complaint}"):
+        for seed in range(10 * SEEDS):
+            simulate(seed)

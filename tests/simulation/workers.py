@@ -1,0 +1,133 @@
+"""A model of a worker. It keeps to the protocol of `retinue_worker.attempt`, and its agents do anything at all."""
+
+from dataclasses import dataclass
+
+from kernel.chaos import NAMES, PRICE
+from retinue_proto.base import Outcome, Usage
+from retinue_proto.commands import Claim, Command, Grant, Release, Step
+from retinue_proto.tasks import ROOT_TASK, Handoff, Reservation, Wait
+from retinue_proto.work import AttemptId
+
+STEPS_OF_A_TASK = 5
+TASKS_THAT_SPAWN = 12
+
+
+@dataclass
+class Attempt:
+    id: AttemptId
+    claim: Claim
+    grant: Grant | None = None
+    steps: int = 0
+    ticket: int = 0  # Of the command whose verdict it waits for.
+    asked: Command | None = None
+    reserved: Usage | None = None
+    spent: Usage | None = None
+    has_called: bool = False
+
+
+class Worker:
+    def __init__(self, world, name):
+        self.world, self.name = world, name
+        self.attempts = {}
+        self.is_silent = False
+        self.unread = []  # What arrived while it was silent.
+
+    def vouches_for(self, attempt):
+        return not self.is_silent and attempt in self.attempts
+
+    def crash(self):
+        self.attempts, self.unread, self.is_silent = {}, [], False
+
+    def resume(self):
+        """It may notice the stall and confirm its claims. It may also have been just past that check."""
+        self.is_silent = False
+        for attempt in self.attempts.values():
+            if not (attempt.ticket or attempt.has_called or attempt.reserved) and self.world.chance(0.5):
+                self.ask(attempt, attempt.claim)
+        unread, self.unread = self.unread, []
+        for ticket, verdict in unread:
+            self.take_verdict(ticket, verdict)
+
+    def take_offer(self, id):
+        if not self.is_silent and id not in self.attempts:
+            claim = Claim(id.session, id.task, id.attempt, f"claim-{next(self.world.numbers)}", self.name)
+            self.ask(self.attempts.setdefault(id, Attempt(id, claim)), claim)
+
+    def take_abort(self, id):
+        if not self.is_silent and (attempt := self.attempts.get(id)) and attempt.grant:
+            self.hand_back(attempt)
+
+    def take_verdict(self, ticket, verdict):
+        if self.is_silent:
+            self.unread.append((ticket, verdict))
+        elif attempt := next((each for each in self.attempts.values() if each.ticket == ticket), None):
+            attempt.ticket = 0
+            if verdict.status != "refused":
+                self.obey(attempt, attempt.asked, verdict)
+
+    def obey(self, attempt, asked, verdict):
+        is_step = isinstance(asked, Step)
+        if verdict.status == "stale" or (is_step and verdict.status == "ok" and (asked.wait or asked.outcome)):
+            del self.attempts[attempt.id]
+        elif verdict.status == "aborting" or verdict.paused:
+            self.hand_back(attempt)
+        elif is_step:
+            attempt.steps += 1
+            attempt.spent = None
+            if asked.reserve:
+                attempt.reserved = Usage(input_tokens=asked.reserve.input_tokens, output_tokens=verdict.output_tokens)
+        elif not attempt.grant:
+            attempt.grant, attempt.steps = verdict.grant, verdict.grant.steps
+
+    def resend(self):
+        for attempt in () if self.is_silent else self.attempts.values():
+            if attempt.ticket:
+                self.world.command(attempt.asked, self, attempt.ticket)
+
+    def runnable(self):
+        return [] if self.is_silent else [attempt for attempt in self.attempts.values() if not attempt.ticket]
+
+    def advance(self, attempt):
+        world, spec = self.world, attempt.grant.spec
+        if attempt.grant.aborting:
+            self.step(attempt, outcome=Outcome("aborted"))
+        elif world.fault("worker hands a task back"):
+            self.hand_back(attempt, world.chaos.pick("yielded", "blocked"))
+        elif spec.kind == "tool" and not attempt.has_called:
+            attempt.has_called = True
+            world.auditor.see_call(attempt.id, spec)
+        elif attempt.reserved:
+            attempt.spent, attempt.reserved = world.chaos.part_of(attempt.reserved), None
+            world.auditor.see_model_request(attempt.id, attempt.spent)
+        elif spec.kind == "tool" or world.is_calm or attempt.steps >= STEPS_OF_A_TASK:
+            self.step(attempt, outcome=Outcome("failed" if world.chance(0.1) else "completed"))
+        else:
+            self.step(attempt, **self.improvise(attempt.id.task))
+
+    def improvise(self, task):
+        chaos, fields = self.world.chaos, {}
+        if chaos.chance(0.05):
+            fields["handoff"] = Handoff(chaos.pick(*NAMES), chaos.delegation())
+        if task <= TASKS_THAT_SPAWN and chaos.chance(0.7 if task == ROOT_TASK else 0.4):
+            spawns = fields["spawns"] = tuple(chaos.spec() for _ in range(chaos.pick(1, 2, 3)))
+            if chaos.chance(0.6):
+                others = (chaos.random.randint(1, TASKS_THAT_SPAWN),) if chaos.chance(0.15) else ()
+                policy = chaos.pick("allSettled", "allSettled", "failFast")
+                fields["wait"] = Wait(others, tuple(range(len(spawns))), policy, chaos.chance(0.3))
+        elif chaos.chance(0.8):
+            fields["reserve"] = Reservation(chaos.pick(0, 10, 40), chaos.pick(5, 30, 100), PRICE, PRICE)
+        return {"phase": chaos.pick(None, "think", "resume"), **fields}
+
+    def step(self, attempt, **fields):
+        id = attempt.id
+        self.ask(attempt, Step(id.session, id.task, id.attempt, attempt.steps, spent=attempt.spent, **fields))
+
+    def ask(self, attempt, command):
+        attempt.ticket, attempt.asked = next(self.world.numbers), command
+        self.world.command(command, self, attempt.ticket)
+
+    def hand_back(self, attempt, cause="yielded"):
+        id = attempt.id
+        del self.attempts[id]
+        in_once_call = attempt.has_called and attempt.grant.spec.once
+        self.world.command(Release(id.session, id.task, id.attempt, "silent" if in_once_call else cause))
