@@ -50,6 +50,15 @@ REPAIRS = 2  # Of an answer that does not fit its schema.
 CALLS_PER_TURN = 128
 MODEL_RESULT_BYTES = 64 * KIB  # A model sees this much of a tool's result.
 
+# Retention
+SNAPSHOT_TAIL_BYTES = 4 * MIB  # Of a partition's log, after which its state is saved.
+DEFAULT_RETENTION = "30d"
+PRUNE_PERIOD = HOUR
+CHECKPOINT_SECONDS = 10 * MINUTE
+# A value that nothing refers to may be on its way into the log. It stays for as long as sessions do, within these.
+SHORTEST_GRACE = 10.0
+LONGEST_GRACE = HOUR
+
 # Liveness
 HEARTBEAT_PERIOD = 0.5
 ATTEMPT_LEASE = 4.0
@@ -93,6 +102,7 @@ COMMAND_BACKLOG = 10_000  # Batches of commands that the slowest partition may b
 STORE_RESERVE_BYTES = 512 * MIB  # Kept from new requests, for the work that is running.
 STORE_RESERVE_SHARE = 0.2  # Of a store that is too small for that.
 ADMISSION_PERIOD = 1.0
+HIDDEN_REPORTS_PERIOD = MINUTE  # Until a broker that gave no report is asked again.
 FULL_STORE_REMINDER = 30.0
 
 # The local broker and the supervisor

@@ -11,6 +11,7 @@ from retinue_proto.base import RetinueError
 DEFAULT_NAMESPACE = "retinue"
 NAMESPACE_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z"
 SERVICE_INBOX_PREFIX = "_SVC"
+SERVER_REPORTS = "$SYS.REQ.SERVER.PING.JSZ"  # Each server's JetStream settings and usage.
 SESSION_HEADER = "Retinue-Session"
 PART_HEADER = "Retinue-Part"
 WATCH_INBOX = re.compile(r"_INBOX(\.[\w-]+)+", re.ASCII)
@@ -46,6 +47,11 @@ def code_route(kind: str, name: str, version: str | None) -> str:
 
 def partition_of(session: str, partitions: int) -> int:
     return zlib.crc32(session.encode()) % partitions
+
+
+def partition_key(partition: int) -> str:
+    """Of its lease and of its snapshot."""
+    return f"partition.{partition}"
 
 
 def assigned_session(intake_sequence: int) -> str:
@@ -95,6 +101,9 @@ class Names:
     def set_aside(self, source: str) -> str:
         return f"{self.namespace}.internal.aside.{source}"
 
+    def checkpoint(self, key: str) -> str:
+        return f"{self.namespace}.internal.checkpoint.{key}"
+
     def cancel(self, worker: str) -> str:
         return f"{self.namespace}.internal.cancel.{worker}"
 
@@ -114,6 +123,15 @@ class Names:
     def recall(self) -> str:
         return f"{self.namespace}.internal.recall"
 
+    @property
+    def closed_intake(self) -> str:
+        """What INTAKE listens on while it takes no requests. Nothing is published there."""
+        return f"{self.namespace}.internal.closed"
+
+    def may_reply_to(self, subject: str) -> bool:
+        """On a broker with one account, a caller could name a subject that only services should write to."""
+        return bool(subject) and not subject.startswith(("$", f"{self.namespace}.")) and ".internal." not in subject
+
     def store(self, name: str) -> str:
         """A stream's or bucket's name on the broker."""
         return name if self.namespace == DEFAULT_NAMESPACE else f"{self.namespace}_{name}"
@@ -131,5 +149,6 @@ CATALOG = "catalog"
 SOURCES = "sources"
 TOKENS = "tokens"
 LEASES = "leases"
+CHECKPOINTS = "checkpoints"
 NOTICES = "notices"
 BLOBS = "blobs"

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from retinue_compiler import metrics
 from retinue_compiler.requests import Compiler, check_input_size, fingerprint
 from retinue_core.briefs import read_brief
+from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.readers import Delivery, acknowledge, follow_queue
 from retinue_core.bus.stores import Stores
@@ -29,10 +30,11 @@ log = logging.getLogger(__name__)
 
 
 class Intake:
-    def __init__(self, stores: Stores, catalogs: Catalogs, commands: Commands) -> None:
+    def __init__(self, stores: Stores, catalogs: Catalogs, commands: Commands, admission: Admission) -> None:
         self._stores = stores
         self._catalogs = catalogs
         self._commands = commands
+        self._admission = admission
         self._is_deployed = False
 
     def why_unready(self) -> str | None:
@@ -52,6 +54,7 @@ class Intake:
             lag.set(batch[-1].behind)
 
     async def _compile(self, compiler: Compiler, delivery: Delivery) -> Start | Refuse:
+        await self._admission.wait_for_room(len(delivery.body))
         _, kind, name = delivery.subject.split(".", 2)
         session = subjects.assigned_session(delivery.sequence)
         request: object = delivery.body

@@ -1,7 +1,9 @@
 """The compiler process."""
 
+from retinue_compiler.gate import Gate
 from retinue_compiler.intake import Intake
 from retinue_compiler.verbs import Verbs
+from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
 from retinue_core.catalogs import Catalogs
 from retinue_core.service.api import Api
@@ -15,8 +17,10 @@ def run(settings: Settings) -> None:
 
 async def _start(service: Service) -> None:
     catalogs, commands = Catalogs(service.stores), Commands(service.stores)
-    intake = Intake(service.stores, catalogs, commands)
+    admission = Admission(service.stores, service.settings)
+    intake = Intake(service.stores, catalogs, commands, admission)
+    service.tasks.create_task(Gate(service.stores, admission).run())
     service.tasks.create_task(commands.run())
     service.tasks.create_task(intake.run())
-    await Verbs(service.stores, catalogs, commands).serve(await Api.register(service, "compiler"))
+    await Verbs(service.stores, catalogs, commands, admission).serve(await Api.register(service, "compiler"))
     service.why_unready = intake.why_unready

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from retinue_compiler import metrics
 from retinue_compiler.requests import Compiler
 from retinue_core.briefs import make_brief
+from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
-from retinue_core.service.api import CALLER_TRACE, Api
+from retinue_core.service.api import CALL_BYTES, CALLER_TRACE, Api
 from retinue_core.sources import put_source
 from retinue_core.values import random_session
 from retinue_proto.api import DelegateRequest, MissionRequest, SourceRequest, SourceStored, Started
@@ -21,10 +22,11 @@ from retinue_proto.subjects import check_chosen_session
 
 
 class Verbs:
-    def __init__(self, stores: Stores, catalogs: Catalogs, commands: Commands) -> None:
+    def __init__(self, stores: Stores, catalogs: Catalogs, commands: Commands, admission: Admission) -> None:
         self._stores = stores
         self._catalogs = catalogs
         self._commands = commands
+        self._admission = admission
 
     async def serve(self, api: Api) -> None:
         await api.serve("delegate", DelegateRequest, self._delegate)
@@ -52,6 +54,7 @@ class Verbs:
         return describe_mission(compiler.find_mission(request.mission))
 
     async def _put_source(self, request: SourceRequest) -> SourceStored:
+        await self._admission.admit(CALL_BYTES.get())
         return SourceStored(await put_source(self._stores, request))
 
     async def _start(
@@ -60,6 +63,7 @@ class Verbs:
         session = random_session() if chosen is None else chosen
         try:
             check_chosen_session(session)
+            await self._admission.admit(CALL_BYTES.get())
             start = await build(await Compiler.current(self._stores, self._catalogs), session)
             await self._commands.deliver(replace(start, traceparent=CALLER_TRACE.get()))
         except RetinueError:

@@ -5,6 +5,7 @@ import hashlib
 from msgspec.structs import replace
 
 from retinue_core.briefs import find_agent, job_spec
+from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
@@ -21,10 +22,11 @@ from retinue_proto.tasks import OWN_MISSION, ROOT_TASK, Prior
 
 
 class Controls:
-    def __init__(self, sessions: Sessions, stores: Stores, commands: Commands) -> None:
+    def __init__(self, sessions: Sessions, stores: Stores, commands: Commands, admission: Admission) -> None:
         self._sessions = sessions
         self._catalogs = Catalogs(stores)
         self._commands = commands
+        self._admission = admission
 
     async def serve(self, api: Api) -> None:
         await api.serve("session.pause", SessionRequest, lambda request: self._pause(request.session, True))
@@ -46,6 +48,8 @@ class Controls:
         priors = (Prior(old.id, ROOT_TASK), *root.priors)
         if len(priors) > limits.RETRIES:
             raise RetinueError("invalid", f"This request has been retried {limits.RETRIES} times. Send it anew.")
+        await self._admission.look()  # Retries are too rare to keep a watch for.
+        await self._admission.admit()
         digest, catalog = await self._catalogs.current()
         if root.kind == "agent":
             root = job_spec(find_agent(catalog, root.name), root.input, root.evidence)

@@ -1,5 +1,6 @@
 """The projection process."""
 
+from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
 from retinue_core.service.api import Api
 from retinue_core.service.commit_reader import CommitReader
@@ -56,7 +57,11 @@ async def _start(service: Service) -> None:
     await service.bus.subscribe(stores.names.heartbeat, presence.hear)
     await RecallServer(service.bus, service.tasks, projector, history, reader).serve()
     api, sessions = await Api.register(service, "projection"), Sessions(projector, history, reader, presence)
-    for verbs in (Verbs(sessions, commands), Reports(sessions, stores), Controls(sessions, stores, commands)):
+    for verbs in (
+        Verbs(sessions, commands),
+        Reports(sessions, stores),
+        Controls(sessions, stores, commands, Admission(stores, service.settings)),
+    ):
         await verbs.serve(api)
     service.why_unready = reader.why_unready
     service.wind_down = wind_down

@@ -77,6 +77,7 @@ class Target:
 @asynccontextmanager
 async def open_stores(settings: Settings) -> AsyncIterator[Stores]:
     bus = await Bus.connect(settings, name="cli")
+    bus.waits_for_room = False
     try:
         yield await Stores.open(bus, settings.partitions, settings.replicas)
     finally:

@@ -42,6 +42,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     console_allowed_hosts: str = ""  # With commas between, like `console_targets`.
     console_targets: str = ""  # The services that the console's /readyz and /targets cover, as name=host:port.
     worker_slots: Annotated[int, Meta(ge=1, le=10_000)] = 1024
+    max_backlog: Annotated[int, Meta(ge=1)] = limits.COMMAND_BACKLOG
+    store_dir: str | None = None  # Any directory on the disk that holds the broker's store.
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     def __repr__(self) -> str:
@@ -50,6 +52,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def data_dir(self) -> Path:
         return Path(self.data)
+
+    @property
+    def broker_disk(self) -> Path | None:
+        if self.store_dir:
+            return Path(self.store_dir)
+        return local if (local := self.data_dir / "broker").is_dir() else None
 
     def without_broker(self) -> "Settings":
         """Credentials go with the address, so that they are never shown to another broker."""

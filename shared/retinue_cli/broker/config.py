@@ -8,12 +8,12 @@ import json
 
 from retinue_core.local import SERVICE_USER
 from retinue_proto import limits
-from retinue_proto.subjects import Names
+from retinue_proto.subjects import SERVER_REPORTS, Names
 
 HOST = "127.0.0.1"
 
 
-def broker_config(*, name: str, port: int, namespace: str, password: str, fsync: bool) -> bytes:
+def broker_config(*, name: str, port: int, namespace: str, password: str, fsync: bool, store_bytes: int) -> bytes:
     """The store is under the broker's working directory, so no path has to survive the broker's parser."""
     names = Names(namespace)
     intake = [names.delegate("*"), names.mission("*")]
@@ -28,7 +28,10 @@ def broker_config(*, name: str, port: int, namespace: str, password: str, fsync:
             {"service": api, "response_type": "stream", "response_threshold": f"{limits.REPLY_WINDOW:.0f}s"},
             *({"stream": subject} for subject in broadcasts),
         ],
+        "imports": [{"service": {"account": "SYS", "subject": SERVER_REPORTS}}],
     }
+    # It has no user. Its reports tell the services how full the store is, and `doctor` whether writes are synced.
+    system = {"exports": [{"service": SERVER_REPORTS, "response_type": "stream", "accounts": ["CORE"]}]}
     permissions = {"publish": {"allow": [*intake, api]}, "subscribe": {"allow": broadcasts}}
     public = {
         "users": [{"user": "public", "password": "public", "permissions": permissions}],
@@ -41,8 +44,14 @@ def broker_config(*, name: str, port: int, namespace: str, password: str, fsync:
         "server_name": name,
         "listen": f"{HOST}:{port}",
         "max_payload": limits.BROKER_PAYLOAD_BYTES,
-        "jetstream": {"store_dir": ".", **({"sync_interval": "always"} if fsync else {})},
-        "accounts": {"CORE": core, "PUBLIC": public},
+        # Left unset, the limit is a share of what is free at each start, which can be less than is already stored.
+        "jetstream": {
+            "store_dir": ".",
+            "max_file_store": store_bytes,
+            **({"sync_interval": "always"} if fsync else {}),
+        },
+        "accounts": {"CORE": core, "PUBLIC": public, "SYS": system},
+        "system_account": "SYS",
         "no_auth_user": "public",
     }
     # Each top-level key on its own line, without the outer braces, which 2.9 does not read.

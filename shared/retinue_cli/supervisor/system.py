@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 import secrets
+import shutil
 import socket
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
@@ -179,6 +180,7 @@ class System:
                 namespace=self._settings.namespace,
                 password=password,
                 fsync=binary.can_fsync,
+                store_bytes=shutil.disk_usage(config.parent).total,
             ),
         )
         self._settings = replace(

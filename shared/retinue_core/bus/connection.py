@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -24,6 +25,8 @@ CONNECT_TIMEOUT = 3.0
 REQUEST_TIMEOUT = 3.0
 RETRY_DELAYS = (0.02, 0.1, 0.25, 0.5, 1.0)
 NO_RESPONDERS = "503"
+# JetStream's codes for a full server, a full account, and room that cannot be reserved.
+INSUFFICIENT_RESOURCES, ACCOUNT_FULL, CANNOT_RESERVE = 10023, 10002, 10047
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -32,8 +35,13 @@ log = logging.getLogger(__name__)
 class Unavailable(RetinueError):
     """The broker or a service did not answer. The request may have been carried out all the same."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, err_code: int = 0) -> None:
         super().__init__("unavailable", message)
+        self.err_code = err_code  # JetStream's, if it refused.
+
+
+def is_full_store(error: Exception) -> bool:
+    return getattr(error, "err_code", None) in (INSUFFICIENT_RESOURCES, ACCOUNT_FULL)
 
 
 # What can go wrong while a broker restarts or elects a leader.
@@ -84,6 +92,9 @@ class Bus:
         self.closed = asyncio.Event()
         self.on_disconnect: set[Callable[[], None]] = set()
         self.on_reconnect: set[Callable[[], None]] = set()
+        self.waits_for_room = True  # A service outlasts a full store. A command says so and ends.
+        self.met_full_store = False
+        self._remind_at = 0.0
         self._up = asyncio.Event()
         self._last_error: Exception | None = None
         self._reply_prefix = ""
@@ -192,10 +203,20 @@ class Bus:
                 failures += 1
 
     async def back_off(self, failures: int, error: Exception) -> None:
-        if failures == len(RETRY_DELAYS):
+        if is_full_store(error):
+            self._note_full_store()
+        elif failures == len(RETRY_DELAYS):
             log.warning("still waiting for an answer: %r", error)
         await asyncio.sleep(RETRY_DELAYS[min(failures, len(RETRY_DELAYS) - 1)])
         await self._up.wait()
+
+    def _note_full_store(self) -> None:
+        if not self.waits_for_room:
+            raise RetinueError("overloaded", "The broker's store is full. Give it more storage, and try again.")
+        self.met_full_store = True
+        if (now := time.monotonic()) >= self._remind_at:
+            self._remind_at = now + limits.FULL_STORE_REMINDER
+            log.error("the broker's store is full: work waits, and goes on once the broker has more storage")
 
     async def _send(self, subject: str, body: bytes, reply: str, headers: dict[str, str] | None) -> None:
         if self.nats.is_connected:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
 import msgspec
@@ -10,10 +11,12 @@ from nats.js import JetStreamContext, api, errors
 from nats.js.kv import KeyValue
 
 from retinue_core.bus.blobs import Blobs
-from retinue_core.bus.connection import REQUEST_TIMEOUT, TRANSIENT, Bus, Unavailable
+from retinue_core.bus.capacity import Capacity
+from retinue_core.bus.connection import CANNOT_RESERVE, REQUEST_TIMEOUT, TRANSIENT, Bus, Unavailable
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Blob, RetinueError
 from retinue_proto.catalog import Layout, Lease, NoticeProgress, Source, TokenHolder
+from retinue_proto.retention import Checkpoint, Pruning
 
 OPEN_TIMEOUT = 10.0
 CLUSTER_REPLICAS = 3
@@ -81,6 +84,8 @@ class Stores:
     sources: Bucket[Source]
     tokens: Bucket[TokenHolder]
     leases: Bucket[Lease]
+    checkpoints: Bucket[Checkpoint]
+    pruning: Bucket[Pruning]
     notices: Bucket[NoticeProgress]
 
     def __init__(self, bus: Bus, replicas: int | None = None) -> None:
@@ -105,16 +110,7 @@ class Stores:
 
     async def _create(self, partitions: int) -> None:
         names = self.names
-        queue = api.RetentionPolicy.WORK_QUEUE
-        await self._stream(
-            subjects.INTAKE,
-            api.StreamConfig(
-                subjects=[names.delegate("*"), names.mission("*")],
-                retention=queue,
-                max_msgs=limits.QUEUED_REQUESTS,
-                discard=api.DiscardPolicy.NEW,
-            ),
-        )
+        await self._create_intake()
         await self._stream(subjects.COMMANDS, api.StreamConfig(subjects=[names.commands("*")]))
         await self._stream(subjects.COMMITS, api.StreamConfig(subjects=[names.commits("*")]))
         await self._stream(
@@ -127,12 +123,31 @@ class Stores:
         self.tokens = Bucket(await self._bucket(subjects.TOKENS), TokenHolder)
         self.leases = Bucket(await self._bucket(subjects.LEASES), Lease)
         self.notices = Bucket(await self._bucket(subjects.NOTICES), NoticeProgress)
+        checkpoints = await self._bucket(subjects.CHECKPOINTS)
+        self.checkpoints, self.pruning = Bucket(checkpoints, Checkpoint), Bucket(checkpoints, Pruning)
         self.blobs = await Blobs.open(self.bus, self.jetstream, self.replicas)
         layouts = Bucket(catalog, Layout)
         while (layout := (await layouts.read("layout"))[0]) is None:
             with contextlib.suppress(Fenced):
                 await layouts.swap("layout", Layout(partitions), 0)
         self.partitions = layout.partitions
+
+    async def _create_intake(self) -> None:
+        with contextlib.suppress(errors.NotFoundError):
+            await self.jetstream.stream_info(self.names.store(subjects.INTAKE))
+            return
+        config = api.StreamConfig(
+            subjects=[self.names.delegate("*"), self.names.mission("*")],
+            retention=api.RetentionPolicy.WORK_QUEUE,
+            max_msgs=limits.QUEUED_REQUESTS,
+            discard=api.DiscardPolicy.NEW,
+        )
+        try:
+            await self._stream(subjects.INTAKE, config.evolve(max_bytes=await Capacity(self.bus).queue_bytes()))
+        except errors.APIError as error:
+            if error.err_code != CANNOT_RESERVE:
+                raise
+            await self._stream(subjects.INTAKE, config)  # Other streams have reserved the whole store.
 
     async def ensure_work_queue(self) -> None:
         """WORK is derived from state, so it lives in memory, and a broker that restarts loses it."""
@@ -162,6 +177,22 @@ class Stores:
     async def last_sequence(self, stream: str) -> int:
         return (await self.jetstream.stream_info(self.names.store(stream))).state.last_seq
 
+    async def last_on(self, stream: str, subject: str) -> int:
+        """The sequence of a subject's last message, or 0."""
+
+        async def read() -> int:
+            try:
+                return (await self.jetstream.get_last_msg(self.names.store(stream), subject)).seq or 0
+            except errors.NotFoundError:
+                return 0
+
+        return await self.bus.persist(read)
+
+    async def until_swapped(self, read_and_swap: Callable[[], Awaitable[T]]) -> T:
+        while True:
+            with contextlib.suppress(Fenced):
+                return await self.bus.persist(read_and_swap)
+
     async def append(self, subject: str, body: bytes, headers: dict[str, str] | None = None) -> int:
         """Store one message, and return its sequence."""
         ack = _decode_ack(await self.bus.request(subject, body, headers))
@@ -169,7 +200,7 @@ class Stores:
             return ack.seq
         if ack.error.err_code == WRONG_LAST_SEQUENCE:
             raise Fenced
-        raise Unavailable(f"JetStream did not store the message: {ack.error.description}.")
+        raise Unavailable(f"JetStream did not store the message: {ack.error.description}.", ack.error.err_code)
 
     async def seal(self, record: object) -> bytes:
         """A record as one message, by way of the Object Store if it is too large."""

@@ -23,6 +23,7 @@ from retinue_proto.traces import traceparent_of
 CALL_SECONDS = 8.0
 # Of the call being served. Each call runs in a task of its own.
 CALLER_TRACE: ContextVar[str | None] = ContextVar("traceparent")
+CALL_BYTES: ContextVar[int] = ContextVar("bytes")
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -66,6 +67,7 @@ class Api:
 
     async def _call(self, verb: str, request: Request, answer: Callable[[bytes], Awaitable[Any]]) -> None:
         CALLER_TRACE.set(traceparent_of(request.headers))
+        CALL_BYTES.set(len(request.data))
         try:
             reply = await answer(request.data)
         except RetinueError as error:
@@ -85,6 +87,5 @@ class Api:
 
     async def _reply(self, request: Request, reply: object) -> None:
         bus, subject = self._service.bus, request._msg.reply
-        # On a broker with one account, a caller could name a subject that only services should write to.
-        if subject and not subject.startswith(("$", f"{bus.names.namespace}.")):
+        if bus.names.may_reply_to(subject):
             await bus.publish(subject, _encode(reply))

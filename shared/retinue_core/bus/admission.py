@@ -1,0 +1,121 @@
+"""Whether there is room for new requests. They are refused while running work still has room to commit."""
+
+import asyncio
+import contextlib
+import math
+from dataclasses import dataclass
+
+from nats.js.errors import NotFoundError
+
+from retinue_core.bus.capacity import Capacity, Space
+from retinue_core.bus.connection import TRANSIENT, is_full_store
+from retinue_core.bus.stores import Stores
+from retinue_core.fresh import FreshRead
+from retinue_core.settings import Settings
+from retinue_proto import subjects
+from retinue_proto.base import RetinueError
+from retinue_proto.catalog import Lease
+from retinue_proto.events import Append
+
+MAKE_ROOM = "Run `retinue prune`, or give the broker more storage."
+# What a request is taken to add to the store: it is copied to COMMANDS and COMMITS, and a session follows.
+COPIES, SESSION_BYTES = 3, 4096
+_UNSEEN_LIMIT = Space("the broker's store", 0, -1)
+
+
+@dataclass(frozen=True)
+class Pressure:
+    space: Space | None = None  # The one with the least to spare.
+    backlog: int = 0
+    is_behind: bool = False
+
+    @property
+    def is_short_of_space(self) -> bool:
+        return self.space is not None and self.space.spare < 0
+
+    @property
+    def refusal(self) -> str | None:
+        if self.is_short_of_space:
+            state = self.space if self.space and self.space.size else "the broker's store is full"
+            return f"New requests are refused: {state}. {MAKE_ROOM} Then send this one again."
+        if self.is_behind:
+            return (
+                f"New requests are refused: the scheduler is {self.backlog:,} batches of commands behind. "
+                "Check it with `retinue doctor`, and send this one again later."
+            )
+        return None
+
+
+class Admission:
+    def __init__(self, stores: Stores, settings: Settings) -> None:
+        self._stores = stores
+        self._capacity = Capacity(stores.bus, settings.broker_disk)
+        self._most_backlog = settings.max_backlog
+        self._allowance = 0.0  # Bytes that may be admitted on the strength of the last look.
+        self.look = FreshRead(self._look).get
+        self.pressure = Pressure()
+
+    async def admit(self, size: int = 0) -> None:
+        """It asks the broker only if what was admitted since the last look may have used up the room."""
+        if refusal := await self._refusal(size):
+            raise RetinueError("overloaded", refusal)
+
+    async def wait_for_room(self, size: int) -> None:
+        """For a request that was already accepted. Somebody else must go on looking."""
+        while await self._refusal(size):
+            await asyncio.sleep(0.1)
+
+    async def _refusal(self, size: int) -> str | None:
+        while self._allowance <= 0 and not self.pressure.refusal:
+            await self.look()
+        if not (refusal := self.pressure.refusal):
+            self._allowance -= COPIES * size + SESSION_BYTES
+        return refusal
+
+    async def _look(self) -> Pressure:
+        """While the broker does not answer, what was last seen stands."""
+        with contextlib.suppress(*TRANSIENT):
+            space = min(await self._capacity.spaces(), key=lambda each: each.spare, default=None)
+            if (space is None or space.spare >= 0) and await self._refuses_writes(space):
+                space = _UNSEEN_LIMIT
+            backlog = await command_backlog(self._stores, exact_from=self._most_backlog)
+            self.pressure = Pressure(space, backlog, backlog >= self._most_backlog)
+        # Half, as other replicas admit too. Below the floor, each look would cost more than it protects.
+        space = self.pressure.space
+        self._allowance = max(space.spare / 2, space.reserve / 16) if space else math.inf
+        return self.pressure
+
+    async def _refuses_writes(self, seen: Space | None) -> bool:
+        """A limit that cannot be seen shows only when a write meets it."""
+        if seen is not None and not self._stores.bus.met_full_store:
+            return False
+        try:
+            await self._stores.leases.write("room", Lease(""))
+        except TRANSIENT as error:
+            if not is_full_store(error):
+                raise
+            return True
+        self._stores.bus.met_full_store = False
+        return False
+
+
+async def command_backlog(stores: Stores, exact_from: int = 0) -> int:
+    """How many messages COMMANDS has taken since the oldest that is not yet committed.
+
+    While it holds fewer than `exact_from`, consumed or not, that is reported as none, at the cost of one request.
+    """
+    names, jetstream = stores.names, stores.jetstream
+    commands = names.store(subjects.COMMANDS)
+    state = (await jetstream.stream_info(commands)).state
+    if state.messages < exact_from:
+        return 0
+    oldest = state.last_seq + 1
+    for partition in range(stores.partitions):
+        consumed = 0
+        with contextlib.suppress(NotFoundError):
+            last = await jetstream.get_last_msg(names.store(subjects.COMMITS), names.commits(partition))
+            consumed = (await stores.unseal(last.data or b"", Append)).consumed
+        with contextlib.suppress(NotFoundError):
+            waiting = await jetstream.get_msg(commands, consumed + 1, names.commands(partition), next=True)
+            oldest = min(oldest, waiting.seq or oldest)
+    return state.last_seq + 1 - oldest
