@@ -47,7 +47,7 @@ function route() {
     current = { key, life, ...build(life.signal) };
     fill(main, current.element);
     scrollTo(0, 0);
-    (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+    (main.querySelector("[type=password]") ?? main).focus({ preventScroll: true });
     if (current.showInbox) refreshInbox();
   }
   current.show?.(path.slice(2));

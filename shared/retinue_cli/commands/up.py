@@ -36,9 +36,9 @@ def up(settings: Settings, port: int | None, console: bool, json: bool) -> None:
 
 async def _supervise(system: System, settings: Settings, console: bool, json: bool) -> None:
     async with system.running() as runtime:
-        way_in = await _way_in(settings, runtime) if console else ""
+        link = await way_in(settings, runtime) if console else ""
         say(
-            f"Retinue is ready. Ctrl-C stops it.\n{way_in}"
+            f"Retinue is ready. Ctrl-C stops it.\n{link}"
             f"  NATS     {runtime.nats_url}\n"
             f"  Health   {runtime.http_url}/readyz\n"
             f"  Logs     {system.log_folder}"
@@ -48,7 +48,7 @@ async def _supervise(system: System, settings: Settings, console: bool, json: bo
         await asyncio.Event().wait()
 
 
-async def _way_in(settings: Settings, runtime: Runtime) -> str:
+async def way_in(settings: Settings, runtime: Runtime) -> str:
     """A link signs its reader in as the owner, so it is shown only on a terminal, and never kept in a log."""
     elsewhere = [] if settings.data == Settings().data else ["--data", settings.data]
     command = shlex.join(["retinue", "console", *elsewhere])

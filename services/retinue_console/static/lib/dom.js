@@ -5,12 +5,14 @@ const STEERING = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/
 
 export const inert = (text) => text.replace(STEERING, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
+export const isObject = (thing) => Boolean(thing) && Object.getPrototypeOf(thing) === Object.prototype;
+
 /** h("a.button", {href, onclick}, ...children). Properties are optional, and empty children are left out. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
   element.classList.add(...classes.filter(Boolean));
-  const properties = children[0]?.constructor === Object ? children.shift() : {};
+  const properties = isObject(children[0]) ? children.shift() : {};
   for (const [name, value] of Object.entries(properties)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name.startsWith("--")) element.style.setProperty(name, value);

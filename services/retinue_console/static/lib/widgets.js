@@ -1,6 +1,6 @@
 // Small pieces that several views share.
 
-import { fill, h, icon } from "./dom.js";
+import { fill, h, icon, isObject } from "./dom.js";
 import { dollars, elapsed, number, relative, words } from "./format.js";
 
 const SHOWN_CHARACTERS = 20_000;
@@ -76,7 +76,7 @@ const isBlank = (content) => content === null || content.length === 0;
 /** Any JSON value. `exact` keeps names, quotes and empty fields, for the arguments of a call. */
 export function value(content, exact = false) {
   if (typeof content === "string" && content && !exact) return longText("div.prose", content);
-  const entries = content?.constructor === Object ? Object.entries(content) : [];
+  const entries = isObject(content) ? Object.entries(content) : [];
   const shown = exact ? entries : entries.filter(([, field]) => !isBlank(field));
   if (!shown.length || shown.length > SHOWN_FIELDS) return json(content);
   const row = ([name, field]) => [

@@ -2,7 +2,7 @@
 // decides, and `read` gives what goes with the decision, or throws if a field is wrong.
 
 import { parse } from "../lib/api.js";
-import { h, inert } from "../lib/dom.js";
+import { h, inert, isObject } from "../lib/dom.js";
 import { words } from "../lib/format.js";
 import { button } from "../lib/widgets.js";
 
@@ -27,7 +27,7 @@ function approval(request, choice) {
   const editor = h("label", { hidden: "" }, "Edited arguments", field);
   const approveEdit = choice("primary", "Approve with edits", "approve", () => {
     const args = readJson(field, "The arguments");
-    if (args?.constructor !== Object) throw new Error("The arguments must be a JSON object.");
+    if (!isObject(args)) throw new Error("The arguments must be a JSON object.");
     return field.value === original ? {} : { args };
   });
   approveEdit.hidden = true;
@@ -56,10 +56,7 @@ function unknownOutcome(_, choice) {
   const field = h("input.code", { spellcheck: false, placeholder: "null" });
   const result = () => (field.value.trim() ? { answer: readJson(field, "The result") } : {});
   return {
-    fields: [
-      h("p.muted", "This call was cut off, and may have taken effect. Check the system that it acts on, then choose."),
-      h("label", "Its result as JSON, if it took effect", field),
-    ],
+    fields: h("label", "Its result as JSON, if it took effect", field),
     buttons: [
       choice("", "It took effect", "done", result),
       choice("", "Run it again", "retry"),

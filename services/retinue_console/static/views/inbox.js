@@ -12,37 +12,25 @@ const SHOWN = 30;
 const KEPT = 200; // Cards, settled ones included.
 const PERIOD = 2000;
 
-const explanations = async (session) => (await read("session.why", { session })).tasks;
-
 export function inboxView(onDecided) {
   const [count, list, foot] = [h("p.muted"), h("div.stack"), h("div")];
   const cards = new Map();
-  const ladders = new Map(); // By request, with the `to` that it was read for.
-
-  async function showLadders(requests) {
-    const stale = requests.filter(({ id, to }) => ladders.get(id) !== String(to));
-    for (const { id, to } of stale) ladders.set(id, String(to));
-    for (const session of new Set(stale.map((request) => request.session))) {
-      const lines = await explanations(session).catch(() => null);
-      for (const request of stale.filter((one) => one.session === session)) {
-        if (!lines) ladders.delete(request.id);
-        cards.get(request.id)?.update(request, lines?.find((line) => line.request === request.id));
-      }
-    }
-  }
 
   function showInbox({ requests, cursor }) {
     const open = new Set(requests.map((request) => request.id));
     for (const [id, card] of cards) {
       if (!open.has(id)) card.close();
-      if (!card.isOpen && !open.has(id) && cards.size > KEPT) cards.delete(id), ladders.delete(id), card.element.remove();
+      if (!card.isOpen && !open.has(id) && cards.size > KEPT) {
+        cards.delete(id);
+        card.element.remove();
+      }
     }
-    const shown = requests.slice(0, SHOWN);
-    for (const request of shown.filter(({ id }) => !cards.has(id))) {
-      cards.set(request.id, new RequestCard(request, onDecided));
-      list.append(cards.get(request.id).element);
+    for (const request of requests.slice(0, SHOWN)) {
+      if (!cards.has(request.id)) cards.set(request.id, new RequestCard(request, onDecided));
+      const card = cards.get(request.id);
+      if (!card.element.parentNode) list.append(card.element);
+      card.update(request);
     }
-    showLadders(shown);
     const total = `${cursor ? "Over " : ""}${counted(requests.length, "request")} for you, oldest first`;
     fill(count, requests.length > 0 && total);
     paint(foot, [requests.length > SHOWN, requests.length === 0], ([hasMore, isEmpty]) => [
@@ -71,18 +59,14 @@ export function requestView(signal, id, onDecided) {
 
   async function load() {
     if (isSettled || card?.isOpen === false) return;
-    const [request, lines] = await Promise.all([find(), explanations(session)]);
-    const line = lines.find((one) => one.request === id);
-    if (request) {
-      if (!card) fill(content, (card = new RequestCard(request, onDecided)).element);
-      card.update(request, line);
-    } else if (card) await card.close();
-    else if (line) paint(content, line, forOthers);
-    else {
-      const outcome = await settled(session, id);
-      isSettled = Boolean(outcome);
-      paint(content, outcome ?? null, () => (outcome ? closed(outcome) : missing()));
-    }
+    const request = await find();
+    if (request && !card) fill(content, (card = new RequestCard(request, onDecided)).element);
+    if (card) return request ? card.update(request) : card.close();
+    const line = (await read("session.why", { session })).tasks.find((one) => one.request === id);
+    if (line) return paint(content, line, forOthers);
+    const outcome = await settled(session, id);
+    isSettled = Boolean(outcome);
+    paint(content, outcome ?? null, () => (outcome ? closed(outcome) : missing()));
   }
 
   const forOthers = (line) => [

@@ -55,9 +55,7 @@ export class RequestCard {
     this.update(request);
   }
 
-  /** `explanation` is its line of `session.why`, which knows the ladder. */
-  update({ to, opened, deadline }, explanation) {
-    const next = explanation?.next_escalation;
+  update({ to, opened, deadline, next_escalation: next }) {
     paint(this.#terms, [to, next], () =>
       facts({
         For: to.join(", ") || "anyone with a token",

@@ -23,15 +23,16 @@ export function sessionView(signal, id) {
 
   async function control(verb) {
     if (verb === "abort" && !(await confirm("Abort this session?", ABORT, "Abort session"))) return;
+    if (controls.ariaBusy) return; // A second click on Retry would start a second session.
+    controls.ariaBusy = true;
     fill(refusal);
-    controls.inert = true; // A second click on Retry would start a second session.
     try {
       const reply = await act(`session.${verb}`, { session: id });
       if (verb === "retry") location.hash = sessionLink(reply.session);
     } catch (error) {
       fill(refusal, problem(error));
     }
-    controls.inert = false;
+    controls.ariaBusy = null;
     live.refresh();
   }
 

@@ -5,7 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { problem } from "../lib/widgets.js";
 
 export function signInView() {
-  const field = h("input", { type: "password", autocomplete: "off", required: "", autofocus: "", pattern: "[ -~]+" });
+  const field = h("input", { type: "password", autocomplete: "off", required: "", pattern: "[ -~]+" });
   const outcome = h("div", identity.farewell && problem({ message: identity.farewell }));
 
   async function onsubmit(event) {

@@ -30,7 +30,9 @@ export function taskPanel(live, id) {
   async function drawOutcome() {
     const [task] = (await read("task.describe", { session, ids: id })).tasks;
     const result = task.result !== null && section("Result", value(task.result));
-    fill(outcome, task.error && problem(task.error), result, task.scores && section("Scores", scores(session, task)));
+    const warnings = task.warnings.length > 0 && section("Warnings", task.warnings.map((text) => value(text)));
+    const ranking = task.scores && section("Scores", scores(session, task));
+    fill(outcome, task.error && problem(task.error), warnings, result, ranking);
   }
 
   function update() {
@@ -57,7 +59,8 @@ function figuresOf(live, task) {
   const parent = live.tasks.get(task.parent);
   return facts({
     Task: `${words(task.kind)} #${task.id}`,
-    Below: parent && h("a", { href: taskLink(live.id, parent.id) }, `${parent.name} #${parent.id}`),
+    Step: task.step,
+    Parent: parent && h("a", { href: taskLink(live.id, parent.id) }, `${parent.name} #${parent.id}`),
     Created: when(task.created),
     [task.ended ? "Took" : "Live for"]: lasted(task.created, task.ended),
     ...spend(task.usage),

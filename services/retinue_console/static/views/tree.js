@@ -1,5 +1,6 @@
 // A session's tasks as a tree with a time line. Only the rows in view exist, so its size hardly matters.
 
+import { branchesOf, rowsOf } from "../lib/branches.js";
 import { fill, h, icon, paint } from "../lib/dom.js";
 import { compact, duration, elapsed, number, taskLink, words } from "../lib/format.js";
 import { empty, toneOf } from "../lib/widgets.js";
@@ -8,18 +9,19 @@ const OVERSCAN = 6;
 const TICK = 1000;
 const REST = 100; // Between two drawings, however fast frames come.
 const DEEPEST_INDENT = 12;
+const OPEN_UP_TO = 200; // In a larger session, branches start folded.
 const TALLIES = { good: "completed", bad: "failed", stopped: "aborted", active: "running", person: "for a person", held: "paused", idle: "waiting" };
 const FILTERS = {
   All: () => true,
   Live: (task) => !task.ended,
-  Problems: (_, tone) => tone === "bad",
+  Problems: (task, tone) => tone === "bad" || task.warnings.length > 0,
 };
 
 export class Tree {
   #live;
   #rows = [];
   #drawn = new Map();
-  #collapsed = new Set();
+  #chosenFolds = new Map(); // Whether a task is open, where the reader has said.
   #cursor = 1;
   #selected = null;
   #toReveal = null;
@@ -57,8 +59,6 @@ export class Tree {
   select(id) {
     this.#selected = this.#toReveal = id;
     this.#cursor = id ?? this.#cursor;
-    const { tasks } = this.#live;
-    for (let above = tasks.get(id)?.parent; above; above = tasks.get(above).parent) this.#collapsed.delete(above);
     this.#draw();
   }
 
@@ -74,27 +74,16 @@ export class Tree {
   #draw() {
     this.#timer = null;
     const live = this.#live;
+    for (let task = live.tasks.get(this.#toReveal); task?.parent; task = live.tasks.get(task.parent)) {
+      this.#chosenFolds.set(task.parent, true);
+    }
     const sought = this.#search.value.trim().toLowerCase();
-    const isSought = (task) => !sought || `${task.kind} ${task.name} #${task.id}`.toLowerCase().includes(sought);
-    const [children, below, counts] = [new Map(), new Map(), {}];
-    // Last first, so a task is met after all below it. One that matches keeps those above it.
-    for (const task of [...live.tasks.values()].reverse()) {
-      const tone = toneOf(live.stateOf(task)[0]);
-      counts[tone] = (counts[tone] ?? 0) + 1;
-      if (!children.has(task.id) && !(FILTERS[this.#filter](task, tone) && isSought(task))) continue;
-      if (!children.has(task.parent)) children.set(task.parent, []);
-      children.get(task.parent).push(task);
-      below.set(task.parent, (below.get(task.parent) ?? 0) + (below.get(task.id) ?? 0) + 1);
-    }
-    this.#rows = [];
-    const ahead = (children.get(null) ?? []).map((task) => ({ task, depth: 0, place: 1, among: 1 }));
-    while (ahead.length) {
-      const row = ahead.pop();
-      const own = this.#collapsed.has(row.task.id) ? [] : (children.get(row.task.id) ?? []);
-      this.#rows.push({ ...row, below: below.get(row.task.id) ?? 0 });
-      own.forEach((task, back) => ahead.push({ task, depth: row.depth + 1, place: own.length - back, among: own.length }));
-    }
-    paint(this.#tally, counts, tally);
+    const isSought = (task) => !sought || `${task.kind} ${task.step ?? ""} ${task.name} #${task.id}`.toLowerCase().includes(sought);
+    const branches = branchesOf(live, (task, tone) => FILTERS[this.#filter](task, tone) && isSought(task));
+    const startsOpen = sought !== "" || this.#filter !== "All" || live.summary?.tasks <= OPEN_UP_TO;
+    const isOpen = (task, tones) => this.#chosenFolds.get(task.id) ?? (startsOpen || !task.parent || "person" in tones);
+    this.#rows = rowsOf(branches, isOpen);
+    paint(this.#tally, branches.get(null)?.tones ?? {}, tally);
     this.#nothing.hidden = this.#rows.length > 0 || !live.tasks.size;
     this.#list.style.setProperty("--count", this.#rows.length);
     if (this.#reveal(this.#toReveal)) this.#toReveal = null;
@@ -133,36 +122,36 @@ export class Tree {
   #newRow(id) {
     const onclick = (event) => {
       this.#cursor = id;
-      if (event.target.closest(".twisty.opens")) this.#fold(id, !this.#collapsed.has(id));
+      if (event.target.closest(".twisty.opens")) this.#open(id, event.currentTarget.ariaExpanded !== "true");
       else location.hash = taskLink(this.#live.id, id);
     };
     const cells = ["what", "state", "lane", "took", "tokens"].map((name) => h(`span.${name}`));
     return h("div", { id: `task-${id}`, role: "treeitem", onclick }, cells);
   }
 
-  #drawRow(element, { task, depth, below, place, among }) {
+  #drawRow(element, { task, depth, tones, isOpen, place, among }) {
     const [status, state] = this.#live.stateOf(task);
     const [tone, isBackground] = [toneOf(status), this.#live.isBackground(task)];
     element.className = `row ${tone}${task.id === this.#cursor ? " cursor" : ""}`;
     element.style.setProperty("--depth", Math.min(depth, DEEPEST_INDENT));
     Object.assign(element, { ariaLevel: depth + 1, ariaPosInSet: place, ariaSetSize: among });
     element.ariaSelected = task.id === this.#selected;
-    element.ariaExpanded = below ? !this.#collapsed.has(task.id) : null;
+    element.ariaExpanded = isOpen;
     const [what, stateCell, , took, tokens] = element.children;
-    paint(what, [tone, below, isBackground], () => [
-      below ? h("span.twisty.opens", icon("chevron")) : h("span.twisty"),
+    paint(what, [tone, tones, isOpen, isBackground], () => [
+      isOpen === null ? h("span.twisty") : h("span.twisty.opens", icon("chevron")),
       icon(tone),
-      h("span.name", task.name),
+      h("span.name", task.step && task.step !== task.name && `${task.step}: `, task.name),
       h("span.kind", isBackground && "background ", task.kind !== task.name && words(task.kind), ` #${task.id}`),
-      below > 0 && h("span.below", { title: "Tasks below it" }, number(below)),
+      isOpen === false && tasksBelow(tones),
     ]);
     fill(stateCell, words(state));
     fill(took, elapsed(task.created, task.ended));
     fill(tokens, compact(task.usage.total_tokens));
   }
 
-  #fold(id, isCollapsed) {
-    this.#collapsed[isCollapsed ? "add" : "delete"](id);
+  #open(id, isOpen) {
+    this.#chosenFolds.set(id, isOpen);
     this.#draw();
   }
 
@@ -178,8 +167,7 @@ export class Tree {
     const rows = this.#rows;
     const at = Math.max(rows.findIndex((row) => row.task.id === this.#cursor), 0);
     if (!rows.length || event.altKey || event.ctrlKey || event.metaKey) return;
-    const { task, below } = rows[at];
-    const isOpen = below > 0 && !this.#collapsed.has(task.id);
+    const { task, isOpen } = rows[at];
     const page = Math.floor(this.#port.clientHeight / this.#rowHeight);
     const go = (index) => (this.#cursor = rows[Math.min(Math.max(index, 0), rows.length - 1)].task.id);
     const action = {
@@ -189,8 +177,8 @@ export class Tree {
       PageUp: () => go(at - page),
       Home: () => go(0),
       End: () => go(rows.length),
-      ArrowRight: () => (isOpen ? go(at + 1) : this.#fold(task.id, false)),
-      ArrowLeft: () => (isOpen ? this.#fold(task.id, true) : (this.#cursor = task.parent ?? task.id)),
+      ArrowRight: () => (isOpen ? go(at + 1) : this.#open(task.id, true)),
+      ArrowLeft: () => (isOpen ? this.#open(task.id, false) : (this.#cursor = task.parent ?? task.id)),
       Enter: () => (location.hash = taskLink(this.#live.id, task.id)),
     }[event.key];
     if (!action) return;
@@ -204,10 +192,15 @@ export class Tree {
 
 const endOf = (task) => (task.ended ? Date.parse(task.ended) : Date.now());
 
-function tally(counts) {
-  const tones = Object.keys(TALLIES).filter((tone) => counts[tone]);
-  return [
-    h("span.meter", tones.map((tone) => h(`span.${tone}`, { "--share": counts[tone] }))),
-    tones.map((tone) => h(`span.key.${tone}`, h("b", number(counts[tone])), ` ${TALLIES[tone]}`)),
-  ];
+const inOrder = (tones) => Object.keys(TALLIES).filter((tone) => tones[tone]);
+const meter = (tones) => h("span.meter", inOrder(tones).map((tone) => h(`span.${tone}`, { "--share": tones[tone] })));
+
+function tally(tones) {
+  const key = (tone) => h(`span.key.${tone}`, h("b", number(tones[tone])), ` ${TALLIES[tone]}`);
+  return [meter(tones), inOrder(tones).map(key)];
+}
+
+function tasksBelow(tones) {
+  const title = inOrder(tones).map((tone) => `${number(tones[tone])} ${TALLIES[tone]}`).join(", ");
+  return h("span.below", { title }, meter(tones), number(Object.values(tones).reduce((sum, count) => sum + count)));
 }

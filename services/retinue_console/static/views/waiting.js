@@ -5,14 +5,19 @@ import { counted, number, requestLink, taskLink } from "../lib/format.js";
 import { toneOf, when } from "../lib/widgets.js";
 
 const SHOWN = 4;
+const FOR_SEVERAL = {
+  running: "Workers are running them.",
+  worker: "They are ready, and wait for a worker to have a free slot.",
+  paused: "The session is paused. Resume it.",
+};
 
 export function reasons(why) {
   const groups = new Map();
   for (const task of why.tasks) {
     if (task.waits_for === "tasks") continue;
-    const isWork = ["running", "worker", "paused"].includes(task.waits_for);
-    const key = isWork ? task.waits_for : `${task.name} ${task.reason}`;
-    if (groups.has(key)) groups.get(key).count += 1;
+    const key = FOR_SEVERAL[task.waits_for] ?? `${task.name} ${task.reason}`;
+    const first = groups.get(key);
+    if (first) Object.assign(first, { count: first.count + 1, reason: FOR_SEVERAL[task.waits_for] ?? task.reason });
     else groups.set(key, { ...task, count: 1 });
   }
   return { groups: [...groups.values()], omitted: why.omitted };

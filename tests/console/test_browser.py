@@ -1,0 +1,203 @@
+"""The page, in a real Chromium."""
+
+import json
+import re
+import shutil
+from urllib.parse import quote
+
+import pytest
+import pytest_asyncio
+from playwright.async_api import async_playwright, expect
+
+from retinue_core import admin
+from support.waiting import open_requests, until
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+MARKUP = "<img src=x onerror=alert(1)><marquee>hi</marquee>"
+PHONE = {"width": 360, "height": 740}
+
+pytestmark = [
+    pytest.mark.skipif(not CHROMIUM, reason="No chromium, chromium-browser or google-chrome is on PATH."),
+    pytest.mark.asyncio(loop_scope="module"),
+]
+expect.set_options(timeout=30_000)
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    async with async_playwright() as playwright:
+        yield await playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def client(system):
+    async with system.client() as connected:
+        yield connected
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(browser, system, owner_token):
+    """It fails the test on a script error, a breach of the policy, another host or a token in an address."""
+    faults, addresses = [], []
+    async with await browser.new_context(base_url=system.runtime.http_url, reduced_motion="reduce") as context:
+        page = await context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+        page.on("request", lambda request: addresses.append(request.url))
+        yield page
+    assert not faults
+    assert all(url.startswith(system.runtime.http_url) and owner_token not in url for url in addresses)
+
+
+async def sign_in(page, token, fragment):
+    await page.goto(f"/#/{fragment}")
+    await page.get_by_label("Your token").fill(token)
+    await page.keyboard.press("Enter")
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def row(page, text):
+    return page.get_by_role("treeitem").filter(has_text=text)
+
+
+async def shows_as_text(locator):
+    await expect(locator).to_contain_text(MARKUP)
+    assert await locator.page.locator("main :is(img, marquee)").count() == 0
+
+
+async def test_a_run_is_followed_edited_approved_and_answered(page, client, system, name):
+    await client.delegate("desk", MARKUP, session=name)
+    await page.goto(system.command("console").stdout.strip())
+    await page.get_by_role("link", name=name).click()
+    await expect(row(page, "look_up")).to_contain_text("running")
+    await expect(page.get_by_role("treeitem")).to_have_count(2)
+    system.ledger.open_gate(name)
+    await expect(row(page, "look_up")).to_contain_text("completed")
+    await expect(row(page, "approval #4")).to_contain_text("needs a person")
+    await expect(page.get_by_role("region", name="waiting for")).to_contain_text("Escalates to leads in")
+
+    await page.get_by_role("link", name="Review").click()
+    card = page.get_by_role("article")
+    await shows_as_text(card)
+    await expect(card).to_contain_text(re.compile(r"to leads in .*Expiresin"))
+    await button(card, "Edit").click()
+    editor = card.get_by_label("Edited arguments")
+    original = await editor.input_value()
+    for amount, refusal in [("fifty", "must be JSON"), ("9000", "still open")]:
+        await editor.fill(original.replace("260", amount))
+        await button(card, "Approve with edits").click()
+        await expect(card.get_by_role("alert")).to_contain_text(refusal)
+    await editor.fill(original.replace("260", "50"))
+    await button(card, "Approve with edits").click()
+    await expect(card).to_contain_text("Approved with edits by owner")
+
+    await page.get_by_role("link", name="Open the session").click()
+    await row(page, "question #5").click()
+    await page.get_by_role("complementary").get_by_role("link", name="Review").click()
+    await shows_as_text(card)
+    await card.get_by_label("Your answer").fill(f"Say {MARKUP}")
+    await button(card, "Send answer").click()
+    await shows_as_text(card.locator(".decide").filter(has_text="Answered by owner"))
+    await page.get_by_role("link", name="Open the session").click()
+    await expect(page.get_by_role("region", name="Result")).to_contain_text(f"Say {MARKUP}")
+    await expect(page.get_by_role("treeitem").filter(has_text="completed")).to_have_count(5)
+    assert (await client.get(name)).result == {
+        "account": 2**63 - 1,
+        "amount": 50,
+        "memo": MARKUP,
+        "said": f"Say {MARKUP}",
+    }
+
+    await row(page, "desk").click()
+    await shows_as_text(page.get_by_role("complementary").locator("section", has_text="Input"))
+    await page.get_by_role("link", name="Receipt").click()
+    await expect(page.get_by_role("row").filter(has_text="approval: refund")).to_contain_text("approve, editedowner")
+    history = await (await page.context.new_cdp_session(page)).send("Page.getNavigationHistory")
+    assert not [entry for entry in history["entries"] if "sign-in" in entry["url"]]
+
+
+async def test_a_notices_link_survives_the_sign_in_on_a_phone_until_the_token_is_revoked(page, client, system, name):
+    session = f"{name}/<ü?#%"
+    await client.delegate("payer", "pay \u202eevil", session=session)
+    [request] = await open_requests(client, session)
+    await page.set_viewport_size(PHONE)
+    async with system.stores() as stores:
+        intern, support = [await admin.issue_token(stores, person) for person in ("intern", "support")]
+        for token, told in [("rt_guess", "retinue token"), (intern, "for support to decide, not you")]:
+            await sign_in(page, token, f"requests/{quote(request.id, safe='')}")
+            await expect(page.get_by_role("alert")).to_contain_text(told)
+        await button(page, "Sign out").click()
+        await sign_in(page, support, f"requests/{quote(request.id, safe='')}")
+        await expect(page.get_by_role("article")).to_contain_text(r"pay \u202eevil")
+        assert await page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+        await button(page, "Reject").click()
+        await expect(page.get_by_role("article")).to_contain_text("Rejected by support")
+        await page.get_by_role("link", name="Open the session").click()
+        await expect(row(page, "payer")).to_contain_text("rejected")
+        await admin.revoke_token(stores, support)
+    await expect(page.get_by_label("Your token")).to_be_visible()
+
+
+async def test_the_inbox_settles_unknown_outcomes_and_budgets(page, client, system, owner_token, name):
+    await client.delegate("sender", "Send", session=f"{name}s")
+    await until((system.ledger.folder / "send.began").exists)
+    await system.kill("worker")
+    await client.delegate("frugal", "Look", session=f"{name}f")
+    await client.delegate("payer", "Pay", session=f"{name}p")
+    await sign_in(page, owner_token, "inbox")
+    cut_off, budget, approval = (page.get_by_role("article").filter(has_text=f"{name}{end}") for end in "sfp")
+
+    await budget.get_by_label("How much more").fill("2")
+    await button(approval, "Approve").wait_for()
+    await client.reject((await client.inbox(f"{name}p"))[0].id, note=MARKUP)
+    await shows_as_text(approval.filter(has_text="Rejected by owner"))
+    await button(budget, "Grant").click()  # What was typed has outlasted a refresh.
+    await cut_off.get_by_label("Its result").fill(json.dumps("sent by hand"))
+    await button(cut_off, "It took effect").click()
+    assert (await client.result(f"{name}f")).result == ["found"] * 3
+    assert (await client.result(f"{name}s")).result == "sent by hand"
+
+
+async def test_a_session_is_paused_aborted_and_retried_across_a_restart(page, client, system, owner_token, name):
+    await client.delegate("desk", "Go", session=name)
+    await sign_in(page, owner_token, f"sessions/{name}")
+    await expect(row(page, "look_up")).to_contain_text("running")
+    await button(page, "Pause").click()
+    await button(page, "Resume").wait_for()
+    await system.kill("console")
+    await system.ready()
+    system.ledger.open_gate(name)
+    await expect(row(page, "desk")).to_contain_text("paused")
+    await button(page, "Resume").click()
+    await expect(row(page, "approval")).to_contain_text("needs a person")
+    await button(page, "Abort").click()
+    await button(page, "Abort session").click()
+    await button(page, "Retry").click()
+    await expect(page.locator("dl", has_text="Retry of")).to_contain_text(name)
+    await page.goto("/#/sessions?status=aborted")
+    await expect(page.get_by_role("row").filter(has_text=name)).to_contain_text("aborted")
+
+
+async def test_a_large_tree_and_a_transcript_are_read_from_the_keyboard(page, client, owner_token, name):
+    await client.delegate("clerk", "Where is it?", session=f"{name}c")
+    await sign_in(page, owner_token, f"sessions/{name}")
+    await expect(page.get_by_text("No such session yet")).to_be_visible()
+    await client.delegate("wide", "299", session=name)
+    await expect(page.get_by_text("300 completed")).to_be_visible()
+    assert await page.get_by_role("treeitem").count() < 100
+    await page.get_by_role("tree").press("End")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("complementary", name="Task 300")).to_contain_text("found")
+    await page.keyboard.press("Escape")
+    await expect(page.get_by_role("tree")).to_be_focused()
+    await page.keyboard.press("ArrowLeft")
+    await page.keyboard.press("ArrowLeft")
+    await expect(page.get_by_role("treeitem")).to_have_count(1)
+
+    await page.goto(f"/#/sessions/{name}c/tasks/1")
+    turns = ["Where is it?", "Calls look_up", "Result of look_upfound", "It is on the shelf."]
+    await expect(page.locator(".transcript > li")).to_contain_text(turns)
+    await expect(page.locator(".timeline > li").last).to_contain_text("completed")
