@@ -43,6 +43,10 @@ def pack_stored(blob: Blob) -> bytes:
     return _encode((FORMAT, blob, True))
 
 
+def is_stored(data: bytes) -> bool:
+    return _decode_envelope(data).stored
+
+
 def unpack_or_blob(data: bytes, shape: type[T]) -> T | Blob:
     envelope = _decode_envelope(data)
     if envelope.format > FORMAT:

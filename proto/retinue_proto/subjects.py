@@ -134,6 +134,8 @@ class Names:
 
     def store(self, name: str) -> str:
         """A stream's or bucket's name on the broker."""
+        if name == BLOB_STREAM:
+            return f"OBJ_{self.store(BLOBS)}"
         return name if self.namespace == DEFAULT_NAMESPACE else f"{self.namespace}_{name}"
 
 
@@ -152,3 +154,4 @@ LEASES = "leases"
 CHECKPOINTS = "checkpoints"
 NOTICES = "notices"
 BLOBS = "blobs"
+BLOB_STREAM = f"OBJ_{BLOBS}"  # The stream behind that store.

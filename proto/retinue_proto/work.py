@@ -62,4 +62,5 @@ class Recollection(Message, frozen=True):
     children: list[Child] = []
     outcomes: dict[int, Outcome] = {}
     board: list[Note] = []
+    is_pruned: bool = False
     memories: list[str] = []  # The best match first.

@@ -8,7 +8,7 @@ from retinue_approvals.verbs import Verbs
 from retinue_core.bus.commands import Commands
 from retinue_core.service.api import Api
 from retinue_core.service.commit_reader import CommitReader
-from retinue_core.service.database import Database
+from retinue_core.service.keeper import Keeper, open_database
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_core.settings import Settings
 
@@ -21,7 +21,7 @@ def run(settings: Settings) -> None:
 
 async def _start(service: Service) -> None:
     stores = service.stores
-    database = await Database.open(service.settings.data_dir / stores.names.store("approvals.db"), SCHEMA)
+    database = await open_database(service, "approvals", SCHEMA)
     inbox, reader, commands = Inbox(database), CommitReader(stores, database, REST_SECONDS), Commands(stores)
     await inbox.load()
     notifier = Notifier(service.settings, stores, inbox, reader)
@@ -31,6 +31,7 @@ async def _start(service: Service) -> None:
 
     for loop in (database.run(), commands.run(), reader.run(inbox.fold, notifier.hear), notifier.run()):
         service.tasks.create_task(loop)
+    service.tasks.create_task(Keeper(service, "approvals", database, reader).run())
     await Verbs(stores, inbox, reader, commands).serve(await Api.register(service, "approvals"))
     service.why_unready = reader.why_unready
     service.wind_down = wind_down

@@ -8,6 +8,7 @@ from retinue_core.service.database import Database
 from retinue_projection.memory import MEMORY_SCHEMA, Memory
 from retinue_projection.views import Change, Ending, SessionRecord, SessionView, TaskRecord, step_of
 from retinue_proto import events as ev
+from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, Usage
 from retinue_proto.graph import Node
 from retinue_proto.tasks import SESSION, Entry, Note, TaskSpec
@@ -15,7 +16,9 @@ from retinue_proto.tasks import SESSION, Entry, Note, TaskSpec
 SCHEMA = f"""{MEMORY_SCHEMA}
 CREATE TABLE IF NOT EXISTS sessions (
     position INTEGER PRIMARY KEY,  -- Derived from the place in COMMITS, so a cursor survives a rebuild.
-    id TEXT NOT NULL UNIQUE, closed INTEGER NOT NULL, status TEXT NOT NULL, record BLOB NOT NULL
+    id TEXT NOT NULL UNIQUE,
+    closed REAL NOT NULL,  -- When, or 0 while it is live.
+    status TEXT NOT NULL, retry_of TEXT, record BLOB NOT NULL
 );
 CREATE INDEX IF NOT EXISTS live_sessions ON sessions (id) WHERE NOT closed;
 CREATE INDEX IF NOT EXISTS sessions_by_status ON sessions (status);
@@ -49,6 +52,22 @@ WITH RECURSIVE below (top, id, spent) AS (
 )
 SELECT top, spent FROM below WHERE spent IS NOT NULL
 """
+
+# A session that is kept keeps those that it retries, since it, or a further retry, reads their finished work.
+_EXPIRED = """
+WITH RECURSIVE retried (id) AS (
+    SELECT retry_of FROM sessions WHERE retry_of IS NOT NULL AND (NOT closed OR closed >= :before)
+    UNION SELECT retry_of FROM sessions JOIN retried USING (id) WHERE retry_of IS NOT NULL
+)
+SELECT id FROM sessions WHERE closed AND closed < :before AND id NOT IN retried ORDER BY position DESC
+"""
+_SESSION_COLUMNS = {
+    "sessions": "id",
+    "tasks": "session",
+    "commits": "session",
+    "results": "session",
+    "board": "session",
+}
 
 _encode = msgspec.msgpack.Encoder().encode
 _record = msgspec.msgpack.Decoder(TaskRecord).decode
@@ -92,10 +111,23 @@ class History:
         for view in self._sessions.values():
             stored = _encode((view.seq, view.frame_seq, view.usage, view.summary))
             queue(
-                "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?)",
-                (view.position, view.id, view.is_closed, view.summary.status, stored),
+                "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?)",
+                (view.position, view.id, view.summary.closed, view.summary.status, view.summary.retry_of, stored),
             )
         self._tasks, self._sessions = {}, {}
+
+    async def forget(self, closed_before: float) -> int:
+        """A few at a time, so that folding goes on meanwhile. Notes that other sessions can recall stay."""
+        expired = [session for (session,) in await self._database.read(_EXPIRED, {"before": closed_before})]
+        deletes = [
+            f"DELETE FROM {t} WHERE {c} IN (SELECT value FROM json_each(?))" for t, c in _SESSION_COLUMNS.items()
+        ]
+        for start in range(0, len(expired), limits.PAGE_ITEMS):
+            await self._database.delete(deletes, (_json_list(expired[start : start + limits.PAGE_ITEMS]),))
+        await self._database.delete(
+            ["DELETE FROM memory WHERE scope = 'session' AND session NOT IN (SELECT id FROM sessions)"]
+        )
+        return len(expired)
 
     async def live_sessions(self) -> dict[str, SessionView]:
         views = {view.id: view for view in await self._views("NOT closed")}

@@ -35,6 +35,7 @@ class RecallServer:
         # Other sessions write to memory too.
         if view is None or view.seq < recall.seq or recall.memory:
             await self._reader.catch_up()
+        is_pruned = view is None and not (await self._projector.find(session)).seq
         children = await history.children(session, recall.task) if recall.transcript else []
         others = await history.tasks(session, recall.outcomes_of) if recall.outcomes_of else []
         recollection = Recollection(
@@ -52,5 +53,6 @@ class RecallServer:
             outcomes={task.id: task.outcome for task in (*children, *others) if task.ended and task.outcome},
             board=await history.board(session) if recall.board else [],
             memories=await history.memory.search(session, recall.memory) if recall.memory else [],
+            is_pruned=is_pruned,
         )
         await self._bus.publish(reply, codec.pack(recollection))

@@ -1,10 +1,14 @@
 """The projection process."""
 
+import functools
+
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
+from retinue_core.definitions.durations import parse_duration
+from retinue_core.pruning import prune_regularly
 from retinue_core.service.api import Api
 from retinue_core.service.commit_reader import CommitReader
-from retinue_core.service.database import Database
+from retinue_core.service.keeper import Keeper, open_database
 from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_core.settings import Settings
@@ -25,14 +29,14 @@ def run(settings: Settings) -> None:
 
 async def _start(service: Service) -> None:
     stores = service.stores
-    database = await Database.open(service.settings.data_dir / stores.names.store("projection.db"), SCHEMA)
+    database = await open_database(service, "projection", SCHEMA)
     history, reader, commands, presence = (
         History(database),
         CommitReader(stores, database),
         Commands(stores),
         Presence(),
     )
-    projector = Projector(stores, history, await history.live_sessions(), is_rebuild=database.position == 0)
+    projector = Projector(stores, history, await history.live_sessions(), is_rebuild=database.is_rebuilt)
     if spans := start_tracing(service.settings.namespace):
         projector.on_change = spans.record
 
@@ -51,9 +55,13 @@ async def _start(service: Service) -> None:
         commands.run(),
         projector.watches.run(),
         lead(),
+        Keeper(service, "projection", database, reader, history.forget).run(),
         reader.run(projector.fold, projector.broadcast),
     ):
         service.tasks.create_task(loop)
+    if retention := service.settings.retention:
+        pruner = functools.partial(prune_regularly, stores, parse_duration(retention))
+        service.tasks.create_task(ReplicaLease(stores, "pruning", service.instance).hold_for(pruner))
     await service.bus.subscribe(stores.names.heartbeat, presence.hear)
     await RecallServer(service.bus, service.tasks, projector, history, reader).serve()
     api, sessions = await Api.register(service, "projection"), Sessions(projector, history, reader, presence)

@@ -56,6 +56,7 @@ class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
     status: OutcomeStatus | Literal["live", "refused"] = "live"
     ended: float | None = None
     traceparent: str | None = None
+    closed: float = 0.0
 
 
 class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -112,14 +113,16 @@ class SessionView:
         ending = None
         for event in commit.events:
             match event:
-                case ev.StepRecorded(phase=None) | ev.SessionClosed():
+                case ev.StepRecorded(phase=None):
                     pass
+                case ev.SessionClosed():
+                    self.summary.closed = commit.at
                 case ev.SessionStarted():
                     self.summary = SessionRecord(commit.at, event.catalog, traceparent=event.traceparent)
                 case ev.SessionPaused():
                     self.summary.paused = event.paused
                 case ev.SessionRefused():
-                    self.summary = SessionRecord(commit.at, status="refused", ended=commit.at)
+                    self.summary = SessionRecord(commit.at, status="refused", ended=commit.at, closed=commit.at)
                     ending = Ending(refusal=event.problem)
                 case ev.TaskRefused():
                     record = changed[event.task] = self._new_record(event, commit)

@@ -1,40 +1,60 @@
-"""One partition of COMMITS: replay it, then append to it behind a fence."""
+"""One partition of COMMITS: recover it from a snapshot and the log after it, then append to it behind a fence."""
 
 import contextlib
+import io
 import uuid
 
-from nats.js.errors import NotFoundError
+import msgspec
 
-from retinue_core.bus.readers import follow_log
+from retinue_core import checkpoints
+from retinue_core.bus.readers import expect_at_least, follow_log
 from retinue_core.bus.stores import Stores
-from retinue_proto import subjects
+from retinue_proto import codec, limits, subjects
+from retinue_proto.base import RetinueError
 from retinue_proto.events import Append, Commit
+from retinue_proto.retention import Checkpoint
 from retinue_scheduler.kernel.apply import apply
 from retinue_scheduler.kernel.state import State
+
+
+class Snapshot(msgspec.Struct):
+    """It is stored, so the kernel's state is part of the format."""
+
+    state: State
+    epoch: int = 0
+    consumed: int = 0
 
 
 class CommitLog:
     def __init__(self, stores: Stores, partition: int) -> None:
         self._stores = stores
         self._subject = stores.names.commits(partition)
-        self._writer = uuid.uuid4().hex[:12]
-        self._head = 0
+        self._key = subjects.partition_key(partition)
+        self._writer = ""
+        self._tail_bytes = self._snapshot_bytes = 0
+        self.head = 0  # The latest sequence of the partition that this process has seen, across epochs.
         self.epoch = 0
         self.consumed = 0
 
+    @property
+    def needs_snapshot(self) -> bool:
+        """Snapshots then cost no more than the log does, and a replay no more than loading one."""
+        return self._tail_bytes > max(limits.SNAPSHOT_TAIL_BYTES, self._snapshot_bytes)
+
     async def take_over(self) -> State:
         """Rebuild the state, and open a new epoch. From then on, any earlier owner's append raises Fenced."""
-        stores, state = self._stores, State()
-        if end := await stores.bus.persist(self._last_sequence):
-            async with contextlib.aclosing(follow_log(stores, subjects.COMMITS, self._subject, 0)) as batches:
-                async for batch in batches:
-                    for delivery in batch:
-                        append = await stores.unseal(delivery.body, Append)
-                        for commit in append.commits:
-                            apply(state, commit)
-                        self._head, self.epoch, self.consumed = delivery.sequence, append.epoch, append.consumed
-                    if self._head >= end:
-                        break
+        while True:
+            checkpoint = await checkpoints.latest(self._stores, self._key)
+            try:
+                state = await self._recover(checkpoint)
+            except (RetinueError, LookupError, AssertionError):
+                if await checkpoints.latest(self._stores, self._key) == checkpoint:
+                    raise
+            else:
+                # After a newer snapshot, part of the log may have been trimmed under the replay.
+                if await checkpoints.latest(self._stores, self._key) == checkpoint:
+                    break
+        self._writer = uuid.uuid4().hex[:12]
         self.epoch += 1
         await self.append([], self.consumed)
         return state
@@ -42,17 +62,51 @@ class CommitLog:
     async def append(self, commits: list[Commit], consumed: int) -> None:
         body = await self._stores.seal(Append(self.epoch, consumed, commits))
         headers = {
-            "Nats-Expected-Last-Subject-Sequence": str(self._head),
+            "Nats-Expected-Last-Subject-Sequence": str(self.head),
             # A retry is answered as a duplicate before the fence is checked, so two schedulers that race
             # for the same epoch must never share an id.
-            "Nats-Msg-Id": f"{self.epoch}-{self._writer}-{self._head}",
+            "Nats-Msg-Id": f"{self.epoch}-{self._writer}-{self.head}",
         }
-        self._head = await self._stores.bus.persist(lambda: self._stores.append(self._subject, body, headers))
+        self.head = await self._stores.bus.persist(lambda: self._stores.append(self._subject, body, headers))
         self.consumed = consumed
+        self._tail_bytes += _weight(body)
 
-    async def _last_sequence(self) -> int:
-        stream = self._stores.names.store(subjects.COMMITS)
-        try:
-            return (await self._stores.jetstream.get_last_msg(stream, self._subject)).seq or 0
-        except NotFoundError:
-            return 0
+    def snapshot(self, state: State) -> tuple[int, bytes]:
+        """Call it between appends, when `state` is just what the log holds."""
+        content = codec.pack(Snapshot(state, self.epoch, self.consumed))
+        self._tail_bytes, self._snapshot_bytes = 0, len(content)
+        return self.head, content
+
+    async def save(self, position: int, content: bytes) -> None:
+        await checkpoints.save(self._stores, self._key, position, io.BytesIO(content))
+
+    async def _recover(self, checkpoint: Checkpoint | None) -> State:
+        stores, position, snapshot = self._stores, 0, Snapshot(State())
+        self._tail_bytes = 0
+        if checkpoint:
+            content = b"".join([part async for part in checkpoints.read(stores, checkpoint)])
+            position, snapshot, self._snapshot_bytes = (
+                checkpoint.position,
+                codec.unpack(content, Snapshot),
+                len(content),
+            )
+        self.epoch, self.consumed = snapshot.epoch, snapshot.consumed
+        # A fence that fails because the broker's data is older must not be taken for a rival's write.
+        end = await expect_at_least(
+            stores, subjects.COMMITS, max(self.head, position), lambda: stores.last_on(subjects.COMMITS, self._subject)
+        )
+        async with contextlib.aclosing(follow_log(stores, subjects.COMMITS, self._subject, position)) as batches:
+            while position < end:
+                for delivery in await anext(batches):
+                    append = await stores.unseal(delivery.body, Append)
+                    for commit in append.commits:
+                        apply(snapshot.state, commit)
+                    position, self.epoch, self.consumed = delivery.sequence, append.epoch, append.consumed
+                    self._tail_bytes += _weight(delivery.body)
+        self.head = position
+        return snapshot.state
+
+
+def _weight(body: bytes) -> int:
+    """What replaying a message costs, in bytes. One that is only a reference to the Object Store is large."""
+    return limits.MIB if codec.is_stored(body) else len(body)

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 
 import msgspec
+from nats.aio.msg import Msg
 
 from retinue_core.bus.commands import Commands, runs_within
 from retinue_core.bus.connection import TRANSIENT
@@ -16,6 +17,7 @@ from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.commands import CommandBatch, Verdict
 from retinue_proto.events import Commit
+from retinue_proto.retention import CheckpointTaken
 from retinue_scheduler import metrics
 from retinue_scheduler.commit_log import CommitLog
 from retinue_scheduler.dispatch import Dispatcher
@@ -25,6 +27,7 @@ from retinue_scheduler.kernel.state import State
 from retinue_scheduler.timers import Timers
 
 TRIM_PERIOD = 30.0
+BACKLOG_POLL = 0.02
 UNPROCESSABLE = Problem("internal", "The scheduler met a fault on this command. Its log has the details.")
 
 log = logging.getLogger(__name__)
@@ -42,6 +45,10 @@ class Partition:
         self.number = number
         self.dispatcher: Dispatcher | None = None  # Set while this process owns the partition.
         self.lag = 0
+        self._log = CommitLog(stores, number)
+        self._between_appends = asyncio.Lock()
+        self._is_state_stored = False  # It stays false after an append fails, when the state is ahead of the log.
+        self._snapshot_requests: asyncio.Queue[Msg | None] = asyncio.Queue()  # None is the partition's own.
         self._poisoned: set[tuple[int, int]] = set()  # Commands that the kernel failed on, by sequence and place.
 
     async def own(self) -> None:
@@ -53,8 +60,9 @@ class Partition:
                 log.warning("reloading a partition after a fault", extra={"partition": self.number})
 
     async def _run_epoch(self) -> None:
-        commit_log = CommitLog(self._stores, self.number)
+        commit_log = self._log
         state = await commit_log.take_over()
+        self._is_state_stored = True
         log.info("took a partition over", extra={"partition": self.number, "epoch": commit_log.epoch})
         timers = Timers(self._commands)
         dispatcher = Dispatcher(self._stores, self._commands, timers)
@@ -68,11 +76,15 @@ class Partition:
                 tasks.create_task(timers.run())
                 tasks.create_task(dispatcher.run())
                 tasks.create_task(self._trim_commands(commit_log))
+                tasks.create_task(self._take_snapshots(state))
                 subject = self._stores.names.commands(self.number)
                 reader = follow_log(self._stores, subjects.COMMANDS, subject, commit_log.consumed)
                 async with contextlib.aclosing(reader) as batches:
                     async for batch in batches:
-                        await self._process(batch, state, commit_log, dispatcher)
+                        async with self._between_appends:
+                            await self._process(batch, state, commit_log, dispatcher)
+                        if commit_log.needs_snapshot and self._snapshot_requests.empty():
+                            self._snapshot_requests.put_nowait(None)
         finally:
             self.dispatcher = None
             self._stores.bus.on_reconnect.discard(dispatcher.note_reconnect)
@@ -80,7 +92,7 @@ class Partition:
     async def _process(
         self, batch: list[Delivery], state: State, commit_log: CommitLog, dispatcher: Dispatcher
     ) -> None:
-        began = time.perf_counter()
+        began, self._is_state_stored = time.perf_counter(), False
         commits: list[Commit] = []
         owed: list[Owed] = []
         verdicts: defaultdict[str, list[Verdict]] = defaultdict(list)
@@ -105,6 +117,7 @@ class Partition:
 
         # Appended even when nothing changed: the fence is what proves that these verdicts are still true.
         await commit_log.append(commits, batch[-1].sequence)
+        self._is_state_stored = True
 
         for reply_to, answers in verdicts.items():
             encoded = [msgspec.Raw(_encode(verdict)) for verdict in answers]
@@ -126,6 +139,30 @@ class Partition:
     async def _set_aside(self, body: bytes, error: Exception) -> None:
         metrics.SET_ASIDE.inc()
         await self._stores.set_aside("commands", body, error)
+
+    async def _take_snapshots(self, state: State) -> None:
+        stores, names = self._stores, self._stores.names
+        subject = names.checkpoint(subjects.partition_key(self.number))
+        subscription = await stores.bus.subscribe(subject, self._snapshot_requests.put)
+        try:
+            while True:
+                request = await self._snapshot_requests.get()
+                if request:
+                    # A prune must see every value that a queued command refers to.
+                    queued = await stores.last_on(subjects.COMMANDS, names.commands(self.number))
+                    while self._log.consumed < queued:
+                        await asyncio.sleep(BACKLOG_POLL)
+                elif not self._log.needs_snapshot:
+                    continue
+                async with self._between_appends:
+                    if not self._is_state_stored:
+                        return
+                    position, content = self._log.snapshot(state)
+                await self._log.save(position, content)
+                if request:
+                    await stores.bus.publish(request.reply, codec.pack(CheckpointTaken(position)))
+        finally:
+            await stores.bus.unsubscribe(subscription)
 
     async def _trim_commands(self, commit_log: CommitLog) -> None:
         """A command that is accounted for in COMMITS is never read again."""

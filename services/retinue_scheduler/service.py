@@ -28,7 +28,7 @@ async def _start(service: Service) -> None:
     peers = Peers(service.bus, holder)
     partitions = [Partition(stores, commands, number) for number in range(stores.partitions)]
     leases = [
-        ReplicaLease(stores, f"partition.{number}", holder, functools.partial(peers.should_own, number))
+        ReplicaLease(stores, subjects.partition_key(number), holder, functools.partial(peers.should_own, number))
         for number in range(stores.partitions)
     ]
 

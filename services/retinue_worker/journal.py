@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from retinue_core.bus.connection import Bus
 from retinue_proto import codec, limits
-from retinue_proto.base import Outcome, size_of
+from retinue_proto.base import Outcome, RetinueError, size_of
 from retinue_proto.commands import Step, Verdict
 from retinue_proto.tasks import Entry
 from retinue_proto.work import Child, Recall, Recollection
@@ -82,4 +82,9 @@ class JournalCache(LRUCache[tuple[str, int], Journal]):
 async def recall(bus: Bus, request: Recall) -> Recollection:
     body, patience = codec.pack(request), itertools.chain(FIRST_RECALL_SECONDS, itertools.repeat(LAST_RECALL_SECONDS))
     reply = await bus.persist(lambda: bus.request(bus.names.recall, body, timeout=next(patience)))
-    return codec.unpack(reply, Recollection)
+    recollection = codec.unpack(reply, Recollection)
+    if recollection.is_pruned:
+        raise RetinueError(
+            "pruned", f"Session {request.session} was pruned, so nobody knows which of its work was done."
+        )
+    return recollection

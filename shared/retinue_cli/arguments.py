@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from retinue_core.settings import Settings
-from retinue_proto.limits import PAGE_ITEMS
+from retinue_proto.limits import DEFAULT_RETENTION, PAGE_ITEMS
 from retinue_proto.tasks import Choice
 
 if TYPE_CHECKING:
@@ -219,6 +219,18 @@ def retry(failed: Session, session: NewSession = None, data: Data = None, json: 
     from retinue_cli.commands import sessions
 
     sessions.retry(_target(data), failed, session, json)
+
+
+@cli.command()
+def prune(
+    older_than: Annotated[str, Option(metavar="DURATION", help="How long ago they closed.")] = DEFAULT_RETENTION,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Forget old sessions that have closed, and free their space."""
+    from retinue_cli.commands import sessions
+
+    sessions.prune(_target(data), older_than, json)
 
 
 @cli.command()

@@ -19,11 +19,11 @@ class Catalogs:
         # Read for every request and never watched, so that a request sent after `deploy` returns meets the new one.
         self._pointer = FreshRead(lambda: stores.bus.persist(lambda: stores.catalog.read(CURRENT)))
 
-    async def store(self, catalog: Catalog) -> Blob:
-        return await self._stores.blobs.put(codec.pack(catalog))
+    async def store(self, catalog: Catalog, lasting: bool = False) -> Blob:
+        return await self._stores.blobs.put(codec.pack(catalog), lasting)
 
     async def publish(self, catalog: Catalog) -> str:
-        blob = await self.store(catalog)
+        blob = await self.store(catalog, lasting=True)
         await self._stores.bus.persist(lambda: self._stores.catalog.write(CURRENT, blob))
         return blob.digest
 

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from retinue_core.definitions.durations import parse_duration
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.subjects import DEFAULT_NAMESPACE, NAMESPACE_PATTERN
@@ -28,6 +29,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     partitions: Annotated[int, Meta(ge=1, le=256)] = limits.DEFAULT_PARTITIONS
     # Copies of each stream, when it is created. None: three on a cluster, and otherwise one.
     replicas: Annotated[int, Meta(ge=1, le=5)] | None = None
+    retention: str | None = None  # A duration. None: sessions are kept until `retinue prune`.
     data: str = ".retinue"
     project: str = "."
     token: str | None = None
@@ -45,6 +47,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_backlog: Annotated[int, Meta(ge=1)] = limits.COMMAND_BACKLOG
     store_dir: str | None = None  # Any directory on the disk that holds the broker's store.
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    def __post_init__(self) -> None:
+        if self.retention is not None:
+            try:
+                parse_duration(self.retention)
+            except ValueError as error:
+                raise RetinueError("invalid", f"{variable('retention')}: {error}") from None
 
     def __repr__(self) -> str:
         return f"Settings(namespace={self.namespace!r}, data={self.data!r})"  # The rest may hold secrets.

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from retinue_core.bus.stores import Fenced, Stores
+from retinue_core.bus.stores import Stores
 from retinue_proto import codec, limits
 from retinue_proto.api import SourceRequest
 from retinue_proto.base import RetinueError
@@ -27,13 +27,9 @@ async def put_source(stores: Stores, request: SourceRequest, may_change_access: 
             f"{request.source_id!r} is {len(text)} bytes, and the limit is {limits.SOURCE_BYTES}. Split it.",
         )
     allowed = None if request.allowed_agents is None else tuple(sorted(set(request.allowed_agents)))
-    revision = Revision(await stores.blobs.put(text), allowed)
-    while True:
-        try:
-            await stores.bus.persist(lambda: _add(stores, request, revision, may_change_access))
-        except Fenced:
-            continue
-        return revision.text.digest
+    revision = Revision(await stores.blobs.put(text, lasting=True), allowed)
+    await stores.until_swapped(lambda: _add(stores, request, revision, may_change_access))
+    return revision.text.digest
 
 
 async def _add(stores: Stores, request: SourceRequest, revision: Revision, may_change_access: bool) -> None:

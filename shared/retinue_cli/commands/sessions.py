@@ -1,11 +1,16 @@
-"""The commands that show a session's graph, or act on the session."""
+"""The commands that show a session's graph, or act on sessions."""
+
+import typer
+from rich.filesize import decimal
 
 from retinue import Client, Frame
 from retinue_cli.connect import Target
 from retinue_cli.follow.displays import draw, plain_console
 from retinue_cli.follow.follower import Follower
 from retinue_cli.follow.tree import TaskTree
-from retinue_cli.output import report, report_json, say
+from retinue_cli.output import counted, report, report_json, say
+from retinue_core import pruning
+from retinue_core.definitions.durations import parse_duration
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 
@@ -50,6 +55,19 @@ def retry(target: Target, session: str, new_session: str | None, json: bool) -> 
     else:
         report(started)
         say(f"Follow it with `{target.command_line('graph', started, '--watch')}`.")
+
+
+def prune(target: Target, older_than: str, json: bool) -> None:
+    try:
+        seconds = parse_duration(older_than)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--older-than") from None
+    done = target.call_as_service(lambda stores: pruning.prune(stores, seconds))
+    if json:
+        report_json(done)
+    else:
+        forgotten = f"{counted(done.sessions, 'session')} and {counted(done.values, 'large value')}"
+        report(f"Forgot {forgotten}. The broker holds {decimal(done.freed_bytes)} less.")
 
 
 async def _show(client: Client, session: str, json: bool) -> None:

@@ -1,18 +1,22 @@
 """Values too large for a message, in the Object Store under their SHA-256."""
 
 import asyncio
+import base64
 import hashlib
+import json
 import weakref
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 from nats.js import JetStreamContext, errors
-from nats.js.object_store import OBJ_CHUNKS_PRE_TEMPLATE, OBJ_STREAM_TEMPLATE, ObjectStore
+from nats.js.api import ObjectInfo, ObjectMeta
+from nats.js.object_store import OBJ_CHUNKS_PRE_TEMPLATE, OBJ_META_PRE_TEMPLATE, OBJ_STREAM_TEMPLATE, ObjectStore
 
-from retinue_core.bus.connection import Bus, Unavailable
+from retinue_core.bus.connection import TRANSIENT, Bus, Unavailable
 from retinue_proto import limits, subjects
 from retinue_proto.base import Blob, RetinueError, Value
 
 CACHE_BYTES = 2 * limits.VALUE_BYTES
+LASTING = "lasting"  # The description of an object that pruning must leave.
 
 
 class Blobs:
@@ -20,6 +24,8 @@ class Blobs:
         self._bus = bus
         self._jetstream = jetstream
         self._objects = objects
+        self._bucket = bus.names.store(subjects.BLOBS)
+        self._just_written: TTLCache[str, None] = TTLCache(1024, limits.SHORTEST_GRACE / 5)
         self._cache: LRUCache[str, bytes] = LRUCache(CACHE_BYTES, getsizeof=len)
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -47,20 +53,40 @@ class Blobs:
     async def text(self, text: str | Blob | None) -> str | None:
         return (await self.get(text)).decode() if isinstance(text, Blob) else text
 
-    async def put(self, content: bytes) -> Blob:
+    async def put(self, content: bytes, lasting: bool = False) -> Blob:
+        """Pruning deletes a value that no kept session refers to, unless it is `lasting`."""
         blob = Blob(hashlib.sha256(content).hexdigest(), len(content))
         async with self._lock(blob):
-            await self._bus.persist(lambda: self._upload(blob, content))
-        self._keep(blob, content)
+            if lasting or blob.digest not in self._just_written:
+                await self._bus.persist(lambda: self._upload(blob, content, lasting))
+                self._just_written[blob.digest] = None
+        if not lasting:
+            self._keep(blob, content)
         return blob
 
-    async def get(self, blob: Blob) -> bytes:
+    async def get(self, blob: Blob, cache: bool = True) -> bytes:
         async with self._lock(blob):
             content = self._cache.get(blob.digest)
             if content is None:
                 content = await self._bus.persist(lambda: self._download(blob))
-                self._keep(blob, content)
+                if cache:
+                    self._keep(blob, content)
         return content
+
+    async def discard(self, blob: Blob) -> None:
+        if described := await self._bus.persist(lambda: self._describe(blob.digest)):
+            await self.delete_unless_renewed(*described)
+
+    async def delete_unless_renewed(self, info: ObjectInfo, sequence: int) -> bool:
+        """`info` is the description stored at `sequence`. Its fence settles a race with a writer of the same value."""
+        try:
+            tombstone = await self._rewrite(info.evolve(deleted=True), sequence)
+        except TRANSIENT:
+            return False
+        stream, chunks = OBJ_STREAM_TEMPLATE.format(bucket=info.bucket), _chunks_subject(info)
+        await self._bus.persist(lambda: self._jetstream.purge_stream(stream, subject=chunks))
+        await self._bus.persist(lambda: self._jetstream.purge_stream(stream, tombstone + 1, self._subject(info.name)))
+        return True
 
     def _lock(self, blob: Blob) -> asyncio.Lock:
         """A thousand children that cite one source fetch it once."""
@@ -70,11 +96,32 @@ class Blobs:
         if len(content) <= CACHE_BYTES:
             self._cache[blob.digest] = content
 
-    async def _upload(self, blob: Blob, content: bytes) -> None:
+    async def _upload(self, blob: Blob, content: bytes, lasting: bool) -> None:
+        description = LASTING if lasting else None
+        if described := await self._describe(blob.digest):
+            info, sequence = described
+            await self._rewrite(info.evolve(description=description or info.description), sequence)  # Renews its time.
+        else:
+            await self._objects.put(blob.digest, content, ObjectMeta(description=description))
+
+    async def _describe(self, digest: str) -> tuple[ObjectInfo, int] | None:
+        """As ObjectStore.get_info, but with the sequence that a fence needs."""
         try:
-            await self._objects.get_info(blob.digest)
+            message = await self._jetstream.get_last_msg(
+                OBJ_STREAM_TEMPLATE.format(bucket=self._bucket), self._subject(digest)
+            )
         except errors.NotFoundError:
-            await self._objects.put(blob.digest, content)
+            return None
+        info = ObjectInfo.from_response(json.loads(message.data or b""))
+        return None if info.deleted else (info, message.seq or 0)
+
+    async def _rewrite(self, info: ObjectInfo, sequence: int) -> int:
+        headers = {"Nats-Rollup": "sub", "Nats-Expected-Last-Subject-Sequence": str(sequence)}
+        body = json.dumps(info.as_dict()).encode()
+        return (await self._jetstream.publish(self._subject(info.name), body, headers=headers)).seq
+
+    def _subject(self, digest: str) -> str:
+        return OBJ_META_PRE_TEMPLATE.format(bucket=self._bucket, obj=base64.urlsafe_b64encode(digest.encode()).decode())
 
     async def _download(self, blob: Blob) -> bytes:
         """Chunk by chunk. ObjectStore.get uses an ordered consumer, which stalls across a broker restart."""
@@ -83,7 +130,7 @@ class Blobs:
         except errors.NotFoundError:
             raise RetinueError("lost_value", f"The Object Store no longer holds {blob.digest}.") from None
         stream = OBJ_STREAM_TEMPLATE.format(bucket=info.bucket)
-        subject = OBJ_CHUNKS_PRE_TEMPLATE.format(bucket=info.bucket, obj=info.nuid)
+        subject = _chunks_subject(info)
         chunks: list[bytes] = []
         sequence = 0
         for _ in range(info.chunks or 0):
@@ -94,3 +141,7 @@ class Blobs:
         if hashlib.sha256(content).hexdigest() != blob.digest:
             raise Unavailable(f"The Object Store gave a damaged copy of {blob.digest}.")
         return content
+
+
+def _chunks_subject(info: ObjectInfo) -> str:
+    return OBJ_CHUNKS_PRE_TEMPLATE.format(bucket=info.bucket, obj=info.nuid)

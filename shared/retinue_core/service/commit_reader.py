@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
+from retinue_core import checkpoints
 from retinue_core.bus.readers import expect_at_least, follow_log
 from retinue_core.bus.stores import Stores
 from retinue_core.fresh import FreshRead
 from retinue_core.service.database import Database
 from retinue_core.service.health import CONSUMER_LAG
 from retinue_proto import subjects
+from retinue_proto.base import RetinueError
 from retinue_proto.events import Append
 
 
@@ -55,6 +57,8 @@ class CommitReader:
         rest = self._rest if self._rest_seconds else None
         async for batch in follow_log(stores, subjects.COMMITS, stores.names.commits("*"), database.position, rest):
             for delivery in batch:
+                if delivery.sequence > database.position + 1:
+                    await self._check_gap()
                 fold(await stores.unseal(delivery.body, Append), delivery.sequence)
                 database.advance(delivery.sequence)
             lag.set(batch[-1].behind)
@@ -62,6 +66,10 @@ class CommitReader:
             self._moved.set()
             self._moved.clear()
             await database.relieve()
+
+    async def _check_gap(self) -> None:
+        if (await checkpoints.pruning(self._stores)).floor > self._database.position:
+            raise RetinueError("behind", "COMMITS was pruned past this replica. It restarts from the checkpoint.")
 
     async def _rest(self) -> None:
         if not self._callers:

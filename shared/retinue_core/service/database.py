@@ -1,8 +1,11 @@
 """A SQLite file that is a fold of COMMITS. It is written behind, since the log can always make it again."""
 
 import asyncio
+import contextlib
+import logging
+import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +16,10 @@ from retinue_proto.codec import FORMAT, NewerFormat
 FLUSH_DELAY = 0.1
 MOST_QUEUED_ROWS = 50_000
 
+log = logging.getLogger(__name__)
+
 _SETUP = """
+PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS position (only INTEGER PRIMARY KEY CHECK (only = 1), sequence INTEGER NOT NULL);
@@ -22,7 +28,9 @@ INSERT OR IGNORE INTO position VALUES (1, 0);
 
 
 class Database:
-    def __init__(self, connection: aiosqlite.Connection, position: int) -> None:
+    def __init__(self, connection: aiosqlite.Connection, path: Path, position: int) -> None:
+        self.path = path
+        self.is_rebuilt = position == 0
         self._connection = connection
         self._queued: defaultdict[str, list[Sequence[Any]]] = defaultdict(list)
         self._stored_position = position
@@ -36,14 +44,34 @@ class Database:
 
     @classmethod
     async def open(cls, path: Path, schema: str) -> "Database":
+        """A damaged file is replaced by an empty one, which the log then fills again."""
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not _damage_marker(path).exists():
+            try:
+                return await cls._open(path, schema)
+            except aiosqlite.Error as error:
+                if not _is_damage(error):
+                    raise
+        log.warning("%s is damaged, and is being rebuilt", path.name)
+        remove_database(path)
+        return await cls._open(path, schema)
+
+    @classmethod
+    async def _open(cls, path: Path, schema: str) -> "Database":
         connection = await aiosqlite.connect(path)
-        [(found,)] = await connection.execute_fetchall("PRAGMA user_version")
-        if found > FORMAT:
-            raise NewerFormat(found)
-        await connection.executescript(f"{_SETUP} {schema} PRAGMA user_version = {FORMAT};")
-        [(position,)] = await connection.execute_fetchall("SELECT sequence FROM position")
-        return cls(connection, position)
+        try:
+            [(found,)] = await connection.execute_fetchall("PRAGMA user_version")
+            if found > FORMAT:
+                raise NewerFormat(found)
+            await connection.executescript(f"{_SETUP} {schema} PRAGMA user_version = {FORMAT};")
+            [(position,)] = await connection.execute_fetchall("SELECT sequence FROM position")
+        except BaseException:
+            await connection.close()
+            raise
+        return cls(connection, path, position)
+
+    async def close(self) -> None:
+        await self._connection.close()
 
     def queue(self, statement: str, row: Sequence[Any]) -> None:
         """Rows keep their order within a statement, but not across statements."""
@@ -55,7 +83,17 @@ class Database:
 
     async def read(self, query: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Any]:
         await self.flush()
-        return list(await self._connection.execute_fetchall(query, parameters))
+        with self._watching(is_write=False):
+            return list(await self._connection.execute_fetchall(query, parameters))
+
+    async def delete(self, statements: Iterable[str], parameters: Sequence[Any] = ()) -> None:
+        """In one transaction, after which the file gives the space back."""
+        async with self._flushing:
+            with self._watching(is_write=True):
+                for statement in statements:
+                    await self._connection.execute(statement, parameters)
+                await self._connection.commit()
+                await self._connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
     async def flush(self) -> None:
         # Shielded, since a reader that times out must not leave half of a transaction behind.
@@ -71,6 +109,8 @@ class Database:
             await self._moved.wait()
             await asyncio.sleep(FLUSH_DELAY)
             self._moved.clear()
+            if self._failure:
+                raise self._failure
             await self.flush()
 
     async def _write(self) -> None:
@@ -81,14 +121,36 @@ class Database:
                 return
             self.before_flush()
             queued, self._queued = self._queued, defaultdict(list)
-            try:
+            with self._watching(is_write=True):
                 for statement, rows in queued.items():
                     await self._connection.executemany(statement, rows)
                 await self._connection.execute("UPDATE position SET sequence = ?", (position,))
                 await self._connection.commit()
-            except aiosqlite.Error as error:
-                # Those rows are gone from memory, so nothing later may be stored. `run` ends the process.
+            self._stored_position = position
+
+    @contextlib.contextmanager
+    def _watching(self, is_write: bool) -> Iterator[None]:
+        """A failed write's rows are gone from memory, so nothing later may be stored. `run` ends the process."""
+        try:
+            yield
+        except aiosqlite.Error as error:
+            if _is_damage(error):
+                _damage_marker(self.path).touch()
+            if is_write or _is_damage(error):
                 self._failure = error
                 self._moved.set()
-                raise
-            self._stored_position = position
+            raise
+
+
+def remove_database(path: Path) -> None:
+    for file in (path.with_name(f"{path.name}-wal"), path.with_name(f"{path.name}-shm"), path, _damage_marker(path)):
+        file.unlink(missing_ok=True)
+
+
+def _damage_marker(path: Path) -> Path:
+    """Tells the next start what this process found out."""
+    return path.with_suffix(".damaged")
+
+
+def _is_damage(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
