@@ -181,10 +181,9 @@ class RecordedDecision(msgspec.Struct, frozen=True):
     note: str | None = None
 
 
-class Notice(msgspec.Struct, frozen=True):
-    """Anyone on the broker can read this, so it carries no arguments and no question."""
+class RequestFacts(msgspec.Struct, frozen=True):
+    """A request as it stood at one moment."""
 
-    event: Literal["opened", "escalated", "closed"]
     id: str
     kind: RequestKind
     session: str
@@ -193,6 +192,12 @@ class Notice(msgspec.Struct, frozen=True):
     to: tuple[str, ...]
     deadline: str
     tool: str | None
+
+
+class Notice(RequestFacts, frozen=True):
+    """Anyone on the broker can read this, so it carries no arguments and no question."""
+
+    event: Literal["opened", "escalated", "closed"]
     closure: Literal["decided", "expired", "withdrawn"] | None
     decision: Choice | None
     by: str | None
@@ -200,20 +205,12 @@ class Notice(msgspec.Struct, frozen=True):
     command: str | None  # That decides it, while it is open.
 
 
-class AuditEntry(msgspec.Struct, frozen=True):
+class AuditEntry(RequestFacts, frozen=True):
     """One thing that happened to a request. Each entry can be read alone."""
 
     position: str  # Pass it as `after` for what follows.
     at: str
     event: Literal["opened", "escalated", "decided", "expired", "withdrawn"]
-    id: str
-    kind: RequestKind
-    session: str
-    task: int
-    path: tuple[str, ...]
-    to: tuple[str, ...]
-    deadline: str
-    tool: str | None
     args: Any
     question: str | None
     decision: Choice | None = None

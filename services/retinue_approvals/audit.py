@@ -1,7 +1,7 @@
 """Export the trail: who was asked what, and who decided what and when."""
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from retinue_approvals.checks import may_decide
 from retinue_approvals.inbox import Inbox, TrailEntry
@@ -34,19 +34,12 @@ async def json_of(value: Value | None, blobs: Blobs) -> msgspec.Raw | None:
 
 
 async def _show(entry: TrailEntry, blobs: Blobs) -> api.AuditEntry:
-    request, opening = entry.request, entry.request.opening
+    opening = entry.request.opening
     shown = api.AuditEntry(
         position=str(entry.position),
         at=rfc3339(entry.at),
         event=entry.closure or ("opened" if entry.event == "opened" else "escalated"),
-        id=request.id,
-        kind=opening.kind,
-        session=request.session,
-        task=opening.task,
-        path=opening.path,
-        to=entry.to,
-        deadline=rfc3339(opening.deadline),
-        tool=opening.tool,
+        **asdict(entry.facts),
         args=await json_of(opening.args, blobs),
         question=await blobs.text(opening.question),
     )

@@ -7,7 +7,9 @@ import msgspec
 
 from retinue_approvals import metrics
 from retinue_core.service.database import Database
+from retinue_core.values import rfc3339
 from retinue_proto import events as ev
+from retinue_proto.api import RequestFacts
 from retinue_proto.base import RequestKind
 from retinue_proto.subjects import request_id
 from retinue_proto.tasks import Decision, Escalation, TaskSpec
@@ -61,8 +63,12 @@ class TrailEntry(NamedTuple):
     request: Request  # As it is now.
 
     @property
-    def to(self) -> tuple[str, ...]:
-        return self.request.to_after(self.climbed)
+    def facts(self) -> RequestFacts:
+        request, opening = self.request, self.request.opening
+        to, deadline = request.to_after(self.climbed), rfc3339(opening.deadline)
+        return RequestFacts(
+            request.id, opening.kind, request.session, opening.task, opening.path, to, deadline, opening.tool
+        )
 
     @property
     def closure(self) -> ev.Closure | None:

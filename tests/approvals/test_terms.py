@@ -91,6 +91,6 @@ async def test_a_decision_that_races_the_deadline_has_one_outcome(client, call, 
         result = (await client.result(session)).result
         return told, result, *(entry.event for entry in await entries())
 
-    outcomes = await asyncio.gather(*(race(f"{name}-{n}", n**2 / 1000) for n in range(12)))
+    outcomes = await asyncio.gather(*(race(f"{name}-{n}", n**2 / 400) for n in range(12)))
     assert set(outcomes) <= {("approve", 5, "opened", "decided"), ("expired", "expired", "opened", "expired")}
     assert outcomes[0][0] == "expired"

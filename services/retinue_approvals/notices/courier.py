@@ -89,7 +89,7 @@ class Courier:
         for entry in due[:1] if self._target.reaches_people else due:
             if entry.event == "closed" or entry.request.is_alive(time.time()):  # Saving may have waited for a broker.
                 await self._send(entry)
-        if due or (has_more and len(self._progress.owed) < limits.NOTICE_WINDOW):
+        if due or (behind and len(self._progress.owed) < limits.NOTICE_WINDOW):
             return 0
         return min(due_at.values()) - now if due_at else None
 

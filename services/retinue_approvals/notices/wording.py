@@ -5,8 +5,9 @@ import shlex
 from typing import Any
 from urllib.parse import quote
 
+from msgspec.structs import asdict
+
 from retinue_approvals.inbox import Request, TrailEntry
-from retinue_core.values import rfc3339
 from retinue_proto.api import Notice
 
 # Slack refuses a text of over 3,000 characters, and escaping makes up to five of one.
@@ -27,17 +28,10 @@ _COMMANDS = {
 
 
 def notice_of(entry: TrailEntry, console_url: str | None) -> Notice:
-    request, opening, decision = entry.request, entry.request.opening, entry.decision
+    request, decision = entry.request, entry.decision
     return Notice(
         event=entry.event,
-        id=request.id,
-        kind=opening.kind,
-        session=request.session,
-        task=opening.task,
-        path=opening.path,
-        to=entry.to,
-        deadline=rfc3339(opening.deadline),
-        tool=opening.tool,
+        **asdict(entry.facts),
         closure=entry.closure,
         decision=decision.choice if decision else None,
         by=decision.by if decision else None,
