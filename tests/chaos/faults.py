@@ -14,7 +14,9 @@ from support.waiting import until
 SIGNALS = {"kill": signal.SIGKILL, "term": signal.SIGTERM, "pause": signal.SIGSTOP}
 # The longest pauses outlast every lease.
 AWAY_SECONDS = {"kill": (0.2, 4), "term": (0.2, 2), "pause": (1, 9)}
-REST_SECONDS = (0.5, 3)
+REST_SECONDS = (1, 5)
+# An election takes NATS up to 9 s. With shorter rests, some stream would have no leader all the time.
+BROKER_REST_SECONDS = (8, 14)
 RECOVERY_SECONDS = 90
 
 
@@ -50,7 +52,7 @@ class Faults:
 
     async def _lane(self, kinds, chance, is_load_over):
         for kind in itertools.cycle(kinds):
-            await asyncio.sleep(chance.uniform(*REST_SECONDS))
+            await asyncio.sleep(chance.uniform(*(BROKER_REST_SECONDS if kind == BROKER else REST_SECONDS)))
             if self.counts.total() >= self._options.faults and (is_load_over() or not self._options.faults):
                 return
             member, action = chance.choice(self._cluster.of_kind(kind)), chance.choice(self._options.actions)

@@ -1,4 +1,6 @@
-"""What the scheduler relies on in JetStream, in memory: two ordered logs, the fence, and the duplicate window."""
+"""What the scheduler relies on in JetStream, in memory: two logs, the fence, message ids and a snapshot."""
+
+from types import SimpleNamespace
 
 from retinue_core.bus.readers import Delivery
 from retinue_core.bus.stores import Fenced
@@ -16,11 +18,12 @@ def at_once(coroutine):
 
 
 class Broker:
-    """It stands in for `Stores`, and for the bus and the JetStream context inside it."""
+    """It stands in for `Stores`, and for its bus, and for the module `checkpoints`."""
 
     def __init__(self):
         self.names = Names("retinue")
-        self.bus = self.jetstream = self
+        self.bus, self.is_clustered = self, False
+        self.snapshot = None
         self.commands = []  # When each was stored, its sender, and its body.
         self.commits = []
         self._sequences = {}  # By message id.
@@ -43,8 +46,18 @@ class Broker:
         self._sequences[headers.get("Nats-Msg-Id", object())] = len(self.commits)
         return len(self.commits)
 
-    async def get_last_msg(self, stream, subject):
-        return type("Stored", (), {"seq": len(self.commits)})
+    async def last_on(self, stream, subject):
+        return len(self.commits)
+
+    async def latest(self, key):
+        return self.snapshot
+
+    async def save(self, key, position, file):
+        if not self.snapshot or position > self.snapshot.position:
+            self.snapshot = SimpleNamespace(position=position, content=file.read())
+
+    async def read(self, snapshot):
+        yield snapshot.content
 
     async def follow_log(self, stream, subject, after):
         bodies = enumerate(self.commits[after:], after + 1)

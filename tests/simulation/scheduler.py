@@ -46,11 +46,16 @@ class Scheduler:
         world.auditor.see_append(self)
         if world.fault("crash after an append"):
             return world.schedulers.remove(self)
+        if world.fault("snapshot taken"):
+            world.send(self.save, *self.log.snapshot(self.state))
         for sender, ticket, verdict in verdicts:
             world.send(sender.take_verdict, ticket, verdict)
         for duty in owed:
             self.carry_out(duty)
         return None
+
+    def save(self, position, content):
+        at_once(self.log.save(position, content))
 
     def carry_out(self, owed):
         key = owed.session, owed.task

@@ -15,7 +15,7 @@ SEEDS = 100
 
 def test_the_invariants_hold_under_every_kind_of_fault():
     counts = sum(map(simulate, range(SEEDS)), Counter())
-    assert counts.keys() >= {*FAULTS, "stale owner fenced", "once call retried by a person", "decision confirmed"}
+    assert counts.keys() >= {*FAULTS, "stale owner fenced", "once call retried by a person", "recovery from a snapshot"}
 
 
 def test_a_seed_replays_exactly():

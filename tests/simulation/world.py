@@ -26,6 +26,7 @@ FAULTS = {
     "message delayed": 0.05,
     "crash before an append": 0.015,
     "crash after an append": 0.015,
+    "snapshot taken": 0.03,
     "takeover from a live owner": 0.03,
     "clock ahead of the broker's": 0.1,
     "no code for an abort handler": 0.1,
@@ -48,7 +49,7 @@ def simulate(seed, trace=None):
     """What happened in the run, counted by kind."""
     world = World(seed, trace)
     try:
-        with mock.patch.object(commit_log, "follow_log", Broker.follow_log):
+        with mock.patch.multiple(commit_log, follow_log=Broker.follow_log, checkpoints=Broker):
             world.run()
     except Exception as error:
         replay = f"make simulate ARGS='--seed {seed}'"
@@ -156,6 +157,7 @@ class World:
         self.count("session")
 
     def take_over(self):
+        self.count("recovery from a snapshot" if self.broker.snapshot else "recovery by replay alone")
         self.schedulers.append(Scheduler(self))
 
     # The network
