@@ -19,6 +19,7 @@ from retinue_proto.retention import CheckpointTaken
 
 FOLLOW_PERIOD = 30.0
 # A Blob's digest, as MessagePack writes it. Text that only looks like one keeps a value a while longer.
+# Blobs are not opened, so whatever one refers to must also be named in a commit.
 _DIGEST = re.compile(rb"\xd9\x40([0-9a-f]{64})")
 
 log = logging.getLogger(__name__)
