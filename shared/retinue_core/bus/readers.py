@@ -155,6 +155,9 @@ async def follow_log(
                     delivered += len(batch)
                     if batch[-1].ordinal != delivered:
                         raise Unavailable("A delivery was lost on the way.")
+                    # On a replica that is behind, the broker starts the consumer at that replica's end instead.
+                    if not (batch := [delivery for delivery in batch if delivery.sequence > after]):
+                        continue
                     after, behind, failures = batch[-1].sequence, batch[-1].behind, 0
                     yield batch
                     if rest and not behind:
