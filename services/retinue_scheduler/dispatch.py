@@ -1,11 +1,15 @@
 """Get a partition's ready tasks to workers, and take them back from workers that go silent."""
 
 import asyncio
+import contextlib
+import itertools
 import time
+from collections import Counter
 
 from retinue_core.bus.commands import Commands
+from retinue_core.bus.connection import TRANSIENT
 from retinue_core.bus.stores import Stores
-from retinue_proto import codec, limits
+from retinue_proto import codec, limits, subjects
 from retinue_proto.commands import Orphan, Release
 from retinue_proto.work import AttemptId, Cancel, Heartbeat
 from retinue_scheduler import metrics
@@ -28,6 +32,7 @@ class Dispatcher:
         self._handlers: dict[TaskKey, tuple[Owed, float]] = {}  # Abort handlers on offer, and since when.
         self._workers: dict[str, tuple[tuple[str, ...], float]] = {}  # Each one's routes, and when last heard.
         self._reconnected = False
+        self._counted_at = 0.0
 
     async def carry_out(self, owed: Owed) -> None:
         key = owed.session, owed.task
@@ -82,6 +87,10 @@ class Dispatcher:
                 self._orphan_tasks_without_code()
                 await self._renew_offers(older_than=self._clock - limits.OFFER_LIFETIME)
                 await self._retry_blocked(older_than=self._clock - limits.OFFER_LIFETIME)
+                if self._clock > self._counted_at + limits.REDELIVER_AFTER / 2:
+                    self._counted_at = self._clock
+                    with contextlib.suppress(*TRANSIENT):
+                        await self._replace_lost_offers(older_than=self._clock - limits.REDELIVER_AFTER)
 
     async def _start_afresh(self) -> None:
         """The broker may have restarted: WORK is then gone, and workers need time to connect again."""
@@ -119,13 +128,23 @@ class Dispatcher:
             if self._blocked.pop((owed.session, owed.task), None):
                 await self._offer(owed)
 
+    async def _replace_lost_offers(self, older_than: float) -> None:
+        """A cluster drops offers while WORK has no leader, and no connection breaks to say so."""
+        if overdue := self._offers(older_than):
+            names = self._stores.names
+            info = await self._stores.jetstream.stream_info(names.store(subjects.WORK), names.work("*"))
+            queued, wanted = info.state.subjects or {}, Counter(owed.offer_on or "" for owed in overdue)
+            short = {route for route, count in wanted.items() if queued.get(names.work(route), 0) < count}
+            await self._offer_again([owed for owed in overdue if owed.offer_on in short])
+
     async def _renew_offers(self, older_than: float) -> None:
-        stale = []
-        for owed, since in self._offered.values():
-            if since > older_than:
-                break
-            stale.append(owed)
-        for owed in stale:
+        await self._offer_again(self._offers(older_than))
+
+    def _offers(self, older_than: float) -> list[Owed]:
+        return [owed for owed, _ in itertools.takewhile(lambda offer: offer[1] <= older_than, self._offered.values())]
+
+    async def _offer_again(self, offers: list[Owed]) -> None:
+        for owed in offers:
             key = owed.session, owed.task
             if key in self._offered and self._offered[key][0] is owed:
                 del self._offered[key]

@@ -200,3 +200,17 @@ async def test_a_secret_in_an_error_is_neither_stored_nor_logged(tmp_path, own_s
     own_system.stop()
     assert "Traceback" in (own_system.data / "logs" / "worker.log").read_text()
     assert not [path for path in own_system.data.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+
+
+async def test_an_offer_that_the_broker_lost_is_made_again_long_before_it_would_expire(own_system, name):
+    async with own_system.client() as client, own_system.stores() as stores:
+
+        async def is_offered():
+            return (await stores.jetstream.stream_info("WORK")).state.messages
+
+        with own_system.down("worker"):
+            await client.delegate("echo", "hello", session=name)
+            await until(is_offered)
+            await stores.jetstream.purge_stream("WORK")
+            await until(is_offered, seconds=30)
+        assert (await client.result(name)).status == "completed"
