@@ -5,6 +5,7 @@ import contextlib
 import json
 import shutil
 import sqlite3
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,7 @@ from retinue_proto import limits
 from support.system import BreakableSystem
 from support.waiting import open_requests, until
 
+PROJECT = Path(__file__).parents[1] / "system" / "project"
 CITED = {"source_id": "policy", "revision": "r1"}
 WAITING = {
     "task": "big = await ctx.call(repeat, me, 9000); await ctx.step(write, me, 1)\n"
@@ -172,3 +174,14 @@ async def test_services_stop_when_an_older_copy_of_the_brokers_data_is_swapped_i
     with pytest.raises(retinue.RetinueError, match="older"):
         system.start()
     assert system.ledger.read(name) == [1]
+
+
+async def test_a_retention_setting_prunes_by_itself():
+    with BreakableSystem(PROJECT, env={"RETINUE_RETENTION": "1s"}) as system:
+        async with system.client() as client:
+
+            async def is_forgotten():
+                return not (await client.sessions()).sessions
+
+            await client.run("echo", "Soon gone")
+            await until(is_forgotten)
