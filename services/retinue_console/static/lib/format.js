@@ -1,7 +1,12 @@
 // Numbers, times and addresses as people read them.
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
-const UNITS = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"]];
+const UNITS = [
+  [86400, "d"],
+  [3600, "h"],
+  [60, "m"],
+  [1, "s"],
+];
 
 export const number = new Intl.NumberFormat("en").format;
 export const compact = (count) => (count ? COMPACT.format(count) : "");

@@ -5,7 +5,8 @@ const SHORTEST_REST = 200;
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 export async function visible() {
-  while (document.hidden) await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
+  while (document.hidden)
+    await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
 }
 
 /**

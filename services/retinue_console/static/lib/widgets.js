@@ -41,7 +41,10 @@ setInterval(() => {
 /** Labelled values in a row. One that is empty is left out. */
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, content]) => content);
-  return h("dl.facts", given.map(([label, content]) => h("div", h("dt", label), h("dd", content))));
+  return h(
+    "dl.facts",
+    given.map(([label, content]) => h("div", h("dt", label), h("dd", content))),
+  );
 }
 
 export const spend = (usage) => ({
@@ -52,8 +55,22 @@ export const spend = (usage) => ({
 });
 
 export function table(headings, rows) {
-  const head = h("thead", h("tr", headings.map((heading) => h("th", { scope: "col" }, heading))));
-  const body = h("tbody", rows.map((cells) => h("tr", cells.map((cell) => h("td", cell)))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      headings.map((heading) => h("th", { scope: "col" }, heading)),
+    ),
+  );
+  const body = h(
+    "tbody",
+    rows.map((cells) =>
+      h(
+        "tr",
+        cells.map((cell) => h("td", cell)),
+      ),
+    ),
+  );
   return h("div.scroll", h("table", head, body));
 }
 

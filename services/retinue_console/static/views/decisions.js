@@ -48,7 +48,10 @@ function question(_, choice) {
     if (!field.value.trim()) throw new Error("Write an answer, or decline to give one.");
     return { answer: field.value };
   });
-  field.addEventListener("keydown", (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && send.click());
+  field.addEventListener(
+    "keydown",
+    (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && send.click(),
+  );
   return { fields: h("label", "Your answer", field), buttons: [send, choice("danger", "Decline", "reject")] };
 }
 

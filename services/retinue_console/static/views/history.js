@@ -5,7 +5,13 @@ import { duration, taskLink, words } from "../lib/format.js";
 import { growingList } from "../lib/pages.js";
 import { toneOf } from "../lib/widgets.js";
 
-const AS_STATUS = { opened: "person", escalated: "person", decided: "completed", expired: "failed", claimed: "running" };
+const AS_STATUS = {
+  opened: "person",
+  escalated: "person",
+  decided: "completed",
+  expired: "failed",
+  claimed: "running",
+};
 
 export function timeline(live, task = null) {
   function line({ at, event, detail, task: about }) {
@@ -14,7 +20,12 @@ export function timeline(live, task = null) {
       `li.${toneOf(AS_STATUS[event] ?? event)}`,
       h("span.offset", { title }, `+${duration(Date.parse(at) - Date.parse(live.summary.started))}`),
       h("span.dot"),
-      h("p", h("strong", words(event)), !task && about && h("a", { href: taskLink(live.id, about) }, `#${about}`), h("span", detail)),
+      h(
+        "p",
+        h("strong", words(event)),
+        !task && about && h("a", { href: taskLink(live.id, about) }, `#${about}`),
+        h("span", detail),
+      ),
     );
   }
 

@@ -50,7 +50,7 @@ export function requestView(signal, id, onDecided) {
   let isSettled = false;
 
   async function find() {
-    for (let page = {}; ; ) {
+    for (let page = {}; ;) {
       page = await read("inbox.list", { session, after: page.cursor });
       const request = page.requests.find((one) => one.id === id);
       if (request || !page.cursor) return request;
@@ -73,7 +73,8 @@ export function requestView(signal, id, onDecided) {
     problem({ code: "forbidden", message: `This request is for ${line.to.join(", ")} to decide, not you.` }),
     h("ul.card.reasons", reasonLine(session, { ...line, isForOthers: true })),
   ];
-  const closed = (one) => h("article.card.request.settled", h("h2", `${capital(words(one.kind))}: ${one.name}`), verdict(one));
+  const closed = (one) =>
+    h("article.card.request.settled", h("h2", `${capital(words(one.kind))}: ${one.name}`), verdict(one));
   const missing = () => h("div.card", empty("No such request", "Check the link, or look in your inbox."));
 
   function fail(error) {
@@ -83,6 +84,10 @@ export function requestView(signal, id, onDecided) {
 
   poll(signal, PERIOD, load, fail);
   const crumbs = h("p.crumbs", h("a", { href: "#/inbox" }, "Inbox"), " / ", h("code", id));
-  const head = h("div.spread", h("h1", "Request"), session && h("a.button", { href: sessionLink(session) }, "Open the session"));
+  const head = h(
+    "div.spread",
+    h("h1", "Request"),
+    session && h("a.button", { href: sessionLink(session) }, "Open the session"),
+  );
   return { title: `Request ${id}`, element: h("div.page.narrow", h("header", crumbs, head), content) };
 }

@@ -30,7 +30,10 @@ export function receiptPart(live) {
 
 export function scores(session, bestOf) {
   const ranked = Object.entries(bestOf.scores).sort(([, a], [, b]) => b - a);
-  return table(["Candidate", "Score"], ranked.map(([task, score]) => [toTask(session, task), score]));
+  return table(
+    ["Candidate", "Score"],
+    ranked.map(([task, score]) => [toTask(session, task), score]),
+  );
 }
 
 const toTask = (session, task) => h("a", { href: taskLink(session, task) }, `#${task}`);
@@ -53,7 +56,10 @@ function parts(session, receipt) {
     one.source_id,
     one.revision,
     h("code", { title: one.digest }, one.digest.slice(0, 12)),
-    [one.tasks.slice(0, SHOWN_TASKS).map((task) => [toTask(session, task), " "]), one.tasks.length > SHOWN_TASKS && "…"],
+    [
+      one.tasks.slice(0, SHOWN_TASKS).map((task) => [toTask(session, task), " "]),
+      one.tasks.length > SHOWN_TASKS && "…",
+    ],
   ];
   const spent = ([name, usage]) => [
     name,

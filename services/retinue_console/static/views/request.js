@@ -22,7 +22,12 @@ const DONE = {
 export function verdict({ decision, closure, by, at, edited, note }) {
   const tone = { reject: "bad", fail: "bad" }[decision] ?? (decision ? "good" : "stopped");
   const what = `${DONE[decision ?? closure]}${edited ? " with edits" : ""}${by ? ` by ${by}` : ""}`;
-  return h(`div.verdict.${tone}`, { role: "status" }, icon(tone), h("p", h("strong", what), " ", when(at), note && h("q", note)));
+  return h(
+    `div.verdict.${tone}`,
+    { role: "status" },
+    icon(tone),
+    h("p", h("strong", what), " ", when(at), note && h("q", note)),
+  );
 }
 
 export const settled = async (session, id) =>
@@ -47,7 +52,11 @@ export class RequestCard {
     const { id, kind, session, task, path, tool, question, args } = request;
     const head = h(
       "header.spread",
-      h("div.title", pill("person", capital(words(kind))), h("h2", h("a", { href: requestLink(id) }, tool ?? path.at(-1)))),
+      h(
+        "div.title",
+        pill("person", capital(words(kind))),
+        h("h2", h("a", { href: requestLink(id) }, tool ?? path.at(-1))),
+      ),
       h("a.origin", { href: taskLink(session, task) }, path.join(" › "), " in ", h("code", session)),
     );
     const subject = [question && value(question), args !== undefined && value(args, Boolean(tool))];

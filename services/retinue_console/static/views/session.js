@@ -4,7 +4,19 @@ import { act } from "../lib/api.js";
 import { fill, h, paint } from "../lib/dom.js";
 import { number, sessionLink } from "../lib/format.js";
 import { LiveSession } from "../lib/live-session.js";
-import { button, confirm, empty, facts, lasted, problem, sessionPill, spend, tabs, value, when } from "../lib/widgets.js";
+import {
+  button,
+  confirm,
+  empty,
+  facts,
+  lasted,
+  problem,
+  sessionPill,
+  spend,
+  tabs,
+  value,
+  when,
+} from "../lib/widgets.js";
 import { historyPart } from "./history.js";
 import { receiptPart } from "./receipt.js";
 import { taskPanel } from "./task.js";
@@ -85,7 +97,8 @@ export function sessionView(signal, id) {
 }
 
 function controlsOf({ status, paused, live_tasks }) {
-  if (live_tasks) return [paused ? ["resume", "Resume", "primary"] : ["pause", "Pause", ""], ["abort", "Abort", "danger"]];
+  if (live_tasks)
+    return [paused ? ["resume", "Resume", "primary"] : ["pause", "Pause", ""], ["abort", "Abort", "danger"]];
   return ["completed", "refused"].includes(status) ? [] : [["retry", "Retry", "primary"]];
 }
 
@@ -93,7 +106,9 @@ function figuresOf(summary) {
   return facts({
     Started: when(summary.started),
     [summary.ended ? "Took" : "Running for"]: lasted(summary.started, summary.ended),
-    Tasks: summary.live_tasks ? `${number(summary.live_tasks)} live of ${number(summary.tasks)}` : number(summary.tasks),
+    Tasks: summary.live_tasks
+      ? `${number(summary.live_tasks)} live of ${number(summary.tasks)}`
+      : number(summary.tasks),
     ...spend(summary.usage),
     "Retry of": summary.retry_of && h("a", { href: sessionLink(summary.retry_of) }, summary.retry_of),
   });

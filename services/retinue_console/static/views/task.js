@@ -30,7 +30,12 @@ export function taskPanel(live, id) {
   async function drawOutcome() {
     const [task] = (await read("task.describe", { session, ids: id })).tasks;
     const result = task.result !== null && section("Result", value(task.result));
-    const warnings = task.warnings.length > 0 && section("Warnings", task.warnings.map((text) => value(text)));
+    const warnings =
+      task.warnings.length > 0 &&
+      section(
+        "Warnings",
+        task.warnings.map((text) => value(text)),
+      );
     const ranking = task.scores && section("Scores", scores(session, task));
     fill(outcome, task.error && problem(task.error), warnings, result, ranking);
   }
@@ -51,7 +56,12 @@ export function taskPanel(live, id) {
 
   const close = h("a.button.quiet", { href: sessionLink(session), "aria-label": "Close the task" }, icon("close"));
   const body = h("div.stack", figures, standing, given, outcome, turns, section("Timeline", events.element));
-  const element = h("aside.card.task", { tabindex: -1, "aria-label": `Task ${id}` }, h("header.spread", title, close), body);
+  const element = h(
+    "aside.card.task",
+    { tabindex: -1, "aria-label": `Task ${id}` },
+    h("header.spread", title, close),
+    body,
+  );
   return { element, update };
 }
 

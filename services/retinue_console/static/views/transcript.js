@@ -11,7 +11,12 @@ export function entry({ label, value: content, error }) {
 }
 
 const TURNS = {
-  user: ({ parts }) => block("user", "To the model", parts.map((part) => longText("div.prose", part))),
+  user: ({ parts }) =>
+    block(
+      "user",
+      "To the model",
+      parts.map((part) => longText("div.prose", part)),
+    ),
   reply: ({ text, tool_calls: calls = [], pieces = [] }) =>
     block(
       "reply",
@@ -21,7 +26,11 @@ const TURNS = {
       calls.map((call) => h("div.call", h("p", "Calls ", h("code", call.name)), maybeJson(call.arguments, true))),
     ),
   result: ({ name, content, is_error: isError }) =>
-    block(isError ? "answer.bad" : "answer", [isError ? "Error from " : "Result of ", h("code", name)], maybeJson(content)),
+    block(
+      isError ? "answer.bad" : "answer",
+      [isError ? "Error from " : "Result of ", h("code", name)],
+      maybeJson(content),
+    ),
 };
 
 const block = (style, who, ...content) => h(`li.entry.${style}`, h("p.who", who), content);

@@ -10,7 +10,15 @@ const TICK = 1000;
 const REST = 100; // Between two drawings, however fast frames come.
 const DEEPEST_INDENT = 12;
 const OPEN_UP_TO = 200; // In a larger session, branches start folded.
-const TALLIES = { good: "completed", bad: "failed", stopped: "aborted", active: "running", person: "for a person", held: "paused", idle: "waiting" };
+const TALLIES = {
+  good: "completed",
+  bad: "failed",
+  stopped: "aborted",
+  active: "running",
+  person: "for a person",
+  held: "paused",
+  idle: "waiting",
+};
 const FILTERS = {
   All: () => true,
   Live: (task) => !task.ended,
@@ -78,7 +86,8 @@ export class Tree {
       this.#chosenFolds.set(task.parent, true);
     }
     const sought = this.#search.value.trim().toLowerCase();
-    const isSought = (task) => !sought || `${task.kind} ${task.step ?? ""} ${task.name} #${task.id}`.toLowerCase().includes(sought);
+    const isSought = (task) =>
+      !sought || `${task.kind} ${task.step ?? ""} ${task.name} #${task.id}`.toLowerCase().includes(sought);
     const branches = branchesOf(live, (task, tone) => FILTERS[this.#filter](task, tone) && isSought(task));
     const startsOpen = sought !== "" || this.#filter !== "All" || live.summary?.tasks <= OPEN_UP_TO;
     const isOpen = (task, tones) => this.#chosenFolds.get(task.id) ?? (startsOpen || !task.parent || "person" in tones);
@@ -113,7 +122,8 @@ export class Tree {
       for (const [name, amount] of Object.entries(style)) element.style.setProperty(`--${name}`, amount);
       this.#drawRow(element, row);
       // A row that stays is never moved or made again, which would swallow a click on it.
-      if (this.#list.children[offset] !== element) this.#list.insertBefore(element, this.#list.children[offset] ?? null);
+      if (this.#list.children[offset] !== element)
+        this.#list.insertBefore(element, this.#list.children[offset] ?? null);
     });
     this.#port.setAttribute("aria-activedescendant", this.#drawn.has(this.#cursor) ? `task-${this.#cursor}` : "");
     this.#live.onScreen = [...this.#drawn.keys()];
@@ -141,7 +151,7 @@ export class Tree {
     paint(what, [tone, tones, isOpen, isBackground], () => [
       isOpen === null ? h("span.twisty") : h("span.twisty.opens", icon("chevron")),
       icon(tone),
-      h("span.name", task.step && task.step !== task.name && `${task.step}: `, task.name),
+      h("span.name", labelOf(task)),
       h("span.kind", isBackground && "background ", task.kind !== task.name && words(task.kind), ` #${task.id}`),
       isOpen === false && tasksBelow(tones),
     ]);
@@ -165,7 +175,10 @@ export class Tree {
 
   #press(event) {
     const rows = this.#rows;
-    const at = Math.max(rows.findIndex((row) => row.task.id === this.#cursor), 0);
+    const at = Math.max(
+      rows.findIndex((row) => row.task.id === this.#cursor),
+      0,
+    );
     if (!rows.length || event.altKey || event.ctrlKey || event.metaKey) return;
     const { task, isOpen } = rows[at];
     const page = Math.floor(this.#port.clientHeight / this.#rowHeight);
@@ -190,10 +203,16 @@ export class Tree {
   }
 }
 
+// A mission's own agent is named after its step, which need not be said twice.
+const labelOf = ({ step, name }) => (!step ? name : `.${name}`.endsWith(`.${step}`) ? step : `${step}: ${name}`);
 const endOf = (task) => (task.ended ? Date.parse(task.ended) : Date.now());
 
 const inOrder = (tones) => Object.keys(TALLIES).filter((tone) => tones[tone]);
-const meter = (tones) => h("span.meter", inOrder(tones).map((tone) => h(`span.${tone}`, { "--share": tones[tone] })));
+const meter = (tones) =>
+  h(
+    "span.meter",
+    inOrder(tones).map((tone) => h(`span.${tone}`, { "--share": tones[tone] })),
+  );
 
 function tally(tones) {
   const key = (tone) => h(`span.key.${tone}`, h("b", number(tones[tone])), ` ${TALLIES[tone]}`);
@@ -201,6 +220,8 @@ function tally(tones) {
 }
 
 function tasksBelow(tones) {
-  const title = inOrder(tones).map((tone) => `${number(tones[tone])} ${TALLIES[tone]}`).join(", ");
+  const title = inOrder(tones)
+    .map((tone) => `${number(tones[tone])} ${TALLIES[tone]}`)
+    .join(", ");
   return h("span.below", { title }, meter(tones), number(Object.values(tones).reduce((sum, count) => sum + count)));
 }

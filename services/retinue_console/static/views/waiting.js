@@ -25,12 +25,17 @@ export function reasons(why) {
 
 export function reasonsCard(session, { groups, omitted }) {
   const rest = groups.slice(SHOWN).reduce((sum, group) => sum + group.count, omitted);
-  const title = groups.every((group) => group.waits_for === "running") ? "Nothing is held up" : "What it is waiting for";
+  const title = groups.every((group) => group.waits_for === "running")
+    ? "Nothing is held up"
+    : "What it is waiting for";
   return h(
     "section.card.reasons",
     { "aria-label": "What it is waiting for" },
     h("h2", title),
-    h("ul", groups.slice(0, SHOWN).map((group) => reasonLine(session, group))),
+    h(
+      "ul",
+      groups.slice(0, SHOWN).map((group) => reasonLine(session, group)),
+    ),
     rest > 0 && h("p.muted", `And ${counted(rest, "more live task")}, which the tree shows.`),
   );
 }
@@ -47,7 +52,9 @@ export function reasonLine(session, one) {
       h("p", subject, others > 0 && h("span.muted", ` and ${number(others)} more`), h("span.because", one.reason)),
       h("p.times", times),
     ),
-    one.request && !one.isForOthers && h("a.button.primary", { href: others ? "#/inbox" : requestLink(one.request) }, "Review"),
+    one.request &&
+      !one.isForOthers &&
+      h("a.button.primary", { href: others ? "#/inbox" : requestLink(one.request) }, "Review"),
   );
 }
 
