@@ -1,0 +1,89 @@
+# For one namespace, scraped as the job `retinue` with a `service` label. alerts_test.yml tests every rule.
+groups:
+  - name: retinue
+    rules:
+      # A stopped container leaves service discovery, so `up == 0` would miss it.
+      - alert: RetinueServiceDown
+        expr: |
+          label_replace(absent(up{job="retinue", service="compiler"} > 0), "service", "compiler", "", "")
+          or label_replace(absent(up{job="retinue", service="scheduler"} > 0), "service", "scheduler", "", "")
+          or label_replace(absent(up{job="retinue", service="approvals"} > 0), "service", "approvals", "", "")
+          or label_replace(absent(up{job="retinue", service="projection"} > 0), "service", "projection", "", "")
+          or label_replace(absent(up{job="retinue", service="worker"} > 0), "service", "worker", "", "")
+          or label_replace(absent(up{job="retinue", service="console"} > 0), "service", "console", "", "")
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No {{ $labels.service }} answers."
+          fix: "Read its log, and start it again. Accepted work waits for it."
+
+      - alert: RetinueRefusingRequests
+        expr: min(retinue_accepting_requests) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "New requests are refused."
+          fix: "`retinue doctor` says whether the store or the scheduler is the cause."
+
+      - alert: RetinueStoreFilling
+        expr: min(retinue_store_free_bytes / retinue_store_size_bytes) < 0.3 and min(retinue_store_free_bytes) < 5 * 2^30
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The broker's store is filling up."
+          fix: "Run `retinue prune`, or give the broker more storage."
+
+      - alert: RetinueNoPartitionOwned
+        expr: sum(retinue_partitions_owned) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Schedulers run, but none is writing."
+          fix: "Read their logs, and check the broker with `retinue doctor`."
+
+      - alert: RetinueLagging
+        expr: max by (service, stream) (retinue_consumer_lag) > 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.service }} is far behind on {{ $labels.stream }}."
+          fix: "Give it more CPU, or add replicas of a worker or scheduler."
+
+      - alert: RetinueSlowCommits
+        expr: histogram_quantile(0.99, sum by (le) (rate(retinue_commit_duration_seconds_bucket[5m]))) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "One commit in a hundred takes over a second."
+          fix: "Check the broker's disk, and the network to it."
+
+      - alert: RetinueCommandsSetAside
+        expr: sum(increase(retinue_commands_set_aside_total[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The scheduler could not process a command."
+          fix: "Its log has the fault, and the stream ASIDE has the command."
+
+      - alert: RetinueWorkersGoingSilent
+        expr: sum(increase(retinue_silent_attempts_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Workers keep losing their tasks."
+          fix: "Look for workers that run out of memory, or for native code that holds the GIL."
+
+      - alert: RetinueUnknownOutcome
+        expr: max(retinue_inbox_open{kind="unknown_outcome"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A call that was cut off waits for a person."
+          fix: "Find it with `retinue inbox`, and settle it with `retinue decide`."
+
+      - alert: RetinueNoticesStuck
+        expr: max by (target) (retinue_notices_pending) > 0 and sum by (target) (increase(retinue_notices_failed_total[10m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Notices do not reach {{ $labels.target }}."
+          fix: "The log of approvals has the target's answers."

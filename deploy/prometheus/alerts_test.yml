@@ -1,0 +1,69 @@
+# promtool test rules deploy/prometheus/alerts_test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a standby, a burst and one crash raise nothing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="retinue", service="compiler"}', values: 1x30}
+      - {series: 'up{job="retinue", service="scheduler"}', values: 1x30}
+      - {series: 'up{job="retinue", service="approvals"}', values: 1x30}
+      - {series: 'up{job="retinue", service="projection"}', values: 1x30}
+      - {series: 'up{job="retinue", service="worker"}', values: 1x30}
+      - {series: 'up{job="retinue", service="console"}', values: 1x30}
+      - {series: 'retinue_accepting_requests', values: 1x30}
+      - {series: 'retinue_store_free_bytes', values: 900x30}
+      - {series: 'retinue_store_size_bytes', values: 1000x30}
+      - {series: 'retinue_partitions_owned{instance="a"}', values: 4x30}
+      - {series: 'retinue_partitions_owned{instance="b"}', values: 0x30}
+      - {series: 'retinue_consumer_lag{service="worker", stream="WORK"}', values: 5000 5000 0x28}
+      - {series: 'retinue_commit_duration_seconds_bucket{le="1.0"}', values: 0+100x30}
+      - {series: 'retinue_commit_duration_seconds_bucket{le="2.5"}', values: 0+100x30}
+      - {series: 'retinue_commit_duration_seconds_bucket{le="+Inf"}', values: 0+100x30}
+      - {series: 'retinue_commands_set_aside_total', values: 2x30}
+      - {series: 'retinue_silent_attempts_total', values: 0x15 3x14}
+      - {series: 'retinue_inbox_open{kind="approval"}', values: 3x30}
+      - {series: 'retinue_notices_pending{target="slack"}', values: 1x30}
+      - {series: 'retinue_notices_failed_total{target="slack"}', values: 0x30}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 2m, exp_samples: []}
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 20m, exp_samples: []}
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 28m, exp_samples: []}
+
+  - name: each fault raises its alert
+    interval: 1m
+    input_series:
+      - {series: 'up{job="retinue", service="compiler"}', values: 1x30}
+      - {series: 'up{job="retinue", service="scheduler"}', values: 1x30}
+      - {series: 'up{job="retinue", service="approvals"}', values: 1x30}
+      - {series: 'up{job="retinue", service="console"}', values: 1x30}
+      - {series: 'up{job="retinue", service="projection"}', values: 0x30}
+      - {series: 'retinue_accepting_requests', values: 0x30}
+      - {series: 'retinue_store_free_bytes', values: 100x30}
+      - {series: 'retinue_store_size_bytes', values: 1000x30}
+      - {series: 'retinue_partitions_owned', values: 0x30}
+      - {series: 'retinue_consumer_lag{service="worker", stream="WORK"}', values: 5000x30}
+      - {series: 'retinue_commit_duration_seconds_bucket{le="1.0"}', values: 0+50x30}
+      - {series: 'retinue_commit_duration_seconds_bucket{le="2.5"}', values: 0+100x30}
+      - {series: 'retinue_commit_duration_seconds_bucket{le="+Inf"}', values: 0+100x30}
+      - {series: 'retinue_commands_set_aside_total', values: 0x15 1x14}
+      - {series: 'retinue_silent_attempts_total', values: 0+1x30}
+      - {series: 'retinue_inbox_open{kind="unknown_outcome"}', values: 1x30}
+      - {series: 'retinue_notices_pending{target="slack"}', values: 1x30}
+      - {series: 'retinue_notices_failed_total{target="slack"}', values: 0+1x30}
+    promql_expr_test:
+      - expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="RetinueServiceDown", service="projection"}', value: 1}
+          - {labels: '{alertname="RetinueServiceDown", service="worker"}', value: 1}
+          - {labels: '{alertname="RetinueRefusingRequests"}', value: 1}
+          - {labels: '{alertname="RetinueStoreFilling"}', value: 1}
+          - {labels: '{alertname="RetinueNoPartitionOwned"}', value: 1}
+          - {labels: '{alertname="RetinueLagging", service="worker", stream="WORK"}', value: 1}
+          - {labels: '{alertname="RetinueSlowCommits"}', value: 1}
+          - {labels: '{alertname="RetinueCommandsSetAside"}', value: 1}
+          - {labels: '{alertname="RetinueWorkersGoingSilent"}', value: 1}
+          - {labels: '{alertname="RetinueUnknownOutcome"}', value: 1}
+          - {labels: '{alertname="RetinueNoticesStuck", target="slack"}', value: 1}
