@@ -117,6 +117,14 @@ def lint(directory: Directory = None, json: Json = False) -> None:
     projects.lint(Settings.load(project=directory), json)
 
 
+@cli.command()
+def doctor(data: Data = None, json: Json = False) -> None:
+    """Check the broker, the services and the workers, and say how to fix what is wrong."""
+    from retinue_cli.commands import doctor
+
+    doctor.doctor(_target(data), json)
+
+
 @cli.command("compile")
 def compile_mission(
     file: Annotated[Path, Argument(metavar="FILE")],

@@ -45,6 +45,7 @@ class _Account(msgspec.Struct):
     storage: int = 0
     limits: _Limits = msgspec.field(default_factory=_Limits)
     tiers: dict[str, "_Account"] = {}
+    error: dict[str, object] | None = None
 
 
 class _Config(_Limits):
@@ -80,6 +81,8 @@ class Capacity:
     async def spaces(self) -> list[Space]:
         """Every limit that can be seen. There may be none."""
         account = msgspec.json.decode(await self._bus.request("$JS.API.INFO", b""), type=_Account)
+        if account.error:
+            raise Unavailable(f"The broker said: {account.error.get('description')}.")
         sizes = [("the account's store", tier.limits, tier.storage) for tier in account.tiers.values() or [account]]
         sizes += [(f"the store of {r.server.name}", r.data.config, r.data.storage) for r in await self.servers()]
         spaces = [Space(what, most.max_storage, most.max_storage - used) for what, most, used in sizes]

@@ -133,6 +133,7 @@ class Stores:
         self.partitions = layout.partitions
 
     async def _create_intake(self) -> None:
+        await self.bus.request("$JS.API.INFO", b"")  # Unlike nats-py's requests, this fails at once if it is denied.
         with contextlib.suppress(errors.NotFoundError):
             await self.jetstream.stream_info(self.names.store(subjects.INTAKE))
             return

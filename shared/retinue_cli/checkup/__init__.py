@@ -1,0 +1,1 @@
+"""The checks behind `retinue doctor`. They only read."""

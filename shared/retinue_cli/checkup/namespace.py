@@ -1,0 +1,153 @@
+"""Checks of a namespace: its streams, its services and its workers."""
+
+import asyncio
+import contextlib
+import re
+import time
+
+from nats.aio.msg import Msg
+from nats.js.api import StreamInfo
+
+from retinue_cli.checkup.findings import Finding
+from retinue_cli.output import counted
+from retinue_core.bus.admission import command_backlog
+from retinue_core.bus.connection import Bus, Unavailable
+from retinue_core.bus.stores import CLUSTER_REPLICAS, Stores
+from retinue_core.catalogs import Catalogs
+from retinue_proto import codec, limits, subjects
+from retinue_proto.catalog import Catalog
+from retinue_proto.subjects import code_route
+from retinue_proto.work import Heartbeat
+
+LISTEN_SECONDS = 2.0
+NOTABLE_LAG = 1000
+SHOWN_NAMES = 10
+DEPLOY = "Run `retinue deploy`, or check RETINUE_NAMESPACE."
+
+
+async def streams_of(stores: Stores) -> dict[str, StreamInfo]:
+    """By name, with those behind its buckets. A namespace's name may begin with another's, so no prefix will do."""
+    prefix = stores.names.store("")
+    ours = re.compile(f"{prefix}[A-Z]+|(KV|OBJ)_{prefix}[a-z]+")
+    found: dict[str, StreamInfo] = {}
+    offset = 0
+    while page := await stores.jetstream.streams_info(offset):
+        offset += len(page)
+        found |= {name: info for info in page if ours.fullmatch(name := str(info.config.name))}
+    return found
+
+
+def check_replicas(bus: Bus, streams: dict[str, StreamInfo]) -> Finding:
+    if not bus.is_clustered:
+        return Finding("replicas", "ok", "One server, so each stream has one copy.")
+    if few := [name for name, info in streams.items() if (info.config.num_replicas or 1) < CLUSTER_REPLICAS]:
+        message = f"This is a cluster, but {_listed(few)} cannot outlive the loss of a server."
+        return Finding(
+            "replicas", "problem", message, f"For each: `nats stream edit NAME --replicas {CLUSTER_REPLICAS}`."
+        )
+    peers = [peer for info in streams.values() if info.cluster for peer in info.cluster.replicas or ()]
+    if away := {
+        str(peer.name) for peer in peers if peer.offline or (not peer.current and (peer.lag or 0) > NOTABLE_LAG)
+    }:
+        message = f"The copies on {_listed(sorted(away))} are offline or behind."
+        return Finding("replicas", "problem", message, "Bring those servers back before another one fails.")
+    return Finding("replicas", "ok", f"Each stream has {CLUSTER_REPLICAS} or more copies, all up to date.")
+
+
+def check_set_aside(stores: Stores, streams: dict[str, StreamInfo]) -> Finding:
+    name = stores.names.store(subjects.ASIDE)
+    if count := streams[name].state.messages:
+        fix = f"The services' logs say why. Read them with `nats stream view {name}`, then `nats stream purge {name}`."
+        return Finding("aside", "problem", f"{counted(count, 'message')} could not be processed.", fix)
+    return Finding("aside", "ok", "No message has been set aside.")
+
+
+async def check_lag(stores: Stores, streams: dict[str, StreamInfo], most_backlog: int) -> Finding:
+    readers = await stores.jetstream.consumers_info(stores.names.store(subjects.COMMITS))
+    lags = {
+        subjects.INTAKE: streams[stores.names.store(subjects.INTAKE)].state.messages,
+        subjects.COMMANDS: await command_backlog(stores),
+        subjects.COMMITS: max((reader.num_pending or 0 for reader in readers), default=0),
+    }
+    message = f"Messages waiting: {', '.join(f'{count:,} in {stream}' for stream, count in lags.items())}."
+    fix = "The compiler reads INTAKE, the scheduler COMMANDS and the others COMMITS. Start or scale the one behind."
+    if lags[subjects.COMMANDS] >= most_backlog:
+        return Finding("lag", "problem", f"{message} New requests are refused.", fix)
+    return (
+        Finding("lag", "warning", message, fix) if max(lags.values()) > NOTABLE_LAG else Finding("lag", "ok", message)
+    )
+
+
+async def check_service(bus: Bus, service: str) -> Finding:
+    try:
+        await bus.request(f"$SRV.PING.{bus.names.namespace}-{service}", b"", timeout=LISTEN_SECONDS)
+    except Unavailable:
+        return Finding(service, "problem", "It does not answer.", _start(service))
+    return Finding(service, "ok", "It answers.")
+
+
+async def check_scheduler(stores: Stores) -> Finding:
+    """A partition's owner keeps a pull open on COMMANDS, except for the moments in which it commits."""
+    unserved = {stores.names.commands(number) for number in range(stores.partitions)}
+    give_up_at, positions = time.monotonic() + LISTEN_SECONDS, dict[str, object]()
+    while unserved and time.monotonic() < give_up_at:
+        for reader in await stores.jetstream.consumers_info(stores.names.store(subjects.COMMANDS)):
+            position = reader.delivered and reader.delivered.consumer_seq
+            if reader.num_waiting or positions.setdefault(reader.name, position) != position:
+                unserved.discard(reader.config.filter_subject or "")
+        await asyncio.sleep(0.1 if unserved else 0)
+    if unserved:
+        message = f"Nothing reads {len(unserved)} of {counted(stores.partitions, 'partition')}."
+        return Finding("scheduler", "problem", message, _start("scheduler"))
+    return Finding("scheduler", "ok", "Every partition has an owner.")
+
+
+async def check_workers(stores: Stores) -> Finding:
+    catalogs = Catalogs(stores)
+    if not await catalogs.is_deployed():
+        return Finding("worker", "problem", "No project has been deployed.", DEPLOY)
+    missing = _code_of((await catalogs.current())[1])
+    workers: set[str] = set()
+    has_all = asyncio.Event()
+
+    async def hear(message: Msg) -> None:
+        heartbeat = codec.unpack(message.data, Heartbeat)
+        workers.add(heartbeat.worker)
+        for route in heartbeat.routes:
+            missing.pop(route, None)
+        if not missing:
+            has_all.set()
+
+    subscription = await stores.bus.subscribe(stores.names.heartbeat, hear)
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(has_all.wait(), 3 * limits.HEARTBEAT_PERIOD)
+    await stores.bus.unsubscribe(subscription)
+    if not workers:
+        return Finding("worker", "problem", "No worker is alive.", _start("worker"))
+    if missing:
+        fix = "Start a worker on the project that was deployed, or deploy the one that the workers have."
+        return Finding("worker", "problem", f"No live worker has {_listed(list(missing.values()))}.", fix)
+    return Finding("worker", "ok", "Live workers have every deployed agent and tool.")
+
+
+def _code_of(catalog: Catalog) -> dict[str, str]:
+    """What only the project's own code can run, by route."""
+    code = [
+        *(("agent", name, agent.version) for name, agent in catalog.agents.items() if agent.runtime != "model"),
+        *(("tool", name, tool.version) for name, tool in catalog.tools.items() if not tool.server),
+        *(("grader", name, None) for name in catalog.graders),
+        *(("guardrail", name, None) for name in catalog.guardrails),
+    ]
+    return {
+        code_route(kind, name, version): f"the {kind} {name}" + (f" at version {version}" if version else "")
+        for kind, name, version in code
+    }
+
+
+def _start(service: str) -> str:
+    return f"Read its log, and start it with `retinue serve {service}`."
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - SHOWN_NAMES
+    return ", ".join(names[:SHOWN_NAMES]) + (f" and {more:,} more" if more > 0 else "")
