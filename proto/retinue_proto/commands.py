@@ -53,6 +53,8 @@ class Step(_Command, frozen=True):
     # With neither of these, the attempt goes on.
     wait: Wait | None = None
     outcome: Outcome | None = None
+    # How many refused steps this attempt has given up. It tells a repeat from another step with the same number.
+    refused: int = 0
 
 
 # yielded: stopped where it is safe to run again. silent: nobody knows how far it got.

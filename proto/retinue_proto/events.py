@@ -64,6 +64,7 @@ class StepRecorded(_TaskEvent, frozen=True):
     checkpoint: Value | None = None
     notes: tuple[Note, ...] = ()
     memories: tuple[MemoryNote, ...] = ()
+    refused: int = 0
 
 
 class HandedOff(_TaskEvent, frozen=True):

@@ -49,7 +49,7 @@ class Attempt:
         self._is_paused = False
         self._journal: Journal | None = None
         self._unanswered: deque[asyncio.Future[Verdict]] = deque()
-        self._steps = 0
+        self._steps = self._refused = 0
         self._seq = 0
         self._confirmed_at = self._step_began = time.monotonic()
 
@@ -91,7 +91,7 @@ class Attempt:
             fields["spawns"] = tuple(map(signed, spawns))
             if self._journal and self._journal.earlier:
                 fields["spawns"] = self._journal.earlier.reuse(fields["spawns"])
-        step = Step(self.id.session, self.id.task, self.id.attempt, self._steps, **fields)
+        step = Step(self.id.session, self.id.task, self.id.attempt, self._steps, refused=self._refused, **fields)
         asked_at = time.monotonic()
         verdict = await self.runtime.commands.ask(step).verdict
         self._obey(verdict)
@@ -112,7 +112,7 @@ class Attempt:
         whatever crashes, unless the attempt was already lost, which `confirm` looks out for. Whatever must not
         happen twice, or spends a budget, waits for its verdict with `commit`.
         """
-        step = Step(self.id.session, self.id.task, self.id.attempt, self._steps, entries)
+        step = Step(self.id.session, self.id.task, self.id.attempt, self._steps, entries, refused=self._refused)
         receipt, unanswered = self.runtime.commands.ask(step), self._unanswered
         unanswered.append(receipt.verdict)
         await receipt.stored
@@ -199,6 +199,7 @@ class Attempt:
     def _obey(self, verdict: Verdict) -> None:
         self._seq, self._is_paused = verdict.seq, verdict.paused
         if verdict.problem:
+            self._refused += verdict.problem.code != "busy"  # Such a step is sent again as it was.
             raise RetinueError(verdict.problem.code, verdict.problem.message)
         if verdict.status != "ok":
             self.is_held = self.is_held and verdict.status == "aborting"

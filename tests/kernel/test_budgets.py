@@ -1,6 +1,7 @@
 """Reservations, limits, grants and timeouts."""
 
 import pytest
+from msgspec.structs import replace
 
 from kernel.harness import ROOT, Run, agent, tool
 from retinue_proto import limits
@@ -55,6 +56,17 @@ def test_a_request_waits_for_reservations_in_flight_to_settle():
     assert run.step(second, reserve=REQUEST).problem.code == "busy"
     run.step(first, spent=USED)
     assert run.step(second, reserve=REQUEST).output_tokens == 400
+
+
+def test_a_step_is_not_taken_for_a_repeat_of_the_refused_one_whose_late_copy_got_in():
+    run, (first, second) = team(2, max_total_tokens=700)
+    run.step(first, reserve=REQUEST)
+    assert run.step(second, reserve=REQUEST).status == "refused"
+    given_up = run.last_command
+    run.step(first, spent=USED)
+    assert run.send(given_up).status == "ok"
+    assert run.send(replace(given_up, reserve=None, spawns=(tool(),), refused=1)).status == "stale"
+    assert run.offered == [second]
 
 
 def test_a_step_may_settle_and_reserve_at_once_but_not_skip_settling():

@@ -18,6 +18,7 @@ class Attempt:
     claim: Claim
     grant: Grant | None = None
     steps: int = 0
+    refused: int = 0
     ticket: int = 0  # Of the command whose verdict it waits for.
     asked: Command | None = None
     reserved: Usage | None = None
@@ -62,7 +63,9 @@ class Worker:
             self.unread.append((ticket, verdict))
         elif attempt := next((each for each in self.attempts.values() if each.ticket == ticket), None):
             attempt.ticket = 0
-            if verdict.status != "refused":
+            if verdict.status == "refused":
+                attempt.refused += 1
+            else:
                 self.obey(attempt, attempt.asked, verdict)
 
     def obey(self, attempt, asked, verdict):
@@ -119,8 +122,8 @@ class Worker:
         return {"phase": chaos.pick(None, "think", "resume"), **fields}
 
     def step(self, attempt, **fields):
-        id = attempt.id
-        self.ask(attempt, Step(id.session, id.task, id.attempt, attempt.steps, spent=attempt.spent, **fields))
+        id, fields = attempt.id, fields | {"spent": attempt.spent, "refused": attempt.refused}
+        self.ask(attempt, Step(id.session, id.task, id.attempt, attempt.steps, **fields))
 
     def ask(self, attempt, command):
         attempt.ticket, attempt.asked = next(self.world.numbers), command

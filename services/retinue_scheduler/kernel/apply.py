@@ -133,6 +133,7 @@ def _claimed(session: Session, event: ev.TaskClaimed, now: float) -> None:
 def _stepped(session: Session, event: ev.StepRecorded, now: float) -> None:
     task = session.tasks[event.task]
     task.steps += 1
+    task.refused_steps = event.refused
     task.silences = 0
     task.first_child, task.refusals = session.next_id, None
     task.phase = task.phase if event.phase is None else event.phase

@@ -42,6 +42,10 @@ def step(turn: Turn, command: Step) -> Verdict:
         return Verdict("stale")
     if task.holder is None:
         return _take_late_result(turn, task, command.outcome)
+    if command.number < task.steps and command.refused > task.refused_steps:
+        # A second copy of a refused step was let in, and the worker has gone on without it. It must read the record.
+        release(turn, Release(session.id, task.id, task.attempt, "yielded"))
+        return Verdict("stale")
     if command.number < task.steps:
         return _verdict(session, task)
     if command.number != task.steps:
@@ -51,7 +55,9 @@ def step(turn: Turn, command: Step) -> Verdict:
         return Verdict("refused", problem)
 
     notes, memories = (command.notes, command.memories) if may_start else ((), ())
-    turn.emit(ev.StepRecorded(task.id, command.entries, command.phase, command.checkpoint, notes, memories))
+    turn.emit(
+        ev.StepRecorded(task.id, command.entries, command.phase, command.checkpoint, notes, memories, command.refused)
+    )
     if command.spent:
         turn.emit(ev.Spent(task.id, command.spent))
     if may_start:

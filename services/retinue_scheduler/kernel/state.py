@@ -45,6 +45,7 @@ class Task(msgspec.Struct):
     steps: int = 0
     first_child: int = 0  # Of the latest step, so that a repeat gets the same verdict.
     refusals: dict[int, Problem] | None = None  # Likewise.
+    refused_steps: int = 0  # That the worker knew of when it sent the latest step.
     checkpoint: Value | None = None
     reserved: Usage | None = None
 
