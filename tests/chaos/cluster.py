@@ -23,6 +23,7 @@ from retinue_proto.subjects import DEFAULT_NAMESPACE
 BROKER = "nats"
 SERVICES = ("compiler", "scheduler", "worker", "projection", "approvals")
 PROJECT = Path(__file__).parent / "project"
+STORE_BYTES = 2**34
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -106,6 +107,7 @@ class Cluster(contextlib.ExitStack):
                 namespace=DEFAULT_NAMESPACE,
                 password=self.settings.nats_password,
                 fsync=self.binary.can_fsync,
+                store_bytes=STORE_BYTES,
             )
             joined = f'http: "{HOST}:{http_port}"\ncluster: {{name: chaos, listen: "{route}", routes: [{peers}]}}\n'
             (folder / "nats.conf").write_bytes(alone + joined.encode())
