@@ -30,6 +30,8 @@ INSUFFICIENT_RESOURCES, ACCOUNT_FULL, CANNOT_RESERVE = 10023, 10002, 10047
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+# nats-py's upgrade to TLS makes asyncio warn of this whenever the broker closes a connection.
+logging.getLogger("asyncio").addFilter(lambda record: "true from eof_received()" not in str(record.msg))
 
 
 class Unavailable(RetinueError):
