@@ -138,6 +138,7 @@ async def test_a_notices_link_survives_the_sign_in_on_a_phone_until_the_token_is
         await page.get_by_role("link", name="Open the session").click()
         await expect(row(page, "payer")).to_contain_text("rejected")
         await admin.revoke_token(stores, support)
+    await page.goto("/#/sessions")
     await expect(page.get_by_label("Your token")).to_be_visible()
 
 
@@ -177,6 +178,7 @@ async def test_a_session_is_paused_aborted_and_retried_across_a_restart(page, cl
     await button(page, "Abort session").click()
     await button(page, "Retry").click()
     await expect(page.locator("dl", has_text="Retry of")).to_contain_text(name)
+    await client.abort(page.url.rpartition("/")[2])
     await page.goto("/#/sessions?status=aborted")
     await expect(page.get_by_role("row").filter(has_text=name)).to_contain_text("aborted")
 
