@@ -62,7 +62,7 @@ class Delegation(Message, frozen=True):
 
 
 class Citation(Message, frozen=True):
-    """One revision of a source, pinned."""
+    """One revision of a source, pinned. With no `revision`, it is a text that the runtime made for a judge."""
 
     source_id: str
     revision: str

@@ -15,7 +15,8 @@ def cited_revisions(specs: Mapping[int, TaskSpec]) -> list[CitedRevision]:
     citers: defaultdict[Citation, list[int]] = defaultdict(list)
     for task, spec in sorted(specs.items()):
         for citation in spec.evidence:
-            citers[citation].append(task)
+            if citation.revision:
+                citers[citation].append(task)
     return [CitedRevision(cited.source_id, cited.revision, cited.text.digest, tasks) for cited, tasks in citers.items()]
 
 

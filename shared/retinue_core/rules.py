@@ -18,7 +18,7 @@ class Clearance(NamedTuple):
 def judge_call(catalog: Catalog, tool: Tool, args: dict[str, Any], path: tuple[str, ...]) -> Clearance:
     """Raises `invalid` or `denied`. `path` is the calling agent, and the agents above it."""
     if problems := schema_problems(tool.parameters, args):
-        raise RetinueError("invalid", f"The arguments do not fit {tool.name}: {'; '.join(problems)}")
+        raise RetinueError("invalid", f"The arguments do not fit {tool.name}: {'; '.join(problems)}.")
     rules = [rule for rule in catalog.rules if _matches(rule, tool.name, args, path)]
     if any(rule.action == "deny" for rule in rules):
         raise RetinueError("denied", f"A rule of this project denies this call of {tool.name}. Do without it.")

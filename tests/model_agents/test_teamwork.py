@@ -45,6 +45,8 @@ async def test_a_judge_picks_among_the_candidates_that_finished(client, server, 
     assert (best, "max_children" in refused) == ("By claude", True)
     [contest] = await client.describe(name, [2])
     assert (contest.kind, contest.scores, contest.usage.requests) == ("best_of", {4: 3, 6: 8.5}, 4)
+    receipt = await client.receipt(name)
+    assert ([best_of.scores for best_of in receipt.best_of], receipt.evidence) == ([contest.scores], [])
 
 
 async def test_a_grader_picks_and_a_best_of_with_no_finisher_fails(client, server, name):

@@ -80,10 +80,10 @@ async def _judge(attempt: Attempt, contest: Contest, finishers: dict[int, Outcom
     )
     judge = replace(judge, output_schema=_scores_schema(len(finishers)))
     task = prompts.opening(await _brief(attempt, contest), ()).parts[0]
-    evidence = [Citation("task", "1", await blobs.put(task.encode())), *contest.candidate.evidence]
+    evidence = [Citation("task", "", await blobs.put(task.encode())), *contest.candidate.evidence]
     for number, (child, outcome) in enumerate(finishers.items(), 1):
         text = prompts.clipped(prompts.as_text(await blobs.read(outcome.result)), child)
-        evidence.append(Citation(f"candidate-{number}", "1", await blobs.put(text.encode())))
+        evidence.append(Citation(f"candidate-{number}", "", await blobs.put(text.encode())))
     brief = DelegationInput(
         f"Score how well each of the {len(finishers)} candidates in the evidence does the task given there.",
         constraints=[f"Rubric: {settings.rubric}"] if settings.rubric else [],
