@@ -46,3 +46,14 @@ async def test_a_replica_that_is_behind_delivers_nothing_that_was_already_read(s
             for body in (b"read", b"read", b"new"):
                 await stores.append(subject, body)
             assert [delivery.body for delivery in await first] == [b"new"]
+
+
+async def test_a_task_that_is_cancelled_just_as_the_broker_answers_does_not_go_on(system):
+    async with system.stores() as stores:
+        reading = asyncio.create_task(stores.last_sequence("ASIDE"))
+        while not stores.bus.nats._resp_map:
+            await asyncio.sleep(0)
+        (answer,) = stores.bus.nats._resp_map.values()
+        answer.add_done_callback(lambda _: reading.cancel())
+        with pytest.raises(asyncio.CancelledError):
+            await reading

@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import nats.errors
 import nats.js.errors
@@ -63,6 +63,24 @@ class _TolerantClient(Client):
             return await super()._process_headers(headers)
         except (IndexError, UnicodeDecodeError):
             return None
+
+    async def request(self, *args: Any, **options: Any) -> Msg:
+        return await _cancellable(super().request(*args, **options))
+
+    async def _flush_pending(self, force_flush: bool = False) -> Any:
+        return await _cancellable(super()._flush_pending(force_flush))
+
+
+async def _cancellable(call: Awaitable[T]) -> T:
+    """nats-py can swallow a cancellation, and a job that outlives its lease would then never stop."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    try:
+        return await call
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 @dataclass
