@@ -20,7 +20,8 @@ def at_once(coroutine):
 class Broker:
     """It stands in for `Stores`, and for its bus, and for the module `checkpoints`."""
 
-    def __init__(self):
+    def __init__(self, before_append):
+        self._before_append = before_append
         self.names = Names("retinue")
         self.bus, self.is_clustered = self, False
         self.snapshot = None
@@ -38,6 +39,7 @@ class Broker:
         return codec.unpack(body, shape)
 
     async def append(self, subject, body, headers):
+        self._before_append()
         if sequence := self._sequences.get(headers.get("Nats-Msg-Id")):
             return sequence
         if int(headers.get("Nats-Expected-Last-Subject-Sequence", len(self.commits))) != len(self.commits):

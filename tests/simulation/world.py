@@ -8,6 +8,7 @@ from unittest import mock
 from msgspec.structs import replace
 
 from kernel.chaos import Chaos
+from retinue_core.bus.stores import Fenced
 from retinue_proto import codec
 from retinue_proto.commands import Abort, Pause, Ticketed
 from retinue_scheduler import commit_log
@@ -27,7 +28,8 @@ FAULTS = {
     "crash before an append": 0.015,
     "crash after an append": 0.015,
     "snapshot taken": 0.03,
-    "takeover from a live owner": 0.03,
+    "takeover races an append": 0.015,
+    "takeover from a live owner": 0.02,
     "clock ahead of the broker's": 0.1,
     "no code for an abort handler": 0.1,
     "worker crashes": 0.04,
@@ -66,7 +68,7 @@ class World:
         self.odds = {name: odds * self.chaos.pick(0, 0.5, 1, 1, 3) for name, odds in FAULTS.items()}
         self.now, self.steps, self.is_calm = 0.0, 0, False
         self.in_flight, self.delayed = [], []
-        self.broker, self.auditor = Broker(), Auditor(self)
+        self.broker, self.auditor = Broker(self.maybe_race), Auditor(self)
         self.schedulers, self.starts = [], {}
         self.workers = {name: Worker(self, name) for name in ("east", "west", "north")}
         self.projection, self.approvals = Projection(self), Approvals(self)
@@ -158,7 +160,14 @@ class World:
 
     def take_over(self):
         self.count("recovery from a snapshot" if self.broker.snapshot else "recovery by replay alone")
-        self.schedulers.append(Scheduler(self))
+        try:
+            self.schedulers.append(Scheduler(self))
+        except Fenced:
+            self.count("rival for an epoch fenced")
+
+    def maybe_race(self):
+        if self.fault("takeover races an append"):
+            self.take_over()
 
     # The network
 
