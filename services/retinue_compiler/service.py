@@ -18,6 +18,7 @@ def run(settings: Settings) -> None:
 async def _start(service: Service) -> None:
     catalogs, commands = Catalogs(service.stores), Commands(service.stores)
     admission = Admission(service.stores, service.settings)
+    await admission.look()
     intake = Intake(service.stores, catalogs, commands, admission)
     service.tasks.create_task(Gate(service.stores, admission).run())
     service.tasks.create_task(commands.run())

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import math
+import time
 from dataclasses import dataclass
 
 from nats.js.errors import NotFoundError
@@ -10,7 +10,6 @@ from nats.js.errors import NotFoundError
 from retinue_core.bus.capacity import Capacity, Space
 from retinue_core.bus.connection import TRANSIENT, is_full_store
 from retinue_core.bus.stores import Stores
-from retinue_core.fresh import FreshRead
 from retinue_core.settings import Settings
 from retinue_proto import subjects
 from retinue_proto.base import RetinueError
@@ -18,8 +17,10 @@ from retinue_proto.catalog import Lease
 from retinue_proto.events import Append
 
 MAKE_ROOM = "Run `retinue prune`, or give the broker more storage."
-# What a request is taken to add to the store: it is copied to COMMANDS and COMMITS, and a session follows.
-COPIES, SESSION_BYTES = 3, 4096
+# What a request is taken to add to the store: it and its result are copied to COMMANDS, COMMITS and SQLite.
+COPIES, SESSION_BYTES = 8, 4096
+PROMISE_HALF_LIFE = 2.0
+PAUSE = 0.1
 _UNSEEN_LIMIT = Space("the broker's store", 0, -1)
 
 
@@ -51,28 +52,32 @@ class Admission:
         self._stores = stores
         self._capacity = Capacity(stores.bus, settings.broker_disk)
         self._most_backlog = settings.max_backlog
-        self._allowance = 0.0  # Bytes that may be admitted on the strength of the last look.
-        self.look = FreshRead(self._look).get
+        self._promised = self._promised_at = 0.0  # Bytes that admitted requests may be about to write.
         self.pressure = Pressure()
 
     async def admit(self, size: int = 0) -> None:
-        """It asks the broker only if what was admitted since the last look may have used up the room."""
+        """It goes by the last `look`, and asks the broker nothing."""
         if refusal := await self._refusal(size):
             raise RetinueError("overloaded", refusal)
 
     async def wait_for_room(self, size: int) -> None:
-        """For a request that was already accepted. Somebody else must go on looking."""
+        """For a request that was already accepted."""
         while await self._refusal(size):
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(PAUSE)
 
     async def _refusal(self, size: int) -> str | None:
-        while self._allowance <= 0 and not self.pressure.refusal:
-            await self.look()
-        if not (refusal := self.pressure.refusal):
-            self._allowance -= COPIES * size + SESSION_BYTES
+        """Near the mark, requests are paced, so that those just admitted have shown what they take."""
+        while not (refusal := self.pressure.refusal):
+            now, space = time.monotonic(), self.pressure.space
+            self._promised *= 0.5 ** ((now - self._promised_at) / PROMISE_HALF_LIFE)
+            self._promised_at = now
+            if space is None or self._promised <= space.spare + space.reserve / 8:
+                self._promised += COPIES * size + SESSION_BYTES
+                break
+            await asyncio.sleep(PAUSE)
         return refusal
 
-    async def _look(self) -> Pressure:
+    async def look(self) -> Pressure:
         """While the broker does not answer, what was last seen stands."""
         with contextlib.suppress(*TRANSIENT):
             space = min(await self._capacity.spaces(), key=lambda each: each.spare, default=None)
@@ -80,9 +85,6 @@ class Admission:
                 space = _UNSEEN_LIMIT
             backlog = await command_backlog(self._stores, exact_from=self._most_backlog)
             self.pressure = Pressure(space, backlog, backlog >= self._most_backlog)
-        # Half, as other replicas admit too. Below the floor, each look would cost more than it protects.
-        space = self.pressure.space
-        self._allowance = max(space.spare / 2, space.reserve / 16) if space else math.inf
         return self.pressure
 
     async def _refuses_writes(self, seen: Space | None) -> bool:

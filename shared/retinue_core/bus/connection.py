@@ -43,7 +43,7 @@ class Unavailable(RetinueError):
 
 
 def is_full_store(error: Exception) -> bool:
-    return getattr(error, "err_code", None) in (INSUFFICIENT_RESOURCES, ACCOUNT_FULL)
+    return getattr(error, "err_code", None) in (INSUFFICIENT_RESOURCES, ACCOUNT_FULL) or "no space left" in str(error)
 
 
 # What can go wrong while a broker restarts or elects a leader.
