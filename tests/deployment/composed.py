@@ -64,7 +64,10 @@ class Composed:
             with (self.folder / f"{name}.log").open("a") as log:
                 command = [*RETINUE, *COMPOSE[name]["command"]]
                 self.processes[name] = subprocess.Popen(command, env=self.environment(name), stderr=log)
-        for name in names:
+        self.wait_until_ready()
+
+    def wait_until_ready(self):
+        for name in self.processes:
             wait_until(lambda name=name: self.is_ready(name), lambda name=name: self.log(name))
 
     def kill(self, *names):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 
 import nats
 import pytest
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 import retinue
 from deployment.brokers import Broker
-from deployment.composed import PASSWORD, SERVICES
+from deployment.composed import PASSWORD, ROOT, SERVICES
 from retinue_cli.broker.config import broker_config
 from retinue_cli.checkup.namespace import streams_of
 from retinue_core import admin
@@ -45,9 +46,11 @@ def deployed(request, composed, binary):
     local.port = broker.port
     broker.stop()
     local.start()
+    composed.wait_until_ready()
     yield composed
     local.stop()
     broker.start()
+    composed.wait_until_ready()
 
 
 @contextlib.asynccontextmanager
@@ -124,6 +127,30 @@ async def test_a_steered_reply_never_reaches_the_services_and_no_token_is_overhe
         heard = [(await each.next_msg()).data for each in overheard for _ in range(each.pending_msgs)]
     assert any(request.id.encode() in data for data in heard)
     assert not any(token.encode() in data for data in heard)
+
+
+async def test_a_client_with_the_manuals_account_of_its_own_is_not_overheard(binary, tmp_path, composed):
+    async def echo(message):
+        await message.respond(message.data)
+
+    [account] = re.findall(r"^SHOP \{.*?^\}", (ROOT / "docs" / "security.md").read_text(), re.DOTALL | re.MULTILINE)
+    config = composed.broker.config.replace("accounts {", f"accounts {{\n{account}")
+    broker = Broker(binary, tmp_path, config, composed.broker.env | {"RETINUE_BROKER_STORE": "s", "SHOP_PASSWORD": "x"})
+    settings = replace(composed.settings, nats_url=broker.start().url)
+    try:
+        service = await Bus.connect(settings, "test")
+        await service.subscribe("retinue.api.echo", echo)
+        await service.request("retinue.api.echo", b"")
+        shop = await Bus.connect(replace(settings, nats_user="shop", nats_password="x"), "test", "_INBOX.shop")
+        async with connect(broker.url) as plain:
+            replies = await plain.listen("_INBOX.>")
+            assert await shop.request("retinue.api.echo", b"Private") == b"Private"
+            await plain.api("echo")
+            assert await receive(replies) == {}
+        await service.close()
+        await shop.close()
+    finally:
+        broker.stop()
 
 
 async def test_no_secret_reaches_a_log_or_a_program_that_a_tool_starts(composed):

@@ -31,7 +31,6 @@ async def test_the_same_commands_run_as_plain_processes_and_pass_their_health_ch
     assert [name for name, service in COMPOSE.items() if "healthcheck" not in service] == ["deploy"]
     async with retinue.Client(composed.url) as client:
         assert (await client.run("echo", "Hello")).result["task"] == "Hello"
-    await until(lambda: all(map(composed.is_ready, SERVICES)))
     assert [composed.health_check(name).returncode for name in SERVICES] == [0] * 6
     assert composed.health_check("worker", RETINUE_METRICS_PORT=str(composed.monitor_port)).returncode == 1
     assert json.loads(get(composed.monitor_port, "/healthz"))["status"] == "ok"
