@@ -36,3 +36,13 @@ async def plain(system):
 def name():
     """A session id, and the name of that session's ledger and gate."""
     return f"t{uuid.uuid4().hex[:10]}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a folder's system run on one xdist worker, so that it is started once."""
+    for item in items:
+        fixtures = item._fixtureinfo.name2fixturedefs
+        shared = {name for name, definitions in fixtures.items() if definitions[-1].scope != "function"}
+        if shared - {"shared_server", "tmp_path_factory", "event_loop_policy"}:
+            item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
