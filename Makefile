@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test bench simulate chaos
+.PHONY: demo test soak bench simulate chaos
 
 demo: .venv/installed
 	$(BIN)/retinue demo $(ARGS)
@@ -13,7 +13,10 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m compileall -q proto shared services
-	$(BIN)/pytest -n 4 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadgroup -m "not slow" $(ARGS)
+
+soak: .venv/installed-dev
+	$(BIN)/pytest -n 3 -m slow $(ARGS)
 
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/run.py $(ARGS)

@@ -171,7 +171,5 @@ class Partition:
             await asyncio.sleep(TRIM_PERIOD)
             if (consumed := commit_log.consumed) > trimmed:
                 with contextlib.suppress(*TRANSIENT):
-                    await self._stores.jetstream.purge_stream(
-                        names.store(subjects.COMMANDS), seq=consumed, subject=names.commands(self.number)
-                    )
+                    await self._stores.trim(subjects.COMMANDS, names.commands(self.number), consumed)
                     trimmed = consumed

@@ -32,10 +32,10 @@ def failing_for(session, status, headers=None):
     return lambda body: (status, headers or {}) if session.encode() in body else (200, {})
 
 
-async def heard(subscription, session):
-    """The events on the inbox subject, up to the closing."""
+async def heard(subscription, session, up_to="closed"):
+    """The events on the inbox subject."""
     seen = []
-    while "closed" not in seen:
+    while up_to not in seen:
         if (notice := await receive(subscription))["session"] == session:
             seen.append(notice["event"])
     return seen
@@ -49,9 +49,10 @@ async def test_each_target_hears_of_opening_escalation_and_closing(system, clien
     subject, session = await plain.listen("retinue.inbox.*"), f"{name}<!channel/&#é"
     request = await ask(session, "urgent", memo="an argument")
     await until(lambda: len(posts(hook, session)) == len(posts(slack, session)) == 2)
+    assert await heard(subject, session, up_to="escalated") == ["opened", "escalated"]
     await client.approve(request.id, note="a note")
     await until(lambda: len(posts(hook, session)) == len(posts(slack, session)) == 3)
-    assert await heard(subject, session) == ["opened", "escalated", "closed"]
+    assert await heard(subject, session) == ["closed"]
 
     link = f"https://console.example/#/requests/{name}%3C%21channel%2F%26%23%C3%A9-3"
     verified = [Webhook(system.env["HOOK_SECRET"]).verify(post.body, post.headers) for post in posts(hook, session)]

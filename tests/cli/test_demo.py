@@ -68,6 +68,7 @@ def test_the_demo_audits_another_environment_and_ignores_a_named_system(run, ven
     assert not (tmp_path / ".retinue").exists()
 
 
+@pytest.mark.slow
 def test_a_model_adds_a_summary_to_the_demo(run, venv, tmp_path, server):
     server.script = ["Replace *closed*."]
     options = "--model", "openai:scripted", "--model-url", f"{server.url}/v1", "--path", venv, "--report", "out.md"

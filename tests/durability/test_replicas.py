@@ -3,6 +3,8 @@
 import asyncio
 import signal
 
+import pytest
+
 from support.plain import PlainWatcher, receive
 from support.waiting import open_requests, until
 
@@ -11,6 +13,7 @@ def partitions(system):
     return system.metric("scheduler", "retinue_partitions_owned")
 
 
+@pytest.mark.slow
 async def test_schedulers_share_partitions_and_250_jobs_survive_a_broker_restart_in_a_takeover(system, client, name):
     body = f"await ctx.step(gate, {name!r}); return await ctx.call(send, {name!r}, me)"
     with system.extra("scheduler") as second:

@@ -40,6 +40,7 @@ async def stored(stores):
     return sum(info.state.bytes for info in infos)
 
 
+@pytest.mark.slow
 async def test_a_thousand_sessions_are_pruned_and_an_older_one_that_waits_goes_on(system, name, monkeypatch):
     monkeypatch.setattr(limits, "SHORTEST_GRACE", 0)  # Nothing is in flight.
     async with system.client() as client, system.stores() as stores:
@@ -120,6 +121,7 @@ async def test_a_replica_that_was_left_behind_by_a_prune_starts_from_the_checkpo
     assert await finish_waiting(system, name) == [1]
 
 
+@pytest.mark.slow
 async def test_a_scheduler_snapshots_by_itself_and_recovers_from_that(system, client, name):
     await client.delegate("script", WAITING, session=name)
     await open_requests(client, name)
@@ -176,6 +178,7 @@ async def test_services_stop_when_an_older_copy_of_the_brokers_data_is_swapped_i
     assert system.ledger.read(name) == [1]
 
 
+@pytest.mark.slow
 async def test_a_retention_setting_prunes_by_itself():
     with BreakableSystem(PROJECT, env={"RETINUE_RETENTION": "1s"}) as system:
         async with system.client() as client:
@@ -185,3 +188,14 @@ async def test_a_retention_setting_prunes_by_itself():
 
             await client.run("echo", "Soon gone")
             await until(is_forgotten)
+
+
+async def test_a_prune_spares_each_partitions_last_message_even_the_first_of_the_log(system):
+    async with system.stores() as stores:
+
+        async def heads():
+            return [await stores.last_on("COMMITS", stores.names.commits(n)) for n in range(stores.partitions)]
+
+        before = await heads()
+        await pruning.prune(stores, 0)
+        assert (await heads(), min(before)) == (before, 1)

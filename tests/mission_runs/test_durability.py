@@ -3,11 +3,14 @@
 import asyncio
 import json
 
+import pytest
+
 from mission_runs.plans import anchor, check, echo, effect, mission, plan, sections, step, tasks, think
 from support.scripts import calls, repeat_results
 from support.waiting import open_requests
 
 
+@pytest.mark.slow
 async def test_a_mission_killed_at_any_node_boundary_runs_no_node_twice(client, system, server, run, name):
     """One session waits at each boundary, so one kill covers them all."""
 

@@ -14,6 +14,7 @@ OTHER = {"ping": "pong", "pong": "ping"}
 
 
 @pytest.mark.parametrize("tool", ["delegate", "handoff"])
+@pytest.mark.slow
 async def test_two_agents_that_always_pass_work_on_stop_at_the_limit_across_a_restart(own_system, server, name, tool):
     halfway, go_on = threading.Event(), threading.Event()
 
@@ -36,6 +37,7 @@ async def test_two_agents_that_always_pass_work_on_stop_at_the_limit_across_a_re
     assert result.usage.requests == len(server.requests)
 
 
+@pytest.mark.slow
 async def test_agents_that_never_give_up_end_with_no_limit_configured(client, server):
     server.script = lambda request: calls(("handoff", {"agent": OTHER[who(request)]}))
     result = await client.run("ping", "Go")
@@ -48,6 +50,7 @@ async def test_agents_that_never_give_up_end_with_no_limit_configured(client, se
     assert (result.error.code, len(server.requests), result.usage.requests) == ("budget", 500, 500)
 
 
+@pytest.mark.slow
 async def test_eight_children_on_three_workers_share_nine_requests_though_one_worker_dies(own_system, server, name):
     held, answered = threading.Event(), []
 

@@ -117,6 +117,7 @@ async def test_a_huge_brief_and_a_huge_result_arrive_byte_for_byte(client, serve
     assert (await client.describe(name, [2]))[0].result == "abcé" * 1_250_000
 
 
+@pytest.mark.slow
 async def test_stored_bytes_grow_in_line_with_the_turns(client, system, server):
     async def stored():
         async with system.stores() as stores:
@@ -159,6 +160,7 @@ async def test_gated_calls_of_one_turn_are_decided_apart_across_a_restart(own_sy
     assert (own_system.ledger.read(name), len(server.requests)) == ([7, 4], 2)
 
 
+@pytest.mark.slow
 async def test_a_child_sends_once_and_gets_its_answers_though_the_worker_dies_in_each_wait(own_system, server, name):
     questions = [calls(("ask_user", {"question": question})) for question in ("One?", "Two?")]
     server.script = by_agent(

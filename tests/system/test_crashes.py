@@ -96,6 +96,7 @@ async def test_a_worker_that_was_suspended_past_its_lease_starts_nothing_more(ow
     assert ledger.read(name) == [["first", sleeper], ["first", heir.pid], ["second", heir.pid]]
 
 
+@pytest.mark.slow
 async def test_blocking_the_event_loop_past_the_lease_does_not_lose_it(own_system, name):
     async with own_system.client() as client:
         assert (await client.run("script", "return await ctx.call(hog, me, 5.5)", session=name)).result == "done"

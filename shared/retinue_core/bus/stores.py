@@ -189,6 +189,11 @@ class Stores:
 
         return await self.bus.persist(read)
 
+    async def trim(self, stream: str, subject: str, before: int) -> None:
+        """Delete a subject's messages below a sequence."""
+        if before > 1:  # The broker reads 0 and 1 as no bound at all, and would delete every message.
+            await self.jetstream.purge_stream(self.names.store(stream), before, subject)
+
     async def until_swapped(self, read_and_swap: Callable[[], Awaitable[T]]) -> T:
         while True:
             with contextlib.suppress(Fenced):
