@@ -33,6 +33,7 @@ async def test_schedulers_share_partitions_and_250_jobs_survive_a_broker_restart
     assert sorted(system.ledger.read(name)) == sorted(sessions)
 
 
+@pytest.mark.slow
 async def test_of_two_projections_one_broadcasts_and_the_other_misses_nothing_when_it_dies(
     system, client, plain, name, tmp_path
 ):

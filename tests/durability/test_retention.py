@@ -78,6 +78,7 @@ async def test_a_thousand_sessions_are_pruned_and_an_older_one_that_waits_goes_o
             await client.reject(f"{approved}-3")
 
 
+@pytest.mark.slow
 async def test_pruning_under_load_keeps_what_live_sessions_and_retries_need(system, client, name):
     body = f"""
 big = await ctx.call(send, {name!r}, "x" * 40_000)
@@ -101,6 +102,7 @@ return len(big)
     assert ((await client.result(again)).result, len(system.ledger.read(name))) == (40_005, 1)
 
 
+@pytest.mark.slow
 async def test_a_replica_that_was_left_behind_by_a_prune_starts_from_the_checkpoint(system, client, name, tmp_path):
     await client.delegate("script", WAITING, session=name)
     await open_requests(client, name)

@@ -141,6 +141,7 @@ async def test_stored_bytes_grow_in_line_with_the_turns(client, system, server):
     assert hundred - 100 * per_turn < 2.1 * 800_000
 
 
+@pytest.mark.slow
 async def test_gated_calls_of_one_turn_are_decided_apart_across_a_restart(own_system, server, name):
     five = ("refund", {"ledger": name, "amount": 5})
     server.script = [calls(five, five, ("refund", {"ledger": name, "amount": 7})), "Done"]

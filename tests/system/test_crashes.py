@@ -163,6 +163,7 @@ async def test_changed_code_blocks_a_task_visibly_until_the_earlier_code_is_back
         assert [(await client.result(session)).result for session in bodies] == ["Yes", "sent 1", 1]
 
 
+@pytest.mark.slow
 async def test_a_scheduler_that_was_fenced_out_writes_nothing(own_system, name):
     async with own_system.client() as client:
         await client.delegate("script", "await ctx.step(gate, me); return await ctx.call(send, me, 1)", session=name)

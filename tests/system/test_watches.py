@@ -3,6 +3,7 @@
 import asyncio
 
 import jsonpatch
+import pytest
 
 from support.plain import EMPTY, PlainWatcher, connect, receive
 from support.waiting import open_requests, until
@@ -110,6 +111,7 @@ async def test_watchers_stay_right_across_three_broker_restarts(own_system, name
         await until(none_leaked)
 
 
+@pytest.mark.slow
 async def test_a_watch_goes_on_after_the_projection_dies(own_system, name):
     async with own_system.client() as client:
         await client.delegate("script", "await ctx.ask_user('One?'); await ctx.ask_user('Two?')", session=name)
