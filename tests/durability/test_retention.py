@@ -59,7 +59,9 @@ async def test_a_thousand_sessions_are_pruned_and_an_older_one_that_waits_goes_o
         on_disk = sum(path.stat().st_size for path in databases(system))
         report = await pruning.prune(stores, 0)
         assert (report.sessions, report.values) == (1000, 40)
-        assert await stored(stores) < before / 20
+        # What stays is the checkpoints and each partition's last append, whose size depends on the batching.
+        assert (await stores.jetstream.stream_info("COMMITS")).state.messages == stores.partitions
+        assert await stored(stores) < before / 5
         assert sum(path.stat().st_size for path in databases(system)) < on_disk / 5
         with pytest.raises(retinue.RetinueError, match="unknown_session"):
             await client.get(old[0].session)
