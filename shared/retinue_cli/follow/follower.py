@@ -88,7 +88,9 @@ class Follower:
             # A large graph is redrawn less often, which leaves the machine to the work.
             await asyncio.sleep(min(max(_REDRAW_SECONDS, 3 * spent), _RECHECK_SECONDS))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _RECHECK_SECONDS)
+                # Not `wait_for`: on Python 3.11 it swallows a cancellation that comes together with the last frame.
+                async with asyncio.timeout(_RECHECK_SECONDS):
+                    await self._changed.wait()
 
     async def _show(self, recheck: bool = False) -> None:
         self.tree.update(self._watch.value["tasks"])
