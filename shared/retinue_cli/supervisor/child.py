@@ -48,7 +48,8 @@ class Child:
                 raise self._failure(f"{ended}, and has failed to start {deaths} times.")
             say(f"{ended}. Restarting it{f' in {delay:g} s' if delay else ''}. Its log is {self.log.path}")
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._stop.wait(), delay)
+                async with asyncio.timeout(delay):
+                    await self._stop.wait()
 
     def stop(self) -> None:
         self._stop.set()

@@ -112,7 +112,8 @@ class Capacity:
         try:
             await self._bus.publish(SERVER_REPORTS, b"", inbox)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(complete.wait(), REPORT_SECONDS)
+                async with asyncio.timeout(REPORT_SECONDS):
+                    await complete.wait()
         finally:
             await self._bus.unsubscribe(subscription)
         if not self._bus.is_connected:
