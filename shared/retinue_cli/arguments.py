@@ -69,6 +69,14 @@ def demo(
 
 
 @cli.command()
+def init(directory: Annotated[Path, Argument(metavar="DIR", help="Created if need be.")], json: Json = False) -> None:
+    """Start a project from a template. Overwrites nothing."""
+    from retinue_cli.commands import init
+
+    init.init(directory, json)
+
+
+@cli.command()
 def up(
     directory: Directory = None,
     data: Data = None,

@@ -1,0 +1,23 @@
+import json
+import shlex
+
+
+def test_a_new_project_lints_clean_and_has_the_agent_of_its_first_command(run, tmp_path):
+    created = json.loads(run("init", "my desk", "--json").stdout)
+    project = tmp_path / "my desk"
+    assert created["directory"] == str(project)
+    assert sorted(created["files"]) == sorted(str(p.relative_to(project)) for p in project.rglob("*") if p.is_file())
+    assert shlex.split(created["next"][0]) == ["cd", "my desk"]
+
+    linted = json.loads(run("lint", project, "--json").stdout)
+    assert linted["warnings"] == []
+    assert set(linted["agents"]) == {"greeter", "announcer", "writer"}
+    assert shlex.split(created["next"][1])[:3] == ["retinue", "delegate", "greeter"]
+
+
+def test_init_overwrites_nothing_and_leaves_no_half_of_a_project(run, tmp_path):
+    (tmp_path / "retinue.yaml").write_text("mine")
+    refused = run("init", ".", "--json")
+    assert (refused.returncode, json.loads(refused.stdout)["error"]["code"]) == (1, "conflict")
+    assert "retinue.yaml" in refused.stderr
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"retinue.yaml": "mine"}
