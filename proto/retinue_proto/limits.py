@@ -146,12 +146,12 @@ STARTING_SYSTEM = 30.0
 CHECKUP_PERIOD = 20.0
 
 # Model providers and MCP servers
-MODEL_CONNECTIONS = 1000  # From one worker to one model.
+MODEL_KEEP_ALIVE = 5.0  # Many servers close an idle connection after this long.
 MODEL_CONNECT_TIMEOUT = 30.0
 MCP_CONNECT_TIMEOUT = MINUTE
 MCP_TOOL_PAGES = 100
 MCP_STDERR_BYTES = KIB
-IDLE_CONNECTIONS = 64  # To one server. The HTTP client polls each of them at every request.
+IDLE_CONNECTIONS = 64  # To one MCP server. The HTTP client polls each of them at every request.
 
 # Missions
 MISSION_ANCHORS = 500

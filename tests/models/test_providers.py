@@ -140,7 +140,8 @@ async def test_a_known_model_has_a_price(providers, server, model_at, provider, 
     assert 0 < price.input < price.output
     server.script = [ScriptedReply("ok", input_tokens=1000, output_tokens=50)]
     usage = (await providers.ask(model, Prompt("", [HELLO]), 99)).usage
-    assert usage.cost_usd == pytest.approx((1000 * price.input + 50 * price.output) / 1e6)
+    surcharge = 1.25 if provider == "anthropic" else 1  # The highest price covers writing to the cache.
+    assert usage.cost_usd == pytest.approx((1000 * price.input / surcharge + 50 * price.output) / 1e6)
     assert await providers.prepare(replace(model, price=Price(1, 2))) == Price(1, 2)
     assert await providers.prepare(replace(model, model="unheard-of")) is None
     assert await providers.prepare(model_at(server, model=name)) is None

@@ -2,17 +2,26 @@
 
 import functools
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import agents as sdk
 from pydantic_core import to_jsonable_python
 
 from retinue_core.definitions.sdk_agents import SdkAgent
+from retinue_proto.base import Message
 from retinue_worker.agents_sdk.steps import Steps
 from retinue_worker.children import printable_name
 
 ToolGuardrail = TypeVar("ToolGuardrail", sdk.ToolInputGuardrail[Any], sdk.ToolOutputGuardrail[Any])
 _HOOKS = [name for name in vars(sdk.lifecycle.AgentHooksBase) if name.startswith("on_")]
+
+
+class Verdict(Message, frozen=True):
+    """The record of one guardrail's check."""
+
+    action: Literal["allow", "reject", "stop"]
+    info: Any = None
+    message: str = ""  # What the model is told in place of a rejected call's result.
 
 
 def jsonable(value: object) -> Any:
@@ -26,11 +35,12 @@ def guardrails(steps: Steps, agent: SdkAgent) -> dict[str, Any]:
     def recorded(guardrail: Any, kind: str, **changes: Any) -> Any:
         async def check(context: Any, _: SdkAgent, subject: Any) -> sdk.GuardrailFunctionOutput:
             async def work() -> Any:
-                result = await guardrail.run(agent=agent, context=context, **{kind: subject})
-                return jsonable(result.output)
+                output = (await guardrail.run(agent=agent, context=context, **{kind: subject})).output
+                return Verdict("stop" if output.tripwire_triggered else "allow", jsonable(output.output_info))
 
             name = f"guardrail {printable_name(guardrail.get_name())} of {kind}"
-            return sdk.GuardrailFunctionOutput(**await steps.once(name, work))
+            verdict = Verdict(**await steps.once(name, work))
+            return sdk.GuardrailFunctionOutput(verdict.info, verdict.action == "stop")
 
         return replace(guardrail, guardrail_function=check, name=guardrail.get_name(), **changes)
 
@@ -43,10 +53,16 @@ def guardrails(steps: Steps, agent: SdkAgent) -> dict[str, Any]:
 def tool_guardrail(steps: Steps, agent: SdkAgent, guardrail: ToolGuardrail) -> ToolGuardrail:
     async def check(data: Any) -> sdk.ToolGuardrailFunctionOutput:
         async def work() -> Any:
-            return jsonable(await guardrail.run(replace(data, agent=agent)))
+            output = await guardrail.run(replace(data, agent=agent))
+            if output.behavior["type"] == "reject_content":
+                return Verdict("reject", jsonable(output.output_info), output.behavior["message"])
+            return Verdict("allow" if output.behavior["type"] == "allow" else "stop", jsonable(output.output_info))
 
         name = f"guardrail {printable_name(guardrail.get_name())} of {printable_name(data.context.tool_call_id)}"
-        return sdk.ToolGuardrailFunctionOutput(**await steps.once(name, work))
+        verdict, make = Verdict(**await steps.once(name, work)), sdk.ToolGuardrailFunctionOutput
+        if verdict.action == "reject":
+            return make.reject_content(verdict.message, verdict.info)
+        return make.allow(verdict.info) if verdict.action == "allow" else make.raise_exception(verdict.info)
 
     return replace(guardrail, guardrail_function=check, name=guardrail.get_name())
 

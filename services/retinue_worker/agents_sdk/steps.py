@@ -20,7 +20,9 @@ MODEL = "model "  # Starts the name of a model request, which no call of an earl
 TOOL = "tool "
 
 
-class _Record(Message, frozen=True):
+class Record(Message, frozen=True):
+    """The value of the entry of whatever ran once."""
+
     result: Any = None
     context: Fields = {}
     retry_in: float | None = None
@@ -72,7 +74,7 @@ class Steps:
                 if earlier and not entry:
                     await self.meter.commit(entries=(entry := replace(earlier, index=call),))
                 entry = entry or await self._perform(call, signature, work, tries)
-                record = _Record(**await self.execution.attempt.load(entry.value))
+                record = Record(**await self.execution.attempt.load(entry.value))
                 self.context.apply(record.context, call)
                 if record.retry_in is None:
                     return record.result
@@ -100,7 +102,7 @@ class Steps:
             if delay is None:
                 await self.meter.commit()
                 raise RetinueError(problem.code, problem.message) from None
-        record = _Record(result, self.context.changes_since(before), delay)
+        record = Record(result, self.context.changes_since(before), delay)
         entry = Entry(call, signature, await self.execution.attempt.store(record, "The result"), problem)
         await self.meter.commit(entries=(entry,))
         return entry

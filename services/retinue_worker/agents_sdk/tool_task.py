@@ -14,14 +14,12 @@ from retinue_core.briefs import stored_brief
 from retinue_core.definitions.schemas import schema_problems
 from retinue_core.definitions.sdk_agents import GUARDED, SdkAgentCode, SdkToolCode
 from retinue_proto.base import NULL, Message, Outcome, RetinueError, Value, failure
-from retinue_proto.tasks import Wait
 from retinue_worker import outcomes
 from retinue_worker.agents_sdk.callbacks import jsonable
 from retinue_worker.agents_sdk.metering import Meter, nested_runs, run_config
 from retinue_worker.agents_sdk.run_context import Fields, RunContext
 from retinue_worker.attempt import Attempt
-from retinue_worker.children import Children
-from retinue_worker.kinds.tool import block_changed_tool, call_key, schema_shape
+from retinue_worker.kinds.tool import block_changed_tool, call_key, has_changed
 from retinue_worker.model_loop import requests
 from retinue_worker.models.conversation import ModelError
 
@@ -52,9 +50,9 @@ async def perform(attempt: Attempt) -> None:
     assert isinstance(code, SdkToolCode)
     if code.is_guarded and spec.definition is None:
         return await attempt.finish(failure("not_allowed", f"{spec.name} {GUARDED} Delegate to one of them."))
-    parameters = code.parameters()
-    is_changed = schema_shape(parameters) != schema_shape(pinned.parameters)
-    is_unfit = is_changed and (spec.gated or schema_problems(parameters, await attempt.load(spec.input)))
+    is_unfit = has_changed(code, pinned) and (
+        spec.gated or schema_problems(code.parameters(), await attempt.load(spec.input))
+    )
     if is_unfit or (code.effect == "once" and pinned.effect != "once"):
         return block_changed_tool(attempt, pinned, code)
 
@@ -66,11 +64,7 @@ async def perform(attempt: Attempt) -> None:
         with nested_runs(_ONCE if spec.once else meter):
             outcome = await _invoke(attempt, code.function)
     except ModelError as error:
-        failures = (await attempt.unpack(attempt.grant.checkpoint, int) or 0) + 1
-        if (delay := requests.retry_delay(error, failures)) is not None:
-            timer, checkpoint = await Children(attempt).timer(delay), await attempt.pack(failures)
-            return await meter.commit(spawns=(timer,), wait=Wait(on_spawned=(0,)), checkpoint=checkpoint)
-        outcome = requests.gave_up(error, failures)
+        return await meter.commit(**await requests.after_lone_failure(attempt, error))
     except (Exception, asyncio.CancelledError) as error:
         if attempt.task and attempt.task.cancelling():
             raise asyncio.CancelledError from error

@@ -3,8 +3,6 @@
 The colleague itself is never woken, so one that waits still answers, and two that ask each other cannot deadlock.
 """
 
-import msgspec
-
 from retinue_proto.catalog import Agent
 from retinue_worker import outcomes
 from retinue_worker.attempt import Attempt
@@ -14,10 +12,6 @@ from retinue_worker.models.conversation import ModelError, Prompt, Reply, ToolRe
 from retinue_worker.models.providers import bound_of_prompt
 
 STILL_RUNNING = "This call has not ended yet."
-
-
-class Checkpoint(msgspec.Struct, frozen=True):
-    failures: int = 0
 
 
 async def run_colleague(attempt: Attempt) -> None:
@@ -46,9 +40,6 @@ async def _answer_from_transcript(attempt: Attempt, colleague: Agent, question: 
         model = requests.model_named(attempt, colleague.model)
         answer, _ = await requests.ask(attempt, model, prompt, bound_of_prompt(prompt), phase="model")
     except ModelError as error:
-        failures = (await attempt.unpack(attempt.grant.checkpoint, Checkpoint) or Checkpoint()).failures + 1
-        return await requests.retry_or_fail(
-            attempt, error, failures, checkpoint=await attempt.pack(Checkpoint(failures))
-        )
-    await attempt.commit(spent=answer.usage, outcome=await outcomes.completed(attempt, answer.reply.text))
-    return None
+        await attempt.commit(spent=error.usage, **await requests.after_lone_failure(attempt, error))
+    else:
+        await attempt.commit(spent=answer.usage, outcome=await outcomes.completed(attempt, answer.reply.text))

@@ -115,7 +115,9 @@ class _Loop:
             )
         except ModelError as error:
             checkpoint.failures += 1
-            return await requests.retry_or_fail(attempt, error, checkpoint.failures, **await self._progress())
+            step = await requests.after_failure(attempt, error, checkpoint.failures, **await self._progress())
+            await attempt.commit(spent=error.usage, **step)
+            return
         checkpoint.failures = 0
         if answer.was_cut_off and granted.is_reduced:
             # Asking again lets the scheduler say what an exhausted budget means: a stop, or a question to a person.
@@ -131,7 +133,6 @@ class _Loop:
             self._turns.append(answer.reply)
             checkpoint.counted_tokens, checkpoint.counted_turns = answer.usage.input_tokens, len(self._turns) - 1
             await (self._start_calls(answer.reply, answer.usage) if answer.reply.tool_calls else self._conclude(answer))
-        return None
 
     def _input_bound(self, prompt: Prompt) -> int:
         checkpoint = self._checkpoint

@@ -5,6 +5,9 @@ import functools
 import hashlib
 from typing import Any
 
+import msgspec
+from cachetools import LRUCache
+
 from retinue_core.definitions.registry import ToolCode
 from retinue_core.definitions.schemas import schema_problems
 from retinue_proto.base import RetinueError
@@ -14,12 +17,14 @@ from retinue_worker.attempt import Attempt
 from retinue_worker.mcp_clients import McpCallLost
 
 _ANNOTATIONS = ("description", "title")
+# Writing a function's JSON Schema takes longer than all the rest of a call.
+_comparisons: LRUCache[tuple[str, bytes], tuple[ToolCode, bool]] = LRUCache(4096)
 
 
 async def run_tool(attempt: Attempt) -> None:
     spec = attempt.grant.spec
     pinned, code = attempt.catalog.tools[spec.name], attempt.runtime.registry.tools[spec.name]
-    is_changed = schema_shape(code.signature.json_schema()) != schema_shape(pinned.parameters)
+    is_changed = has_changed(code, pinned)
     if (code.effect == "once" and pinned.effect != "once") or (is_changed and spec.gated):
         return block_changed_tool(attempt, pinned, code)
     try:
@@ -77,12 +82,20 @@ def block_changed_tool(attempt: Attempt, pinned: Tool, code: ToolCode) -> None:
     )
 
 
-def schema_shape(schema: Any) -> Any:
+def has_changed(code: ToolCode, pinned: Tool) -> bool:
+    """Whether this worker's tool takes other parameters than the one that the session started with."""
+    key = code.name, msgspec.json.encode(pinned.parameters)
+    compared, is_changed = _comparisons.get(key, (None, False))
+    if compared is not code:
+        is_changed = _shape(code.parameters()) != _shape(pinned.parameters)
+        _comparisons[key] = code, is_changed
+    return is_changed
+
+
+def _shape(schema: Any) -> Any:
     """A schema without its prose. A parameter named `description` maps to a schema, never to text."""
     if isinstance(schema, dict):
         return {
-            key: schema_shape(value)
-            for key, value in schema.items()
-            if key not in _ANNOTATIONS or not isinstance(value, str)
+            key: _shape(value) for key, value in schema.items() if key not in _ANNOTATIONS or not isinstance(value, str)
         }
-    return [schema_shape(item) for item in schema] if isinstance(schema, list) else schema
+    return [_shape(item) for item in schema] if isinstance(schema, list) else schema

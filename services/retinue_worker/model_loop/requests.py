@@ -5,19 +5,25 @@ import random
 from typing import Any, NamedTuple
 
 from retinue_proto import limits
-from retinue_proto.base import NO_USAGE, Outcome, RetinueError, Usage, failure
+from retinue_proto.base import NO_USAGE, Message, Outcome, RetinueError, Usage, failure
 from retinue_proto.catalog import Model, Price
+from retinue_proto.missions import DEFAULT_MODEL
 from retinue_proto.tasks import RETRY_TIMER, Reservation, Wait
 from retinue_worker import metrics
 from retinue_worker.attempt import Attempt
 from retinue_worker.children import Children
 from retinue_worker.models.conversation import Answer, ModelError, Prompt
 
-DEFAULT_MODEL = "default"
 FIRST_BACK_OFF = 0.5
 FIRST_BUSY_PAUSE, LAST_BUSY_PAUSE = 0.02, 1.0
 MILLION = 1e6
 LEAST_OUTPUT_TOKENS = 16  # OpenAI's Responses API rejects a lower limit.
+
+
+class Failures(Message, frozen=True):
+    """The checkpoint of a colleague's answer, and of a tool that runs an SDK agent."""
+
+    failures: int = 0
 
 
 class Granted(NamedTuple):
@@ -81,28 +87,30 @@ async def ask(
     return answer, granted
 
 
-async def retry_or_fail(attempt: Attempt, error: ModelError, failures: int, **step: Any) -> None:
-    """Wait on a timer, which holds no worker. `failures` counts this one, and so must the step's checkpoint."""
-    delay = retry_delay(error, failures)
-    if delay is None:
-        await attempt.commit(spent=error.usage, outcome=gave_up(error, failures))
-    else:
-        await attempt.commit(
-            spent=error.usage,
-            spawns=(await Children(attempt).timer(delay, f"{RETRY_TIMER} {error.code}"),),
-            phase="back-off",
-            wait=Wait(on_spawned=(0,)),
-            **step,
-        )
+async def after_failure(attempt: Attempt, error: ModelError, failures: int, **step: Any) -> dict[str, Any]:
+    """The fields of the step that gives up, or that waits on a timer and so holds no worker.
+
+    `failures` counts this one, and so must the checkpoint in `step`.
+    """
+    if (delay := retry_delay(error, failures)) is None:
+        return {"outcome": gave_up(error, failures)}
+    timer = await Children(attempt).timer(delay, f"{RETRY_TIMER} {error.code}")
+    return {"spawns": (timer,), "phase": "back-off", "wait": Wait(on_spawned=(0,)), **step}
+
+
+async def after_lone_failure(attempt: Attempt, error: ModelError) -> dict[str, Any]:
+    """As `after_failure`, for a task that starts over and so keeps nothing but the count."""
+    failures = (await attempt.unpack(attempt.grant.checkpoint, Failures) or Failures()).failures + 1
+    return await after_failure(attempt, error, failures, checkpoint=await attempt.pack(Failures(failures)))
 
 
 def retry_delay(error: ModelError, failures: int) -> float | None:
     """None: give up."""
     if not error.retryable or failures >= limits.MODEL_TRIES or (error.retry_after or 0) > limits.LONGEST_RETRY_AFTER:
         return None
-    if error.retry_after is not None:
-        return error.retry_after
     # Spread out, so that a thousand agents do not come back at the same moment.
+    if error.retry_after is not None:
+        return error.retry_after * (1 + random.random() / 10)
     return FIRST_BACK_OFF * 2.0 ** (failures - 1) * (1 + random.random() / 2)
 
 

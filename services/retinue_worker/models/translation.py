@@ -7,12 +7,15 @@ from itertools import groupby
 from typing import Any
 
 import msgspec
+import pydantic_ai
 from pydantic_ai import messages as library
 from pydantic_ai.tools import ToolDefinition
 
 from retinue_proto.catalog import Model
 from retinue_worker.models.conversation import Piece, Prompt, Reply, ToolCall, ToolOffer, ToolResult, UserMessage
 
+# A piece's `id` and `details` mean something only to the library, so another major version of it is not given them.
+_LIBRARY_GENERATION = pydantic_ai.__version__.partition(".")[0]
 _FOREIGN = re.compile("[^A-Za-z0-9_-]")
 _LONGEST_NAME = 64
 _FENCED = re.compile(r"\s*```(?:json)?\s*\n(.*)\n\s*```\s*", re.DOTALL)
@@ -28,7 +31,7 @@ class Translation:
         self._system = "openai" if self._is_compatible else model.provider
         # Providers bind signed thinking to what came before it, and reject it after a hand-off has changed that.
         context = model.provider, model.base_url, model.model, prompt.instructions, prompt.tools, prompt.output_schema
-        self._origin = _digest(msgspec.json.encode(context))
+        self._origin = _digest(msgspec.json.encode((_LIBRARY_GENERATION, context)))
 
     def messages(self) -> list[library.ModelMessage]:
         messages: list[library.ModelMessage] = []

@@ -1,0 +1,3 @@
+prompt: You are picky.
+delegation.allow: [worker]
+colleagues: {ask: [worker], timeout: 200ms}

@@ -1,0 +1,3 @@
+prompt: You are thrifty.
+delegation.allow: [worker]
+limits: {max_requests: 1}

@@ -1,0 +1,2 @@
+prompt: You are tiny.
+limits: {max_total_tokens: 500}
