@@ -1,0 +1,40 @@
+"""What `--json` prints, for programs that drive the command line."""
+
+import json
+
+from support.waiting import closed, open_requests
+
+
+def printed(system, *args, exit_code=0):
+    done = system.command(*args, "--json")
+    assert done.returncode == exit_code, done.stderr
+    return json.loads(done.stdout)
+
+
+async def test_a_session_is_explained_aborted_retried_and_answered(system, client, plain, name):
+    await client.delegate("asker", "Which?", session=name)
+    [request] = await open_requests(client, name)
+    assert printed(system, "why", name)["tasks"][0]["request"] == request.id
+    assert printed(system, "abort", name).keys() == {"session", "status", "result", "error", "usage"}
+    await closed(client, name)
+    again = printed(system, "retry", name)["session"]
+    [request] = await open_requests(client, again)
+    assert printed(system, "answer", request.id, "This")["answer"] == "This"
+    await closed(client, again)
+    assert printed(system, "receipt", again) == await plain.api("session.receipt", session=again)
+
+
+async def test_a_run_prints_what_the_result_subject_carries_and_a_failed_one_exits_with_1(system, plain):
+    ran = printed(system, "run", "greet", "--input", '{"who": "Ann"}')
+    failed = printed(system, "delegate", "failing", "No", exit_code=1)
+    assert (ran["result"], failed["status"]) == ("Hello, Ann", "failed")
+    assert [await plain.api("session.get", session=each["session"]) for each in (ran, failed)] == [ran, failed]
+
+
+def test_three_commands_need_the_services_credentials(run, system, project):
+    for args in ("deploy", project), ("prune",), ("token", "support"):
+        done = run(*args, "--json", env={"RETINUE_NATS_URL": system.runtime.nats_url})
+        assert (done.returncode, "the services' credentials" in json.loads(done.stdout)["error"]["message"]) == (
+            1,
+            True,
+        )
