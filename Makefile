@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test soak bench simulate chaos
+.PHONY: demo test soak bench simulate chaos schemas
 
 demo: .venv/installed
 	$(BIN)/retinue demo $(ARGS)
@@ -26,6 +26,9 @@ simulate: .venv/installed-dev
 
 chaos: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
+
+schemas: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m schemas
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

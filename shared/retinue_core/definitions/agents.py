@@ -9,25 +9,24 @@ from pydantic import model_validator
 from retinue_core.definitions.budgets import DelegationBytes, LimitsFields
 from retinue_core.definitions.fields import (
     AgentName,
+    Boolean,
     Count,
     Duration,
-    Known,
     ModelName,
     Name,
     OneOrMany,
     PositiveCount,
     Schema,
-    Section,
     Text,
     Token,
     between,
     name_of,
     requiring,
-    validate,
-    wrong,
 )
+from retinue_core.definitions.hints import narrowed
 from retinue_core.definitions.mistakes import Findings, KeyPath, Place
 from retinue_core.definitions.registry import AgentCode
+from retinue_core.definitions.sections import Known, Section, validate, wrong
 from retinue_core.definitions.terms import LadderFields
 from retinue_core.definitions.tools import BUILT_IN_TOOLS
 from retinue_proto import limits
@@ -46,11 +45,20 @@ _NO_EFFECT = {
 
 
 class BestOfFields(Section):
-    n: Annotated[Count, requiring(_CANDIDATES.__contains__, f"Write from {_CANDIDATES[0]} to {_CANDIDATES[-1]}.")]
+    n: Annotated[
+        Count,
+        requiring(_CANDIDATES.__contains__, f"Write from {_CANDIDATES[0]} to {_CANDIDATES[-1]}."),
+        narrowed(minimum=_CANDIDATES[0], maximum=_CANDIDATES[-1]),
+    ]
+    """The number of candidates."""
     models: OneOrMany[ModelName] = []
+    """Up to `n` models, which the candidates take in turn. Unset means the agent's own."""
     judge: Annotated[str, name_of("agent or model")] | None = None
+    """The agent or model that picks the best, by `rubric`."""
     rubric: Text | None = None
+    """What the judge looks for."""
     grader: Annotated[str, name_of("grader")] | None = None
+    """An `@app.grader` function that scores each candidate, in place of a judge."""
 
     @model_validator(mode="after")
     def _check_choice(self) -> Self:
@@ -70,9 +78,13 @@ class BestOfFields(Section):
 
 class _DelegationFields(Section):
     allow: OneOrMany[AgentName] = []
+    """The agents that it may start."""
     max_depth: PositiveCount = Delegation().max_depth
+    """The longest chain of delegations below it."""
     max_children: Count | None = None
+    """Delegations and hand-offs in one job. Unset means no limit."""
     best_of: BestOfFields | None = None
+    """Runs each delegation as several candidates, and keeps the best result."""
 
 
 class _ApprovalsFields(LadderFields):
@@ -81,43 +93,66 @@ class _ApprovalsFields(LadderFields):
 
 class _AskUserFields(Section):
     timeout: Annotated[Duration, between(0.001, limits.MAX_DEADLINE)] = AskUser().timeout
+    """How long a question waits for an answer, up to 720h."""
     on_timeout: Literal["continue", "fail"] = AskUser().on_timeout
+    """With no answer, the agent is told so and goes on, or its job fails."""
 
 
 class _ColleaguesFields(Section):
     ask: OneOrMany[Annotated[str, name_of("agent", also=["parent"])]] | None = None
-    answer: bool = Colleagues().answer
+    """The agents that it may ask, where `parent` is its caller. Unset means any colleague."""
+    answer: Boolean = Colleagues().answer
+    """Whether it answers its colleagues."""
     max_questions: Annotated[
-        Count, requiring(lambda n: n <= limits.COLLEAGUE_QUESTIONS, f"Write at most {limits.COLLEAGUE_QUESTIONS}.")
+        Count,
+        requiring(lambda n: n <= limits.COLLEAGUE_QUESTIONS, f"Write at most {limits.COLLEAGUE_QUESTIONS}."),
+        narrowed(maximum=limits.COLLEAGUE_QUESTIONS),
     ] = Colleagues().max_questions
+    """How many questions one job may ask."""
     timeout: Annotated[Duration, between(0.001, limits.COLLEAGUE_TIMEOUT)] = Colleagues().timeout
+    """How long a question waits for its answer, up to 1h."""
 
     @property
     def asks(self) -> bool:
         return bool(self.model_fields_set - {"answer"}) and self.ask != [] and self.max_questions > 0
 
 
-class _AgentFields(Section):
+class AgentFileFields(Section):
     refused_keys = {
         "best_of": "This belongs to `delegation`. Write `delegation.best_of`.",
         "instructions": "Unknown key. Did you mean 'prompt'?",
     }
 
     name: Token
-    runtime: Literal["model", "python", "openai-agents"] = "model"
+    """How it is addressed. Unset means the file's stem."""
+    runtime: Annotated[Literal["model", "python", "openai-agents"], narrowed(enum=["model"])] = "model"
+    """A file's agent is run by a model. Other runtimes come from app.py."""
     description: str = ""
+    """What it is for. Agents that may delegate to it read this."""
     version: Name | None = None
+    """Work that is pinned to a version runs on no other."""
     prompt: str = ""
+    """Its instructions."""
     model: ModelName | None = None
-    tools: OneOrMany[Annotated[str, name_of("tool", also=BUILT_IN_TOOLS)]] = []
+    """A name under `models` in retinue.yaml. Unset means `default`."""
+    tools: OneOrMany[Annotated[str, name_of("tool", also=BUILT_IN_TOOLS), narrowed(examples=[*BUILT_IN_TOOLS])]] = []
+    """The tools that it may call: those of app.py and MCP servers, and built-in ones."""
     output_schema: Schema | None = None
+    """The JSON Schema that its result must fit."""
     limits: LimitsFields = LimitsFields()
+    """Limits on its job and all below it."""
     delegation: _DelegationFields = _DelegationFields()
+    """Which agents it may start, and how many."""
     delegation_max_bytes: DelegationBytes | None = None
+    """The same as `limits.delegation_max_bytes`."""
     handoffs: OneOrMany[AgentName] = []
+    """The agents that may take its conversation over. Each must be in `delegation.allow`."""
     approvals: _ApprovalsFields = _ApprovalsFields()
+    """The deadline and the ladder of its approvals, where no rule or tool sets them."""
     ask_user: _AskUserFields | None = None
+    """Gives it the tool `ask_user`, which puts a question to a person."""
     colleagues: _ColleaguesFields = _ColleaguesFields()
+    """Questions to and from the other agents of its session."""
 
     def agent(self) -> Agent:
         delegation, colleagues = self.delegation, self.colleagues
@@ -176,7 +211,7 @@ def code_agent(code: AgentCode, known: Known, findings: Findings) -> tuple[Agent
 
 def _agent(data: dict[str, Any], place: Place, known: Known, findings: Findings) -> tuple[Agent, Place] | None:
     data, place = _nest_dotted_keys(data, place, findings)
-    fields = validate(_AgentFields, data, place, known, findings)
+    fields = validate(AgentFileFields, data, place, known, findings)
     if fields is None:
         return None
     if fields.delegation_max_bytes and fields.limits.delegation_max_bytes:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
 
-from retinue_core.definitions.fields import Known, unknown_name
+from retinue_core.definitions.fields import unknown_name
 from retinue_core.definitions.mistakes import Findings, Place, quoted
+from retinue_core.definitions.sections import Known
 from retinue_core.definitions.terms import warn_of_late_steps
 from retinue_core.definitions.tools import BUILT_IN_TOOLS
 from retinue_proto import limits

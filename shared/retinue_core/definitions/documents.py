@@ -80,7 +80,10 @@ class _Reader:
 
     def read(self, text: str) -> tuple[Any, Place]:
         root = self._compose(text)
-        return None if root is None else self._value(root, ()), self._place
+        data = None if root is None else self._value(root, ())
+        if isinstance(data, dict):
+            data.pop("$schema", None)  # It tells an editor which schema to check the file against.
+        return data, self._place
 
     def _compose(self, text: str) -> Node | None:
         try:

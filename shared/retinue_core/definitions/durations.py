@@ -4,14 +4,16 @@ import re
 
 _MILLISECONDS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _AMOUNT = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)"
-_DURATION = re.compile("".join(rf"(?:{_AMOUNT}\s?{unit}\s?)?" for unit in _MILLISECONDS))
+_PARTS = "".join(rf"(?:{_AMOUNT}\s?{unit}\s?)?" for unit in _MILLISECONDS)
+DURATION_PATTERN = rf"^\s*(?=[0-9]){_PARTS}\s*$"  # The schemas for editors have it too.
+_DURATION = re.compile(DURATION_PATTERN)
 HOW_TO_WRITE = "Write a number and a unit (d, h, m, s or ms), largest first, as in 90s, 1h30m or 2d."
 
 
 def parse_duration(text: str) -> float:
     """The seconds that `text` stands for. Raises ValueError."""
-    match = _DURATION.fullmatch(text.strip())
-    if match is None or not any(match.groups()):
+    match = _DURATION.match(text)
+    if match is None:
         raise ValueError(f"{text[:40]!r} is not a duration. {HOW_TO_WRITE}")
     parts = zip(match.groups("0"), _MILLISECONDS.values(), strict=True)
     return sum(float(amount) * size for amount, size in parts) / 1000

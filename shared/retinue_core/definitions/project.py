@@ -11,11 +11,12 @@ from retinue_core.definitions.agents import code_agent, file_agent
 from retinue_core.definitions.app_module import APP_FILE, load_registry
 from retinue_core.definitions.cross_checks import cross_check
 from retinue_core.definitions.documents import SUFFIXES, read_document
-from retinue_core.definitions.fields import Known, unknown_name
+from retinue_core.definitions.fields import unknown_name
 from retinue_core.definitions.mission_file import read_mission
 from retinue_core.definitions.mistakes import Findings, InvalidDefinitions, Mistake, Place, in_reading_order, quoted
-from retinue_core.definitions.project_file import ProjectFile, names_under, read_project_file
+from retinue_core.definitions.project_outline import ProjectFile, names_under, read_project_file
 from retinue_core.definitions.registry import Registry
+from retinue_core.definitions.sections import Known
 from retinue_core.definitions.tools import function_tool
 from retinue_core.missions.compiler import check_and_compile
 from retinue_core.missions.subgraphs import check_subgraphs

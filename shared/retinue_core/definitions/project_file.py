@@ -1,43 +1,38 @@
-"""The sections of retinue.yaml."""
+"""The entries of retinue.yaml: a model, a source, a rule, an MCP server and a target of notices."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, cast
+from typing import Annotated, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, model_validator
 
-from retinue_core.definitions.budgets import LimitsFields
 from retinue_core.definitions.fields import (
     AgentName,
     Amount,
-    Known,
-    Name,
     OneOrMany,
     PositiveCount,
     Schema,
-    Section,
     Text,
     Timeout,
-    name_of,
     requiring,
-    validate,
-    wrong,
 )
-from retinue_core.definitions.mistakes import Findings, InvalidDefinitions, Place
+from retinue_core.definitions.hints import narrowed, or_written_as
+from retinue_core.definitions.mistakes import InvalidDefinitions, Place
+from retinue_core.definitions.sections import Section, wrong
 from retinue_core.definitions.terms import ApprovalFields
 from retinue_core.definitions.text_files import read_text
 from retinue_core.definitions.tools import EffectFields, ToolName
 from retinue_core.values import is_web_address
 from retinue_proto import limits
 from retinue_proto.api import SourceRequest
-from retinue_proto.catalog import OWNER, McpServer, Model, Price, Rule, Slack, Tool, Webhook
-from retinue_proto.limits import NOTICE_TARGETS
-
-S = TypeVar("S", bound=Section)
+from retinue_proto.catalog import McpServer, Model, Price, Rule, Slack, Tool, Webhook
 
 _NO_SECRETS = "A secret does not belong in this file. Put it in an environment variable, and name that in `{}`."
+# Capitals only, since that is what tells a variable's name from a key pasted in its place.
+_VARIABLE = re.compile("[A-Z_][A-Z0-9_]{0,127}")
+_VARIABLE_NAME = "Write the name of an environment variable in capitals, such as MY_API_KEY, and never its value."
+_WHOLE_ADDRESS = "Write a whole address, such as http://127.0.0.1:8080/v1."
 _SOURCE_TOO_LARGE = f"A source is at most {limits.SOURCE_BYTES // limits.MIB} MiB as UTF-8. Split it."
 
 
@@ -46,18 +41,20 @@ def _has_no_secret(text: str) -> bool:
     return "@" not in url.netloc and not re.search(r"(key|token|secret|password)=", url.query, re.IGNORECASE)
 
 
+def _list_as_keys(value: object) -> object:
+    return dict.fromkeys(value) if isinstance(value, list) and all(isinstance(v, str) for v in value) else value
+
+
 Url = Annotated[
     str,
-    requiring(is_web_address, "Write a whole address, such as http://127.0.0.1:8080/v1."),
+    requiring(is_web_address, _WHOLE_ADDRESS),
     requiring(_has_no_secret, "This address holds a secret. Remove it, and name an environment variable instead."),
+    narrowed(type="string", pattern="^[Hh][Tt][Tt][Pp][Ss]?://", patternErrorMessage=_WHOLE_ADDRESS),
 ]
-# Capitals only, since that is what tells a variable's name from a key pasted in its place.
 Variable = Annotated[
     str,
-    requiring(
-        re.compile("[A-Z_][A-Z0-9_]{0,127}").fullmatch,
-        "Write the name of an environment variable in capitals, such as MY_API_KEY, and never its value.",
-    ),
+    requiring(_VARIABLE.fullmatch, _VARIABLE_NAME),
+    narrowed(type="string", pattern=f"^{_VARIABLE.pattern}$", patternErrorMessage=_VARIABLE_NAME),
 ]
 SourceName = Annotated[
     Text,
@@ -66,29 +63,49 @@ SourceName = Annotated[
         f"Keep this to {limits.SOURCE_NAME_BYTES} bytes on one line.",
     ),
 ]
-_EMPTY_IF_NONE = BeforeValidator(lambda value: {} if value is None else value)
-_LIST_AS_KEYS = BeforeValidator(
-    lambda value: dict.fromkeys(value) if isinstance(value, list) and all(isinstance(v, str) for v in value) else value
-)
+S = TypeVar("S", bound=Section)
+K = TypeVar("K", bound=str)
+# Names, each with its section. The section may be left out, and so a plain list of names will do.
+Named = Annotated[
+    dict[
+        K, Annotated[S, BeforeValidator(lambda section: {} if section is None else section), or_written_as(type="null")]
+    ],
+    BeforeValidator(_list_as_keys),
+    or_written_as(type="array", items={"type": "string"}),
+]
 
 
 class _PriceFields(Section):
     input: Amount
+    """US dollars for a million input tokens."""
     output: Amount
+    """US dollars for a million output tokens."""
 
 
 class ModelFields(Section):
     refused_keys = dict.fromkeys(("api_key", "apiKey", "key", "token"), _NO_SECRETS.format("api_key_env"))
 
     provider: Literal["openai", "anthropic", "openai-compatible"]
+    """The API that it speaks. `openai-compatible` is Chat Completions at `base_url`."""
     model: Text
+    """The provider's name for the model."""
     base_url: Url | None = None
+    """The server's address. `openai-compatible` requires it."""
     api_key_env: Variable | None = None
+    """The environment variable that holds the key. Unset means the provider's usual one."""
     price: _PriceFields | None = None
+    """A cost limit needs this when the model's price is not known."""
     tool_calls: Literal["native", "schema"] = "native"
+    """`schema` is for a model with no tool calling of its own."""
     max_tokens: PositiveCount | None = None
-    temperature: Annotated[Amount, requiring(lambda value: value <= 2, "Write a number from 0 to 2.")] | None = None
+    """The most tokens in one answer."""
+    temperature: (
+        Annotated[Amount, requiring(lambda value: value <= 2, "Write a number from 0 to 2."), narrowed(maximum=2)]
+        | None
+    ) = None
+    """Sent with each request."""
     timeout: Timeout | None = None
+    """For one request. Unset means 10m."""
 
     @model_validator(mode="after")
     def _check_address(self) -> Self:
@@ -103,10 +120,15 @@ class ModelFields(Section):
 
 class SourceFields(Section):
     source_id: SourceName
+    """The name by which a brief cites it."""
     revision: SourceName
+    """A stored revision never changes, so give changed text a new one."""
     path: Text | None = None
+    """The file with its text, relative to the project."""
     text: str | None = None
+    """The text itself, in place of `path`."""
     allowed_agents: OneOrMany[AgentName] | None = None
+    """The agents that may see it. Unset means all."""
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:
@@ -126,9 +148,13 @@ class SourceFields(Section):
 
 class RuleFields(ApprovalFields):
     action: Literal["ask", "deny"]
+    """`ask` holds the call for approval, and `deny` refuses it. `deny` beats `ask`."""
     tool: Text = "*"
+    """A tool's name, or a shell-style pattern."""
     agent: Text = "*"
+    """An agent's name, or a shell-style pattern. The rule covers everything below that agent too."""
     when: Schema | None = None
+    """A JSON Schema that the arguments must fit for the rule to apply."""
 
     @model_validator(mode="after")
     def _check_denial(self) -> Self:
@@ -148,10 +174,15 @@ class McpServerFields(Section):
     }
 
     command: list[str] = []
+    """The program to start, and its arguments."""
     url: Url | None = None
+    """The address of an HTTP server, in place of `command`."""
     pass_env: OneOrMany[Variable] = []
+    """With `command`: the worker's environment variables that the program gets."""
     token_env: Variable | None = None
-    tools: Annotated[dict[ToolName, Annotated[EffectFields, _EMPTY_IF_NONE]], _LIST_AS_KEYS] = {}
+    """With `url`: the environment variable that holds the bearer token."""
+    tools: Named[ToolName, EffectFields] = {}
+    """The tools to use. The server's others stay hidden."""
 
     @model_validator(mode="after")
     def _check_transport(self) -> Self:
@@ -179,8 +210,11 @@ class NotifyFields(Section):
     }
 
     webhook: Url | None = None
+    """The address that each notice is posted to."""
     secret_env: Variable | None = None
+    """With `webhook`: the environment variable that holds the signing secret."""
     slack_env: Variable | None = None
+    """The environment variable that holds the address of a Slack incoming webhook."""
 
     @model_validator(mode="after")
     def _check_target(self) -> Self:
@@ -194,83 +228,3 @@ class NotifyFields(Section):
 
     def definition(self) -> Webhook | Slack:
         return Slack(self.slack_env) if self.slack_env else Webhook(str(self.webhook), self.secret_env)
-
-
-class _PersonFields(Section):
-    pass
-
-
-Members = Annotated[OneOrMany[Annotated[str, name_of("person")]], requiring(bool, "Name at least one person.")]
-
-
-class _Outline(Section):
-    """The sections, with their entries still unchecked."""
-
-    refused_keys = {
-        "agents": "Agents are not listed here. Give each a file under agents/.",
-        "missions": "Missions are not listed here. Give each a file under missions/.",
-        "delegation_max_bytes": "This is a limit. Move it under `limits`.",
-    }
-
-    models: dict[Name, Any] = {}
-    sources: list[Any] = []
-    people: Annotated[dict[Name, Annotated[_PersonFields, _EMPTY_IF_NONE]], _LIST_AS_KEYS] = {}
-    groups: dict[Name, Members] = {}
-    rules: list[Any] = []
-    limits: LimitsFields = LimitsFields()
-    mcp_servers: dict[Name, Any] = {}
-    notify: Annotated[list[Any], Field(max_length=NOTICE_TARGETS)] = []
-
-
-@dataclass(frozen=True)
-class ProjectFile:
-    """The entries that have no mistake of their own. Sources and rules are keyed by their position."""
-
-    place: Place
-    models: dict[str, ModelFields]
-    sources: dict[int, SourceFields]
-    people: tuple[str, ...]
-    groups: dict[str, tuple[str, ...]]
-    rules: dict[int, RuleFields]
-    limits: LimitsFields
-    mcp_servers: dict[str, McpServerFields]
-    notify: tuple[Webhook | Slack, ...]
-
-
-def read_project_file(data: object, place: Place, known: Known, findings: Findings) -> ProjectFile:
-    """Each entry is checked by itself, so that a mistake in one does not keep the others from later checks."""
-    outline = validate(_Outline, data, place, known, findings) or _Outline()
-
-    def entries(section: str, shape: type[S], container: type) -> dict[Any, S]:
-        listed: Any = data.get(section) if isinstance(data, dict) else None
-        if not isinstance(listed, container):
-            return {}
-        pairs = listed.items() if isinstance(listed, dict) else enumerate(cast(list[object], listed))
-        checked = {key: validate(shape, entry, place.at(section, key), known, findings) for key, entry in pairs}
-        return {key: fields for key, fields in checked.items() if fields is not None}
-
-    for name in names_under(data, "groups"):
-        if name in known.get("person", ()):
-            findings.refuse(place.at("groups", name), "A person has this name. Rename the group.")
-    targets: dict[str | None, NotifyFields] = {}
-    for index, target in entries("notify", NotifyFields, list).items():
-        if targets.setdefault(target.webhook or target.slack_env, target) is not target:
-            findings.refuse(place.at("notify", index), "This target is already listed. Remove one.")
-    return ProjectFile(
-        place=place,
-        models=entries("models", ModelFields, dict),
-        sources=entries("sources", SourceFields, list),
-        people=tuple(dict.fromkeys((OWNER, *outline.people))),
-        groups={name: tuple(members) for name, members in outline.groups.items()},
-        rules=entries("rules", RuleFields, list),
-        limits=outline.limits,
-        mcp_servers=entries("mcp_servers", McpServerFields, dict),
-        notify=tuple(target.definition() for target in targets.values()),
-    )
-
-
-def names_under(data: Any, *path: str) -> list[str]:
-    """The names that a section of unchecked data defines, so that a mistake in one does not make it unknown."""
-    for key in path:
-        data = data.get(key) if isinstance(data, dict) else None
-    return [name for name in data if isinstance(name, str)] if isinstance(data, dict | list) else []

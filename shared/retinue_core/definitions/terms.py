@@ -1,6 +1,6 @@
 """The fields that say who decides a request, and by when."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from msgspec.structs import replace
 from pydantic import BeforeValidator, Field, model_validator
@@ -9,15 +9,16 @@ from retinue_core.definitions.durations import format_duration
 from retinue_core.definitions.fields import (
     Duration,
     OneOrMany,
-    Section,
     Text,
     Timeout,
     between,
     name_of,
+    or_switch,
     requiring,
-    wrong,
+    truth,
 )
 from retinue_core.definitions.mistakes import Findings, Place
+from retinue_core.definitions.sections import Section, wrong
 from retinue_proto import limits
 from retinue_proto.tasks import Escalation, Terms
 
@@ -26,24 +27,31 @@ Deciders = OneOrMany[Annotated[str, name_of("person or group")]]
 
 class EscalationStep(Section):
     at: Timeout
+    """How long after the request was opened. Each step is later than the one before."""
     to: Annotated[Deciders, requiring(bool, "Name at least one person or group.")]
+    """The people and groups who are told, and may then decide too."""
 
 
 def _off_is_empty(value: object) -> object:
-    if value is False or (isinstance(value, str) and value.lower() in ("off", "false")):
+    if truth(value) is False:
         return []
     if not isinstance(value, list | tuple):
         raise ValueError("Write `off`, or a list of steps such as [{at: 1h, to: [manager]}].")
     return value
 
 
-Ladder = Annotated[list[EscalationStep], Field(max_length=limits.LADDER_STEPS), BeforeValidator(_off_is_empty)]
+Ladder = Annotated[
+    list[EscalationStep], Field(max_length=limits.LADDER_STEPS), BeforeValidator(_off_is_empty), or_switch(False)
+]
 
 
 class LadderFields(Section):
     deadline: Annotated[Duration, between(limits.MIN_DEADLINE, limits.MAX_DEADLINE)] | None = None
+    """When the request expires, from 1m to 720h. With none set anywhere, 24h."""
     escalation: Ladder | None = None
+    """The steps that bring in more people as time passes, or `off`."""
     escalation_reason: Text | None = None
+    """Why escalation is off. Required with `escalation: off`."""
 
     @model_validator(mode="after")
     def _check_ladder(self) -> Self:
@@ -67,22 +75,22 @@ class LadderFields(Section):
 
 class ApprovalFields(LadderFields):
     to: Deciders = []
+    """The people and groups who may decide. Unset means anyone with a token. `owner` always may."""
 
     def terms(self) -> Terms:
         return replace(super().terms(), to=tuple(self.to))
 
 
-def _switch(value: Any) -> Any:
-    if isinstance(value, bool | str):
-        word = str(value).lower()
-        if word not in ("true", "on", "yes", "false", "off", "no"):
-            raise ValueError("Write true, false or a mapping such as {to: [manager], deadline: 4h}.")
-        return {} if word in ("true", "on", "yes") else None
-    return value
+def _switch(value: object) -> object:
+    if not isinstance(value, bool | str):
+        return value
+    if (wanted := truth(value)) is None:
+        raise ValueError("Write true, false or a mapping such as {to: [manager], deadline: 4h}.")
+    return {} if wanted else None
 
 
 # A tool's `approval`: true stands for the defaults.
-Approval = Annotated[ApprovalFields | None, BeforeValidator(_switch)]
+Approval = Annotated[ApprovalFields | None, BeforeValidator(_switch), or_switch(True, False)]
 
 
 def warn_of_late_steps(terms: Terms, deadline: float, place: Place, findings: Findings, of: str = "") -> None:

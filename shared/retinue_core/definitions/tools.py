@@ -3,10 +3,11 @@
 import inspect
 from typing import Annotated
 
-from retinue_core.definitions.fields import Known, Name, Section, requiring, validate
+from retinue_core.definitions.fields import Name, requiring
 from retinue_core.definitions.mistakes import Findings, quoted
 from retinue_core.definitions.registry import ToolCode
 from retinue_core.definitions.schemas import schema_defect
+from retinue_core.definitions.sections import Known, Section, validate
 from retinue_core.definitions.terms import Approval
 from retinue_proto import limits
 from retinue_proto.catalog import Effect, Tool
@@ -21,7 +22,9 @@ ToolName = Annotated[
 
 class EffectFields(Section):
     effect: Effect = "once"
+    """After a crash, a `read` or `idempotent` call runs again. A `once` call that was cut off goes to a person."""
     approval: Approval = None
+    """Holds each call for a person: true, or who decides and by when."""
 
     def terms(self) -> Terms | None:
         return None if self.approval is None else self.approval.terms()

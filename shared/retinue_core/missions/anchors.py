@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from retinue_core.definitions.fields import validate
+from retinue_core.definitions.fields import Boolean
 from retinue_core.definitions.mistakes import Place
+from retinue_core.definitions.sections import validate
 from retinue_core.missions.drafts import Compilation, Draft, meant_phase, stand_in
 from retinue_core.missions.executors import (
     AgentFields,
@@ -22,7 +23,7 @@ from retinue_core.missions.node_options import NodeOptions
 from retinue_core.missions.sections import MissionSection, NodeId, written
 from retinue_proto.missions import PHASES, Anchor, Phase
 
-_TYPES: dict[str, type[ExecutorFields]] = {
+NODE_TYPES: dict[str, type[ExecutorFields]] = {
     "gmi": ReasoningFields,
     "tool": ToolFields,
     "human": HumanFields,
@@ -35,30 +36,40 @@ _TYPES: dict[str, type[ExecutorFields]] = {
 
 class _GraphNode(NodeOptions):
     id: Any = None  # The anchor's id replaces it.
+    """Not read: the anchor's id replaces it."""
     type: Literal["gmi", "tool", "human", "guardrail", "router", "subgraph", "agent"]
+    """What the node does, which decides the fields of `executorConfig`."""
     executor_config: dict[str, Any] = {}
+    """The fields of the node's type."""
 
 
 class _Constraints(MissionSection):
-    required: bool = True
+    required: Boolean = True
+    """If so, constraints that contradict each other are a mistake, and no route may skip the anchor."""
     phase: Phase | None = None
+    """It goes at this phase's tail."""
     after: Any = None
+    """It goes right after the step or anchor with this id."""
     before: Any = None
+    """It goes right before the step or anchor with this id."""
 
 
-class _AnchorFields(MissionSection):
+class AnchorFields(MissionSection):
     refused_keys = dict.fromkeys(
         ("required", "phase", "after", "before"), "This is a constraint. Move it under `constraints`."
     )
 
     id: NodeId
+    """Unique in the mission. `{{steps.<id>}}` stands for this anchor's result."""
     node: _GraphNode
+    """What it does."""
     constraints: _Constraints = _Constraints()
+    """Where it goes. With none, it goes last."""
 
 
 def read_anchor(data: object, index: int, place: Place, compilation: Compilation) -> Draft:
     findings = compilation.findings
-    fields = validate(_AnchorFields, data, place, compilation.known, findings)
+    fields = validate(AnchorFields, data, place, compilation.known, findings)
     node_data, node_place = written(data, place, "node")
     config, config_place = written(node_data, node_place, "executor_config")
     kind = str(written(node_data, node_place, "type")[0])
@@ -81,12 +92,12 @@ def read_anchor(data: object, index: int, place: Place, compilation: Compilation
 
 def _executor_fields(kind: str, config: object, place: Place, compilation: Compilation) -> ExecutorFields | None:
     config = {} if config is None else config
-    if kind not in _TYPES or not isinstance(config, dict):
+    if kind not in NODE_TYPES or not isinstance(config, dict):
         return None
     if config.get("type") not in (None, kind):
         compilation.findings.refuse(place.at("type"), f"The node's type is {kind!r}. Write the same, or remove this.")
     fields = {key: value for key, value in config.items() if key != "type"}
-    return validate(_TYPES[kind], fields, place, compilation.known, compilation.findings)
+    return validate(NODE_TYPES[kind], fields, place, compilation.known, compilation.findings)
 
 
 def _target(id: object, place: Place, compilation: Compilation) -> str | None:

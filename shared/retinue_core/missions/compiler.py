@@ -4,9 +4,9 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from retinue_core.definitions.fields import Known, validate
 from retinue_core.definitions.mistakes import Findings, InvalidDefinitions, Mistake, Place, closest, quoted, suggestion
 from retinue_core.definitions.schemas import data_defect
+from retinue_core.definitions.sections import Known, validate
 from retinue_core.missions.anchors import read_anchor
 from retinue_core.missions.config import MissionConfig
 from retinue_core.missions.drafts import Compilation, Draft

@@ -3,12 +3,14 @@
 from abc import abstractmethod
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from retinue_core.definitions.agents import BestOfFields
 from retinue_core.definitions.fields import (
+    OR_LONE,
     AgentName,
     Amount,
+    Boolean,
     Count,
     ModelName,
     OneOrMany,
@@ -18,6 +20,7 @@ from retinue_core.definitions.fields import (
     name_of,
     requiring,
 )
+from retinue_core.definitions.hints import or_written_as
 from retinue_core.definitions.mistakes import quoted, suggestion
 from retinue_core.definitions.terms import ApprovalFields
 from retinue_core.missions.policies import GuardrailNames
@@ -53,12 +56,19 @@ class ExecutorFields(MissionSection):
 
 class ReasoningFields(ExecutorFields):
     instructions: Text | None = None
+    """What the model is to do. Unset means the step's description, then the goal."""
     model: ModelName = DEFAULT_MODEL
+    """A name under `models` in retinue.yaml."""
     tools: OneOrMany[_ToolName] | None = None
+    """The tools that it may call. Unset means all of the project's."""
     max_internal_iterations: Count = 0
-    parallel_tools: bool | None = None
+    """Its model turns. 0 means unset, which allows 25."""
+    parallel_tools: Boolean | None = None
+    """Whether it may call several tools in one turn."""
     temperature: Annotated[Amount, Field(le=2)] | None = None
+    """Replaces the model's setting."""
     max_tokens: PositiveCount | None = None
+    """Replaces the model's setting."""
 
     def executor(self, text: str, mission: Mission) -> ReasoningExecutor:
         return ReasoningExecutor(
@@ -74,7 +84,9 @@ class ReasoningFields(ExecutorFields):
 
 class ToolFields(ExecutorFields):
     tool_name: _ToolName
+    """The tool to call."""
     args: dict[str, Any] = Field(default_factory=dict)
+    """Its arguments, which may hold placeholders."""
 
     def executor(self, text: str, mission: Mission) -> Executor:
         return ToolExecutor(self.tool_name, self.args)
@@ -82,6 +94,7 @@ class ToolFields(ExecutorFields):
 
 class HumanFields(ExecutorFields, ApprovalFields):
     prompt: Text | None = None
+    """What the person is asked to approve. A rejection fails the mission."""
 
     def executor(self, text: str, mission: Mission) -> Executor:
         return HumanExecutor(self.prompt or text, self.terms())
@@ -89,7 +102,9 @@ class HumanFields(ExecutorFields, ApprovalFields):
 
 class CheckFields(ExecutorFields):
     guardrail_ids: GuardrailNames | None = None
+    """The guardrails that check the work so far. Unset means the mission's."""
     on_violation: OnViolation | None = None
+    """What an objection does. What cannot be sanitized is blocked."""
 
     def executor(self, text: str, mission: Mission) -> Executor:
         if self.guardrail_ids is not None:
@@ -109,11 +124,14 @@ def _condition(when: dict[str, Any]) -> dict[str, Any]:
 
 class _RouteFields(MissionSection):
     when: Annotated[Schema, AfterValidator(_condition)] = {}
+    """A JSON Schema over `{input, steps, traits}`. Unset always matches."""
     to: Text
+    """The id of a later node, or `end`."""
 
 
 class RouterFields(ExecutorFields):
     routes: Annotated[list[_RouteFields], Field(min_length=1, max_length=limits.ROUTES)]
+    """The first that matches skips forward. With no match the mission goes on."""
 
     def executor(self, text: str, mission: Mission) -> Executor:
         return RouterExecutor(tuple(Route(route.when, route.to) for route in self.routes))
@@ -121,7 +139,9 @@ class RouterFields(ExecutorFields):
 
 class SubgraphFields(ExecutorFields):
     graph_id: Annotated[Text, name_of("mission")]
+    """The mission to run."""
     input_mapping: dict[str, Any] | None = None
+    """Its input, which may hold placeholders. Unset means this mission's."""
 
     def executor(self, text: str, mission: Mission) -> Executor:
         return SubgraphExecutor(self.graph_id, self.input_mapping)
@@ -133,28 +153,37 @@ def _unless_placeholder(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
 
 # What a lone placeholder stands for is known only when the node runs, and is checked then.
 _OR_PLACEHOLDER = WrapValidator(_unless_placeholder)
+_PLACEHOLDER_HINT = or_written_as(type="string", pattern=f"^{PLACEHOLDER.pattern}$")
 _BRIEF_LIST = Field(max_length=limits.BRIEF_ENTRIES)
-_Sentences = Annotated[
-    list[Text],
-    _BRIEF_LIST,
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    _OR_PLACEHOLDER,
-]
+_Sentences = Annotated[list[Text], _BRIEF_LIST, OR_LONE, _OR_PLACEHOLDER]
 
 
 class _Citation(MissionSection):
     source_id: Text
+    """A source of the project."""
     revision: Text
+    """Its exact revision."""
+
+
+_Cited = Annotated[_Citation, _OR_PLACEHOLDER, _PLACEHOLDER_HINT]
+_Evidence = Annotated[list[_Cited], _BRIEF_LIST, _OR_PLACEHOLDER, _PLACEHOLDER_HINT]
 
 
 class AgentFields(ExecutorFields):
     agent: Annotated[AgentName, requiring(is_token, "No agent can have this name. Write the name of one.")]
+    """The agent to delegate to."""
     task: Text | None = None
+    """What it is to do. Unset means the step's description, then the goal."""
     constraints: _Sentences = []
-    evidence: Annotated[list[Annotated[_Citation, _OR_PLACEHOLDER]], _BRIEF_LIST, _OR_PLACEHOLDER] = []
+    """What it must keep to."""
+    evidence: _Evidence = []
+    """The sources that it is given to read."""
     deliverable: Text | None = None
+    """What it is to hand back."""
     stop_conditions: _Sentences = []
+    """When it is to stop."""
     best_of: BestOfFields | None = None
+    """Runs several candidates, and keeps the best result."""
 
     def executor(self, text: str, mission: Mission) -> Executor:
         evidence = self.evidence

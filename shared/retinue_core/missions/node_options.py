@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 from msgspec.structs import replace
 from pydantic import BeforeValidator, Field
 
-from retinue_core.definitions.durations import parse_duration
+from retinue_core.definitions.durations import DURATION_PATTERN, parse_duration
 from retinue_core.definitions.fields import Amount, ModelName, PositiveCount
+from retinue_core.definitions.hints import or_written_as
 from retinue_core.definitions.mistakes import Findings, Place
 from retinue_core.missions.policies import DiscoveryFields, Guardrails, MemoryFields, PersonalityFields, policies_of
 from retinue_core.missions.sections import MissionSection, written
@@ -33,12 +34,16 @@ def _milliseconds(value: Any) -> Any:
 
 
 _Milliseconds = Annotated[Amount, BeforeValidator(_milliseconds)]
+_OR_DURATION = or_written_as(type="string", pattern=DURATION_PATTERN)
 
 
 class _RetryFields(MissionSection):
     max_attempts: Annotated[PositiveCount, Field(le=limits.NODE_ATTEMPTS)]
+    """Attempts in all, the first included."""
     backoff: Backoff = "exponential"
-    backoff_ms: Annotated[_Milliseconds, Field(le=round(limits.RETRY_PAUSE * 1000))] = 1000
+    """How the pause grows from one attempt to the next."""
+    backoff_ms: Annotated[_Milliseconds, Field(le=round(limits.RETRY_PAUSE * 1000)), _OR_DURATION] = 1000
+    """The first pause: milliseconds, or a duration such as 30s."""
 
 
 class _LlmFields(MissionSection):
@@ -47,20 +52,37 @@ class _LlmFields(MissionSection):
     )
 
     model: ModelName
+    """A name under `models` in retinue.yaml."""
+
+
+_Llm = Annotated[
+    _LlmFields,
+    BeforeValidator(lambda value: {"model": value} if isinstance(value, str) else value),
+    or_written_as(type="string"),
+]
 
 
 class NodeOptions(MissionSection):
-    timeout: Annotated[_Milliseconds, Field(ge=1, le=round(limits.SLEEP * 1000))] | None = None
+    timeout: Annotated[_Milliseconds, Field(ge=1, le=round(limits.SLEEP * 1000)), _OR_DURATION] | None = None
+    """For one attempt, waits included: milliseconds, or a duration such as 30s."""
     retry_policy: _RetryFields | None = None
-    llm: Annotated[_LlmFields, BeforeValidator(lambda v: {"model": v} if isinstance(v, str) else v)] | None = None
+    """Tries the node again when it fails."""
+    llm: _Llm | None = None
+    """The model of a reasoning or agent node."""
     effect_class: EffectClass | None = None
+    """`pure` or `read` lets the node run again after a crash. The others leave that to the tool's `effect`."""
     execution_mode: Literal["single_turn", "react_bounded", "planner_controlled"] | None = None
-    # Every node's start and result are recorded, which meets each of these.
+    """`single_turn` allows one model turn. The others leave the limit as it is."""
     checkpoint: Literal["before", "after", "both", "none"] | None = None
+    """Every node's start and result are recorded, which meets each of these."""
     guardrail_policy: Guardrails | None = None
+    """Replaces the mission's guardrails. `{}` exempts the node."""
     memory_policy: MemoryFields | None = None
+    """Replaces the mission's memory policy."""
     discovery_policy: DiscoveryFields | None = None
+    """Replaces the mission's discovery policy."""
     persona_policy: PersonalityFields | None = None
+    """Replaces the mission's personality."""
 
     def node(self, id: str, phase: Phase, executor: Executor, text: str) -> MissionNode:
         if self.llm and isinstance(executor, ReasoningExecutor | AgentExecutor):

@@ -12,7 +12,18 @@ from pydantic import (
     WrapValidator,
 )
 
-from retinue_core.definitions.fields import Amount, Count, Name, OneOrMany, Text, unknown_name
+from retinue_core.definitions.fields import (
+    Amount,
+    Boolean,
+    Count,
+    Name,
+    OneOrMany,
+    Text,
+    or_switch,
+    truth,
+    unknown_name,
+)
+from retinue_core.definitions.hints import narrowed, or_written_as
 from retinue_core.missions.guardrails import BUILT_IN_GUARDRAILS, built_in_guardrail
 from retinue_core.missions.sections import MissionSection
 from retinue_proto import limits
@@ -38,13 +49,16 @@ def _known_guardrail(name: str, info: ValidationInfo) -> str:
     return name
 
 
-GuardrailNames = OneOrMany[Annotated[Name, AfterValidator(_known_guardrail)]]
+GuardrailNames = OneOrMany[Annotated[Name, AfterValidator(_known_guardrail), narrowed(examples=[*BUILT_IN_GUARDRAILS])]]
 
 
 class GuardrailFields(MissionSection):
     input: GuardrailNames = []
+    """The guardrails that check what a node is given, in order."""
     output: GuardrailNames = []
+    """The guardrails that check a node's result, in order."""
     on_violation: OnViolation = "warn"
+    """What an objection does. What cannot be sanitized is blocked."""
 
     def policy(self) -> GuardrailPolicy:
         return GuardrailPolicy(tuple(self.input), tuple(self.output), self.on_violation)
@@ -52,25 +66,32 @@ class GuardrailFields(MissionSection):
 
 def _switch(off: dict[str, Any]) -> BeforeValidator:
     """True stands for a section's defaults, and false for `off`."""
-    sections: dict[str, Any] = {"true": {}, "on": {}, "yes": {}, "false": off, "off": off, "no": off}
-    return BeforeValidator(lambda v: sections.get(str(v).lower(), v) if isinstance(v, bool | str) else v)
+    return BeforeValidator(lambda value: {True: {}, False: off, None: value}[truth(value)])
 
 
 class _Read(MissionSection):
     max_traces: Annotated[Count, Field(le=limits.MOST_RECALLED_NOTES)] = limits.RECALLED_NOTES
+    """How many notes a node recalls."""
     scope: MemoryScope | None = None
+    """Whose notes it recalls."""
 
 
 class _Write(MissionSection):
-    auto_encode: bool = True
+    auto_encode: Boolean = True
+    """Whether results become notes."""
     scope: MemoryScope | None = None
+    """Who can recall its notes."""
 
 
 class MemoryFields(MissionSection):
     consistency: Consistency = "live"
+    """`live` acts at each node. The others read as of the start and write at the end, `journaled` only on success."""
     scope: MemoryScope | None = None
-    read: Annotated[_Read, _switch({"max_traces": 0})] = _Read()
-    write: Annotated[_Write, _switch({"auto_encode": False})] = _Write()
+    """How far notes are shared. Unset means `mission`."""
+    read: Annotated[_Read, _switch({"max_traces": 0}), or_switch(True, False)] = _Read()
+    """How notes are recalled, or false for not at all."""
+    write: Annotated[_Write, _switch({"auto_encode": False}), or_switch(True, False)] = _Write()
+    """How notes are written, or false for not at all."""
 
     def policy(self) -> MemoryPolicy:
         # A scope that is set on one side only holds for both, or the node would never find its own notes.
@@ -83,7 +104,9 @@ class MemoryFields(MissionSection):
 
 class DiscoveryFields(MissionSection):
     kind: Literal["tool", "agent", "any"] = "tool"
+    """What is searched."""
     fallback: Literal["all", "error"] = "all"
+    """With no match, offer everything or fail."""
 
     def policy(self) -> DiscoveryPolicy:
         return DiscoveryPolicy(self.kind, self.fallback)
@@ -91,9 +114,13 @@ class DiscoveryFields(MissionSection):
 
 class PersonalityFields(MissionSection):
     mood: Text | None = None
-    adapt_style: bool = False
-    trait_routing: bool = False
+    """Sets the tone of the instructions."""
+    adapt_style: Boolean = False
+    """Follow the language and register of the input, and the traits."""
+    trait_routing: Boolean = False
+    """Whether a router may branch on `traits`."""
     traits: Annotated[dict[Name, Annotated[Amount, Field(le=1)]], Field(max_length=limits.DEFINITION_NAMES)] = {}
+    """Names, each with a strength from 0 to 1."""
 
     def policy(self) -> Personality:
         return Personality(self.mood, self.adapt_style, self.trait_routing, dict(self.traits))
@@ -110,7 +137,9 @@ def _list_is_output(value: object, check: ValidatorFunctionWrapHandler) -> Any:
         raise ValidationError.from_exception_data(failure.title, errors) from None
 
 
-Guardrails = Annotated[GuardrailFields, WrapValidator(_list_is_output)]
+Guardrails = Annotated[
+    GuardrailFields, WrapValidator(_list_is_output), or_written_as(type=["array", "string"], items={"type": "string"})
+]
 
 
 def policies_of(
@@ -131,9 +160,13 @@ class PolicyConfig(MissionSection):
     refused_keys = {"on_violation": "This goes with the names. Write `guardrails: {output: [...], onViolation: ...}`."}
 
     guardrails: Guardrails | None = None
+    """Named checks of what nodes are given and give. A plain list stands for `output`."""
     memory: MemoryFields | None = None
+    """Durable notes that reasoning nodes recall."""
     discovery: DiscoveryFields | None = None
+    """Offers a reasoning node only the five tools or agents that best match its text."""
     personality: PersonalityFields | None = None
+    """Shapes the instructions of reasoning nodes."""
 
     def policies(self) -> Policies:
         guardrails = self.guardrails if self.guardrails and (self.guardrails.input or self.guardrails.output) else None

@@ -6,8 +6,10 @@ from typing import Annotated, Any
 import pydantic
 from pydantic.alias_generators import to_camel, to_snake
 
-from retinue_core.definitions.fields import Section, requiring
+from retinue_core.definitions.fields import requiring
+from retinue_core.definitions.hints import narrowed
 from retinue_core.definitions.mistakes import Place
+from retinue_core.definitions.sections import Section
 from retinue_core.missions.templates import PLACEHOLDER
 from retinue_proto import limits
 from retinue_proto.subjects import is_token
@@ -20,6 +22,7 @@ NodeId = Annotated[
         lambda name: is_token(name) and PLACEHOLDER.fullmatch("{{" + name + "}}"),
         f"An id must fit in a placeholder. Use 1 to {limits.NAME_BYTES} letters, digits, '-' and '_'.",
     ),
+    narrowed(pattern=r"""^[^\s.*>{}"']+$""", maxLength=limits.NAME_BYTES),
 ]
 
 

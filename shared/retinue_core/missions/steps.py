@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from msgspec.structs import replace
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from retinue_core.definitions.fields import Count, validate
+from retinue_core.definitions.fields import OR_LONE, Count
 from retinue_core.definitions.mistakes import Place, suggestion
+from retinue_core.definitions.sections import validate
 from retinue_core.missions.drafts import Compilation, Draft, stand_in
 from retinue_core.missions.executors import (
     AgentFields,
@@ -23,23 +24,23 @@ from retinue_core.missions.sections import NodeId, written
 from retinue_proto import limits
 from retinue_proto.missions import PHASES, Mission, MissionNode, Phase, ReasoningExecutor
 
-_Needs = Annotated[
-    list[str],
-    Field(max_length=limits.PLAN_STEPS),
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-]
-
 
 class _Step(NodeOptions, ExecutorFields):
     id: NodeId
+    """Unique in the mission. `{{steps.<id>}}` stands for this step's result."""
     action: str
+    """What the step does, which decides its other fields."""
     phase: Phase
+    """Steps are ordered by phase."""
     description: str = ""
+    """Stands in for `instructions`, `task` or `prompt`. Unset means the goal."""
     max_iterations: Count = 0
-    needs: _Needs | None = None
+    """The model turns of a reasoning step. 0 means unset."""
+    needs: Annotated[list[str], Field(max_length=limits.PLAN_STEPS), OR_LONE] | None = None
+    """It waits only for these steps and the anchors before it. Unset means all that comes before it."""
 
 
-class _Reasoning(_Step, ReasoningFields):
+class _ReasoningStep(_Step, ReasoningFields):
     def executor(self, text: str, mission: Mission) -> ReasoningExecutor:
         executor, planner = ReasoningFields.executor(self, text, mission), mission.planner
         iterations = self.max_iterations or executor.max_iterations
@@ -49,28 +50,28 @@ class _Reasoning(_Step, ReasoningFields):
         return replace(executor, max_iterations=iterations, parallel_tools=parallel_tools)
 
 
-class _ToolCall(_Step, ToolFields):
+class _ToolCallStep(_Step, ToolFields):
     pass
 
 
-class _HumanInput(_Step, HumanFields):
+class _HumanInputStep(_Step, HumanFields):
     pass
 
 
-class _Validation(_Step, CheckFields):
+class _ValidationStep(_Step, CheckFields):
     pass
 
 
-class _Delegate(_Step, AgentFields):
+class _DelegateStep(_Step, AgentFields):
     pass
 
 
-_ACTIONS: dict[str, type[_Step]] = {
-    "reasoning": _Reasoning,
-    "tool_call": _ToolCall,
-    "human_input": _HumanInput,
-    "validation": _Validation,
-    "delegate": _Delegate,
+ACTIONS: dict[str, type[_Step]] = {
+    "reasoning": _ReasoningStep,
+    "tool_call": _ToolCallStep,
+    "human_input": _HumanInputStep,
+    "validation": _ValidationStep,
+    "delegate": _DelegateStep,
 }
 
 
@@ -89,11 +90,11 @@ def _node(data: object, place: Place, compilation: Compilation) -> MissionNode |
         findings.refuse(place, "A step is a mapping. Write {id: ..., action: ..., phase: ...}.")
         return None
     action = str(data.get("action") or "")
-    if action not in _ACTIONS:
+    if action not in ACTIONS:
         problem = "There is no such action." if action else "A step needs an action."
-        findings.refuse(place.at("action"), f"{problem} {suggestion(action, _ACTIONS)}")
+        findings.refuse(place.at("action"), f"{problem} {suggestion(action, ACTIONS)}")
         return None
-    step = validate(_ACTIONS[action], data, place, compilation.known, findings)
+    step = validate(ACTIONS[action], data, place, compilation.known, findings)
     if step is None:
         return None
     text = step.description if step.description.strip() else mission.goal
