@@ -15,7 +15,7 @@ from retinue_cli.supervisor.claims import is_claimed
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.credentials import without_credentials
 from retinue_core.bus.stores import Stores
-from retinue_core.local import DataDirectory, Runtime, locate
+from retinue_core.local import DataDirectory, Runtime, locate, no_system
 from retinue_core.settings import Settings
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
@@ -63,11 +63,7 @@ class Target:
 
     def located(self, as_service: bool) -> Settings:
         if not self.is_running:
-            raise RetinueError(
-                "unavailable",
-                f"No system is running in {self.settings.data}. Start one with `{self.command_line('up')}`, "
-                "or name one with --data, RETINUE_DATA or RETINUE_NATS_URL.",
-            )
+            raise no_system(self.settings, self.command_line("up"))
         if not self.is_local:
             return self.settings
         found = locate(replace(self.settings, nats_url=None), as_service=as_service)

@@ -1,6 +1,5 @@
 """The entry point: runs one command, and turns whatever stops it into a message and an exit code."""
 
-import io
 import sys
 from itertools import takewhile
 from typing import NoReturn
@@ -10,12 +9,12 @@ import typer
 from retinue_cli.arguments import cli
 from retinue_cli.failures import EXIT_REFUSED, Interrupted
 from retinue_cli.output import counted, report_json, say
+from retinue_cli.streams import prepare_streams
 from retinue_proto.base import RetinueError
 
 
 def main() -> NoReturn:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    prepare_streams()
     try:
         sys.exit(cli(sys.argv[1:] or ["--help"], prog_name="retinue", standalone_mode=False))
     except typer.TyperException as error:

@@ -63,6 +63,14 @@ def read_secret(path: Path) -> str | None:
         return None
 
 
+def no_system(settings: Settings, up: str = "retinue up") -> RetinueError:
+    return RetinueError(
+        "unavailable",
+        f"No system is running in {settings.data}. Start one with `{up}`, "
+        "or name one with --data, RETINUE_DATA or RETINUE_NATS_URL.",
+    )
+
+
 def locate(settings: Settings, *, as_service: bool = False) -> Settings:
     """Fill in the address and secrets of the local system, unless the settings name a broker."""
     if settings.nats_url:
@@ -70,11 +78,7 @@ def locate(settings: Settings, *, as_service: bool = False) -> Settings:
     data = DataDirectory(settings.data_dir)
     runtime = data.runtime()
     if runtime is None:
-        raise RetinueError(
-            "unavailable",
-            f"No system is running in {data.path}. Start one with `retinue up`, "
-            "or name one with --data, RETINUE_DATA or RETINUE_NATS_URL.",
-        )
+        raise no_system(settings)
     found = msgspec.structs.replace(
         settings,
         nats_url=runtime.nats_url,

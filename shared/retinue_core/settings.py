@@ -1,12 +1,11 @@
 """Settings of a process. Each field is read from the environment as `RETINUE_<FIELD>`."""
 
 import os
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, inspect
 
 from retinue_core.definitions.durations import parse_duration
 from retinue_proto import limits
@@ -82,8 +81,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         try:
             return msgspec.convert(values, cls, strict=False)
         except msgspec.ValidationError as error:
-            message = re.sub(r"(.*) - at `\$\.(\w+)`", lambda m: f"{variable(m[2])}: {m[1]}.", str(error))
-            raise RetinueError("invalid", message) from None
+            field = str(error).rpartition("$.")[2].rstrip("`")
+            raise RetinueError("invalid", f"{variable(field)} must be {_expected(field)}.") from None
 
 
 BROKER_FIELDS = tuple(field for field in Settings.__struct_fields__ if field.startswith("nats_"))
@@ -91,3 +90,18 @@ BROKER_FIELDS = tuple(field for field in Settings.__struct_fields__ if field.sta
 
 def variable(field: str) -> str:
     return f"RETINUE_{field.upper()}"
+
+
+def _expected(field: str) -> str:
+    kind = inspect.type_info(Settings.__annotations__[field])
+    match kind.types[0] if isinstance(kind, inspect.UnionType) else kind:
+        case inspect.IntType(ge=least, le=most):
+            return f"a whole number from {least} {f'to {most}' if most else 'up'}"
+        case inspect.BoolType():
+            return "true or false"
+        case inspect.LiteralType(values=values):
+            return f"one of: {', '.join(map(str, values))}"
+        case inspect.StrType(pattern=str()):
+            return "up to 64 ASCII letters, digits, _ and -, starting with a letter or digit"
+        case _:
+            return "text"

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -69,7 +70,7 @@ def _fetch_once(failures: list[str]) -> Binary | None:
         with (cache_folder() / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             return _first_with_fsync(_at_hand()) or _first_with_fsync(_fetched(failures))
-    except (OSError, FetchFailed) as error:
+    except OSError as error:
         failures.append(f"Could not fetch nats-server into {cache_folder()}: {error}")
         return None
 
@@ -85,13 +86,13 @@ def _fetched(failures: list[str]) -> Iterator[Binary]:
 
 def _sources() -> Iterator[tuple[str, Callable[[], bytes]]]:
     if shutil.which("apt-get"):
-        if newer := apt.newer_suite_sources():
-            yield "the next suite on this machine's apt mirror", partial(apt.fetch, newer)
+        with suppress(FetchFailed):  # The machine's own sources then fail in the same way, and that is reported.
+            if newer := apt.newer_suite_sources():
+                yield "the next suite on this machine's apt mirror", partial(apt.fetch, newer)
         yield "this machine's apt sources", apt.fetch
-    else:
-        from retinue_cli.broker import release
+    from retinue_cli.broker import release
 
-        yield "the NATS project's release", release.fetch
+    yield "the NATS project's release", release.fetch
 
 
 def _keep(executable: bytes, origin: str) -> Binary:

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import retinue_cli
+from retinue_cli.commands.schemas import schema_file
 from retinue_cli.output import one_line, report, report_json
 from retinue_proto.base import RetinueError
 
@@ -15,6 +16,7 @@ _FILES = {
     "agents/writer.yaml": "an agent that the model runs",
     "missions/welcome.yaml": "a mission of two steps",
 }
+_SCHEMAS = ("agent", "mission", "project")
 _NEXT_COMMANDS = (
     "retinue delegate greeter world",
     "retinue delegate announcer 'We are live'",
@@ -24,12 +26,13 @@ _NEXT_COMMANDS = (
 
 def init(directory: Path, json: bool) -> None:
     contents = {name: (_TEMPLATE / name).read_bytes() for name in _FILES}
+    contents |= {f"schemas/{name}.schema.json": schema_file(name) for name in _SCHEMAS}
     _create(directory, contents)
     commands = [*_change_to(directory), *_NEXT_COMMANDS]
     if json:
         return report_json({"directory": str(directory.absolute()), "files": list(contents), "next": commands})
     report(f"Started a project in {one_line(str(directory))}:")
-    for name, purpose in _FILES.items():
+    for name, purpose in {**_FILES, "schemas/": "lets an editor complete those YAML files"}.items():
         report(f"  {name:22} {purpose}")
     report("\nTry these, which need no model key:")
     for command in commands:

@@ -1,5 +1,6 @@
 """The commands for what waits on a person, and for the tokens that say who they are, and for the audit trail."""
 
+import codecs
 import csv
 import re
 import sys
@@ -29,7 +30,8 @@ def inbox(target: Target, session: str | None, json: bool) -> None:
     if json:
         report_json({"requests": requests})
     else:
-        shown = (f"{in_words(r)}\n{ways_to_decide(r.kind, r.id, target.command_line)}" for r in requests)
+        line = target.command_line
+        shown = (f"{in_words(r, line)}\n{ways_to_decide(r.kind, r.id, line)}" for r in requests)
         report("\n\n".join(shown) or "Nothing waits for you.")
 
 
@@ -92,10 +94,12 @@ def audit(target: Target, session: str | None, since: datetime | None, after: st
             page = await client.audit(session, since=since, after=page.cursor)
 
     target.call(export)
+    sys.stdout.flush()  # At exit it would be too late to report a full disk.
 
 
 def _write_csv_row(cells: Iterable[str]) -> None:
-    csv.writer(sys.stdout, quoting=csv.QUOTE_ALL).writerow(cells)
+    """In UTF-8 whatever the locale, as an export must lose nothing."""
+    csv.writer(codecs.getwriter("utf-8")(sys.stdout.buffer), quoting=csv.QUOTE_ALL).writerow(cells)
 
 
 def _cell(field: str, value: object) -> str:

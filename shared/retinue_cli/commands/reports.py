@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import get_args
 
+import typer
 from rich.cells import cell_len
 
 from retinue import Client
@@ -12,9 +14,13 @@ from retinue_proto import limits
 from retinue_proto.base import Usage
 from retinue_proto.reports import Explanation, Happening, Receipt, SessionStatus, SessionSummary
 
+_STATUSES: dict[str, SessionStatus] = {name: name for literal in get_args(SessionStatus) for name in get_args(literal)}
 
-def ls(target: Target, status: SessionStatus | None, limit: int, before: str | None, json: bool) -> None:
-    page = target.call(lambda client: client.sessions(status, before=before, limit=limit))
+
+def ls(target: Target, status: str | None, limit: int, before: str | None, json: bool) -> None:
+    if status is not None and status not in _STATUSES:
+        raise typer.BadParameter(f"{status!r} is not one of: {', '.join(_STATUSES)}.", param_hint="--status")
+    page = target.call(lambda client: client.sessions(_STATUSES.get(status or ""), before=before, limit=limit))
     if json:
         return report_json(page)
     if not page.sessions:
@@ -114,9 +120,9 @@ def _status(summary: SessionSummary) -> str:
 
 def _spend(usage: Usage) -> str:
     counts = ((usage.requests, "request"), (usage.tool_calls, "tool call"), (usage.total_tokens, "token"))
-    parts = [counted(count, noun) for count, noun in counts if count] + [f"${usage.cost_usd:.4f}"] * bool(
-        usage.cost_usd
-    )
+    parts = [counted(count, noun) for count, noun in counts if count]
+    if usage.cost_usd:
+        parts.append(f"${usage.cost_usd:.4f}")
     return ", ".join(parts) or "-"
 
 

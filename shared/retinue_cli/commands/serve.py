@@ -1,16 +1,24 @@
-"""`retinue serve`. It imports little, as every service starts through it."""
+"""`retinue serve`.
 
-from importlib.metadata import entry_points
+The supervisor runs this module as a script. That spares each service the argument parser, which would add half again
+to the time that it takes to start.
+"""
 
-import typer
+import sys
+from importlib.metadata import EntryPoints, entry_points
 
+from retinue_cli.streams import prepare_streams
 from retinue_core.settings import Settings
 
-ENTRY_POINTS = "retinue.services"
+
+def services() -> EntryPoints:
+    return entry_points(group="retinue.services")
 
 
 def serve(name: str, settings: Settings) -> None:
-    services = entry_points(group=ENTRY_POINTS)
-    if name not in services.names:
-        raise typer.BadParameter(f"{name!r} is not one of: {', '.join(sorted(services.names))}.", param_hint="SERVICE")
-    services[name].load()(settings)
+    services()[name].load()(settings)
+
+
+if __name__ == "__main__":
+    prepare_streams()
+    serve(sys.argv[1], Settings.load())

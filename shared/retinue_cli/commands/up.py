@@ -25,7 +25,10 @@ DEFAULT_PORT = 4222
 def up(settings: Settings, port: int | None, console: bool, json: bool) -> None:
     if settings.nats_url and port:
         raise typer.BadParameter("RETINUE_NATS_URL names the broker, so none is started.", param_hint="--port")
-    project, port = load(settings), DEFAULT_PORT if port is None else port
+    port = DEFAULT_PORT if port is None else port
+    if port and port == settings.console_port and not settings.nats_url:
+        raise typer.BadParameter(f"The broker has port {port}. Choose another.", param_hint="--http-port")
+    project = load(settings)
     with (
         prepare_system(settings, project, port=port, http_port=settings.console_port, console=console) as system,
         suppress(Interrupted),

@@ -120,14 +120,14 @@ class Follower:
                 await self._put_to(self._decider, task, mine[task.id])
             elif (listed := listed + 1) <= limits.SHOWN_REQUESTS:
                 unreadable = f"{request_id(self._session, task.id)} waits for somebody whose token may decide it."
-                say(in_words(mine[task.id]) if task.id in mine else unreadable)
+                say(in_words(mine[task.id], self._command_line) if task.id in mine else unreadable)
                 self._say_how(task)
         if listed > limits.SHOWN_REQUESTS:
             say(f"{counted(listed - limits.SHOWN_REQUESTS, 'more request')}: see `{self._command_line('inbox')}`.")
 
     async def _put_to(self, decider: Decider, task: Task, request: OpenRequest) -> None:
         self._display.hold(self.tree)
-        say(in_words(request))
+        say(in_words(request, self._command_line))
         deciding = asyncio.ensure_future(decider(self._client, request))
         try:
             while not deciding.done() and self._is_open(task):

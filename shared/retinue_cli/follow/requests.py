@@ -25,7 +25,6 @@ _HEADINGS = {
     "unknown_outcome": "Unknown outcome",
     "budget": "Budget request",
 }
-_IN_FULL = "`retinue inbox --json`"
 _CUT_OFF = "This call was cut off, and may or may not have taken effect."
 _WAYS: dict[str, list[tuple[str, ...]]] = {
     "approval": [("approve",), ("reject",)],
@@ -35,17 +34,18 @@ _WAYS: dict[str, list[tuple[str, ...]]] = {
 }
 
 
-def in_words(request: OpenRequest) -> str:
+def in_words(request: OpenRequest, command_line: CommandLine) -> str:
+    in_full = command_line("inbox", "--json")
     asker = f" from {' > '.join(request.path)}" if request.path else ""
     deciders = f" for {', '.join(request.to)}" if request.to else ""
     body = [_CUT_OFF] if request.kind == "unknown_outcome" else []
     if request.question:
-        body.append(_cut(request.question))
+        body.append(_cut(request.question, in_full))
     if request.tool:
-        body.append(f"{request.tool} {_cut(as_json(request.args))}")
+        body.append(f"{request.tool} {_cut(as_json(request.args), in_full)}")
     elif request.args is not None:  # The background to the question, which it must not drown.
         details = as_json(request.args)
-        body.append(details if len(details) <= limits.SHOWN_BACKGROUND else f"[The details are in {_IN_FULL}]")
+        body.append(details if len(details) <= limits.SHOWN_BACKGROUND else f"[The details are in `{in_full}`]")
     deadline = f"{datetime.fromisoformat(request.deadline).astimezone():%Y-%m-%d %H:%M %Z}"
     heading = one_line(f"{_HEADINGS[request.kind]} {request.id}{asker}{deciders}, open until {deadline}")
     # The indent keeps a question from passing for another request.
@@ -118,7 +118,7 @@ async def _read_line(question: str) -> str:
     return line.decode(errors="replace").strip()
 
 
-def _cut(text: str) -> str:
+def _cut(text: str, in_full: str) -> str:
     if (over := len(text) - limits.SHOWN_CHARACTERS) <= 0:
         return text
-    return f"{text[: limits.SHOWN_CHARACTERS]}\n[{over:,} more characters are in {_IN_FULL}]"
+    return f"{text[: limits.SHOWN_CHARACTERS]}\n[{over:,} more characters are in `{in_full}`]"

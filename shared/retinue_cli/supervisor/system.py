@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from retinue_cli.broker.config import HOST, broker_config
 from retinue_cli.broker.search import find_broker
+from retinue_cli.commands import serve
 from retinue_cli.connect import open_stores
 from retinue_cli.output import say
 from retinue_cli.supervisor.child import Child
@@ -38,6 +39,7 @@ SERVICES = ("compiler", "scheduler", "approvals", "projection", "worker")
 # The worker's last results need the scheduler, and every service needs the broker to give up its leases.
 STOP_ORDER = (("worker", CONSOLE), ("compiler", "scheduler", "approvals", "projection"), (BROKER,))
 _POLL_SECONDS = 0.04
+_CONSOLE_VARIABLES = {field: variable(f"console_{field}") for field in BROKER_FIELDS}
 
 
 @contextmanager
@@ -85,7 +87,7 @@ class System:
             self._add_broker(self._broker)
         for name in services:
             # -P keeps the working directory, which is the user's, from shadowing our imports.
-            self._add(name, [sys.executable, "-P", "-m", "retinue_cli", "serve", name], env=self._environment(name))
+            self._add(name, [sys.executable, "-P", "-m", serve.__name__, name], env=self._environment(name))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Runtime]:
@@ -192,7 +194,8 @@ class System:
         self._add(BROKER, [binary.path, "--config", config], cwd=config.parent)
 
     def _environment(self, service: str) -> dict[str, str]:
-        settings = replace(self._settings, metrics_port=self._health.services[service].port)
+        settings = self._console_settings() if service == CONSOLE else self._settings
+        settings = replace(settings, metrics_port=self._health.services[service].port)
         chosen = (*BROKER_FIELDS, "namespace", "data", "project", "metrics_port", "instance")
         given = {variable(field): str(getattr(settings, field) or "") for field in chosen}
         if CONSOLE in self._health.services:
@@ -200,9 +203,25 @@ class System:
         if service == CONSOLE:
             given[variable("console_port")] = str(self._http.port)
             given[variable("console_targets")] = f"{write_targets(self._health.services)},{settings.console_targets}"
-            if self._broker:  # It is a plain client, so the process that faces the network has no password.
-                given |= {variable("nats_user"): "", variable("nats_password"): ""}
-        return {**os.environ, **given, "PYTHONUNBUFFERED": "1"}
+        inherited = {name: value for name, value in os.environ.items() if name not in _CONSOLE_VARIABLES.values()}
+        return {**inherited, **given, "PYTHONUNBUFFERED": "1"}
+
+    def _console_settings(self) -> Settings:
+        """It is only a client, so the process that faces the network need not hold the services' credentials."""
+        services = self._settings
+        plain = replace(
+            services.without_broker(), nats_url=without_credentials(str(services.nats_url)), nats_ca=services.nats_ca
+        )
+        if self._broker:
+            return plain
+        own = {field: value for field, name in _CONSOLE_VARIABLES.items() if (value := os.environ.get(name))}
+        if own or plain == services:
+            return replace(plain, **own)
+        say(
+            "The console has the services' credentials. To give it a client's, set RETINUE_CONSOLE_NATS_USER "
+            "and RETINUE_CONSOLE_NATS_PASSWORD, or for none, RETINUE_CONSOLE_NATS_URL."
+        )
+        return services
 
     def _runtime(self) -> Runtime:
         return Runtime(

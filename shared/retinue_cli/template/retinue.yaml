@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/project.schema.json
 models:
   # Only agents/writer.yaml calls a model. Keep one of these lines.
   default: {provider: openai, model: gpt-5-mini}            # Reads OPENAI_API_KEY.

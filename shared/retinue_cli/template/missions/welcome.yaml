@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/mission.schema.json
 # retinue run welcome --input '{"who": "world"}'
 name: Welcome somebody
 goalTemplate: Welcome {{who}}

@@ -1,0 +1,49 @@
+"""Every command's arguments and help. Each imports its code only when it runs, which keeps `--help` quick."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from retinue_cli.arguments import people, projects, sessions, systems, work
+from retinue_cli.arguments.parser import Command, Group
+
+_SECTIONS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Projects": (projects.demo, projects.init, projects.lint, projects.compile, projects.schema, projects.deploy),
+    "Systems": (systems.up, systems.console, systems.serve, systems.doctor, systems.prune),
+    "Start work": (work.delegate, work.run),
+    "Look at sessions": (sessions.ls, sessions.graph, sessions.why, sessions.history, sessions.receipt),
+    "Act on a session": (sessions.abort, sessions.pause, sessions.resume, sessions.retry),
+    "People": (people.inbox, people.approve, people.reject, people.answer, people.decide, people.token, people.audit),
+}
+
+cli = typer.Typer(
+    cls=Group,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _heading, _commands in _SECTIONS.items():
+    for _command in _commands:
+        cli.command(cls=Command, rich_help_panel=_heading)(_command)
+
+_source = typer.Typer(cls=Group, help="Store texts that a brief can cite as evidence.")
+_source.command(cls=Command, rich_help_panel="Commands")(work.put)
+cli.add_typer(_source, name="source", rich_help_panel="Start work")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"retinue {version('retinue')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _retinue(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Run teams of LLM agents durably on NATS. Start with `retinue demo`."""

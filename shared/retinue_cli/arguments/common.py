@@ -1,0 +1,20 @@
+"""The arguments that several groups of commands take."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from retinue_cli.connect import Target
+
+Json = Annotated[bool, Option("--json", help="Print only JSON on stdout.")]
+Data = Annotated[Path | None, Option(metavar="D", help="The data directory. Default: RETINUE_DATA, or .retinue")]
+Directory = Annotated[Path | None, Argument(metavar="DIR", help="The project. Default: RETINUE_PROJECT, or here.")]
+NewSession = Annotated[str | None, Option(metavar="ID", help="Name the session. A repeat starts nothing new.")]
+
+
+def target(data: Path | None, project: Path | None = None) -> "Target":
+    from retinue_cli.connect import Target
+
+    return Target(data, project)

@@ -1,0 +1,73 @@
+"""The arguments of the commands that run a system and look after it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from retinue_cli.arguments.common import Data, Directory, Json, target
+from retinue_core.settings import Settings
+from retinue_proto.limits import DEFAULT_RETENTION
+
+
+def up(
+    directory: Directory = None,
+    data: Data = None,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, metavar="N", help="The broker's port; 0 picks one. Default: 4222")
+    ] = None,
+    http_port: Annotated[
+        int | None, Option(min=0, max=65535, metavar="N", help="The console's port; 0 picks one. Default: 8422")
+    ] = None,
+    no_console: Annotated[bool, Option("--no-console", help="Serve only health checks on that port.")] = False,
+    json: Json = False,
+) -> None:
+    """Run a broker, the services, a worker and the console until Ctrl-C."""
+    from retinue_cli.commands import up
+
+    up.up(Settings.load(project=directory, data=data, console_port=http_port), port, not no_console, json)
+
+
+def console(data: Data = None, json: Json = False) -> None:
+    """Print a link that signs you in to the console, once."""
+    from retinue_cli.commands import console
+
+    console.console(target(data), json)
+
+
+def serve(
+    service: Annotated[
+        str, Argument(metavar="SERVICE", help="compiler, scheduler, approvals, projection, worker or console")
+    ],
+    directory: Annotated[
+        Path | None, Argument(metavar="DIR", help="The project, for a worker. Default: RETINUE_PROJECT, or here.")
+    ] = None,
+    data: Data = None,
+) -> None:
+    """Run one service, as in a container."""
+    from retinue_cli.commands import serve
+
+    if service not in (names := serve.services().names):
+        raise typer.BadParameter(f"{service!r} is not one of: {', '.join(sorted(names))}.", param_hint="SERVICE")
+    serve.serve(service, Settings.load(project=directory, data=data))
+
+
+def doctor(data: Data = None, json: Json = False) -> None:
+    """Check a running system, and say how to fix what is wrong."""
+    from retinue_cli.commands import doctor
+
+    doctor.doctor(target(data), json)
+
+
+def prune(
+    older_than: Annotated[
+        str, Option(metavar="DURATION", help="How long ago they closed, at least.")
+    ] = DEFAULT_RETENTION,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Forget old sessions that have closed, and free their space."""
+    from retinue_cli.commands import sessions
+
+    sessions.prune(target(data), older_than, json)
