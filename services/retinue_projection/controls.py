@@ -35,6 +35,7 @@ class Controls:
 
     async def _pause(self, session: str, paused: bool) -> SessionSummary:
         subjects.check_session(session)
+        await self._sessions.arrived(session)
         await self._commands.deliver(Pause(session, paused))
         return summarise(await self._sessions.started(session))
 

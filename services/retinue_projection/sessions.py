@@ -1,5 +1,7 @@
 """Find a session for a caller of the API. Every answer includes whatever was committed before it was asked for."""
 
+import asyncio
+import contextlib
 from dataclasses import dataclass
 
 from retinue_core.service.commit_reader import CommitReader
@@ -10,6 +12,9 @@ from retinue_projection.projector import Projector
 from retinue_projection.views import SessionView
 from retinue_proto.base import RetinueError
 from retinue_proto.reports import SessionSummary
+
+# An id that is really unknown must still be answered within the half second that some clients wait by default.
+ARRIVAL_SECONDS = 0.15
 
 
 @dataclass(frozen=True)
@@ -24,8 +29,18 @@ class Sessions:
         await self.reader.catch_up()
         return await self.projector.find(session)
 
-    async def started(self, session: str) -> SessionView:
+    async def arrived(self, session: str) -> SessionView:
+        """As `find`, but JetStream acknowledges a published request a moment before its session starts."""
         view = await self.find(session)
+        if view.seq:
+            return view
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(ARRIVAL_SECONDS):
+                await self.reader.until(lambda: view.seq > 0)
+        return await self.find(session)
+
+    async def started(self, session: str) -> SessionView:
+        view = await self.arrived(session)
         if not view.seq:
             raise RetinueError(
                 "unknown_session", f"There is no session {session[:80]!r}. One that is still queued has none yet."

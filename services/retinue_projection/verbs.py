@@ -37,6 +37,7 @@ class Verbs:
 
     async def _abort(self, request: api.AbortRequest) -> api.Result:
         subjects.check_session(request.session)
+        await self._sessions.arrived(request.session)
         # Sent even for a session not seen yet: its Start may be ahead of this in COMMANDS.
         await self._commands.deliver(Abort(request.session, request.task, request.background))
         return await self._get_session(request)

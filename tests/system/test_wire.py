@@ -1,5 +1,6 @@
 """The exact shapes of replies and broadcasts, as a client that imports nothing of Retinue reads them."""
 
+import asyncio
 import hashlib
 import json
 from datetime import datetime
@@ -169,3 +170,23 @@ async def test_the_graph_reads_the_same_while_the_scheduler_is_paused(plain, sys
         await watcher.open()
         assert await plain.api("graph.get", session=name) == graph == {"seq": watcher.seq, "value": watcher.value}
     await plain.api("session.abort", session=name)
+
+
+async def test_a_request_can_be_read_and_aborted_as_soon_as_its_publish_is_acknowledged(plain, system):
+    async def is_found():
+        with system.paused("compiler"):
+            session = await plain.publish("retinue.delegate.script", b"await ctx.sleep('1d')")
+            calls = asyncio.gather(
+                *(plain.api(v, session=session) for v in ("session.get", "graph.get", "session.abort"))
+            )
+            for _ in range(2):  # The projection has the three calls by the second reply.
+                await plain.api("sessions.list", limit=1)
+        return all(set(reply) != {"error"} for reply in await calls) and session
+
+    # The wait for a queued request is bounded, and a busy machine can outlast it.
+    session = await until(is_found)
+
+    async def is_aborted():
+        return (await plain.api("session.get", session=session))["status"] == "aborted"
+
+    await until(is_aborted)
