@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support.waiting import closed, open_requests
 
 
@@ -38,3 +40,13 @@ def test_three_commands_need_the_services_credentials(run, system, project):
             1,
             True,
         )
+
+
+@pytest.mark.slow
+def test_up_prints_what_it_writes_to_runtime_json(launch, project, tmp_path):
+    process = launch("up", project, "--port", 0, "--http-port", 0, "--json")
+    runtime = json.loads(process.stdout.readline())
+    assert runtime == json.loads((tmp_path / ".retinue" / "runtime.json").read_text())
+    assert runtime.keys() >= {"nats_url", "http_url", "pids", "metrics"}
+    process.terminate()
+    assert process.communicate(timeout=60)[0] == ""
