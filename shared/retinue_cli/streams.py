@@ -6,7 +6,7 @@ import os
 import sys
 
 # What trees are drawn with, for a terminal whose encoding lacks it.
-_IN_ASCII = str.maketrans("├└│─›○●◌✓✗·…", "+`|->o*o+x.~")
+_IN_ASCII = str.maketrans("├└│─›○●◌✓✗·…", "|`|->o*o+x.~")
 
 
 def prepare_streams() -> None:

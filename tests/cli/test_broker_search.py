@@ -167,3 +167,10 @@ def test_debian_12_tries_the_next_suite_of_its_own_mirror_before_its_old_package
     said = capsys.readouterr().err
     assert "Could not fetch nats-server from the next suite" in said
     assert "cannot fsync every write" in said
+
+
+@needs_apt
+def test_a_mirror_with_no_package_leads_on_to_the_release(mirror, releases):
+    (mirror("jammy", "2.10.7") / "dists/jammy/main/binary-amd64/Packages").write_text("")
+    publish(releases, reporting("2.10.27"))
+    assert find_broker().origin == "from the NATS project's release"

@@ -86,7 +86,7 @@ def test_the_demo_says_when_a_folder_holds_no_distribution(run, tmp_path):
     assert "No distribution is installed" in done.stderr
 
 
-def test_the_demo_runs_from_the_wheel(run, tmp_path):
+def test_the_demo_and_init_run_from_the_wheel(run, tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     done = run("demo", "--yes", "--report", "out.md", env={"PYTHONPATH": str(tmp_path / "site")})
@@ -94,3 +94,4 @@ def test_the_demo_runs_from_the_wheel(run, tmp_path):
     assert f"The project is in {tmp_path}/site/retinue_examples/licence_audit" in done.stderr
     assert f"The report is in {tmp_path}/out.md" in done.stdout
     assert "| allowed | nats-py |" in (tmp_path / "out.md").read_text()
+    assert run("init", "new", env={"PYTHONPATH": str(tmp_path / "site")}).returncode == 0

@@ -1,6 +1,11 @@
 import json
 import shlex
 
+import jsonschema_rs
+from ruamel.yaml import YAML
+
+from retinue_cli.arguments import cli
+
 
 def test_a_new_project_lints_clean_and_has_the_agent_of_its_first_command(run, tmp_path):
     created = json.loads(run("init", "my desk", "--json").stdout)
@@ -21,3 +26,19 @@ def test_init_overwrites_nothing_and_leaves_no_half_of_a_project(run, tmp_path):
     assert (refused.returncode, json.loads(refused.stdout)["error"]["code"]) == (1, "conflict")
     assert "retinue.yaml" in refused.stderr
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"retinue.yaml": "mine"}
+
+
+def test_each_yaml_file_points_to_a_copy_of_the_schema_that_the_command_prints(tmp_path, capsys):
+    cli(["init", str(tmp_path)], standalone_mode=False)
+    capsys.readouterr()
+    for name, file in (
+        ("project", "retinue.yaml"),
+        ("agent", "agents/writer.yaml"),
+        ("mission", "missions/welcome.yaml"),
+    ):
+        path = tmp_path / file
+        copy = path.parent / path.read_text().splitlines()[0].removeprefix("# yaml-language-server: $schema=")
+        cli(["schema", name], standalone_mode=False)
+        schema = json.loads(capsys.readouterr().out)
+        assert schema == json.loads(copy.read_text())
+        jsonschema_rs.validate(schema, YAML(typ="safe").load(path))

@@ -139,9 +139,13 @@ async def test_a_named_broker_is_used_and_its_credentials_are_not_published(laun
     password = (system.data / "service.password").read_text()
     url = system.runtime.nats_url.replace("//", f"//service:{password}@")
     env = {"RETINUE_NATS_URL": url, "RETINUE_NAMESPACE": "guest"}
-    up = launch("up", project, "--http-port", 0, env=env)
+    client = {"RETINUE_CONSOLE_NATS_USER": "public", "RETINUE_CONSOLE_NATS_PASSWORD": "public"}
+    up = launch("up", project, "--http-port", 0, env=env | client)
     runtime = await until(DataDirectory(tmp_path / ".retinue").runtime)
     assert (runtime.nats_url, runtime.pids.keys()) == (system.runtime.nats_url, SERVICES | {"console"})
+    console = psutil.Process(runtime.pids["console"]).environ()
+    assert console["RETINUE_NATS_USER"] == "public"
+    assert password not in str(console)
     assert run("delegate", "echo", "hello", env=env).stdout == "hello\n"
     assert run("inbox", env=env).returncode == 0
     up.terminate()

@@ -29,7 +29,7 @@ class Follower:
     def __init__(
         self, client: Client, session: str, watch: Watch, command_line: CommandLine, decider: Decider | None
     ) -> None:
-        self.tree = TaskTree()
+        self._tree = TaskTree()
         self._client = client
         self._session = session
         self._watch = watch
@@ -39,6 +39,7 @@ class Follower:
         self._changed = asyncio.Event()
         self._brought_up: set[int] = set()
         self._has_contact = True
+        self._created = 0  # Frames tell of tasks that come and go between two pictures.
 
     async def until(self, ending: Awaitable[T]) -> T:
         """Follow until `ending`, and leave the last picture on the screen."""
@@ -56,7 +57,7 @@ class Follower:
         except BaseExceptionGroup as group:
             raise group.exceptions[0] from None
         finally:
-            self._display.hold(self.tree)
+            self._display.hold(self._tree)
 
     async def closed(self) -> None:
         """Returns once the session has no live task."""
@@ -66,7 +67,7 @@ class Follower:
     async def _read_frames(self) -> None:
         async for frame in self._watch:
             added = (op["value"]["id"] for op in frame.ops if op["op"] == "add")
-            self.tree.created = max([self.tree.created, *added])
+            self._created = max([self._created, *added])
             self._changed.set()
 
     async def _keep_showing(self) -> None:
@@ -93,16 +94,16 @@ class Follower:
                     await self._changed.wait()
 
     async def _show(self, recheck: bool = False) -> None:
-        self.tree.update(self._watch.value["tasks"])
-        shown = self._display.shown(self.tree)
-        wanted = self.tree.undescribed(shown)
+        self._tree.update(self._watch.value["tasks"], self._created)
+        shown = self._display.shown(self._tree)
+        wanted = self._tree.undescribed(shown)
         if recheck:  # No frame says that a task is blocked.
             wanted |= {task.id for task in shown if task.is_live}
-        self.tree.learn(await self._client.describe(self._session, sorted(wanted)))
-        self._display.show(self.tree)
+        self._tree.learn(await self._client.describe(self._session, sorted(wanted)))
+        self._display.show(self._tree)
 
     async def _bring_up_requests(self) -> None:
-        new = [task for task in self.tree.tasks.values() if task.is_open_request and task.id not in self._brought_up]
+        new = [task for task in self._tree.tasks.values() if task.is_open_request and task.id not in self._brought_up]
         if not new:
             return
         try:
@@ -126,7 +127,7 @@ class Follower:
             say(f"{counted(listed - limits.SHOWN_REQUESTS, 'more request')}: see `{self._command_line('inbox')}`.")
 
     async def _put_to(self, decider: Decider, task: Task, request: OpenRequest) -> None:
-        self._display.hold(self.tree)
+        self._display.hold(self._tree)
         say(in_words(request, self._command_line))
         deciding = asyncio.ensure_future(decider(self._client, request))
         try:

@@ -53,7 +53,8 @@ class TaskTree:
         self.tasks: dict[int, Task] = {}
         self.created = 0  # Ids count up from 1, so the highest is how many tasks there have been.
 
-    def update(self, nodes: Mapping[str, Any]) -> None:
+    def update(self, nodes: Mapping[str, Any], created: int = 0) -> None:
+        self.created = max(self.created, created)
         for task in [task for task in self.tasks.values() if task.is_live and str(task.id) not in nodes]:
             if task.id > limits.TRACED_TASKS:
                 del self.tasks[task.id]
