@@ -8,6 +8,8 @@ import pytest
 from retinue_core.definitions.mistakes import InvalidDefinitions
 from retinue_core.definitions.project import load_project
 
+pytestmark = pytest.mark.xdist_group("agents_sdk")  # The SDKs take seconds to import, so one process does it.
+
 HEADER = """
 from agents import *
 from agents.mcp import MCPServerStdio

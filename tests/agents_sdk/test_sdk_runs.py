@@ -208,6 +208,13 @@ async def test_a_rate_limit_is_waited_out_on_a_timer_and_no_retry_is_hidden(clie
     assert (result.error.code, result.usage.requests, len(server.requests)) == ("model_unavailable", 6, 7)
 
 
+@pytest.mark.parametrize(("message", "code"), [("Request too large for m", "model_request"), ("Slow down", None)])
+async def test_a_request_that_no_wait_lets_through_is_not_sent_again(client, server, name, message, code):
+    server.script = [ScriptedFailure(429, message, retry_after=0), "Done"]
+    error = (await client.run("solo", name)).error
+    assert (error and error.code, len(server.requests)) == (code, 1 if code else 2)
+
+
 async def test_a_wrong_key_is_one_clear_failure_and_is_kept_nowhere(client, system, server, name):
     error = (await client.run("locked-out", name)).error
     assert (error.code, len(server.requests)) == ("model_auth", 1)

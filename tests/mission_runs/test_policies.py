@@ -3,6 +3,7 @@
 import pytest
 
 from mission_runs.plans import check, echo, effect, mission, sections, step, tasks, think
+from support.scripts import calls, repeat_results, told
 from support.waiting import open_requests, until
 
 RAW, CLEAN = "tides from ann@example.com", "tides from [EMAIL]"
@@ -65,6 +66,39 @@ async def test_input_guardrails_cover_what_each_node_is_given(client, system, se
     await client.approve(request.id, note="Go!")
     assert (request.question, system.ledger.read(name), (await client.result(name)).result) == (CLEAN, [CLEAN], "Go.")
     assert ("ann@" in server.requests[0].user_text, sections(server.requests[0])["task"]) == (False, f"See {CLEAN}")
+
+
+@pytest.mark.parametrize(("on_violation", "left"), [("warn", RAW), ("sanitize", CLEAN), ("block", None)])
+async def test_output_guardrails_check_the_arguments_of_a_models_calls(
+    client, system, run, server, name, on_violation, left
+):
+    server.script = [calls(("effect", {"ledger": name, "value": RAW})), "Done"]
+    result = await run(mission(think(), policies={"guardrails": {"output": ["pii"], "onViolation": on_violation}}))
+    assert system.ledger.read(name) == ([left] if left else [])
+    assert ("ann@" in str(await client.transcript(name, 2))) is (left == RAW)
+    if left:
+        [warning] = (await tasks(client, name))[0].warnings
+        assert (result.result, "personal data (EMAIL)" in warning) == ("Done", True)
+    else:
+        assert (result.error.code, result.usage.requests, result.usage.total_tokens > 0) == ("blocked", 1, True)
+
+
+@pytest.mark.parametrize("strategy", ["linear", "tree-of-thought"])
+async def test_input_guardrails_check_what_a_models_calls_give_back(run, server, strategy):
+    def script(request):
+        if not request.tools:
+            return '{"scores": [1, 2, 3]}'
+        return repeat_results(request) or calls(("echo", {"value": {"said": f"{RAW}!"}}), ("ann@example.com", {}))
+
+    def config(on_violation):
+        policy = {"input": ["pii", "calm"], "onViolation": on_violation}
+        return mission(think(), planner={"strategy": strategy}, policies={"guardrails": policy})
+
+    server.script = script
+    found, refused = (await run(config("sanitize"))).result.split(" | ")
+    assert (found, "no tool '[EMAIL]'" in refused) == (f'{{"said":"{CLEAN}."}}', True)
+    server.requests.clear()
+    assert ((await run(config("block"))).error.code, any(map(told, server.requests))) == ("blocked", False)
 
 
 async def test_a_repaired_result_meets_the_guardrails_again(run, server):

@@ -36,6 +36,18 @@ async def test_a_style_passes_each_result_to_the_next_step(client, run, server, 
     assert [sections(server.requests[-1])[f"steps.{task.step}"] for task in earlier] == server.script[:-1]
 
 
+async def test_a_model_sees_the_start_of_a_long_result_and_a_tool_gets_all_of_it(run, server):
+    server.script, long = ["Done"], "é" * 50_000
+    steps = echo("a", "{{topic}}"), think(), echo("b", "{{steps.a}}")
+    assert (await run(mission(*steps), topic=long)).result == long
+    seen = sections(server.requests[0])
+    assert (
+        seen["steps.a"]
+        == f"{long[:32_768]}\n[Cut: this is the start of 100000 bytes. The mission holds the whole result.]"
+    )
+    assert long in seen["input"]
+
+
 @pytest.mark.parametrize("parallel", [False, True])
 async def test_without_parallel_tools_calls_run_one_after_another(client, system, server, name, parallel):
     turn = calls(*(("effect", {"ledger": name, "value": value, "gate": name}) for value in "ab"))

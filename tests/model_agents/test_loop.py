@@ -195,20 +195,18 @@ async def test_an_abort_stops_model_calls(client, server, name):
     assert (result.status, result.usage.requests, result.usage.tool_calls) == ("aborted", 1, 0)
 
 
-async def test_a_wrong_key_is_one_clear_failure_and_an_echoed_key_is_kept_nowhere(own_system, server):
+async def test_a_wrong_key_is_one_clear_failure_and_an_echoed_key_is_kept_nowhere(client, system, server):
     key = server.api_key
-    async with own_system.client() as client:
-        server.script = lambda request: ScriptedFailure(401, f"Incorrect API key provided: {request.api_key}")
-        results = [await client.run(agent, "Go") for agent in ("solo", "solo-gpt", "solo-claude")]
-        assert [request.api_key for request in server.requests] == [key] * 3
-        server.script = [ScriptedFailure(500, f"Bad {key}", retry_after=0), "Done"]
-        results.append(await client.run("solo", "Go"))
+    server.script = lambda request: ScriptedFailure(401, f"Incorrect API key provided: {request.api_key}")
+    results = [await client.run(agent, "Go") for agent in ("solo", "solo-gpt", "solo-claude")]
+    assert [request.api_key for request in server.requests] == [key] * 3
+    server.script = [ScriptedFailure(500, f"Bad {key}", retry_after=0), "Done"]
+    results.append(await client.run("solo", "Go"))
     assert [result.error and result.error.code for result in results] == ["model_auth"] * 3 + [None]
     assert "SCRIPTED_MODEL_KEY" in results[0].error.message
-    pages = [own_system.scrape(service) for service in own_system.runtime.metrics]
-    own_system.stop()
-    files = [path.read_bytes().decode("latin-1") for path in own_system.data.rglob("*") if path.is_file()]
-    assert not [text for text in (*pages, *files, own_system.output, repr(results)) if key in text]
+    pages = [system.scrape(service) for service in system.runtime.metrics]
+    files = [path.read_bytes().decode("latin-1") for path in system.data.rglob("*") if path.is_file()]
+    assert not [text for text in (*pages, *files, system.output, repr(results)) if key in text]
 
 
 def test_a_project_with_no_model_gets_one_message_and_starts_nothing(tmp_path):

@@ -1,30 +1,17 @@
 """Tools of a real MCP server, under the same effects and approvals as any other."""
 
 import json
-import sys
-from pathlib import Path
 
-import pytest
+import psutil
 
 from support.scripts import calls, repeat_results, told
-from support.system import BreakableSystem
 from support.waiting import open_requests
 
-SERVER = Path(__file__).parents[1] / "models" / "mcp_server.py"
 
-
-@pytest.fixture
-def system(tmp_path, server):
-    tools = {"add": {"effect": "read", "approval": True}, "repeat": {"effect": "read"}, "crash": {}}
-    settings = {
-        "models": {"default": server.model_config()},
-        "mcp_servers": {"shop": {"command": [sys.executable, str(SERVER)], "tools": tools}},
-    }
-    (tmp_path / "agents").mkdir()
-    (tmp_path / "agents" / "clerk.json").write_text(json.dumps({"prompt": "Help.", "tools": list(tools)}))
-    (tmp_path / "retinue.yaml").write_text(json.dumps(settings))
-    with BreakableSystem(tmp_path, model_server=server) as running:
-        yield running
+def kill_the_shop(system):
+    for process in psutil.Process(system.runtime.pids["worker"]).children():
+        if process.cmdline()[-1].endswith("mcp_server.py"):
+            process.kill()
 
 
 async def test_a_job_goes_on_after_its_server_changes_and_a_lost_call_goes_to_a_person(system, client, server, name):
@@ -37,7 +24,7 @@ async def test_a_job_goes_on_after_its_server_changes_and_a_lost_call_goes_to_a_
     await client.delegate("clerk", "Go", session=name)
     [approval] = await open_requests(client, name)
     (system.project / "upgraded").touch()
-    await system.kill("worker")
+    kill_the_shop(system)
     await client.approve(approval.id)
 
     [doubt] = await open_requests(client, name)

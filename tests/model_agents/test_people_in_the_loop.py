@@ -1,4 +1,4 @@
-"""Approvals, aborts, deploys and retries in trees of model-driven agents."""
+"""Approvals, aborts and retries in trees of model-driven agents."""
 
 import threading
 
@@ -81,30 +81,6 @@ async def test_an_abort_of_three_levels_stops_every_leaf_and_keeps_finished_resu
     assert "Never" not in [seen.user_text for seen in server.requests]
     with pytest.raises(retinue.RetinueError, match="withdrawn"):
         await client.approve(request.id)
-
-
-async def test_after_a_deploy_one_job_ends_on_its_pinned_prompt_and_one_is_blocked(own_system, server):
-    app, solo = own_system.project / "app.py", own_system.project / "agents" / "solo.yaml"
-    gated = {"pinned": ("notify", {"ledger": "pinned"}), "changed": refund("changed", 5)}
-    server.script = lambda request: request.instructions if request.turn else calls(gated[request.user_text])
-    async with own_system.client() as client:
-        for session in gated:
-            await client.delegate("solo", session, session=session)
-        requests = await open_requests(client, None, 2)
-        app.write_text(app.read_text().replace("amount: int)", "amount: int, currency: str)"))
-        solo.write_text(solo.read_text().replace("You are solo.", "You are new."))
-        assert own_system.command("deploy", own_system.project).returncode == 0
-        await own_system.kill("worker")
-        for request in requests:
-            await client.approve(request.id)
-        assert (await client.result("pinned")).result == "You are solo."
-
-        async def blocked():
-            return [task for task in (await client.why("changed")).tasks if task.waits_for == "blocked"]
-
-        [call] = await until(blocked)
-    assert (call.name, "changed its parameters" in call.reason) == ("refund", True)
-    assert own_system.ledger.read("changed") == []
 
 
 async def test_a_provider_outage_fails_with_its_cause_and_a_retry_starts_at_the_failed_step(

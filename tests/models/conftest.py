@@ -51,9 +51,9 @@ class CannedServer(ThreadingHTTPServer):
     def answer(self, body, status=200, headers=None):
         self.response = status, {"Content-Type": "application/json", **(headers or {})}, body.encode()
 
-    def stream(self, blocks, stop_reason):
+    def stream(self, blocks, stop_reason, **cached):
         """Anthropic's events, cut short when there is no reason to stop."""
-        usage = {"input_tokens": 10, "output_tokens": 1}
+        usage = {"input_tokens": 10, "output_tokens": 1, **cached}
         message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "content": [], "usage": usage}
         events = [{"type": "message_start", "message": message}]
         for index, block in enumerate(blocks):

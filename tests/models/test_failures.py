@@ -14,6 +14,8 @@ from msgspec.structs import replace
 from retinue.testing import ScriptedFailure, ScriptedModelServer
 from retinue_worker.models.conversation import ModelError, Prompt, UserMessage
 
+pytestmark = pytest.mark.xdist_group("models")  # The SDKs take seconds to import, so one process does it.
+
 PROMPT = Prompt("", [UserMessage(("Hello",))])
 
 
@@ -31,6 +33,7 @@ async def failure(providers, model):
         (401, "model_auth", "key"),
         (402, "model_request", "credit"),
         (404, "model_request", "`model`"),
+        (409, "model_unavailable", "again"),
         (408, "model_unavailable", "again"),
         (413, "model_request", "larger context"),
         (429, "model_rate_limit", "fewer jobs"),
@@ -66,6 +69,8 @@ async def test_retry_after_is_read_in_every_form(providers, server, model, canne
     ("provider", "status", "error", "said"),
     [
         ("openai", 429, {"code": "insufficient_quota", "type": "insufficient_quota", "message": "No"}, "out of quota"),
+        ("openai", 429, {"code": "rate_limit_exceeded", "message": "Request too large for m on TPM"}, "one request"),
+        ("anthropic", 400, {"type": "invalid_request_error", "message": "Your credit balance is too low"}, "quota"),
         ("openai-compatible", 400, {"code": "context_length_exceeded", "message": "No"}, "so long"),
         ("anthropic", 400, {"type": "invalid_request_error", "message": "prompt is too long: 9 tokens > 8"}, "so long"),
     ],
@@ -77,6 +82,12 @@ async def test_what_waiting_cannot_mend_is_not_retryable(providers, model, canne
     assert said in raised.message
 
 
+@pytest.mark.parametrize(("status", "advice"), [(500, "false"), (429, "false"), (400, "true")])
+async def test_a_providers_own_advice_on_retrying_wins(providers, model, canned, status, advice):
+    canned.answer("{}", status, {"X-Should-Retry": advice})
+    assert (await failure(providers, canned.serving(model))).retryable is (advice == "true")
+
+
 @pytest.mark.parametrize("body", ["", "<html>Hi</html>", "{}", "[1]", "null", '{"choices": [], "output": 3}'])
 @pytest.mark.parametrize("kind", ["application/json", "text/event-stream"])
 async def test_a_garbage_body_is_retryable(providers, model, canned, body, kind):
@@ -86,16 +97,55 @@ async def test_a_garbage_body_is_retryable(providers, model, canned, body, kind)
 
 
 @pytest.mark.parametrize("provider", ["anthropic"])
-async def test_a_stream_that_stops_early_is_no_answer(providers, model, canned):
-    canned.stream([{"type": "text", "text": "Half"}], stop_reason=None)
-    assert (await failure(providers, canned.serving(model))).code == "model_unavailable"
+@pytest.mark.parametrize(
+    ("stop_reason", "code", "said"),
+    [
+        (None, "model_unavailable", "stopped early"),
+        ("pause_turn", "model_unavailable", "stopped early"),
+        ("refusal", "model_request", "content policy"),
+        ("model_context_window_exceeded", "model_request", "larger context"),
+    ],
+)
+async def test_a_stream_that_stops_short_is_no_answer_and_keeps_its_usage(
+    providers, model, canned, stop_reason, code, said
+):
+    canned.stream([{"type": "text", "text": "Half"}], stop_reason)
+    error = await failure(providers, canned.serving(model))
+    assert (error.code, error.usage.input_tokens, said in error.message, len(canned.bodies)) == (code, 10, True, 1)
 
 
 @pytest.mark.parametrize("provider", ["anthropic"])
-async def test_a_refusal_is_an_error_that_keeps_its_usage(providers, model, canned):
-    canned.stream([], stop_reason="refusal")
+async def test_an_overload_inside_a_stream_is_retryable(providers, model, canned):
+    event = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+    canned.answer(f"event: error\ndata: {json.dumps(event)}\n\n", headers={"Content-Type": "text/event-stream"})
     error = await failure(providers, canned.serving(model))
-    assert (error.code, error.usage.input_tokens) == ("model_request", 10)
+    assert (error.retryable, "Overloaded" in error.message) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("provider", "fields", "code", "said"),
+    [
+        ("openai", {"status": "cancelled"}, "model_unavailable", "stopped early"),
+        ("openai", {"status": "failed", "error": {"code": "server_error", "message": "Oh"}}, "model_unavailable", "Oh"),
+        (
+            "openai",
+            {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}},
+            "model_request",
+            "policy",
+        ),
+        ("openai-compatible", {"finish_reason": "error"}, "model_unavailable", "incomplete"),
+        ("openai-compatible", {"finish_reason": "content_filter"}, "model_request", "policy"),
+        ("openai-compatible", {"message": {"role": "assistant", "refusal": "Not that"}}, "model_request", "Not that"),
+    ],
+)
+async def test_a_200_that_was_not_finished_is_no_answer(providers, model, canned, fields, code, said):
+    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "Half"}} | fields
+    body = (
+        {"output": [], **fields} if model.provider == "openai" else {"object": "chat.completion", "choices": [choice]}
+    )
+    canned.answer(json.dumps({"id": "1", "model": "m", "created": 1, **body}))
+    error = await failure(providers, canned.serving(model))
+    assert (error.code, said in error.message) == (code, True), error.message
 
 
 async def test_a_server_that_is_down_is_retryable(providers, provider, model_at):

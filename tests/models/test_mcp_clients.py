@@ -8,15 +8,20 @@ import subprocess
 import sys
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
+import pytest_asyncio
 from msgspec.structs import replace
 
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import McpServer
-from retinue_worker.mcp_clients import McpCallLost, McpClients
+from retinue_worker.mcp_clients import McpClients
+from retinue_worker.mcp_clients.connection import Connection, McpCallLost
+
+pytestmark = pytest.mark.xdist_group("models")  # The SDKs take seconds to import, so one process does it.
 
 COMMAND = (sys.executable, str(Path(__file__).with_name("mcp_server.py")))
 STDIO = McpServer(COMMAND, pass_env=("SHOP_PIN", "SHOP_UNSET"))
@@ -54,9 +59,11 @@ def http(clients, tmp_path):
     shop.stop()
 
 
-@pytest.fixture(params=["stdio", "http"])
-def shop(request):
-    return STDIO if request.param == "stdio" else request.getfixturevalue("http").server
+async def call(clients, server, tool, args):
+    """As a tool's task does."""
+    connection = await clients.connect("shop", server)
+    connection.offer(tool)
+    return await connection.call(tool, args)
 
 
 async def until(condition):
@@ -83,53 +90,96 @@ async def refusal(awaitable):
     return caught.value
 
 
-async def test_tools_are_described_and_called(clients, shop):
-    offer = await clients.tool("shop", shop, "add")
-    assert (offer.name, offer.description, offer.parameters["required"]) == ("add", "Add two numbers.", ["a", "b"])
-    assert await clients.call("shop", shop, "add", {"a": 1, "b": 2}) == {"sum": 3}
-    assert await clients.call("shop", shop, "picture", {}) == "A dot\n[image/png content is left out.]"
-    large = await clients.call("shop", shop, "repeat", {"text": "æ\r\n!", "times": 1_000_000})
-    assert (len(large), large.count("æ\r\n!")) == (4_000_000, 1_000_000)
+@pytest.mark.asyncio(loop_scope="class")
+class TestEitherTransport:
+    """A server takes a second to start, so these share one."""
 
-    failed = await refusal(clients.call("shop", shop, "refuse", {}))
-    assert failed.code == "tool_error" and "No stock for [SHOP_PIN]" in failed.message
-    assert (await refusal(clients.call("shop", shop, "add", {"a": "x"}))).code == "tool_error"
-    for attempt in clients.tool("shop", shop, "ad"), clients.call("shop", shop, "ad", {}):
-        unknown = await refusal(attempt)
-        assert unknown.code == "unknown_tool" and "Did you mean 'add'?" in unknown.message
+    @pytest.fixture(scope="class", params=["stdio", "http"])
+    @classmethod
+    def directory(cls, request, tmp_path_factory):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("SHOP_PIN", PIN)
+            yield tmp_path_factory.mktemp(request.param, numbered=False)
+
+    @pytest_asyncio.fixture(scope="class", loop_scope="class")
+    @classmethod
+    async def clients(cls, directory):
+        clients = McpClients(directory)
+        yield clients
+        await clients.close()
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def http(cls, directory):
+        shop = HttpShop(directory) if directory.name == "http" else None
+        yield shop
+        if shop:
+            shop.stop()
+
+    @pytest.fixture
+    def shop(self, directory, http):
+        (directory / "ledger").unlink(missing_ok=True)
+        if http and http.process.poll() is not None:
+            http.start()
+        return http.server if http else STDIO
+
+    async def test_tools_are_described_and_called(self, clients, shop):
+        offer = await clients.tool("shop", shop, "add")
+        assert (offer.name, offer.description, offer.parameters["required"]) == ("add", "Add two numbers.", ["a", "b"])
+        assert await call(clients, shop, "add", {"a": 1, "b": 2}) == {"sum": 3}
+        assert await call(clients, shop, "picture", {}) == "A dot\n[image/png content is left out.]"
+        large = await call(clients, shop, "repeat", {"text": "æ\r\n!", "times": 1_000_000})
+        assert (len(large), large.count("æ\r\n!")) == (4_000_000, 1_000_000)
+
+        failed = await refusal(call(clients, shop, "refuse", {}))
+        assert failed.code == "tool_error" and "No stock for [SHOP_PIN]" in failed.message
+        assert (await refusal(call(clients, shop, "add", {"a": "x"}))).code == "tool_error"
+        for attempt in clients.tool("shop", shop, "ad"), call(clients, shop, "ad", {}):
+            unknown = await refusal(attempt)
+            assert unknown.code == "unknown_tool" and "Did you mean 'add'?" in unknown.message
+
+    async def test_callers_share_a_server_and_cancelling_one_spares_the_rest(self, clients, shop, directory):
+        first = asyncio.create_task(clients.connect("shop", shop))
+        await asyncio.sleep(0)
+        calls = [asyncio.create_task(call(clients, shop, "wait_for", {"file": f"f{n}"})) for n in range(20)]
+        abouts = asyncio.gather(*(call(clients, shop, "about", {}) for _ in range(5)))
+        first.cancel()
+        await until(lambda: len(ledger(directory)) == 20)
+        calls[0].cancel()
+        for n in range(1, 20):
+            (directory / f"f{n}").touch()
+        assert await asyncio.gather(*calls[1:]) == [f"f{n}" for n in range(1, 20)]
+        last = await call(clients, shop, "about", {})
+        assert {about["pid"] for about in await abouts} == {last["pid"]}
+
+    async def test_a_call_that_is_cut_off_is_lost_and_not_sent_again(self, clients, shop, directory):
+        assert isinstance(await refusal(call(clients, shop, "crash", {})), McpCallLost)
+        assert ledger(directory) == ["crash"]
 
 
-async def test_callers_share_a_server_and_cancelling_one_spares_the_rest(clients, shop, tmp_path):
-    first = asyncio.create_task(clients.connect("shop", shop))
-    await asyncio.sleep(0)
-    calls = [asyncio.create_task(clients.call("shop", shop, "wait_for", {"file": f"f{n}"})) for n in range(20)]
-    abouts = asyncio.gather(*(clients.call("shop", shop, "about", {}) for _ in range(5)))
-    first.cancel()
-    await until(lambda: len(ledger(tmp_path)) == 20)
-    calls[0].cancel()
-    for n in range(1, 20):
-        (tmp_path / f"f{n}").touch()
-    assert await asyncio.gather(*calls[1:]) == [f"f{n}" for n in range(1, 20)]
-    last = await clients.call("shop", shop, "about", {})
-    assert {about["pid"] for about in await abouts} == {last["pid"]}
+@pytest.mark.parametrize("cursors", [["next", None], ["", None], ["next", ""]])
+async def test_every_page_of_tools_is_read_whatever_an_empty_cursor_means(tmp_path, cursors):
+    async def list_tools(cursor):
+        page = int(cursor == cursors[0])
+        tool = SimpleNamespace(name=f"tool{page}", description=None, input_schema={})
+        return SimpleNamespace(tools=[tool], next_cursor=cursors[page])
 
-
-async def test_a_call_that_is_cut_off_is_lost_and_not_sent_again(clients, shop, tmp_path):
-    assert isinstance(await refusal(clients.call("shop", shop, "crash", {})), McpCallLost)
-    assert ledger(tmp_path) == ["crash"]
+    connection = Connection("shop", STDIO, tmp_path)
+    connection._client = SimpleNamespace(list_tools=list_tools)
+    assert (await connection.refresh(), list(connection.tools)) == (True, ["tool0", "tool1"])
 
 
 async def test_a_command_gets_little_is_restarted_when_dead_and_ends_on_close(clients, tmp_path, monkeypatch):
     monkeypatch.setenv("OTHER_SETTING", "private")
-    about = await clients.call("shop", STDIO, "about", {})
+    about = await call(clients, STDIO, "about", {})
     assert about["directory"] == str(tmp_path)
     assert about["environment"]["SHOP_PIN"] == PIN and "OTHER_SETTING" not in about["environment"]
     (tmp_path / "upgraded").touch()
     os.kill(about["pid"], signal.SIGKILL)
-    abouts = await asyncio.gather(*(clients.call("shop", STDIO, "about", {}) for _ in range(5)))
+    abouts = await asyncio.gather(*(call(clients, STDIO, "about", {}) for _ in range(5)))
     [pid] = {about["pid"] for about in abouts}
     assert (await clients.tool("shop", STDIO, "add")).description == "Add, upgraded."
-    waiting = asyncio.create_task(clients.call("shop", STDIO, "wait_for", {"file": "never"}))
+    waiting = asyncio.create_task(call(clients, STDIO, "wait_for", {"file": "never"}))
     await until(lambda: ledger(tmp_path))
     await clients.close()
     assert isinstance(await refusal(waiting), McpCallLost)
@@ -145,11 +195,11 @@ async def test_an_http_server_needs_its_token_and_may_restart(clients, http, tmp
     )
     await clients.connect("shop", http.server)
     http.stop()
-    down = await refusal(clients.call("shop", http.server, "add", {"a": 1, "b": 2}))
+    down = await refusal(call(clients, http.server, "add", {"a": 1, "b": 2}))
     assert down.code == "mcp_unavailable" and http.server.url in down.message
     (tmp_path / "upgraded").touch()
     http.start()
-    assert await clients.call("shop", http.server, "added", {}) == {"result": "new"}
+    assert await call(clients, http.server, "added", {}) == {"result": "new"}
 
 
 @pytest.mark.parametrize(
@@ -182,7 +232,9 @@ async def test_a_busy_server_dies_with_its_worker(tmp_path):
 import uvloop
 from retinue_proto.catalog import McpServer
 from retinue_worker.mcp_clients import McpClients
-uvloop.run(McpClients(".").call("shop", McpServer({COMMAND!r}), "freeze", {{}}))
+async def main():
+    await (await McpClients(".").connect("shop", McpServer({COMMAND!r}))).call("freeze", {{}})
+uvloop.run(main())
 """
     with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | {"TMPDIR": tmp_path}) as worker:
         try:

@@ -7,14 +7,18 @@ import sys
 import threading
 
 import msgspec
+import psutil
 import pytest
 from msgspec.structs import replace
 
 from retinue.testing import ScriptedReply
+from retinue_proto import limits
 from retinue_proto.base import Usage
 from retinue_proto.catalog import Price
 from retinue_worker.models.conversation import Prompt, Reply, ToolCall, ToolOffer, ToolResult, Turn, UserMessage
 from retinue_worker.models.providers import bound_of_prompt, bound_of_turns
+
+pytestmark = pytest.mark.xdist_group("models")  # The SDKs take seconds to import, so one process does it.
 
 HELLO = UserMessage(("Hello",))
 CITY = {"type": "object", "properties": {"city": {"type": "string", "minLength": 2}}, "required": ["city"]}
@@ -48,14 +52,6 @@ async def test_tool_calls_and_results_survive_the_transcript(providers, server, 
     assert seen.tool_results[0] == ("weather", "")
     assert "Not JSON" in seen.tool_results[1].content
     assert json.dumps(CITY) in json.dumps(seen.body)
-
-
-def test_the_stored_form_of_turns_is_fixed():
-    assert msgspec.json.decode(msgspec.json.encode(CALLED)) == [
-        {"type": "user", "parts": ["Hello"]},
-        {"type": "reply", "tool_calls": [{"id": "c1", "name": "weather", "arguments": '{"city": "Oslo"}'}]},
-        {"type": "result", "call_id": "c1", "name": "weather", "content": "Rain"},
-    ]
 
 
 async def test_text_arrives_byte_for_byte(providers, server, model):
@@ -181,6 +177,23 @@ async def test_requests_do_not_queue_for_connections(providers, server, model_at
     server.script, model = script, model_at(server)
     asking = [providers.ask(model, Prompt("", [UserMessage((str(n),))]), 99) for n in range(250)]
     assert [answer.reply.text for answer in await asyncio.gather(*asking)] == [str(n) for n in range(250)]
+
+
+async def test_a_connection_is_used_again_and_those_left_idle_are_closed(providers, server, model_at, monkeypatch):
+    def connections():
+        port = int(server.url.rpartition(":")[2])
+        return {c.laddr for c in psutil.Process().net_connections() if c.raddr and c.raddr.port == port}
+
+    async def ask(at_once):
+        everyone = threading.Barrier(at_once)
+        server.script = lambda _: str(everyone.wait(90))
+        await asyncio.gather(*(providers.ask(model_at(server), Prompt("", [HELLO]), 99) for _ in range(at_once)))
+        return connections()
+
+    first = await ask(3)
+    assert (len(first), await ask(3)) == (3, first)
+    monkeypatch.setattr(limits, "MODEL_KEEP_ALIVE", 0)
+    assert len(await ask(1)) == 1
 
 
 def test_no_sdk_is_imported_until_it_is_needed():

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from retinue_proto.catalog import Price
 from retinue_worker.models.conversation import Prompt, Reply, ToolOffer, ToolResult, UserMessage
 
+pytestmark = pytest.mark.xdist_group("models")  # The SDKs take seconds to import, so one process does it.
+
 HELLO = UserMessage(("Hello",))
 TOOLS = [ToolOffer("look", "", {})]
 
@@ -40,6 +42,27 @@ async def test_signed_thinking_goes_back_until_its_context_changes(providers, mo
     assert canned.bodies[-1]["messages"][1]["content"] == blocks
     await follow_up(providers, canned.serving(model), "You are another agent.")
     assert canned.bodies[-1]["messages"][1]["content"] == blocks[1::2]
+
+
+@pytest.mark.parametrize("provider", ["anthropic"])
+async def test_anthropic_is_asked_to_cache_only_where_another_turn_is_likely(providers, model, server):
+    server.script = ["a", "b"]
+    for tools in TOOLS, []:
+        await providers.ask(model, Prompt("", [HELLO], tools), 99)
+    assert ["cache_control" in request.body["messages"][-1]["content"][-1] for request in server.requests] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize("provider", ["anthropic"])
+async def test_cached_tokens_count_as_input_at_their_own_prices(providers, model, canned):
+    canned.stream([], "end_turn", cache_read_input_tokens=1000, cache_creation_input_tokens=100)
+    listed = canned.serving(replace(model, model="claude-haiku-4-5"))
+    usage, price = (await providers.ask(listed, Prompt("", [HELLO]), 99)).usage, await providers.prepare(listed)
+    plain = price.input / 1.25
+    assert usage.input_tokens == 1110
+    assert usage.cost_usd * 1e6 == pytest.approx(10 * plain + 1000 * plain / 10 + 100 * price.input + price.output)
 
 
 @pytest.mark.parametrize("provider", ["openai"])

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from retinue_worker.models.conversation import Prompt, Reply, ToolOffer, ToolResult, UserMessage
 
+pytestmark = pytest.mark.xdist_group("models")  # The SDKs take seconds to import, so one process does it.
+
 HELLO = UserMessage(("Hello",))
 
 

@@ -11,6 +11,8 @@ import pytest
 
 from retinue.testing import ScriptedModelServer, ScriptedReply
 
+pytestmark = pytest.mark.xdist_group("models")  # The SDKs take seconds to import, so one process does it.
+
 HELLO = {"role": "user", "content": "Hello"}
 REPLY = ScriptedReply("Looking.", [("look", {"at": "Tromsø"}), ("wait", {})], input_tokens=5, output_tokens=7)
 CALLS = [("look", {"at": "Tromsø"}), ("wait", {})]

@@ -2,14 +2,14 @@
 
 import asyncio
 import functools
+import re
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import agents as sdk
-import genai_prices
 import msgspec
 import openai
-from agents.models._retry_runtime import get_retry_after, get_status_code
+from agents.models._retry_runtime import get_error_header, get_retry_after, get_status_code
 from agents.run_internal.turn_preparation import get_model, get_model_settings
 
 from retinue_core.definitions.sdk_agents import SdkAgent, SdkHandoff
@@ -18,12 +18,14 @@ from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, Usage
 from retinue_proto.catalog import Model, Price, Schema
 from retinue_worker.agents_sdk import items
+from retinue_worker.models import faults
 from retinue_worker.models.conversation import ModelError, Prompt, Reply, ToolOffer
 from retinue_worker.models.keys import without_secrets
+from retinue_worker.models.prices import Tariff
 from retinue_worker.models.providers import Providers, bound_of_prompt
 
-_MILLION = 1_000_000
-_TRANSIENT_STATUSES = (408, 409, 425)
+# OpenAI's codes for these, which come with the status of a rate limit.
+_OUT_OF_QUOTA = re.compile(r"insufficient_quota|credit_balance_exhausted|\w*(billing_hard|spend|usage)_limit_\w+")
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class OwnModel:
         self.max_tokens = self._own_max_tokens or limits.DEFAULT_OUTPUT_TOKENS
 
     async def price(self) -> Price | None:
-        return await asyncio.to_thread(_highest_price, self.name)
+        return (await asyncio.to_thread(_tariff, self.name)).highest
 
     async def send(self, request: Request, max_tokens: int) -> Sent:
         has_tools = bool(request.tools or request.handoffs)
@@ -147,47 +149,33 @@ class OwnModel:
         """A server that reports nothing is charged a token for each byte."""
         read = reported.input_tokens or len(to_json([request.instructions, request.input]))
         written = reported.output_tokens or min(len(output), max_tokens)
-        cached = min(reported.input_tokens_details.cached_tokens or 0, read)
-        is_priced = _highest_price(self.name) is not None
-        cost = _cost(self.name, input_tokens=read, output_tokens=written, cache_read_tokens=cached) if is_priced else 0
-        return Usage(input_tokens=read, output_tokens=written, total_tokens=read + written, cost_usd=float(cost))
+        cache = reported.input_tokens_details
+        return _tariff(self.name).usage(read, written, cache.cached_tokens or 0, cache.cache_write_tokens or 0)
 
     def _failure(self, error: Exception, usage: Usage) -> ModelError:
-        code, fault = _diagnose(error)
         key = getattr(getattr(self._model, "_client", self._model), "api_key", None)
         body = getattr(error, "body", None)
         detail = str(body.get("message", error) if isinstance(body, dict) else error).partition("\n")[0]
         said = without_secrets(detail or type(error).__name__, {"API key": key} if isinstance(key, str) else {})
-        is_retryable = code in ("model_rate_limit", "model_unavailable")
-        message = f"The model {self.name} of {self._agent.name} {fault} ({said})"
-        return ModelError(code, message, is_retryable, get_retry_after(error), usage)
+        name, advice = f"{self.name} of {self._agent.name}", get_error_header(error, "x-should-retry")
+        return _diagnose(error, said).error(name, said, usage, get_retry_after(error), advice)
 
 
-def _diagnose(error: Exception) -> tuple[str, str]:
-    status = get_status_code(error) or 0
-    if status in (401, 403):
-        return "model_auth", "refused the API key. Correct OPENAI_API_KEY or its client's key, and restart the worker."
-    if status == 402 or getattr(error, "code", None) == "insufficient_quota":
-        return "model_request", "is out of quota. Add credit to the account, or raise its spending limit."
-    if status == 429:
-        return "model_rate_limit", "is rate limited. Run fewer jobs at once, or have the provider raise the limit."
-    if isinstance(error, sdk.UserError) or (300 <= status < 500 and status not in _TRANSIENT_STATUSES):
-        return "model_request", "rejected the request. Check the agent's model, settings and schemas."
-    return "model_unavailable", "failed to answer. Check the server, or try again later."
+def _diagnose(error: Exception, said: str) -> faults.Fault:
+    code = str(getattr(error, "code", ""))
+    if _OUT_OF_QUOTA.fullmatch(code):
+        return faults.OUT_OF_QUOTA
+    if code == "context_length_exceeded":
+        return faults.TOO_LONG
+    if isinstance(error, sdk.UserError):
+        return faults.REJECTED
+    if isinstance(error, sdk.ModelBehaviorError) and "content_filter" in said:  # The SDK keeps it only as text.
+        return faults.DECLINED
+    return faults.of_status(get_status_code(error) or 0, said)
 
 
 def _response(usage: Usage, output: list[items.Item] | None = None, reply: Reply | None = None) -> items.Response:
     return items.Response(usage.input_tokens, usage.output_tokens, output or [], reply)
 
 
-@functools.lru_cache(maxsize=256)
-def _highest_price(model: str) -> Price | None:
-    try:
-        reading = _cost(model, input_tokens=_MILLION)
-    except LookupError:
-        return None
-    return Price(reading, round(_cost(model, input_tokens=_MILLION, output_tokens=_MILLION) - reading, 9))
-
-
-def _cost(model: str, **tokens: Any) -> float:
-    return float(genai_prices.calc_price(genai_prices.Usage(**tokens), model).total_price)
+_tariff = functools.lru_cache(maxsize=256)(Tariff)

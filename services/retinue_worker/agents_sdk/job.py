@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from retinue_core.definitions import sdk_agents
 from retinue_core.definitions.sdk_agents import SdkAgent, SdkAgentCode, SdkHandoff
-from retinue_core.values import to_json
+from retinue_core.values import safe_message, to_json
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Agent, Schema
 from retinue_proto.tasks import Handoff
@@ -25,6 +25,7 @@ from retinue_worker.attempt import Attempt
 from retinue_worker.journal import Journal
 from retinue_worker.kinds.python_agent import read_assignment
 from retinue_worker.model_loop import prompts, toolbox
+from retinue_worker.models import faults
 from retinue_worker.models.conversation import ToolOffer, UserMessage
 from retinue_worker.replay.named_execution import NamedExecution
 
@@ -192,6 +193,8 @@ def _code(attempt: Attempt, name: str) -> SdkAgentCode:
 def _explained(error: sdk.AgentsException) -> BaseException:
     if isinstance(error.__cause__, RetinueError):  # The SDK wraps whatever a tool raises.
         return error.__cause__
+    if isinstance(error, sdk.ModelRefusalError):
+        return faults.DECLINED.error("of this agent", safe_message(error.refusal))
     if isinstance(error, sdk.InputGuardrailTripwireTriggered | sdk.OutputGuardrailTripwireTriggered):
         name, info = error.guardrail_result.guardrail.get_name(), error.guardrail_result.output.output_info
     elif isinstance(error, sdk.ToolInputGuardrailTripwireTriggered | sdk.ToolOutputGuardrailTripwireTriggered):

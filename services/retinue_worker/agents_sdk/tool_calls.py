@@ -22,7 +22,6 @@ from retinue_worker.agents_sdk.run_context import adapter_for
 from retinue_worker.agents_sdk.steps import TOOL, Steps
 from retinue_worker.agents_sdk.tool_task import CHANGES, OUTPUT, Caller, has_changes
 from retinue_worker.children import Children, printable_name
-from retinue_worker.kinds.model_agent import TOO_MANY_CALLS
 from retinue_worker.model_loop import prompts, results, toolbox
 from retinue_worker.models.conversation import ToolCall, ToolOffer
 from retinue_worker.replay.execution import Spawn
@@ -134,7 +133,7 @@ class ToolCalls:
 
     async def _task(self, speaker: Agent, call: ToolCall, is_own: bool, is_gated: bool, children: Children) -> TaskSpec:
         if call.id in self._turn[limits.CALLS_PER_TURN :]:
-            raise RetinueError(TOO_MANY_CALLS.code, TOO_MANY_CALLS.message)
+            raise RetinueError(results.TOO_MANY_CALLS.code, results.TOO_MANY_CALLS.message)
         spec = await toolbox.task_for(children, speaker, call)
         if not is_own or spec.refusal:
             return spec

@@ -18,6 +18,7 @@ from retinue_worker.attempt import Attempt
 from retinue_worker.children import Contest
 from retinue_worker.journal import Journal
 from retinue_worker.model_loop import prompts
+from retinue_worker.model_loop.guard import GuardedAgent
 
 JUDGE_PROMPT = "You compare answers to one task, impartially. Their order and their length say nothing of their worth."
 
@@ -50,7 +51,7 @@ async def _candidate(attempt: Attempt, contest: Contest, call: int) -> TaskSpec:
     spec, models = replace(contest.candidate, call=call), contest.settings.models
     if not models:
         return spec
-    agent = await attempt.unpack(spec.definition, Agent) or attempt.catalog.agents[spec.name]
+    agent = await attempt.unpack(spec.definition, GuardedAgent) or attempt.catalog.agents[spec.name]
     return replace(spec, definition=await attempt.pack(replace(agent, model=models[call % len(models)])))
 
 

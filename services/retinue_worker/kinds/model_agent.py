@@ -6,12 +6,15 @@
 A reply is committed together with the tasks that its calls start, so neither can exist without the other.
 """
 
+from typing import Any
+
 import msgspec
 from msgspec.structs import replace
 
 from retinue_proto import limits
-from retinue_proto.base import Outcome, Problem, RetinueError, Usage, failure
+from retinue_proto.base import Outcome, RetinueError, Usage, failure
 from retinue_proto.catalog import Agent
+from retinue_proto.missions import GuardrailPolicy
 from retinue_proto.tasks import Handoff, Wait
 from retinue_worker import outcomes
 from retinue_worker.attempt import Attempt
@@ -19,16 +22,16 @@ from retinue_worker.children import Children
 from retinue_worker.journal import Journal
 from retinue_worker.kinds.python_agent import read_assignment
 from retinue_worker.model_loop import prompts, requests, results, toolbox
+from retinue_worker.model_loop.guard import Guard, GuardedAgent
 from retinue_worker.model_loop.transcript import read_turns, unrecorded
 from retinue_worker.models.conversation import Answer, ModelError, Prompt, Reply, ToolCall, ToolResult, Turn
 from retinue_worker.models.providers import bound_of_prompt, bound_of_turns
 from retinue_worker.reuse import EarlierRuns
 
-TOO_MANY_CALLS = Problem("invalid", f"A turn may make {limits.CALLS_PER_TURN} calls. Make this one again.")
-ONE_HANDOFF = Problem("invalid", "An earlier hand-off of this turn was taken, so this one was not.")
-
 
 class Checkpoint(msgspec.Struct, omit_defaults=True):
+    """As in a Message, a default is not stored, so changing one changes the format."""
+
     first_call: int = 0  # The number of the latest reply's first tool call.
     failures: int = 0  # Of the request being made.
     repairs: int = 0
@@ -36,21 +39,27 @@ class Checkpoint(msgspec.Struct, omit_defaults=True):
     # The provider counted this many tokens for this many turns, so only the later ones need a guess.
     counted_tokens: int = 0
     counted_turns: int = 0
+    warnings: list[str] = []  # Of guardrails.
 
 
 async def run_model_agent(attempt: Attempt) -> None:
     journal = await attempt.journal()
     if journal.derived is None:
         journal.derived = await read_turns(attempt, journal.entries.values())
-    await _Loop(attempt, journal, await attempt.unpack(attempt.grant.checkpoint, Checkpoint) or Checkpoint()).run()
+    checkpoint = await attempt.unpack(attempt.grant.checkpoint, Checkpoint) or Checkpoint()
+    definition = await attempt.unpack(attempt.grant.spec.definition, GuardedAgent)
+    guard = Guard(attempt, definition.guardrails if definition else GuardrailPolicy(), checkpoint.warnings)
+    if guard.can_run():
+        await _Loop(attempt, journal, checkpoint, guard).run()
 
 
 class _Loop:
-    def __init__(self, attempt: Attempt, journal: Journal, checkpoint: Checkpoint) -> None:
+    def __init__(self, attempt: Attempt, journal: Journal, checkpoint: Checkpoint, guard: Guard) -> None:
         assert attempt.agent
         self._attempt = attempt
         self._journal = journal
         self._checkpoint = checkpoint
+        self._guard = guard
         self._turns: list[Turn] = journal.derived  # Any that the journal lacks go with the next step.
         # After a hand-off too: the caller was promised the output of the agent that it asked.
         self._output_schema = attempt.agent.output_schema
@@ -116,7 +125,7 @@ class _Loop:
         except ModelError as error:
             checkpoint.failures += 1
             step = await requests.after_failure(attempt, error, checkpoint.failures, **await self._progress())
-            await attempt.commit(spent=error.usage, **step)
+            await self._commit(spent=error.usage, **step)
             return
         checkpoint.failures = 0
         if answer.was_cut_off and granted.is_reduced:
@@ -125,14 +134,21 @@ class _Loop:
         elif answer.was_cut_off:
             setting = "the step's `maxTokens`" if speaker.max_tokens else "the model's `max_tokens`"
             message = f"The reply was cut off at {granted.output_tokens} tokens. Raise {setting}."
-            await attempt.commit(spent=answer.usage, outcome=failure("output_cut_off", message))
+            await self._commit(spent=answer.usage, outcome=failure("output_cut_off", message))
         elif is_last and answer.reply.tool_calls:
             message = f"The model called a tool on the last of its {speaker.max_turns} turns. Raise `maxIterations`."
-            await attempt.commit(spent=answer.usage, outcome=failure("max_iterations", message))
+            await self._commit(spent=answer.usage, outcome=failure("max_iterations", message))
         else:
-            self._turns.append(answer.reply)
-            checkpoint.counted_tokens, checkpoint.counted_turns = answer.usage.input_tokens, len(self._turns) - 1
-            await (self._start_calls(answer.reply, answer.usage) if answer.reply.tool_calls else self._conclude(answer))
+            await self._act_on(answer)
+
+    async def _act_on(self, answer: Answer) -> None:
+        try:
+            reply = await self._guard.reply(answer.reply)
+        except RetinueError as error:
+            return await self._commit(spent=answer.usage, outcome=outcomes.failed(self._attempt, error))
+        self._checkpoint.counted_tokens, self._checkpoint.counted_turns = answer.usage.input_tokens, len(self._turns)
+        self._turns.append(reply)
+        return await (self._start_calls(reply, answer.usage) if reply.tool_calls else self._conclude(answer))
 
     def _input_bound(self, prompt: Prompt) -> int:
         checkpoint = self._checkpoint
@@ -167,7 +183,7 @@ class _Loop:
                 self._turns.append(prompts.repair(error))
             else:
                 outcome = failure(error.code, f"{error.message} {limits.REPAIRS} repairs did not help.")
-        await self._attempt.commit(spent=answer.usage, outcome=outcome, **await self._progress())
+        await self._commit(spent=answer.usage, outcome=outcome, **await self._progress())
 
     async def _collect_results(self, calls: tuple[ToolCall, ...]) -> None:
         """Every call gets exactly one result, in order, or the provider would reject the next request."""
@@ -175,11 +191,15 @@ class _Loop:
         for place, call in enumerate(calls):
             child = self._journal.children.get(self._checkpoint.first_call + place)
             if child is None:
-                told.append(None if place < limits.CALLS_PER_TURN else results.refused(call, TOO_MANY_CALLS))
+                told.append(None if place < limits.CALLS_PER_TURN else results.refused(call, results.TOO_MANY_CALLS))
                 continue
             outcome = self._journal.outcomes[child.id]
             if problem := results.fatal_problem(self._speaker, call, outcome):
-                return await self._attempt.finish(Outcome("failed", error=problem))
+                return await self._commit(outcome=Outcome("failed", error=problem))
+            try:
+                outcome = await self._guard.outcome(outcome)
+            except RetinueError as error:
+                return await self._commit(outcome=outcomes.failed(self._attempt, error))
             told.append(await results.result_of(self._attempt, call, child.id, outcome))
         self._checkpoint.first_call += len(calls)
         for place in [place for place, result in enumerate(told) if result is None]:
@@ -193,7 +213,9 @@ class _Loop:
         """It comes after the turn's other calls have ended, and is committed with all their results."""
         attempt, call = self._attempt, calls[place]
         target = attempt.catalog.agents[toolbox.handoff_target(self._speaker, call)]
-        turn = [result or results.refused(other, ONE_HANDOFF) for result, other in zip(told, calls, strict=True)]
+        turn = [
+            result or results.refused(other, results.ONE_HANDOFF) for result, other in zip(told, calls, strict=True)
+        ]
         turn[place] = ToolResult(call.id, call.name, f"{target.name} has this conversation from here on.")
         self._checkpoint.counted_tokens = 0  # The instructions and the tools are about to change.
         await attempt.commit(
@@ -203,7 +225,12 @@ class _Loop:
         )
         self._turns += turn
 
-    async def _progress(self) -> dict[str, object]:
+    async def _commit(self, outcome: Outcome | None = None, **step: Any) -> None:
+        """A step that may end the job."""
+        outcome = outcome and replace(outcome, warnings=tuple(self._checkpoint.warnings))
+        await self._attempt.commit(outcome=outcome, **step)
+
+    async def _progress(self) -> dict[str, Any]:
         """The checkpoint always goes with the turns that it counts."""
         entries = await unrecorded(self._attempt, self._journal, self._turns)
         return {"entries": entries, "checkpoint": await self._attempt.pack(self._checkpoint)}

@@ -14,7 +14,7 @@ from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Tool
 from retinue_worker import outcomes
 from retinue_worker.attempt import Attempt
-from retinue_worker.mcp_clients import McpCallLost
+from retinue_worker.mcp_clients.connection import McpCallLost
 
 _ANNOTATIONS = ("description", "title")
 # Writing a function's JSON Schema takes longer than all the rest of a call.
@@ -39,18 +39,17 @@ async def run_tool(attempt: Attempt) -> None:
 
 
 async def run_mcp_tool(attempt: Attempt) -> None:
-    spec, mcp = attempt.grant.spec, attempt.runtime.mcp
+    spec = attempt.grant.spec
     name = attempt.catalog.tools[spec.name].server
     assert name
     server, args = attempt.catalog.mcp_servers[name], await attempt.load(spec.input)
     try:
-        await mcp.connect(name, server)
-        offer = await mcp.tool(name, server, spec.name)
-        if problems := schema_problems(offer.parameters, args):
+        connection = await attempt.runtime.mcp.connect(name, server)
+        if problems := schema_problems(connection.offer(spec.name).parameters, args):
             raise RetinueError("invalid", f"The arguments do not fit {spec.name}: {'; '.join(problems)}")
     except RetinueError as error:
         return await attempt.finish(outcomes.failed(attempt, error))
-    return await _perform(attempt, functools.partial(mcp.call, name, server, spec.name, args), {})
+    return await _perform(attempt, functools.partial(connection.call, spec.name, args), {})
 
 
 async def _perform(attempt: Attempt, function: Any, kwargs: dict[str, Any]) -> None:

@@ -8,10 +8,12 @@ from retinue_core.missions.prompts import ModelPrompt, best_thought
 from retinue_proto import limits
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
-from retinue_proto.missions import MissionNode, ReasoningExecutor
+from retinue_proto.missions import GuardrailPolicy, MissionNode, ReasoningExecutor
 from retinue_proto.tasks import Budget, Delegation, TaskSpec
 from retinue_worker.attempt import Attempt
 from retinue_worker.children import Children
+from retinue_worker.kinds.guardrail import route_for
+from retinue_worker.model_loop.guard import GuardedAgent
 
 # Its turns are counted already. Left unset, this would cap it at the default for an agent's own requests.
 _ONLY_THE_SESSIONS_LIMITS = Budget(max_requests=limits.LARGEST_COUNT)
@@ -39,7 +41,9 @@ async def reasoning_job(
         node = replace(node, executor=replace(executor, tools=reading))
     offered = offer(node, topic, catalog)
     depth_below = max((catalog.agents[name].delegation.max_depth for name in offered.agents), default=0)
-    agent = Agent(
+    # With nothing to call, the node's own checks before and after it see everything.
+    policy = (node.policies.guardrails if offered.tools or offered.agents else None) or GuardrailPolicy()
+    agent = GuardedAgent(
         agent_name(attempt, node.id),
         "model",
         model=executor.model,
@@ -50,6 +54,7 @@ async def reasoning_job(
         max_tokens=executor.max_tokens,
         parallel_tools=executor.parallel_tools,
         max_turns=executor.most_turns,
+        guardrails=policy,
     )
-    job = await model_job(attempt, agent, prompt)
+    job = replace(await model_job(attempt, agent, prompt), route=route_for((*policy.input, *policy.output)))
     return await Children(attempt).contest(job, best_thought(executor) if is_contested else None)

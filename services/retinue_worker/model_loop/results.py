@@ -1,5 +1,6 @@
 """Tell a model how each of its tool calls ended."""
 
+from retinue_proto import limits
 from retinue_proto.base import Outcome, Problem
 from retinue_proto.catalog import Agent
 from retinue_worker.attempt import Attempt
@@ -8,6 +9,8 @@ from retinue_worker.model_loop import prompts
 from retinue_worker.models.conversation import ToolCall, ToolResult
 
 NO_ANSWER = "Nobody answered. Go on as best you can without an answer."
+TOO_MANY_CALLS = Problem("invalid", f"A turn may make {limits.CALLS_PER_TURN} calls. Make this one again.")
+ONE_HANDOFF = Problem("invalid", "An earlier hand-off of this turn was taken, so this one was not.")
 
 
 def refused(call: ToolCall, problem: Problem) -> ToolResult:

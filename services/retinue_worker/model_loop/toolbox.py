@@ -5,43 +5,35 @@ from typing import Any
 
 from retinue_core.briefs import make_brief
 from retinue_core.definitions.schemas import schema_problems
+from retinue_core.schema_parts import TEXT, list_of, object_of, one_of
 from retinue_core.values import from_json, suggest
 from retinue_proto import limits
 from retinue_proto.base import RetinueError, TaskKind
-from retinue_proto.catalog import Agent, Catalog, Schema
+from retinue_proto.catalog import Agent, Catalog
 from retinue_proto.tasks import TaskSpec
 from retinue_worker.attempt import Attempt
 from retinue_worker.children import Children, spec_or_refusal
 from retinue_worker.models.conversation import ModelError, ToolCall, ToolOffer
 
 HANDOFF = "handoff"
-_TEXT: Schema = {"type": "string"}
-_TEXTS: Schema = {"type": "array", "items": _TEXT}
-
-
-def _object(required: Schema, optional: Schema | None = None) -> Schema:
-    properties = required | (optional or {})
-    return {"type": "object", "properties": properties, "required": [*required], "additionalProperties": False}
-
-
 _FIXED = {
     offer.name: offer
     for offer in (
-        ToolOffer("ask_user", "Ask a person, and wait for the answer.", _object({"question": _TEXT})),
+        ToolOffer("ask_user", "Ask a person, and wait for the answer.", object_of({"question": TEXT})),
         ToolOffer(
             "ask_colleague",
             "Ask an agent that is working on this request now. `agent` is `parent`, or a sibling's or a child's name.",
-            _object({"agent": _TEXT, "question": _TEXT}),
+            object_of({"agent": TEXT, "question": TEXT}),
         ),
-        ToolOffer("board_post", "Add a note to the board that all agents here share.", _object({"text": _TEXT})),
-        ToolOffer("board_read", "Read the board that all agents here share.", _object({})),
+        ToolOffer("board_post", "Add a note to the board that all agents here share.", object_of({"text": TEXT})),
+        ToolOffer("board_read", "Read the board that all agents here share.", object_of({})),
     )
 }
 _BRIEF = {
-    "constraints": _TEXTS,
-    "evidence": {"type": "array", "items": _object({"source_id": _TEXT, "revision": _TEXT})},
-    "deliverable": _TEXT,
-    "stop_conditions": _TEXTS,
+    "constraints": list_of(TEXT),
+    "evidence": list_of(object_of({"source_id": TEXT, "revision": TEXT})),
+    "deliverable": TEXT,
+    "stop_conditions": list_of(TEXT),
 }
 
 
@@ -61,11 +53,11 @@ async def _offer(attempt: Attempt, agent: Agent, name: str) -> ToolOffer:
         purpose = "Give a task to another agent, and get its result. It sees only what you send here."
         agents = agent.delegation.allow
         return ToolOffer(
-            name, _roster(catalog, purpose, agents), _object({"agent": _one_of(agents), "task": _TEXT}, _BRIEF)
+            name, _roster(catalog, purpose, agents), object_of({"agent": one_of(agents), "task": TEXT}, **_BRIEF)
         )
     if name == HANDOFF:
         purpose = "Pass this conversation to another agent, which then finishes it in your place."
-        return ToolOffer(name, _roster(catalog, purpose, agent.handoffs), _object({"agent": _one_of(agent.handoffs)}))
+        return ToolOffer(name, _roster(catalog, purpose, agent.handoffs), object_of({"agent": one_of(agent.handoffs)}))
     if name in _FIXED:
         return _FIXED[name]
     tool = catalog.tools[name]
@@ -75,10 +67,6 @@ async def _offer(attempt: Attempt, agent: Agent, name: str) -> ToolOffer:
         return await attempt.runtime.mcp.tool(tool.server, catalog.mcp_servers[tool.server], name)
     except RetinueError as error:
         raise ModelError(error.code, error.message, retryable=error.code == "mcp_unavailable") from None
-
-
-def _one_of(agents: tuple[str, ...]) -> Schema:
-    return {"type": "string", "enum": list(agents)}
 
 
 def _roster(catalog: Catalog, purpose: str, agents: tuple[str, ...]) -> str:

@@ -1,5 +1,6 @@
 """An HTTP client whose requests cost the same however many are open."""
 
+import functools
 import time
 from collections import deque
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from retinue_proto import limits
 
 _TIMEOUT = httpx2.Timeout(None, connect=limits.MODEL_CONNECT_TIMEOUT)
 _ONE_CONNECTION = httpx2.Limits(max_connections=1, keepalive_expiry=limits.MODEL_KEEP_ALIVE)
+_trust = functools.cache(httpx2.create_ssl_context)  # Slow to make.
 
 
 class Connections(httpx2.AsyncClient):
@@ -20,10 +22,9 @@ class Connections(httpx2.AsyncClient):
     """
 
     def __init__(self) -> None:
-        self._trust = httpx2.create_ssl_context()  # Slow to make, so it is shared.
         self._idle: deque[tuple[float, httpx2.AsyncClient]] = deque()  # Each since when, the latest last.
         self.before_sending: Callable[[httpx2.Request], None] | None = None
-        super().__init__(verify=self._trust, timeout=_TIMEOUT)
+        super().__init__(verify=_trust(), timeout=_TIMEOUT)
 
     async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
         """A stream is read to its end first, since only a whole answer is of use."""
@@ -31,7 +32,7 @@ class Connections(httpx2.AsyncClient):
             self.before_sending(request)
         while self._idle and self._idle[0][0] < time.monotonic() - limits.MODEL_KEEP_ALIVE:
             await self._idle.popleft()[1].aclose()
-        client = self._idle.pop()[1] if self._idle else httpx2.AsyncClient(verify=self._trust, limits=_ONE_CONNECTION)
+        client = self._idle.pop()[1] if self._idle else httpx2.AsyncClient(verify=_trust(), limits=_ONE_CONNECTION)
         try:
             # A redirect would be a second request, and would take the key to another host.
             return await client.send(request, follow_redirects=False)

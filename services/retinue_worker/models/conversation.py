@@ -1,10 +1,13 @@
 """What is said to a model and by it. Turns are stored as JSON in transcripts, so their names and defaults are fixed."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from retinue_proto.base import NO_USAGE, Message, RetinueError, Usage
 from retinue_proto.catalog import Schema
+
+_CODE_BLOCK = re.compile(r"```[a-z]*[^\S\n]*\n(.*)\n[^\S\n]*```", re.DOTALL | re.IGNORECASE)
 
 
 class ToolCall(Message, frozen=True):
@@ -86,3 +89,9 @@ class ModelError(RetinueError):
         self.retryable = retryable
         self.retry_after = retry_after
         self.usage = usage
+
+
+def without_code_block(text: str) -> str:
+    """Models often put the JSON that they were asked for in Markdown."""
+    block = _CODE_BLOCK.fullmatch(text.strip())
+    return block[1] if block else text

@@ -1,10 +1,10 @@
 """One model behind its provider's SDK. Importing this module takes seconds."""
 
 import asyncio
+from typing import cast
 
 import msgspec
 from pydantic_ai import direct, models
-from pydantic_ai.exceptions import UnexpectedModelBehavior
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
@@ -13,8 +13,8 @@ from pydantic_ai.usage import RequestUsage
 from retinue_proto.base import Usage
 from retinue_proto.catalog import Model, Schema
 from retinue_worker.models.connections import Connections
-from retinue_worker.models.conversation import Answer, ModelError, Prompt, Reply, ToolOffer
-from retinue_worker.models.failures import model_error
+from retinue_worker.models.conversation import Answer, Prompt, Reply, ToolOffer
+from retinue_worker.models.diagnosis import error_of_exception, error_of_response
 from retinue_worker.models.prices import Tariff
 from retinue_worker.models.sdks import sdk_for
 from retinue_worker.models.translation import Translation, tool_definition
@@ -40,13 +40,12 @@ class Endpoint:
                 response = await self._send(translation, prompt, max_tokens)
             reply = translation.reply(response)
         except Exception as error:  # A body of the wrong shape can make an SDK raise anything.
-            failure = model_error(error, self._model, self._key)
+            failure = error_of_exception(error, self._model, self._key)
         else:
             usage = self._usage(response.usage, prompt, reply, max_tokens)
-            if response.finish_reason != "content_filter":
+            if (unfinished := error_of_response(response, usage, self._model, self._key)) is None:
                 return Answer(reply, usage, response.finish_reason == "length")
-            message = f"The model {self._model.model} declined to answer under its content policy. Reword the task."
-            failure = ModelError("model_request", message, usage=usage)
+            failure = unfinished
         # Raised outside the handler, so that it has no link to the SDK's error, which may quote the key.
         raise failure
 
@@ -68,7 +67,10 @@ class Endpoint:
             )
         if temperature is not None:
             settings["extra_headers"] = {"anthropic-version": "2023-06-01"}  # Later versions take no temperature.
-        if not prompt.tools and (used := dict.fromkeys(call.name for call in prompt.calls)):
+        if prompt.tools:
+            # Another turn is likely. Unlike OpenAI, Anthropic caches only when asked, and a write costs extra.
+            settings = cast(ModelSettings, {**settings, "anthropic_cache_messages": True})
+        elif used := dict.fromkeys(call.name for call in prompt.calls):
             # Anthropic wants the tools of earlier calls declared, even when none may be called now.
             parameters.function_tools = [tool_definition(ToolOffer(name, "", {})) for name in used]
             settings["tool_choice"] = "none"
@@ -78,10 +80,7 @@ class Endpoint:
         ) as stream:
             async for _ in stream:
                 pass
-        response = stream.get()
-        if "finish_reason" not in (response.provider_details or {}):
-            raise UnexpectedModelBehavior("the stream ended early")
-        return response
+        return stream.get()
 
     def _can_constrain(self, schema: Schema) -> bool:
         """Anthropic takes only a part of JSON Schema, and a compatible server may take none outside schema mode."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from retinue_core.schema_parts import TEXT, object_of
 from retinue_proto.catalog import Schema
 from retinue_worker.models.conversation import Prompt, Reply, ToolCall, ToolResult, Turn, UserMessage
 
@@ -70,15 +71,11 @@ def _choices(prompt: Prompt) -> Schema:
         return {"$ref": f"#/$defs/{name}"}
 
     options = [
-        _exactly(tool={"const": tool.name}, arguments=embedded({"type": "object", **tool.parameters}))
+        object_of({"tool": {"const": tool.name}, "arguments": embedded({"type": "object", **tool.parameters})})
         for tool in prompt.tools
     ]
-    answer = {"type": "string"} if prompt.output_schema is None else embedded(prompt.output_schema)
-    return {"anyOf": [*options, _exactly(answer=answer)], **({"$defs": definitions} if definitions else {})}
-
-
-def _exactly(**properties: Schema) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+    answer = TEXT if prompt.output_schema is None else embedded(prompt.output_schema)
+    return {"anyOf": [*options, object_of({"answer": answer})], **({"$defs": definitions} if definitions else {})}
 
 
 def _rebased(node: Any, root: str, holds_names: bool = False) -> Any:

@@ -12,13 +12,21 @@ from pydantic_ai import messages as library
 from pydantic_ai.tools import ToolDefinition
 
 from retinue_proto.catalog import Model
-from retinue_worker.models.conversation import Piece, Prompt, Reply, ToolCall, ToolOffer, ToolResult, UserMessage
+from retinue_worker.models.conversation import (
+    Piece,
+    Prompt,
+    Reply,
+    ToolCall,
+    ToolOffer,
+    ToolResult,
+    UserMessage,
+    without_code_block,
+)
 
 # A piece's `id` and `details` mean something only to the library, so another major version of it is not given them.
 _LIBRARY_GENERATION = pydantic_ai.__version__.partition(".")[0]
 _FOREIGN = re.compile("[^A-Za-z0-9_-]")
 _LONGEST_NAME = 64
-_FENCED = re.compile(r"\s*```(?:json)?\s*\n(.*)\n\s*```\s*", re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -65,8 +73,8 @@ class Translation:
                 name = _storable(names.get(part.tool_name, part.tool_name))
                 calls.append(ToolCall(_storable(part.tool_call_id), name, _storable(arguments).strip() or "{}"))
                 pieces.append(Piece("call", id=part.id, details=part.provider_details))
-        if self._prompt.output_schema is not None and not calls and (fenced := _FENCED.fullmatch(text)):
-            return Reply(fenced[1])
+        if self._prompt.output_schema is not None and not calls and (bare := without_code_block(text)) != text:
+            return Reply(bare)
         if any(piece.kind == "thinking" or piece.details for piece in pieces):
             return Reply(text, tuple(calls), tuple(pieces), self._origin)
         return Reply(text, tuple(calls))

@@ -153,11 +153,16 @@ class _Listener(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    wbufsize = -1  # Buffered, so that the headers and the body leave together.
     server: _Listener
 
     def handle(self) -> None:
         with suppress(OSError):  # Tests kill clients in mid-request.
             super().handle()
+
+    def finish(self) -> None:
+        with suppress(OSError):
+            super().finish()
 
     def do_POST(self) -> None:
         size = int(self.headers.get("Content-Length", 0))

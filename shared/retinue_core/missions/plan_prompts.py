@@ -8,6 +8,7 @@ from retinue_core.missions.describe import describe_node
 from retinue_core.missions.flow import Flow
 from retinue_core.missions.guardrails import BUILT_IN_GUARDRAILS
 from retinue_core.missions.prompts import ModelPrompt, Sections
+from retinue_core.schema_parts import TEXT, list_of, object_of, one_of
 from retinue_proto.catalog import Catalog, Schema
 from retinue_proto.missions import PHASES, Mission, MissionNode, Phase
 
@@ -71,7 +72,7 @@ def plan_prompt(mission: Mission, input: Any, catalog: Catalog) -> ModelPrompt:
         task += f" Anchors are placed next to the steps with these ids, so include them: {ids}."
     steps = {"type": "array", "minItems": 1, "maxItems": most, "items": {"anyOf": _step_schemas(catalog, PHASES)}}
     told = {"goal": sections.fill(mission.goal), "task": task}
-    return sections.prompt(f"{_WRITE}\n\n{_HOW_STEPS_WORK}", told, _object({"steps": steps}))
+    return sections.prompt(f"{_WRITE}\n\n{_HOW_STEPS_WORK}", told, object_of({"steps": steps}))
 
 
 def revision_prompt(
@@ -89,10 +90,10 @@ def revision_prompt(
     task = f"Keep or replace the open steps. Use at most {opening.most}, in the phases {', '.join(opening.phases)}."
     choices = _step_schemas(catalog, opening.phases)
     if open_nodes:
-        choices.append(_object({"keep": _one_of([node.id for node in open_nodes])}))
+        choices.append(object_of({"keep": one_of([node.id for node in open_nodes])}))
     steps = {"anyOf": [{"type": "null"}, {"type": "array", "maxItems": opening.most, "items": {"anyOf": choices}}]}
     told = {"goal": sections.fill(mission.goal), "task": task}
-    return sections.prompt(f"{_REVISE}\n\n{_HOW_STEPS_WORK}", told, _object({"steps": steps}))
+    return sections.prompt(f"{_REVISE}\n\n{_HOW_STEPS_WORK}", told, object_of({"steps": steps}))
 
 
 def _sections(
@@ -122,29 +123,15 @@ def _outline(node: MissionNode) -> dict[str, Any]:
 
 def _step_schemas(catalog: Catalog, phases: Sequence[Phase]) -> list[Schema]:
     def step(action: str, required: Mapping[str, Schema], **optional: Schema) -> Schema:
-        text = {"type": "string"}
-        common = {"id": text, "phase": _one_of(phases), "action": _one_of([action]), "description": text}
-        return _object({**common, **required}, needs=_list_of(text), **optional)
+        common = {"id": TEXT, "phase": one_of(phases), "action": one_of([action]), "description": TEXT}
+        return object_of({**common, **required}, needs=list_of(TEXT), **optional)
 
-    guardrails = _list_of(_one_of([*BUILT_IN_GUARDRAILS, *catalog.guardrails]))
-    tool = _one_of(catalog.tools)
+    guardrails = list_of(one_of([*BUILT_IN_GUARDRAILS, *catalog.guardrails]))
+    tool = one_of(catalog.tools)
     return [
-        step("reasoning", {"tools": _list_of(tool)} if catalog.tools else {}),
+        step("reasoning", {"tools": list_of(tool)} if catalog.tools else {}),
         *([step("tool_call", {"toolName": tool, "args": {"type": "object"}})] if catalog.tools else []),
-        *([step("delegate", {"agent": _one_of(catalog.agents)})] if catalog.agents else []),
+        *([step("delegate", {"agent": one_of(catalog.agents)})] if catalog.agents else []),
         step("human_input", {}),
-        step("validation", {"guardrailIds": guardrails}, onViolation=_one_of(["warn", "sanitize", "block"])),
+        step("validation", {"guardrailIds": guardrails}, onViolation=one_of(["warn", "sanitize", "block"])),
     ]
-
-
-def _object(required: Mapping[str, Schema], **optional: Schema) -> Schema:
-    properties = {**required, **optional}
-    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
-
-
-def _one_of(names: Collection[str]) -> Schema:
-    return {"type": "string", "enum": list(names)}
-
-
-def _list_of(items: Schema) -> Schema:
-    return {"type": "array", "items": items}

@@ -1,17 +1,16 @@
 """Build what a model is told, so that input, results and notes stay data.
 
-The instructions hold only our words and the author's personality. Everything else stands in sections whose tags end in
-a digest of all their contents. No content can hold that digest, so none can close its section or open another, and
-none has to be escaped or changed.
+The instructions hold only our words and the author's personality. Everything else stands in fences that share one mark,
+which the instructions name. So no content can close its section or open another.
 """
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from retinue_core.definitions.schemas import schema_problems
+from retinue_core.fences import clipped, fenced, mark_of
 from retinue_core.missions.flow import Flow
 from retinue_core.missions.personality import with_personality
 from retinue_core.missions.templates import as_text, fill_text, step_of
@@ -55,14 +54,18 @@ class ModelPrompt:
     @property
     def parts(self) -> tuple[str, ...]:
         """Of the first user message. The sections that do instruct come last, after the data."""
-        tagged = [("data", f' name="{name}"', value) for name, value in self.sections.items() if name not in _TOLD]
-        tagged += [(tag, "", self.sections[tag]) for tag in _TOLD if tag in self.sections]
-        mark = self._mark
-        return tuple(f"<{tag}-{mark}{name}>\n{as_text(value)}\n</{tag}-{mark}>" for tag, name, value in tagged)
+        data = (self._data(name) for name in self.sections if name not in _TOLD)
+        return *data, *(fenced(tag, as_text(self.sections[tag]), self._mark) for tag in _TOLD if tag in self.sections)
+
+    def _data(self, name: str) -> str:
+        text = as_text(self.sections[name])
+        return fenced(
+            "data", clipped(text, "The mission") if name.startswith("steps.") else text, self._mark, name=name
+        )
 
     @cached_property
     def _mark(self) -> str:
-        return hashlib.sha256(as_text(self.sections).encode()).hexdigest()[:16]
+        return mark_of(as_text(self.sections))
 
     def with_notes(self, notes: Sequence[Any]) -> "ModelPrompt":
         recalled = {f"recalled note {number}": note for number, note in enumerate(notes, 1)}

@@ -37,6 +37,11 @@ def refund(ledger: str, amount: int) -> int:
 
 
 @app.tool(approval=True)
+def reprice(ledger: str, price: int) -> int:
+    return write(ledger, price)
+
+
+@app.tool(approval=True)
 def notify(ledger: str) -> str:
     return write(ledger, "notified")
 

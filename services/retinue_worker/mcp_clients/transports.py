@@ -1,0 +1,87 @@
+"""The two ways to reach an MCP server. Each keeps what it saw that may explain a failure."""
+
+import asyncio
+import os
+import tempfile
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from retinue_proto import limits
+from retinue_proto.catalog import McpServer
+
+if TYPE_CHECKING:
+    import httpx2
+
+# Runs the server, and beside it a watcher that kills their process group once the FIFO `$0` has no writer. Only the
+# worker writes to it, so that happens however the worker ends. Opening it for writing first keeps `4<` from blocking.
+_TETHERED = """
+exec 3<>"$0" 4<"$0" 3>&-
+command -p rm "$0" && command -p rmdir "${0%/*}"
+( (read _; kill -s KILL 0) <&4 >/dev/null 2>&1 & )
+exec "$@" 4<&-
+"""
+
+
+class Http:
+    def __init__(self, server: McpServer) -> None:
+        self._server = server
+        self.token = os.environ.get(server.token_env, "").strip() if server.token_env else ""
+        self.status = 0  # Of the latest request. The client's errors leave it out.
+
+    async def open(self, url: str, stack: AsyncExitStack) -> Any:
+        import httpx2
+        from mcp.client.streamable_http import streamable_http_client
+
+        if self._server.token_env and not (self.token and self.token.isascii() and self.token.isprintable()):
+            raise ValueError(f"{self._server.token_env} holds no token in the worker's environment")
+        http = await asyncio.to_thread(
+            httpx2.AsyncClient,
+            headers={"Authorization": f"Bearer {self.token}"} if self.token else {},
+            timeout=httpx2.Timeout(None, connect=limits.MCP_CONNECT_TIMEOUT),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=limits.IDLE_CONNECTIONS),
+            event_hooks={"response": [self._note_status]},
+        )
+        await stack.enter_async_context(http)
+        return streamable_http_client(
+            url, http_client=http, max_sse_event_size=limits.VALUE_BYTES, keep_open_on_network_error=True
+        )
+
+    async def _note_status(self, response: "httpx2.Response") -> None:
+        if response.request.method == "POST":
+            self.status = response.status_code
+
+
+class Stdio(asyncio.Protocol):
+    """It keeps the end of the server's stderr. That is not logged as it comes, since it may hold secrets."""
+
+    def __init__(self, server: McpServer, directory: Path) -> None:
+        self._server, self._directory = server, directory
+        self._tail = b""
+
+    async def open(self, stack: AsyncExitStack) -> Any:
+        from mcp.client.stdio import StdioServerParameters, stdio_client
+
+        tether = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="retinue-mcp-"))) / "tether"
+        os.mkfifo(tether, 0o600)
+        stack.callback(os.close, os.open(tether, os.O_RDWR))
+        reader, writer = os.pipe()
+        stderr = stack.enter_context(os.fdopen(writer, "w"))
+        pipe, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: self, os.fdopen(reader, "rb"))
+        stack.callback(pipe.close)
+        parameters = StdioServerParameters(
+            command="/bin/sh",
+            args=["-c", _TETHERED, str(tether), *self._server.command],
+            env={name: os.environ[name] for name in self._server.pass_env if name in os.environ},
+            cwd=self._directory,
+        )
+        return stdio_client(parameters, stderr)
+
+    def data_received(self, data: bytes) -> None:
+        self._tail = (self._tail + data)[-limits.MCP_STDERR_BYTES :]
+
+    @property
+    def last_words(self) -> str:
+        # Half a secret cannot be recognised, so a line that was cut is dropped.
+        whole = self._tail.partition(b"\n")[2] if len(self._tail) == limits.MCP_STDERR_BYTES else self._tail
+        return whole.decode(errors="replace").strip()

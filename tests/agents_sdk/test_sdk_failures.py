@@ -1,0 +1,35 @@
+"""An SDK agent's own model, where the provider says more than a status."""
+
+import pytest
+
+from retinue_worker.models.conversation import ModelError
+
+pytestmark = pytest.mark.xdist_group("agents_sdk")  # The SDKs take seconds to import, so one process does it.
+
+FILTERED = {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}, "output": [], "id": "r"}
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "headers", "said"),
+    [
+        (429, {"error": {"code": "insufficient_quota"}}, {}, "out of quota"),
+        (429, {"error": {"code": "project_spend_limit_exceeded"}}, {}, "out of quota"),
+        (400, {"error": {"code": "context_length_exceeded"}}, {}, "larger context"),
+        (500, {}, {"x-should-retry": "false"}, "failed to answer"),
+        (200, FILTERED, {}, "content policy"),
+    ],
+)
+async def test_what_waiting_cannot_mend_is_not_retryable(status, body, headers, said):
+    import agents as sdk
+    import httpx2
+    from openai import AsyncOpenAI
+
+    from retinue_worker.agents_sdk.backends import OwnModel, Request
+
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(status, json=body, headers=headers))
+    async with httpx2.AsyncClient(transport=transport) as http:
+        client = AsyncOpenAI(api_key="sk-unused", base_url="http://127.0.0.1/v1", http_client=http, max_retries=0)
+        agent = sdk.Agent("a", model=sdk.OpenAIResponsesModel("m", client))
+        with pytest.raises(ModelError, match=said) as caught:
+            await OwnModel(agent, sdk.RunConfig()).send(Request(None, [], sdk.ModelSettings(), [], None, []), 99)
+    assert not caught.value.retryable

@@ -1,0 +1,2 @@
+prompt: You are veteran.
+tools: [notify, reprice]
