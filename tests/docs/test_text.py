@@ -1,5 +1,6 @@
 """What the manual's prose points at exists, and what exists is in the manual."""
 
+import json
 import re
 from urllib.parse import urlsplit
 
@@ -42,6 +43,21 @@ def test_commands_in_the_text_exist_with_their_options(page):
 
 def test_the_page_of_commands_has_every_command():
     assert RETINUE.commands.keys() <= {span.split()[0] for span in PAGES["docs/commands.md"].spans}
+
+
+def test_the_tables_of_verbs_have_every_verb_with_the_fields_of_its_request():
+    documented = {}
+    for name in ("docs/subjects.md", "docs/sessions.md"):
+        for verbs, fields in re.findall(
+            r"^\| (`[a-z.`, ]+`) \|(?: `[\w`, ]+` \|)? `\{(.*?)\}`", PAGES[name].text, re.M
+        ):
+            documented |= {verb: set(fields.split(", ")) for verb in re.findall(r"[a-z.]+", verbs)}
+    components = json.loads((ROOT / "proto/retinue_proto/schemas/asyncapi.json").read_text())["components"]
+    requests = {name.removesuffix(".request"): m for name, m in components["messages"].items() if ".request" in name}
+    assert requests.keys() == {verb for verb in documented if not verb.startswith("retinue.")}
+    for verb, message in requests.items():
+        schema = components["schemas"][re.search(r"schemas/(\w+)", json.dumps(message["payload"]))[1]]
+        assert documented[verb] == {f if f in schema["required"] else f"{f}?" for f in schema["properties"]}, verb
 
 
 def test_the_manual_names_every_setting_and_no_other():
