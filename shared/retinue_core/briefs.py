@@ -41,8 +41,17 @@ def read_brief(body: bytes) -> Brief:
         opening = "".join(text[:64].split())
         if opening.startswith(("{", "[{", '["', "[[")) or (opening.startswith('"') and text.count('"') == 1):
             raise RetinueError("invalid", f"The brief is broken JSON ({error}). {_HOW_TO}") from None
+        if _is_wrapped_brief(text):
+            problem = "The brief is JSON inside a code fence or below a comment, so its fields would go unread."
+            raise RetinueError("invalid", f"{problem} Send the JSON object alone.") from None
         value = text
     return Brief(_as_input(value), len(body))
+
+
+def _is_wrapped_brief(text: str) -> bool:
+    first_line, _, rest = text.strip().partition("\n")
+    inner = rest.removesuffix("```").strip()
+    return first_line.startswith(("```", "//")) and inner.startswith("{") and inner.endswith("}") and '"task"' in inner
 
 
 def make_brief(value: object) -> Brief:

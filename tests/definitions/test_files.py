@@ -67,6 +67,11 @@ UNREADABLE = {
     "no-break space in braces": ("limits: {timeout:\xa01h}", "no-break space"),
     "code fence": ("```yaml\nprompt: a\n```", "a.yaml:1: It has a Markdown code fence"),
     "comment": ('// Mine\n{"prompt": "a"}', "Remove the comment"),
+    "comment above several lines": ('// Mine\n{\n  "prompt": "a"\n}', "a.yaml:1: Neither JSON nor YAML has //"),
+    "comment after a value": ('{\n"prompt": "a", // Mine\n"model": "b"}', "Remove the comment"),
+    "line separator": ("prompt: |\n  a\u2028b\n", "invisible line separator"),
+    "dotted schema": ("output_schema.properties: {a.b: {}}", "A schema cannot be dotted"),
+    "long number": ("%YAML 1.1\n---\nlimits.max_requests: " + "1:" * 200 + "1", "Write a whole number"),
     "open bracket": ("prompt: a\ntools: [a\nmodel: b", "from line 2"),
     "bare placeholder": ("prompt: {{name}}", 'quote it: "{{name}}"'),
     "tag": ("prompt: !!python/name:os.getcwd ''", "a.yaml:1: prompt: YAML tags are not read"),
@@ -94,6 +99,16 @@ def test_a_file_that_cannot_be_read_is_one_mistake(mistakes, case):
     [mistake] = mistakes({"agents/a.yaml": content})
     assert mistake.startswith("agents/a.yaml")
     assert words in mistake
+
+
+def test_a_file_may_name_its_schema(load):
+    assert (
+        load({"agents/a.json": '{"$schema": "agent.schema.json", "prompt": "Hi"}'}).catalog.agents["a"].prompt == "Hi"
+    )
+
+
+def test_only_so_many_unknown_keys_are_reported(mistakes):
+    assert len(mistakes({"agents/a.yaml": "".join(f"k{n}: 1\n" for n in range(300))})) == 100
 
 
 def test_a_directory_that_is_missing_or_defines_nothing_is_refused(tmp_path):

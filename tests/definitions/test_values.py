@@ -62,8 +62,22 @@ def test_a_recursive_schema_is_fine():
     assert schema_problems(tree, {"children": [{"children": [3]}]})[0].startswith("children[0].children[0]: ")
 
 
-def doubling_references(levels):
-    parts = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(levels)}
+def test_a_pattern_for_names_in_any_script_is_fine():
+    assert schema_problems({"pattern": r"^\p{Lu}[\p{L} '-]{1,100}( \p{L}+)?$"}, "Zoë Ångström") == []
+
+
+@pytest.mark.parametrize("reference", [{"$ref": "#"}, {"$ref": "#term"}])
+def test_a_deep_misfit_of_a_recursive_union_is_refused_without_following_every_branch(reference):
+    kinds = [{"type": "object", "properties": {"op": {"const": op}, "of": reference}} for op in "abcde"]
+    schema, value = {"$anchor": "term", "anyOf": [*kinds, {"type": "string"}]}, 1
+    for _ in range(30):
+        value = {"of": value}
+    assert schema_defect(schema) is None
+    assert "too intricate" in schema_problems(schema, value)[0]
+
+
+def doubling_references(levels, twice=lambda part: {"allOf": [part, part]}):
+    parts = {f"d{n}": twice({"$ref": f"#/$defs/d{n + 1}"}) for n in range(levels)}
     return {"$defs": parts | {f"d{levels}": {"type": "string"}}, "properties": {"a": {"$ref": "#/$defs/d0"}}}
 
 
@@ -76,7 +90,11 @@ def chained_references(length):
     ("schema", "words"),
     [
         ({"properties": {"a": {"type": "text"}}}, "properties.a.type"),
-        ({"pattern": "("}, "not a valid JSON Schema"),
+        ({"pattern": "("}, "pattern is malformed"),
+        ({"pattern": "((a{1000}){1000}){1000}"}, "repeats too much"),
+        ({"properties": {f"p{n}": {"pattern": rf"(\p{{L}}{{100}}){{2}}{n}"} for n in range(200)}}, "repeats too much"),
+        ({"patternProperties": {f"^p{n}": {} for n in range(201)}}, "more than 200 patterns"),
+        (doubling_references(40, lambda part: {"dependentSchemas": {"a": part, "b": part}}), "references"),
         ({"$ref": "#/$defs/nothing"}, "same schema"),
         ({"enum": list(range(20_000))}, "too many values"),
         ({"const": float("nan")}, "JSON cannot carry"),

@@ -207,6 +207,7 @@ def test_an_iteration_cap_never_raises_the_default():
         (config(human(), planner={"strategy": "react"}), "a model may remove this step"),
         (config(human(action="validation")), "This checks nothing"),
         (config(tool(effectClass="read")), "has the effect `once`"),
+        (config(think(model="default", llm="big")), "names another model"),
         (config(tool(llm="big")), "This node calls no model"),
         (config(human(retryPolicy={"maxAttempts": 2})), "A decision is final"),
         (config(delegate(bestOf={"n": 2, "grader": "score"})), "what the losers do is not undone"),

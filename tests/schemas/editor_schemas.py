@@ -35,7 +35,6 @@ def agent_schema() -> JsonSchema:
         section.pop("required", None)
         section["properties"] |= _dotted(section, definitions)
     root["properties"]["name"] = _or_null(root["properties"]["name"])
-    root["patternProperties"] = {r"^output_schema\.": {}}
     return _document("Retinue agent", "An agent's definition: a file under agents/.", root, definitions)
 
 
@@ -87,11 +86,10 @@ class _AsWritten(GenerateJsonSchema):
         return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
 
     def int_schema(self, schema: Any) -> JsonSchema:
-        return super().int_schema(schema) | {"type": ["integer", "string"], "pattern": r"^\s*\+?[0-9_]+(\.0+)?\s*$"}
+        return super().int_schema(schema) | _or_quoted("integer", r"[0-9_]+(\.0+)?", "Write a whole number here.")
 
     def float_schema(self, schema: Any) -> JsonSchema:
-        pattern = r"^\s*\+?[0-9_.]+([eE][+-]?[0-9]+)?\s*$"
-        return super().float_schema(schema) | {"type": ["number", "string"], "pattern": pattern}
+        return super().float_schema(schema) | _or_quoted("number", "[0-9_.]+([eE][+-]?[0-9]+)?", "Write a number here.")
 
     def nullable_schema(self, schema: Any) -> JsonSchema:
         return self.generate_inner(schema["schema"])  # `model_schema` adds null to every optional field.
@@ -126,6 +124,10 @@ class _AsWritten(GenerateJsonSchema):
         demands = {"required": required, "allOf": either}
         section = {"type": "object", "properties": properties, "additionalProperties": False}
         return section | {keyword: value for keyword, value in demands.items() if value}
+
+
+def _or_quoted(type: str, digits: str, otherwise: str) -> JsonSchema:
+    return {"type": [type, "string"], "pattern": rf"^\s*\+?{digits}\s*$", "patternErrorMessage": otherwise}
 
 
 def _definitions(*shapes: type[Section]) -> dict[str, JsonSchema]:

@@ -1,12 +1,11 @@
 """An agent's definition, from a file or from the keyword arguments of a decorator."""
 
 import inspect
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import model_validator
-
+from retinue_core.definitions.best_of import BestOfFields
 from retinue_core.definitions.budgets import DelegationBytes, LimitsFields
+from retinue_core.definitions.dotted_keys import nest_dotted_keys
 from retinue_core.definitions.fields import (
     AgentName,
     Boolean,
@@ -17,23 +16,21 @@ from retinue_core.definitions.fields import (
     OneOrMany,
     PositiveCount,
     Schema,
-    Text,
     Token,
     between,
     name_of,
     requiring,
 )
 from retinue_core.definitions.hints import narrowed
-from retinue_core.definitions.mistakes import Findings, KeyPath, Place
+from retinue_core.definitions.mistakes import Findings, Place
 from retinue_core.definitions.registry import AgentCode
-from retinue_core.definitions.sections import Known, Section, validate, wrong
+from retinue_core.definitions.sections import Known, Section, validate
 from retinue_core.definitions.terms import LadderFields
 from retinue_core.definitions.tools import BUILT_IN_TOOLS
 from retinue_proto import limits
-from retinue_proto.catalog import Agent, AskUser, BestOf, Colleagues
+from retinue_proto.catalog import Agent, AskUser, Colleagues
 from retinue_proto.tasks import Delegation
 
-_CANDIDATES = range(limits.MIN_CANDIDATES, limits.MAX_CANDIDATES + 1)
 _NO_EFFECT = {
     "python": {
         "prompt": "A Python agent runs its function, not a prompt. Remove this, or write an agent file.",
@@ -42,38 +39,6 @@ _NO_EFFECT = {
     },
     "openai-agents": {"prompt": "The SDK's agent has its own instructions. Remove this."},
 }
-
-
-class BestOfFields(Section):
-    n: Annotated[
-        Count,
-        requiring(_CANDIDATES.__contains__, f"Write from {_CANDIDATES[0]} to {_CANDIDATES[-1]}."),
-        narrowed(minimum=_CANDIDATES[0], maximum=_CANDIDATES[-1]),
-    ]
-    """The number of candidates."""
-    models: OneOrMany[ModelName] = []
-    """Up to `n` models, which the candidates take in turn. Unset means the agent's own."""
-    judge: Annotated[str, name_of("agent or model")] | None = None
-    """The agent or model that picks the best, by `rubric`."""
-    rubric: Text | None = None
-    """What the judge looks for."""
-    grader: Annotated[str, name_of("grader")] | None = None
-    """An `@app.grader` function that scores each candidate, in place of a judge."""
-
-    @model_validator(mode="after")
-    def _check_choice(self) -> Self:
-        if (self.judge is None) == (self.grader is None):
-            raise ValueError("Something must pick the best. Set either `judge` with `rubric`, or `grader`.")
-        if self.judge is not None and self.rubric is None:
-            raise wrong("rubric", "A judge needs a rubric. Add one that says what makes a result good.")
-        if self.grader is not None and self.rubric is not None:
-            raise wrong("rubric", "A grader does not read a rubric. Remove it.")
-        if len(self.models) > self.n:
-            raise wrong("models", f"Only {self.n} of these models would run. Raise `n`, or list fewer.")
-        return self
-
-    def best_of(self) -> BestOf:
-        return BestOf(self.n, tuple(self.models), self.judge, self.rubric or "", self.grader)
 
 
 class _DelegationFields(Section):
@@ -210,51 +175,13 @@ def code_agent(code: AgentCode, known: Known, findings: Findings) -> tuple[Agent
 
 
 def _agent(data: dict[str, Any], place: Place, known: Known, findings: Findings) -> tuple[Agent, Place] | None:
-    data, place = _nest_dotted_keys(data, place, findings)
+    data, place = nest_dotted_keys(data, place, findings)
     fields = validate(AgentFileFields, data, place, known, findings)
     if fields is None:
         return None
     if fields.delegation_max_bytes and fields.limits.delegation_max_bytes:
         findings.refuse(place.at("delegation_max_bytes"), "This is also set under `limits`. Remove one.")
     return fields.agent(), place
-
-
-def _nest_dotted_keys(data: dict[str, Any], place: Place, findings: Findings) -> tuple[dict[str, Any], Place]:
-    """Read `a.b: 1` as `a: {b: 1}`. A schema is left alone, since its property names may have dots."""
-    nested: dict[str, Any] = {}
-
-    def put(target: dict[str, Any], written: KeyPath, key: str, value: object) -> None:
-        first, dot, rest = key.partition(".")
-        opens = bool(dot) or (isinstance(value, Mapping) and first != "output_schema")
-        if len(_split(written)) > limits.DEFINITION_DEPTH:
-            findings.refuse(place.at(*written[:1]), "This is nested too deeply. Flatten it.")
-        elif target.get(first) is not None and not (opens and isinstance(target[first], dict)):
-            findings.refuse(place.at(*written), "This field is already set, nested or dotted. Remove one.")
-        elif not opens:
-            target[first] = value
-        else:
-            section = target[first] = target.get(first) or {}
-            if dot:
-                put(section, written, rest, value)
-            elif isinstance(value, Mapping):
-                for inner, inner_value in value.items():
-                    put(section, (*written, str(inner)), str(inner), inner_value)
-
-    for key, value in data.items():
-        put(nested, (key,), key, value)
-    lines: dict[KeyPath, int] = {}
-    for written, line in place.lines.items():
-        path = _split(written)[: limits.DEFINITION_DEPTH]
-        for length in range(len(path) + 1):
-            lines.setdefault(path[:length], line)
-    spellings = {_split(written): text for written, text in place.spellings.items()}
-    return nested, Place(place.file, lines, spellings)
-
-
-def _split(path: KeyPath) -> KeyPath:
-    return tuple(
-        part for key in path for part in (key.split(".", limits.DEFINITION_DEPTH) if isinstance(key, str) else [key])
-    )
 
 
 def _unique(names: list[str]) -> tuple[str, ...]:

@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from retinue_core.definitions.fields import unknown_name
-from retinue_core.definitions.mistakes import Findings, Place, quoted
+from retinue_core.definitions.mistakes import Findings, Place, quoted, suggestion
+from retinue_core.definitions.schema_walks import field_names, warn_of_unknown_keywords
 from retinue_core.definitions.sections import Known
 from retinue_core.definitions.terms import warn_of_late_steps
 from retinue_core.definitions.tools import BUILT_IN_TOOLS
 from retinue_proto import limits
-from retinue_proto.catalog import Agent, BestOf, Catalog, Tool
+from retinue_proto.catalog import Agent, BestOf, Catalog, Rule, Tool
 from retinue_proto.tasks import Terms
 
 Places = Mapping[tuple[str, str | int], Place]  # By kind, and by name or position.
@@ -30,6 +31,7 @@ def cross_check(catalog: Catalog, places: Places, known: Known, findings: Findin
         _check_handoffs(agent, catalog, place, findings)
         _check_best_of(agent, catalog, place, findings)
         _check_price(agent, catalog, place, findings)
+        warn_of_unknown_keywords(agent.output_schema or {}, place.at("output_schema"), findings)
     _check_default_model(catalog, places, known, findings)
     for index, rule in enumerate(catalog.rules):
         place = places["rule", index]
@@ -41,6 +43,7 @@ def cross_check(catalog: Catalog, places: Places, known: Known, findings: Findin
             _check_pattern("tool", rule.tool, known["tool"], place, findings)
         if "agent" in known:
             _check_pattern("agent", rule.agent, known["agent"], place, findings)
+        _check_condition(rule, catalog, place.at("when"), findings)
     _check_ladders(catalog, places, findings)
 
 
@@ -132,6 +135,19 @@ def _check_pattern(kind: str, pattern: str, names: Collection[str], place: Place
         findings.warn(place.at(kind), f"This pattern matches no {kind}. Correct it, or remove the rule.")
     else:
         findings.refuse(place.at(kind), unknown_name(kind, pattern, names))
+
+
+def _check_condition(rule: Rule, catalog: Catalog, place: Place, findings: Findings) -> None:
+    """A schema says nothing about an argument that is absent, so with a wrong name a rule holds always, or never."""
+    when = rule.when or {}
+    warn_of_unknown_keywords(when, place, findings)
+    schemas = [tool.parameters for tool in catalog.tools.values() if fnmatchcase(tool.name, rule.tool)]
+    if schemas and all(schema.get("additionalProperties") is False for schema in schemas):
+        parameters = {name for schema in schemas for name in field_names(schema)}
+        if unknown := field_names(when) - parameters:
+            name = min(unknown)
+            message = f"No tool of this rule has the parameter {quoted(name)}. {suggestion(name, parameters)}"
+            findings.warn(place, message.strip())
 
 
 def _may_call(agent: Agent, tool: Tool) -> bool:

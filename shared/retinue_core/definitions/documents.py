@@ -25,11 +25,14 @@ _TAGS = _VALUE_TAGS | {_TAG + name for name in ("map", "seq", "str", "timestamp"
 _TOO_DEEP = f"It is nested more than {limits.DEFINITION_DEPTH} levels deep. Flatten it."
 _TOO_MANY = f"It holds more than {limits.DEFINITION_VALUES:,} values, counting what aliases repeat. Split it."
 _TOO_LONG = f"Its aliases repeat more than {limits.DEFINITION_BYTES // limits.MIB} MiB of text. Use fewer."
+_LONGEST_NUMBER = 128  # Longer ones are text. Converting one takes time that grows with the square of its length.
+_COMMENT = "Neither JSON nor YAML has // or /* comments. Remove the comment."
 _CAUSES = {
     r"^ *\t+[\w-]": "This line has a tab where YAML needs spaces. Replace it.",
     r"(^ *|[:-])\xa0": "This line or the one above has a no-break space where YAML needs a plain one. Retype it.",
+    r"[\x85\u2028\u2029]": "This line or the one above has an invisible line separator. Retype it.",
     r"^```": "It has a Markdown code fence. Remove the lines that start with ```.",
-    r"^\s*(//|/\*)": "Neither JSON nor YAML has // or /* comments. Remove the comment.",
+    r"""(^ *|[",{\[] +)(//|/\*)""": _COMMENT,
 }
 
 
@@ -93,6 +96,8 @@ class _Reader:
         except _Excess as error:
             self._stop(error.problem_mark.line + 1, error.problem)
         except MarkedYAMLError as error:
+            if text.startswith(("//", "/*")):  # The parser takes it for text, and stumbles some lines later.
+                self._stop(1, _COMMENT)
             self._stop(error.problem_mark.line + 1, _syntax_message(error, text))
         except ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
@@ -111,7 +116,7 @@ class _Reader:
             return {key: self._item(at, value, (*path, key)) for key, (at, value) in self._pairs(node, path).items()}
         if isinstance(node, SequenceNode):
             return [self._item(item, item, (*path, index)) for index, item in enumerate(node.value)]
-        if node.tag not in _VALUE_TAGS:
+        if node.tag not in _VALUE_TAGS or len(node.value) > _LONGEST_NUMBER:
             return self._text(node)
         try:
             value = self._yaml.constructor.construct_object(node)

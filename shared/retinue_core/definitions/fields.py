@@ -20,6 +20,7 @@ from retinue_proto.subjects import TOKEN_RULE, is_token
 
 T = TypeVar("T")
 
+_WRITE_A_BOOLEAN = "Write true or false here."
 _TRUTHS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 _HOW_TO_DEFINE = {
     "agent": "To add one, write a file under agents/ or use @app.agent.",
@@ -81,13 +82,14 @@ def truth(value: object) -> bool | None:
 
 def _boolean(value: object) -> bool:
     if (meant := truth(value)) is None:
-        raise ValueError("Write true or false here.")
+        raise ValueError(_WRITE_A_BOOLEAN)
     return meant
 
 
 def or_switch(*meanings: bool) -> Hint:
     """The hint for a section that may be written as a boolean of one of these `meanings`."""
-    return or_written_as(**_switch_schema(*meanings))
+    words = "true, false" if len(meanings) > 1 else str(meanings[0]).lower()
+    return or_written_as(**_switch_schema(*meanings), patternErrorMessage=f"Write {words} or the settings.")
 
 
 def _switch_schema(*meanings: bool) -> dict[str, Any]:
@@ -140,7 +142,9 @@ Token = Annotated[
     requiring(is_token, f"This name goes into a subject. Use {TOKEN_RULE}."),
     narrowed(pattern=r"^[^\s.*>]+$", maxLength=limits.NAME_BYTES, patternErrorMessage=f"Use {TOKEN_RULE}."),
 ]
-Boolean = Annotated[bool, BeforeValidator(_boolean), written_as(**_switch_schema(True, False))]
+Boolean = Annotated[
+    bool, BeforeValidator(_boolean), written_as(**_switch_schema(True, False), patternErrorMessage=_WRITE_A_BOOLEAN)
+]
 Count = Annotated[int, Field(ge=0, le=limits.LARGEST_COUNT), BeforeValidator(_not_boolean)]
 PositiveCount = Annotated[int, Field(ge=1, le=limits.LARGEST_COUNT), BeforeValidator(_not_boolean)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]

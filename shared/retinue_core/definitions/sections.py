@@ -12,6 +12,7 @@ import pydantic
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from retinue_core.definitions.mistakes import Findings, KeyPath, Place, closest, suggestion
+from retinue_proto import limits
 
 S = TypeVar("S", bound="Section")
 
@@ -63,11 +64,12 @@ class Section(pydantic.BaseModel):
         if not isinstance(data, Mapping):
             return data
         fields = cls.model_fields
-        kept = {}
+        kept, refused = {}, 0
         for key, value in data.items():
             name = cls.field_name(str(key))
             if name not in fields:
-                kept[str(key)] = cls._refusal(str(key))
+                if (refused := refused + 1) <= limits.UNKNOWN_KEYS:
+                    kept[str(key)] = cls._refusal(str(key))
             elif value is not None:
                 kept[key] = value
         return kept

@@ -12,8 +12,8 @@ from retinue_core.missions.executors import (
     AgentFields,
     CheckFields,
     ExecutorFields,
+    GmiFields,
     HumanFields,
-    ReasoningFields,
     RouterFields,
     SubgraphFields,
     ToolFields,
@@ -24,7 +24,7 @@ from retinue_core.missions.sections import MissionSection, NodeId, written
 from retinue_proto.missions import PHASES, Anchor, Phase
 
 NODE_TYPES: dict[str, type[ExecutorFields]] = {
-    "gmi": ReasoningFields,
+    "gmi": GmiFields,
     "tool": ToolFields,
     "human": HumanFields,
     "guardrail": CheckFields,

@@ -5,6 +5,7 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from retinue_core.definitions.mistakes import Findings, InvalidDefinitions, Mistake, Place, closest, quoted, suggestion
+from retinue_core.definitions.schema_walks import warn_of_unknown_keywords
 from retinue_core.definitions.schemas import data_defect
 from retinue_core.definitions.sections import Known, validate
 from retinue_core.missions.anchors import read_anchor
@@ -94,6 +95,8 @@ def _without_nodes(fields: MissionConfig | None, config: object, place: Place, f
     style = _style(config, place, findings)
     if fields is None:
         return Mission("", "", (), planner=Planner(style=style))
+    for field, schema in (("input_schema", fields.input_schema), ("returns_schema", fields.returns_schema)):
+        warn_of_unknown_keywords(schema, written(config, place, field)[1], findings)
     given = fields.planner_config
     if given.strategy not in _STRATEGIES:
         message = (

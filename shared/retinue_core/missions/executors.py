@@ -3,9 +3,10 @@
 from abc import abstractmethod
 from typing import Annotated, Any
 
+from msgspec.structs import replace
 from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
-from retinue_core.definitions.agents import BestOfFields
+from retinue_core.definitions.best_of import BestOfFields
 from retinue_core.definitions.fields import (
     OR_LONE,
     AgentName,
@@ -22,9 +23,10 @@ from retinue_core.definitions.fields import (
 )
 from retinue_core.definitions.hints import or_written_as
 from retinue_core.definitions.mistakes import quoted, suggestion
+from retinue_core.definitions.schema_walks import field_names
 from retinue_core.definitions.terms import ApprovalFields
 from retinue_core.missions.policies import GuardrailNames
-from retinue_core.missions.routing import SUBJECTS, subjects_of
+from retinue_core.missions.routing import SUBJECTS
 from retinue_core.missions.sections import MissionSection
 from retinue_core.missions.templates import PLACEHOLDER
 from retinue_proto import limits
@@ -61,8 +63,6 @@ class ReasoningFields(ExecutorFields):
     """A name under `models` in retinue.yaml."""
     tools: OneOrMany[_ToolName] | None = None
     """The tools that it may call. Unset means all of the project's."""
-    max_internal_iterations: Count = 0
-    """Its model turns. 0 means unset, which allows 25."""
     parallel_tools: Boolean | None = None
     """Whether it may call several tools in one turn."""
     temperature: Annotated[Amount, Field(le=2)] | None = None
@@ -75,11 +75,20 @@ class ReasoningFields(ExecutorFields):
             instructions=self.instructions or text,
             model=self.model,
             tools=None if self.tools is None else tuple(dict.fromkeys(self.tools)),
-            max_iterations=self.max_internal_iterations or None,
             parallel_tools=self.parallel_tools,
             temperature=self.temperature,
             max_tokens=self.max_tokens,
         )
+
+
+class GmiFields(ReasoningFields):
+    """An anchor's. A step has `maxIterations` instead."""
+
+    max_internal_iterations: Count = 0
+    """Its model turns. 0 means unset, which allows 25."""
+
+    def executor(self, text: str, mission: Mission) -> ReasoningExecutor:
+        return replace(super().executor(text, mission), max_iterations=self.max_internal_iterations or None)
 
 
 class ToolFields(ExecutorFields):
@@ -117,7 +126,7 @@ def _condition(when: dict[str, Any]) -> dict[str, Any]:
     """JSON Schema ignores what it does not know, so either slip would make a route that always matches."""
     if bare := [name for name in SUBJECTS if name in when]:
         raise ValueError(f"This is a JSON Schema. Write {{properties: {{{bare[0]}: ...}}}}.")
-    if unknown := sorted(subjects_of(when) - set(SUBJECTS)):
+    if unknown := sorted(field_names(when) - set(SUBJECTS)):
         raise ValueError(f"A route cannot see {quoted(unknown[0])}. {suggestion(unknown[0], SUBJECTS)}")
     return when
 

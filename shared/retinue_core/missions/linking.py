@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from retinue_core.definitions.cross_checks import ADD_A_MODEL
 from retinue_core.definitions.mistakes import Findings, Place, quoted, suggestion
+from retinue_core.definitions.schema_walks import field_names
 from retinue_core.missions.drafts import Compilation, Draft
 from retinue_core.missions.references import References
-from retinue_core.missions.routing import subjects_of
 from retinue_proto.missions import DEFAULT_MODEL, MissionNode, Policies, ReasoningExecutor, Route, RouterExecutor
 
 END = "end"  # As a route's target, unless a node has this id.
@@ -150,7 +150,7 @@ class _Routes:
             to = None if route.to == END and END not in self._positions else route.to
             if problem := self._problem(self._positions[draft.node.id], to):
                 findings.refuse(place.at("to"), problem)
-            elif "traits" in subjects_of(route.when) and not sees_traits:
+            elif "traits" in field_names(route.when) and not sees_traits:
                 message = "This route reads traits, so it is never taken. Set `personality.traitRouting: true`."
                 findings.warn(place.at("when"), message)
             else:

@@ -4,11 +4,20 @@ from typing import Any
 
 from retinue_core.definitions.cross_checks import warn_of_candidate
 from retinue_core.definitions.mistakes import Findings, Place, closest, quoted, suggestion
+from retinue_core.definitions.schema_walks import warn_of_unknown_keywords
 from retinue_core.definitions.terms import warn_of_late_steps
 from retinue_core.missions.drafts import Compilation
 from retinue_core.missions.sections import written
 from retinue_proto import limits
-from retinue_proto.missions import AgentExecutor, GuardrailExecutor, HumanExecutor, MissionNode, ToolExecutor
+from retinue_proto.missions import (
+    AgentExecutor,
+    GuardrailExecutor,
+    HumanExecutor,
+    MissionNode,
+    ReasoningExecutor,
+    RouterExecutor,
+    ToolExecutor,
+)
 
 
 def check_node(node: MissionNode, fields: object, place: Place, compilation: Compilation) -> None:
@@ -19,6 +28,12 @@ def check_node(node: MissionNode, fields: object, place: Place, compilation: Com
             warn_of_late_steps(terms, terms.seconds, place, findings)
         case GuardrailExecutor(guardrails=()):
             findings.warn(place, "This checks nothing. Name guardrails in `guardrailIds` or `policyConfig.guardrails`.")
+        case ReasoningExecutor(model=model) if str(written(fields, place, "model")[0] or model) != model:
+            findings.warn(place.at("model"), "The node's `llm` names another model, so this is not read. Remove one.")
+        case RouterExecutor(routes):
+            for index, route in enumerate(routes):
+                if len(findings.warnings) < limits.MISSION_MISTAKES:
+                    warn_of_unknown_keywords(route.when, place.at("routes", index, "when"), findings)
         case ToolExecutor(name, args) if name in catalog.tools:
             tool = catalog.tools[name]
             check_argument_names(args, tool.parameters, f"The tool {quoted(name)}", place.at("args"), findings)

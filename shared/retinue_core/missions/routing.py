@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from retinue_core.definitions.schemas import parts_in_place, schema_problems
+from retinue_core.definitions.schemas import schema_problems
 from retinue_core.missions.templates import SKIPPED
 from retinue_proto.missions import MissionNode, Route, RouterExecutor
 
@@ -20,9 +20,3 @@ def choose_route(node: MissionNode, input: Any, results: Mapping[str, Any]) -> R
         "traits": personality.traits if personality and personality.trait_routing else {},
     }
     return next((route for route in node.executor.routes if not schema_problems(route.when, seen)), None)
-
-
-def subjects_of(when: dict[str, Any]) -> set[str]:
-    """The top-level names about which `when` says something."""
-    listings = (part.get(keyword) for part in parts_in_place(when, [when]) for keyword in ("properties", "required"))
-    return {str(name) for listing in listings if isinstance(listing, dict | list) for name in listing}

@@ -41,9 +41,11 @@ class _Step(NodeOptions, ExecutorFields):
 
 
 class _ReasoningStep(_Step, ReasoningFields):
+    refused_keys = {"max_internal_iterations": "That is an anchor's field. In a step, write `maxIterations`."}
+
     def executor(self, text: str, mission: Mission) -> ReasoningExecutor:
         executor, planner = ReasoningFields.executor(self, text, mission), mission.planner
-        iterations = self.max_iterations or executor.max_iterations
+        iterations = self.max_iterations or None
         if planner.max_iterations:
             iterations = min(iterations or limits.JOB_REQUESTS, planner.max_iterations)
         parallel_tools = planner.parallel_tools if self.parallel_tools is None else self.parallel_tools
