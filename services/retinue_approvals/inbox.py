@@ -1,6 +1,7 @@
 """Requests to people, folded from COMMITS, and the trail of all that happened to them."""
 
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, get_args
 
 import msgspec
@@ -15,18 +16,24 @@ from retinue_proto.subjects import request_id
 from retinue_proto.tasks import Decision, Escalation, TaskSpec
 
 SCHEMA = """
-CREATE TABLE IF NOT EXISTS requests (id TEXT PRIMARY KEY, is_open INTEGER NOT NULL, record BLOB NOT NULL);
-CREATE INDEX IF NOT EXISTS open_requests ON requests (id) WHERE is_open;
+CREATE TABLE IF NOT EXISTS requests (
+    position INTEGER PRIMARY KEY,  -- Of its opening in the trail.
+    id TEXT NOT NULL UNIQUE, session TEXT NOT NULL,
+    open_kind TEXT,  -- While it is open.
+    record BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS open_requests ON requests (position, open_kind) WHERE open_kind IS NOT NULL;
+CREATE INDEX IF NOT EXISTS open_requests_of_session ON requests (session) WHERE open_kind IS NOT NULL;
 CREATE TABLE IF NOT EXISTS trail (
     position INTEGER PRIMARY KEY,  -- Derived from the place in COMMITS, so every replica and rebuild agrees on it.
     session TEXT NOT NULL, request TEXT NOT NULL, at REAL NOT NULL, event TEXT NOT NULL, climbed INTEGER NOT NULL
 );
 CREATE INDEX IF NOT EXISTS trail_of_session ON trail (session);
 """
-# A position is an append's sequence, then this many bits for the place in the append.
-PLACE_BITS = 24
+RECENT_REQUESTS = 256
 
 TrailEvent = Literal["opened", "escalated", "closed"]
+RequestEvent = ev.RequestOpened | ev.RequestEscalated | ev.RequestClosed
 
 
 class Request(msgspec.Struct, omit_defaults=True, gc=False):
@@ -82,29 +89,44 @@ class TrailEntry(NamedTuple):
 _decode = msgspec.msgpack.Decoder(Request).decode
 
 
+class Awaited:
+    """`closed` is set if the request closes while somebody holds this."""
+
+    closed: Request | None = None
+
+
 class Inbox:
+    """Requests wait in the database, and cost no memory."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._open: dict[str, dict[str, Request]] = {}  # By session and task, the two halves of an id.
+        self._awaited: weakref.WeakValueDictionary[str, Awaited] = weakref.WeakValueDictionary()
+        self.recent: dict[str, Request] = {}  # Open ones, with all that the append being folded concerns.
         self.trail_end = 0  # The position of the latest entry.
         for kind in get_args(RequestKind):
             metrics.OPEN.labels(kind)
 
     async def load(self) -> None:
-        for (record,) in await self._database.read("SELECT record FROM requests WHERE is_open"):
-            self._add(_decode(record))
+        query = "SELECT open_kind, count(*) FROM requests WHERE open_kind IS NOT NULL GROUP BY open_kind"
+        for kind, count in await self._database.read(query):
+            metrics.OPEN.labels(kind).set(count)
         [(self.trail_end,)] = await self._database.read("SELECT coalesce(max(position), 0) FROM trail")
 
-    def open_requests(self, session: str | None) -> Iterator[Request]:
-        for requests in self._open.values() if session is None else [self._open.get(session, {})]:
-            yield from requests.values()
+    async def open_after(self, position: int, most: int, session: str | None = None) -> list[Request]:
+        """Oldest first."""
+        condition, chosen = ("", ()) if session is None else ("session = ? AND ", (session,))
+        condition += "open_kind IS NOT NULL AND position > ? ORDER BY position LIMIT ?"
+        return await self._requests(condition, *chosen, position, most)
 
     async def find(self, identifier: str) -> Request | None:
-        session, _, task = identifier.rpartition("-")
-        if request := self._open.get(session, {}).get(task):
-            return request
-        rows = await self._database.read("SELECT record FROM requests WHERE id = ? AND NOT is_open", (identifier,))
-        return _decode(rows[0][0]) if rows else None
+        return self.recent.get(identifier) or next(iter(await self._requests("id = ?", identifier)), None)
+
+    def await_closing(self, identifier: str) -> Awaited:
+        return self._awaited.setdefault(identifier, Awaited())
+
+    async def _requests(self, condition: str, *parameters: object) -> list[Request]:
+        rows = await self._database.read(f"SELECT record FROM requests WHERE {condition}", parameters)
+        return [_decode(record) for (record,) in rows]
 
     async def entries_after(
         self, position: int, most: int, session: str | None = None, since: float = 0.0
@@ -123,54 +145,58 @@ class Inbox:
 
     async def _entries(self, condition: str, *parameters: object, most: int) -> list[TrailEntry]:
         query = (
-            "SELECT position, at, event, climbed, record FROM trail JOIN requests ON id = request "
+            "SELECT position, at, event, climbed, record FROM trail "
+            "JOIN (SELECT id, record FROM requests) ON id = request "
             f"WHERE {condition} ORDER BY position LIMIT ?"
         )
         rows = await self._database.read(query, (*parameters, most))
         return [TrailEntry(position, at, event, climbed, _decode(row)) for position, at, event, climbed, row in rows]
 
-    def fold(self, append: ev.Append, sequence: int) -> None:
+    async def load_for(self, append: ev.Append) -> None:
+        if len(self.recent) > RECENT_REQUESTS:
+            self.recent.clear()
+        concerned = {
+            request_id(commit.session, event.task)
+            for commit in append.commits
+            for event in commit.events
+            if isinstance(event, RequestEvent) and not isinstance(event, ev.RequestOpened)
+        }
+        if missing := concerned - self.recent.keys():
+            wanted = msgspec.json.encode(missing).decode()
+            self.recent |= {r.id: r for r in await self._requests("id IN (SELECT value FROM json_each(?))", wanted)}
+
+    def fold(self, append: ev.Append, position: int) -> None:
         for commit in append.commits:
             specs: dict[int, TaskSpec] = {}  # A request opens in the commit that creates its task.
             for event in commit.events:
                 if isinstance(event, ev.TaskCreated):
                     specs[event.task] = event.spec
-                elif isinstance(event, ev.RequestOpened | ev.RequestEscalated | ev.RequestClosed):
-                    self.trail_end = max(self.trail_end + 1, sequence << PLACE_BITS)
+                elif isinstance(event, RequestEvent):
+                    self.trail_end = max(self.trail_end + 1, position)
                     self._record(commit, *self._apply(commit, event, specs))
 
-    def _apply(
-        self,
-        commit: ev.Commit,
-        event: ev.RequestOpened | ev.RequestEscalated | ev.RequestClosed,
-        specs: dict[int, TaskSpec],
-    ) -> tuple[TrailEvent, Request]:
+    def _apply(self, commit: ev.Commit, event: RequestEvent, specs: dict[int, TaskSpec]) -> tuple[TrailEvent, Request]:
+        identifier = request_id(commit.session, event.task)
         if isinstance(event, ev.RequestOpened):
             request = Request(commit.session, event, commit.at, self.trail_end, specs[event.task].terms.ladder)
-            self._add(request)
+            self.recent[identifier] = request
+            metrics.OPEN.labels(event.kind).inc()
             return "opened", request
         if isinstance(event, ev.RequestEscalated):
-            request = self._open[commit.session][str(event.task)]
+            request = self.recent[identifier]
             request.climbed += 1
             metrics.ESCALATIONS.inc()
             return "escalated", request
-        request = self._remove(commit.session, event.task)
+        request = self.recent.pop(identifier)
         request.closing, request.closed_at = event, commit.at
+        metrics.OPEN.labels(request.opening.kind).dec()
+        if awaited := self._awaited.get(identifier):
+            awaited.closed = request
         return "closed", request
 
     def _record(self, commit: ev.Commit, event: TrailEvent, request: Request) -> None:
-        row = request.id, request.closing is None, msgspec.msgpack.encode(request)
-        self._database.queue("INSERT OR REPLACE INTO requests VALUES (?, ?, ?)", row)
+        open_kind = None if request.closing else request.opening.kind
+        row = request.position, request.id, commit.session, open_kind, msgspec.msgpack.encode(request)
+        self._database.queue("INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", row)
         entry = self.trail_end, commit.session, request.id, commit.at, event, request.climbed
         self._database.queue("INSERT OR REPLACE INTO trail VALUES (?, ?, ?, ?, ?, ?)", entry)
-
-    def _add(self, request: Request) -> None:
-        self._open.setdefault(request.session, {})[str(request.opening.task)] = request
-        metrics.OPEN.labels(request.opening.kind).inc()
-
-    def _remove(self, session: str, task: int) -> Request:
-        request = self._open[session].pop(str(task))
-        if not self._open[session]:
-            del self._open[session]
-        metrics.OPEN.labels(request.opening.kind).dec()
-        return request

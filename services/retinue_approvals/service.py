@@ -24,12 +24,12 @@ async def _start(service: Service) -> None:
     database = await open_database(service, "approvals", SCHEMA)
     inbox, reader, commands = Inbox(database), CommitReader(stores, database, REST_SECONDS), Commands(stores)
     await inbox.load()
-    notifier = Notifier(service.settings, stores, inbox, reader)
+    notifier = Notifier(service, inbox, reader)
 
     async def wind_down() -> None:
         await asyncio.gather(notifier.wind_down(), database.flush())
 
-    for loop in (database.run(), commands.run(), reader.run(inbox.fold, notifier.hear), notifier.run()):
+    for loop in (database.run(), commands.run(), reader.run(inbox, notifier.hear), notifier.run()):
         service.tasks.create_task(loop)
     service.tasks.create_task(Keeper(service, "approvals", database, reader).run())
     await Verbs(stores, inbox, reader, commands).serve(await Api.register(service, "approvals"))

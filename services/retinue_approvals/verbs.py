@@ -1,6 +1,5 @@
 """The approvals service's share of the API. It says who may decide; the scheduler says which decision came first."""
 
-import heapq
 import logging
 import time
 import uuid
@@ -9,14 +8,14 @@ from msgspec.structs import replace
 
 from retinue_approvals import checks, metrics
 from retinue_approvals.audit import audit_page, json_of
-from retinue_approvals.inbox import Inbox, Request
+from retinue_approvals.inbox import Awaited, Inbox, Request
 from retinue_core.admin import identify
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
 from retinue_core.service.api import Api
 from retinue_core.service.commit_reader import CommitReader
-from retinue_core.values import rfc3339, to_json
+from retinue_core.values import read_cursor, rfc3339, to_json
 from retinue_proto import api, limits
 from retinue_proto.base import RetinueError, Value
 from retinue_proto.catalog import Catalog
@@ -45,22 +44,16 @@ class Verbs:
 
     async def _list(self, asked: api.InboxRequest) -> api.Inbox:
         person, catalog = await self._identify(asked.token)
-        now, after = time.time(), asked.after or ""
-        visible = (
-            (cursor, request)
-            for request in self._inbox.open_requests(asked.session)
-            if (cursor := _cursor(request)) > after
-            and request.is_alive(now)
-            and checks.may_decide(catalog, person, request)
-        )
         page: list[api.OpenRequest] = []
-        size = 0
-        for cursor, request in heapq.nsmallest(limits.PAGE_ITEMS + 1, visible):
-            if len(page) == limits.PAGE_ITEMS or size > limits.PAGE_BYTES:
-                return api.Inbox(page, after)
-            page.append(shown := await self._show(request))
-            size += len(shown.args or b"") + len(shown.question or "")
-            after = cursor
+        size, after = 0, read_cursor(asked.after) or 0
+        while requests := await self._inbox.open_after(after, limits.PAGE_ITEMS + 1, asked.session):
+            for request in requests:
+                if request.is_alive(time.time()) and checks.may_decide(catalog, person, request):
+                    if len(page) == limits.PAGE_ITEMS or size > limits.PAGE_BYTES:
+                        return api.Inbox(page, str(after))
+                    page.append(shown := await self._show(request))
+                    size += len(shown.args or b"") + len(shown.question or "")
+                after = request.position
         return api.Inbox(page)
 
     async def _show(self, request: Request) -> api.OpenRequest:
@@ -88,8 +81,9 @@ class Verbs:
         person = request = None
         try:
             person, catalog = await self._identify(asked.token)
+            awaited = self._inbox.await_closing(asked.id)  # Before the read, so that no closing falls between them.
             request = await self._inbox.find(asked.id)
-            return await self._record(asked, request, person, catalog)
+            return await self._record(asked, request, awaited, person, catalog)
         except RetinueError as error:
             metrics.REFUSED.labels(error.code).inc()
             # Only an id that exists is logged: any other text could be a token in the wrong field.
@@ -98,7 +92,7 @@ class Verbs:
             raise
 
     async def _record(
-        self, asked: api.DecideRequest, request: Request | None, person: str, catalog: Catalog
+        self, asked: api.DecideRequest, request: Request | None, awaited: Awaited, person: str, catalog: Catalog
     ) -> api.RecordedDecision:
         if request is None:
             raise RetinueError("invalid", f"There is no request {asked.id[:200]!r}. `inbox.list` gives the open ones.")
@@ -110,7 +104,8 @@ class Verbs:
                 asked, request, catalog, Decision(key, asked.decision, person, note=asked.note)
             )
             await self._commands.tell(Decide(request.session, request.opening.task, decision))
-            await self._reader.until(lambda: request.closing is not None)
+            await self._reader.until(lambda: awaited.closed is not None)
+        request = awaited.closed or request
         won = request.closing.decision if request.closing else None
         if won is None or (won.id, won.by, won.choice) != (key, person, asked.decision):
             raise checks.why_closed(request)
@@ -138,8 +133,3 @@ class Verbs:
 
     async def _store(self, value: object) -> Value | None:
         return None if value is None else await self._stores.blobs.value(to_json(value))
-
-
-def _cursor(request: Request) -> str:
-    """Sorts oldest first."""
-    return f"{request.opened_at:020.6f}/{request.session}/{request.opening.task:07}"

@@ -1,15 +1,16 @@
 """What the projection keeps in SQLite: every session, task, commit and result."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from retinue_core.service.database import Database
 from retinue_projection.memory import MEMORY_SCHEMA, Memory
-from retinue_projection.views import Change, Ending, SessionRecord, SessionView, TaskRecord, step_of
+from retinue_projection.views import Change, Ending, SessionRecord, SessionView, TaskRecord, status_of, step_of
 from retinue_proto import events as ev
 from retinue_proto import limits
-from retinue_proto.base import NO_USAGE, Usage
+from retinue_proto.base import NO_USAGE, TaskStatus, Usage
 from retinue_proto.graph import Node
 from retinue_proto.tasks import SESSION, Entry, Note, TaskSpec
 
@@ -20,14 +21,14 @@ CREATE TABLE IF NOT EXISTS sessions (
     closed REAL NOT NULL,  -- When, or 0 while it is live.
     status TEXT NOT NULL, retry_of TEXT, record BLOB NOT NULL
 );
-CREATE INDEX IF NOT EXISTS live_sessions ON sessions (id) WHERE NOT closed;
 CREATE INDEX IF NOT EXISTS sessions_by_status ON sessions (status);
 CREATE TABLE IF NOT EXISTS tasks (
     session TEXT, id INTEGER, parent INTEGER NOT NULL, record BLOB NOT NULL,
-    node BLOB,  -- While the task is live.
+    node BLOB, status TEXT,  -- While the task is live.
     spent BLOB,  -- If it has spent anything itself.
     PRIMARY KEY (session, id)
 ) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS live_tasks ON tasks (session, status) WHERE status IS NOT NULL;
 CREATE INDEX IF NOT EXISTS children ON tasks (session, parent);
 CREATE TABLE IF NOT EXISTS commits (
     session TEXT,
@@ -41,6 +42,12 @@ CREATE TABLE IF NOT EXISTS results (
 CREATE TABLE IF NOT EXISTS board (
     session TEXT, seq INTEGER, place INTEGER, agent TEXT NOT NULL, text TEXT NOT NULL, PRIMARY KEY (session, seq, place)
 ) WITHOUT ROWID;
+"""
+
+_SESSIONS_WITH_LIVE_TASKS = """
+SELECT sessions.id, position, sessions.record, tasks.id, tasks.record, node
+FROM sessions LEFT JOIN tasks INDEXED BY live_tasks ON session = sessions.id AND tasks.status IS NOT NULL
+WHERE sessions.id IN (SELECT value FROM json_each(?)) ORDER BY tasks.id
 """
 
 _SPENT_BELOW = """
@@ -106,8 +113,9 @@ class History:
         for (session, task), record in self._tasks.items():
             node = self._sessions[session].nodes.get(task)
             spent = None if record.spent == NO_USAGE else _encode(record.spent)
-            row = session, task, record.parent, _encode(record), _encode(node) if node else None, spent
-            queue("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?)", row)
+            live = (_encode(node), status_of(node)) if node else (None, None)
+            row = session, task, record.parent, _encode(record), *live, spent
+            queue("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         for view in self._sessions.values():
             stored = _encode((view.seq, view.frame_seq, view.usage, view.summary))
             queue(
@@ -129,31 +137,26 @@ class History:
         )
         return len(expired)
 
-    async def live_sessions(self) -> dict[str, SessionView]:
-        views = {view.id: view for view in await self._views("NOT closed")}
-        for session, task, record, node in await self._database.read(
-            "SELECT session, id, record, node FROM tasks "
-            "WHERE session IN (SELECT id FROM sessions WHERE NOT closed) AND node IS NOT NULL"
-        ):
-            views[session].records[task], views[session].nodes[task] = _record(record), _node(node)
-        return views
+    async def live_statuses(self) -> Counter[TaskStatus]:
+        query = "SELECT status, count(*) FROM tasks INDEXED BY live_tasks WHERE status IS NOT NULL GROUP BY status"
+        return Counter(dict(await self._database.read(query)))
 
-    async def closed_session(self, session: str) -> SessionView | None:
-        return next(iter(await self._views("id = ? AND closed", session)), None)
+    async def restore(self, views: dict[str, SessionView]) -> None:
+        """Fill in empty views. One that is no longer empty after the read is newer than what was read."""
+        rows = await self._database.read(_SESSIONS_WITH_LIVE_TASKS, (_json_list(views),))
+        empty = {session: view for session, view in views.items() if not view.seq}
+        for session, position, stored, task, record, node in rows:
+            if view := empty.get(session):
+                if not view.seq:
+                    view.position, (view.seq, view.frame_seq, view.usage, view.summary) = position, _session(stored)
+                if task:
+                    view.records[task], view.nodes[task] = _record(record), _node(node)
 
-    async def sessions_before(self, position: int, status: str | None, most: int) -> list[SessionView]:
-        """Newest first, and without their tasks."""
+    async def sessions_before(self, position: int, status: str | None, most: int) -> list[str]:
+        """Newest first."""
         condition, chosen = ("status = ? AND ", (status,)) if status else ("", ())
-        return await self._views(f"{condition}position < ? ORDER BY position DESC LIMIT ?", *chosen, position, most)
-
-    async def _views(self, condition: str, *parameters: object) -> list[SessionView]:
-        views = []
-        query = f"SELECT position, id, record FROM sessions WHERE {condition}"
-        for position, session, record in await self._database.read(query, parameters):
-            seq, frame_seq, usage, summary = _session(record)
-            views.append(view := SessionView(session, seq, frame_seq, usage))
-            view.position, view.summary = position, summary
-        return views
+        query = f"SELECT id FROM sessions WHERE {condition}position < ? ORDER BY position DESC LIMIT ?"
+        return [session for (session,) in await self._database.read(query, (*chosen, position, most))]
 
     async def ending(self, session: str) -> Ending | None:
         rows = await self._database.read("SELECT ending FROM results WHERE session = ?", (session,))

@@ -31,11 +31,10 @@ class RecallServer:
 
     async def _answer(self, recall: Recall, reply: str) -> None:
         session, history = recall.session, self._history
-        view = self._projector.live.get(session)
-        # Other sessions write to memory too.
-        if view is None or view.seq < recall.seq or recall.memory:
+        view = await self._projector.views.find(session)
+        # A seq of 0 is for an earlier session, whose end the caller does not know. Others write to memory too.
+        if not recall.seq or view.seq < recall.seq or recall.memory:
             await self._reader.catch_up()
-        is_pruned = view is None and not (await self._projector.find(session)).seq
         children = await history.children(session, recall.task) if recall.transcript else []
         others = await history.tasks(session, recall.outcomes_of) if recall.outcomes_of else []
         recollection = Recollection(
@@ -53,6 +52,6 @@ class RecallServer:
             outcomes={task.id: task.outcome for task in (*children, *others) if task.ended and task.outcome},
             board=await history.board(session) if recall.board else [],
             memories=await history.memory.search(session, recall.memory) if recall.memory else [],
-            is_pruned=is_pruned,
+            is_pruned=not view.seq,
         )
         await self._bus.publish(reply, codec.pack(recollection))

@@ -42,8 +42,9 @@ class Reports:
     async def _list(self, request: reports.ListRequest) -> reports.SessionPage:
         before = read_cursor(request.before) or LAST_POSITION
         await self._sessions.reader.catch_up()
-        views = await self._history.sessions_before(before, request.status, request.limit + 1)
-        page = [self._projector.live.get(view.id, view) for view in views[: request.limit]]
+        ids = await self._history.sessions_before(before, request.status, request.limit + 1)
+        views = [view for view in await self._projector.views.find_all(ids) if view.seq]  # Unless just pruned.
+        page = views[: request.limit]
         return reports.SessionPage(
             list(map(summarise, page)), str(page[-1].position) if len(views) > len(page) else None
         )

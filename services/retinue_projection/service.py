@@ -36,7 +36,7 @@ async def _start(service: Service) -> None:
         Commands(stores),
         Presence(),
     )
-    projector = Projector(stores, history, await history.live_sessions(), is_rebuild=database.is_rebuilt)
+    projector = Projector(stores, history, await history.live_statuses(), is_rebuild=database.is_rebuilt)
     if spans := start_tracing(service.settings.namespace):
         projector.on_change = spans.record
 
@@ -56,7 +56,7 @@ async def _start(service: Service) -> None:
         projector.watches.run(),
         lead(),
         Keeper(service, "projection", database, reader, history.forget).run(),
-        reader.run(projector.fold, projector.broadcast),
+        reader.run(projector, projector.broadcast),
     ):
         service.tasks.create_task(loop)
     if retention := service.settings.retention:

@@ -27,7 +27,7 @@ class Sessions:
     async def find(self, session: str) -> SessionView:
         """The session as it is when this returns. One that has not started is empty, at `seq` 0."""
         await self.reader.catch_up()
-        return await self.projector.find(session)
+        return await self.projector.views.find(session)
 
     async def arrived(self, session: str) -> SessionView:
         """As `find`, but JetStream acknowledges a published request a moment before its session starts."""

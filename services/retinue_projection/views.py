@@ -98,6 +98,12 @@ class SessionView:
     def is_closed(self) -> bool:
         return self.seq > 0 and not self.nodes
 
+    @property
+    def is_cheap_and_idle(self) -> bool:
+        """Whether it only waits, and is small enough to be read again at its next commit."""
+        is_small = len(self.nodes) <= limits.FRAME_VALUE_TASKS
+        return is_small and not any(isinstance(node.state, Pending | Running) for node in self.nodes.values())
+
     def needs_worker(self, node: Node) -> bool:
         state = node.state
         return isinstance(state, Pending) or (isinstance(state, Waiting) and self.nodes.keys().isdisjoint(state.on))

@@ -9,6 +9,7 @@ import msgspec
 from retinue_core import checkpoints
 from retinue_core.bus.readers import expect_at_least, follow_log
 from retinue_core.bus.stores import Stores
+from retinue_core.doubling import AsItDoubles
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.events import Append, Commit
@@ -38,8 +39,8 @@ class CommitLog:
 
     @property
     def needs_snapshot(self) -> bool:
-        """Snapshots then cost no more than the log does, and a replay no more than loading one."""
-        return self._tail_bytes > max(limits.SNAPSHOT_TAIL_BYTES, self._snapshot_bytes)
+        """Snapshots then cost in proportion to the log, and a replay about what loading one does."""
+        return self._tail_bytes > max(limits.SNAPSHOT_TAIL_BYTES, self._snapshot_bytes // 4)
 
     async def take_over(self) -> State:
         """Rebuild the state, and open a new epoch. From then on, any earlier owner's append raises Fenced."""
@@ -91,6 +92,7 @@ class CommitLog:
                 len(content),
             )
         self.epoch, self.consumed = snapshot.epoch, snapshot.consumed
+        sweep = AsItDoubles(snapshot.state.sessions, snapshot.state.pack_idle_sessions)
         # A fence that fails because the broker's data is older must not be taken for a rival's write.
         end = await expect_at_least(
             stores, subjects.COMMITS, max(self.head, position), lambda: stores.last_on(subjects.COMMITS, self._subject)
@@ -101,6 +103,7 @@ class CommitLog:
                     append = await stores.unseal(delivery.body, Append)
                     for commit in append.commits:
                         apply(snapshot.state, commit)
+                    sweep()
                     position, self.epoch, self.consumed = delivery.sequence, append.epoch, append.consumed
                     self._tail_bytes += _weight(delivery.body)
         self.head = position

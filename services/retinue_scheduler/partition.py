@@ -13,6 +13,7 @@ from retinue_core.bus.commands import Commands, runs_within
 from retinue_core.bus.connection import TRANSIENT
 from retinue_core.bus.readers import Delivery, follow_log
 from retinue_core.bus.stores import Stores
+from retinue_core.doubling import AsItDoubles
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.commands import CommandBatch, Verdict
@@ -66,6 +67,7 @@ class Partition:
         log.info("took a partition over", extra={"partition": self.number, "epoch": commit_log.epoch})
         timers = Timers(self._commands)
         dispatcher = Dispatcher(self._stores, self._commands, timers)
+        sweep = AsItDoubles(state.sessions, state.pack_idle_sessions)
         self._stores.bus.on_reconnect.add(dispatcher.note_reconnect)
         try:
             await self._stores.bus.persist(self._stores.ensure_work_queue)
@@ -83,6 +85,7 @@ class Partition:
                     async for batch in batches:
                         async with self._between_appends:
                             await self._process(batch, state, commit_log, dispatcher)
+                        sweep()
                         if commit_log.needs_snapshot and self._snapshot_requests.empty():
                             self._snapshot_requests.put_nowait(None)
         finally:

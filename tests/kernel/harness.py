@@ -66,6 +66,7 @@ class Run:
 
     def send(self, command):
         self.last_command = command
+        self.state.pack_idle_sessions()
         commit, verdict, owed = decide(self.state, command, self.now)
         self.owed.update((item.task, item) for item in owed)
         if commit:
@@ -120,7 +121,7 @@ class Run:
 
     @property
     def session(self):
-        return self.state.sessions.get(ID)
+        return self.state.find(ID)
 
     @property
     def offered(self):

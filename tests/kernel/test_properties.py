@@ -57,9 +57,14 @@ def test_a_new_owner_recovers_the_same_state_and_owes_the_same(seed, length):
         for commit in run.commits[len(replayed) :]:
             replayed.append(commit)
             apply(recovered, codec.unpack(codec.pack(commit), ev.Commit))
-        assert recovered == run.state
+        assert (recovered.find(ID), recovered.used_ids) == (run.session, run.state.used_ids)
         still_owed = {task: owed for task, owed in run.owed.items() if owed != Owed(ID, task)}
         assert still_owed == {owed.task: owed for owed in everything_owed(recovered)}
+        recovered.pack_idle_sessions()
+        if recovered.packed:
+            timers = {(task, owed.due) for task, owed in still_owed.items() if owed.due is not None}
+            assert timers == {(owed.task, owed.due) for owed in everything_owed(recovered)}
+            assert not any(owed.offer_on or owed.holder for owed in still_owed.values())
 
     run = play(seed, length, check)
     assert codec.unpack(codec.pack(run.state), State) == run.state
@@ -80,9 +85,12 @@ def test_a_wait_until_the_first_is_on_live_tasks_alone_or_is_over(seed, length):
 @for_any_run(80)
 def test_a_repeated_command_changes_nothing(seed, length):
     def repeat(run, command):
-        before = msgspec.msgpack.encode(run.state), len(run.commits)
+        before = msgspec.to_builtins((run.session, run.state.used_ids), order="deterministic"), len(run.commits)
         run.send(command)
-        assert (msgspec.msgpack.encode(run.state), len(run.commits)) == before
+        assert (
+            msgspec.to_builtins((run.session, run.state.used_ids), order="deterministic"),
+            len(run.commits),
+        ) == before
 
     play(seed, length, repeat)
 

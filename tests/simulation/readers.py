@@ -7,6 +7,7 @@ from kernel.harness import as_json
 from retinue.watch import _patched
 from retinue_approvals import checks
 from retinue_approvals.inbox import Inbox
+from retinue_core.service.commit_reader import PLACE_BITS
 from retinue_projection.views import SessionView
 from retinue_proto import codec
 from retinue_proto.api import DecideRequest
@@ -62,8 +63,8 @@ class Approvals(Reader):
         self.callers = []  # Each waits for a request to close, to learn whether its decision won.
 
     def fold(self, append):
-        self.inbox.fold(append, self.position)
-        self.world.auditor.see_inbox(self.position, self.inbox.open_requests(None))
+        self.inbox.fold(append, self.position << PLACE_BITS)
+        self.world.auditor.see_inbox(self.position, self.inbox.recent.values())
         for request, decision in self.callers:
             if request.closing and request.closing.decision == decision:
                 self.world.auditor.see_confirmation(request, decision)
@@ -74,7 +75,7 @@ class Approvals(Reader):
     def let_somebody_decide(self):
         """Anybody tries anything, on what this replica knows so far."""
         world, pick = self.world, self.world.chaos.pick
-        if not (requests := list(self.inbox.open_requests(None))):
+        if not (requests := list(self.inbox.recent.values())):
             return
         request, person = pick(*requests), pick(OWNER, "support", *CATALOG.people)
         kind = request.opening.kind if world.chance(0.9) else pick(*CHOICES)

@@ -68,7 +68,8 @@ class Courier:
             return
         # A new target is told of what is waiting, and of nothing that is over.
         await self._reader.catch_up()
-        first = min((r.position for r in self._inbox.open_requests(None)), default=self._inbox.trail_end + 1)
+        next_entry = self._inbox.trail_end + 1
+        first = min([next_entry, *(request.position for request in await self._inbox.open_after(0, 1))])
         self._progress = NoticeProgress(first, first - 1)
         await self._save()
 

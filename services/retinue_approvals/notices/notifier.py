@@ -3,17 +3,15 @@
 import asyncio
 import contextlib
 import logging
-import uuid
 
 from retinue_approvals import metrics
 from retinue_approvals.inbox import Inbox
 from retinue_approvals.notices.courier import Courier
 from retinue_approvals.notices.targets import InboxSubject, Poster, Target, Unusable, make_target
-from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
 from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.leases import ReplicaLease
-from retinue_core.settings import Settings
+from retinue_core.service.lifecycle import Service
 from retinue_proto.catalog import Slack, Webhook
 
 DEPLOY_POLL = 2.0
@@ -22,9 +20,9 @@ log = logging.getLogger(__name__)
 
 
 class Notifier:
-    def __init__(self, settings: Settings, stores: Stores, inbox: Inbox, reader: CommitReader) -> None:
-        self._settings = settings
-        self._stores = stores
+    def __init__(self, service: Service, inbox: Inbox, reader: CommitReader) -> None:
+        self._service = service
+        self._stores = stores = service.stores
         self._inbox = inbox
         self._reader = reader
         self._catalogs = Catalogs(stores)
@@ -45,8 +43,7 @@ class Notifier:
     async def run(self) -> None:
         # A replica that is still catching up would keep the lease from one that could use it.
         await self._reader.catch_up()
-        lease = ReplicaLease(self._stores, "notices", self._settings.instance or uuid.uuid4().hex)
-        await lease.hold_for(self._notify)
+        await ReplicaLease(self._stores, "notices", self._service.instance).hold_for(self._notify)
 
     async def wind_down(self) -> None:
         self._is_stopping = True
@@ -85,7 +82,7 @@ class Notifier:
         busy = {target.name for target in self._couriers}
         for target in wanted:
             if target.name not in busy and not self._is_stopping:
-                courier = Courier(target, self._stores, self._inbox, self._reader, self._settings.console_url)
+                courier = Courier(target, self._stores, self._inbox, self._reader, self._service.settings.console_url)
                 self._couriers[target] = courier, tasks.create_task(courier.run())
 
     def _target(self, definition: Webhook | Slack) -> Target | None:

@@ -19,7 +19,7 @@ _FOLDS: dict[type, Callable[[Session, Any, float], None]] = {}
 
 
 def apply(state: State, commit: ev.Commit) -> None:
-    session = state.sessions.get(commit.session) or Session(commit.session)
+    session = state.find(commit.session) or Session(commit.session)
     for event in commit.events:
         apply_event(state, session, event, commit.at)
     session.seq = commit.seq
@@ -29,14 +29,14 @@ def apply_event(state: State, session: Session, event: ev.Event, now: float) -> 
     if fold := _FOLDS.get(type(event)):
         fold(session, event, now)
     elif isinstance(event, ev.SessionStarted):
-        state.fingerprints[session.id] = event.fingerprint
+        state.used_ids.add(session.id, event.fingerprint)
         state.sessions[session.id] = session
         session.catalog = event.catalog
         caps = {"max_requests": float(limits.SESSION_REQUESTS)} | caps_of(event.budget)
         asks = event.budget.on_exceed == "ask"
         session.jobs[SESSION] = Job(SESSION, None, (), None, 0, caps, asks, _after(now, event.budget.timeout))
     elif isinstance(event, ev.SessionRefused):
-        state.fingerprints[session.id] = event.fingerprint
+        state.used_ids.add(session.id, event.fingerprint)
     else:
         assert isinstance(event, ev.SessionClosed), event
         del state.sessions[session.id]

@@ -24,7 +24,7 @@ class Ruling(NamedTuple):
 
 def decide(state: State, command: cmd.Command, now: float) -> Ruling:
     """Advance `state` by the commit that this returns. If that commit cannot be stored, discard the state."""
-    session = state.sessions.get(command.session)
+    session = state.find(command.session)
     if session is None and not isinstance(command, cmd.Start | cmd.Refuse):
         return Ruling(None, Verdict("stale"), [])
     session = session or Session(command.session)
@@ -41,14 +41,14 @@ def decide(state: State, command: cmd.Command, now: float) -> Ruling:
 
 def _open(turn: Turn, command: cmd.Start | cmd.Refuse) -> Verdict:
     """The first request to name a session id owns it for good."""
-    owner = turn.state.fingerprints.get(command.session)
-    if owner is not None and owner != command.fingerprint:
+    is_repeat = turn.state.used_ids.is_owned_by(command.session, command.fingerprint)
+    if is_repeat is False:
         message = f"Session {command.session} belongs to a request with another body. Choose a new id."
         return Verdict("refused", Problem("conflict", message))
-    if owner is None and isinstance(command, cmd.Start):
+    if not is_repeat and isinstance(command, cmd.Start):
         turn.emit(ev.SessionStarted(command.fingerprint, command.catalog, command.budget, command.traceparent))
         tree.create(turn, None, command.root)
-    elif owner is None and isinstance(command, cmd.Refuse):
+    elif not is_repeat and isinstance(command, cmd.Refuse):
         turn.emit(ev.SessionRefused(command.fingerprint, command.problem, command.conflicts_with))
     return Verdict()
 

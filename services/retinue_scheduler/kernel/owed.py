@@ -1,5 +1,7 @@
 """What the service must do for a task. It follows from the state alone, so a new owner can do it all again."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from retinue_scheduler.kernel.state import Session, State
@@ -29,5 +31,6 @@ def owed_for(session: Session, task_id: int) -> Owed:
     return Owed(session.id, task_id, task.attempt + 1, route, task.blocked, None, task.abort_requested, task.due)
 
 
-def everything_owed(state: State) -> list[Owed]:
-    return [owed_for(session, task) for session in state.sessions.values() for task in session.tasks]
+def everything_owed(state: State) -> Iterator[Owed]:
+    yield from (owed_for(session, task) for session in state.sessions.values() for task in session.tasks)
+    yield from (Owed(session, task, due=due) for session, task, due in state.packed_timers())

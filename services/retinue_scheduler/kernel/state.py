@@ -1,4 +1,7 @@
-"""What the scheduler keeps in memory for one partition. Only `apply` changes it."""
+"""What the scheduler keeps in memory for one partition. Only `apply` changes what it says.
+
+Snapshots leave out the fields that have their default, so changing a default changes the format.
+"""
 
 from collections.abc import Iterator
 
@@ -6,6 +9,9 @@ import msgspec
 
 from retinue_proto.base import NO_USAGE, JoinPolicy, Outcome, OutcomeStatus, Problem, TaskStatus, Usage, Value
 from retinue_proto.tasks import SESSION, Delegation, TaskSpec
+from retinue_scheduler.kernel.used_ids import UsedIds
+
+PACKED_TASKS = 128  # A larger session is never packed, so that a change to it does not cost its whole size.
 
 
 def earlier(first: float | None, second: float | None) -> float | None:
@@ -18,7 +24,7 @@ class Holder(msgspec.Struct, frozen=True, gc=False):
     handling_abort: bool
 
 
-class Task(msgspec.Struct):
+class Task(msgspec.Struct, omit_defaults=True):
     id: int
     parent: int
     conversation: int
@@ -90,7 +96,7 @@ class Task(msgspec.Struct):
         return not self.awaited and not self.needs_clearance
 
 
-class Job(msgspec.Struct):
+class Job(msgspec.Struct, omit_defaults=True):
     """The limits of an agent, or of the session. It outlives its task, since background work still counts."""
 
     id: int
@@ -118,7 +124,7 @@ class Ended(msgspec.Struct, frozen=True, gc=False):
     outcome: Outcome | None  # Kept only if it is small.
 
 
-class Session(msgspec.Struct):
+class Session(msgspec.Struct, omit_defaults=True):
     id: str
     catalog: str = ""
     seq: int = 0
@@ -129,6 +135,11 @@ class Session(msgspec.Struct):
     jobs: dict[int, Job] = {}
     notes: int = 0
     is_paused: bool = False
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing is owed for it but timers."""
+        return not any(task.holder or task.is_ready for task in self.tasks.values())
 
     def holds_back(self, task: Task) -> bool:
         """A pause never holds up an abort."""
@@ -154,6 +165,30 @@ class Session(msgspec.Struct):
             yield task
 
 
+_encode = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(tuple[msgspec.Raw, Session]).decode
+_unpack_timers = msgspec.msgpack.Decoder(tuple[dict[int, float], msgspec.Raw]).decode
+
+
 class State(msgspec.Struct):
-    sessions: dict[str, Session] = {}  # Live ones.
-    fingerprints: dict[str, bytes] = {}  # Of every request that ever took a session id.
+    """A live session is in `sessions` or in `packed`, and which of the two makes no difference to any decision."""
+
+    sessions: dict[str, Session] = {}
+    packed: dict[str, bytes] = {}  # Idle ones, in a fifth of the memory: when each task is due, then the session.
+    used_ids: UsedIds = msgspec.field(default_factory=UsedIds)
+
+    def find(self, id: str) -> Session | None:
+        session = self.sessions.get(id)
+        if session is None and (packed := self.packed.pop(id, None)):
+            session = self.sessions[id] = _unpack(packed)[1]
+        return session
+
+    def pack_idle_sessions(self) -> None:
+        for session in [each for each in self.sessions.values() if each.next_id <= PACKED_TASKS and each.is_idle]:
+            timers = {task.id: due for task in session.tasks.values() if (due := task.due) is not None}
+            self.packed[session.id] = _encode((timers, session))
+            del self.sessions[session.id]
+
+    def packed_timers(self) -> Iterator[tuple[str, int, float]]:
+        for session, packed in self.packed.items():
+            yield from ((session, task, due) for task, due in _unpack_timers(packed)[0].items())

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 from retinue_core import checkpoints
 from retinue_core.bus.readers import expect_at_least, follow_log
@@ -13,6 +14,18 @@ from retinue_core.service.health import CONSUMER_LAG
 from retinue_proto import subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.events import Append
+
+# A position in the log is an append's sequence, then this many bits for a place in the append. So every replica and
+# every rebuild agrees on it.
+PLACE_BITS = 24
+
+
+class Folder(Protocol):
+    async def load_for(self, append: Append) -> None:
+        """Read from the database whatever `fold` will need and does not have."""
+
+    def fold(self, append: Append, position: int) -> None:
+        """It cannot wait, so no flush ever sees half an append. `position` is the append's first."""
 
 
 class CommitReader:
@@ -49,8 +62,8 @@ class CommitReader:
         finally:
             self._callers -= 1
 
-    async def run(self, fold: Callable[[Append, int], None], act: Callable[[], Awaitable[None]]) -> None:
-        """`fold` cannot wait, so no flush ever sees half an append. `act` sends what a batch gave rise to."""
+    async def run(self, folder: Folder, act: Callable[[], Awaitable[None]]) -> None:
+        """`act` sends what a batch gave rise to."""
         stores, database = self._stores, self._database
         self._backlog_end = await expect_at_least(stores, subjects.COMMITS, database.position, self._end.get)
         lag = CONSUMER_LAG.labels(subjects.COMMITS)
@@ -59,7 +72,9 @@ class CommitReader:
             for delivery in batch:
                 if delivery.sequence > database.position + 1:
                     await self._check_gap()
-                fold(await stores.unseal(delivery.body, Append), delivery.sequence)
+                append = await stores.unseal(delivery.body, Append)
+                await folder.load_for(append)
+                folder.fold(append, delivery.sequence << PLACE_BITS)
                 database.advance(delivery.sequence)
             lag.set(batch[-1].behind)
             await act()
