@@ -10,7 +10,6 @@ import msgspec
 from nats.aio.msg import Msg
 
 from retinue_core.bus.commands import Commands, runs_within
-from retinue_core.bus.connection import TRANSIENT
 from retinue_core.bus.readers import Delivery, follow_log
 from retinue_core.bus.stores import Stores
 from retinue_core.doubling import AsItDoubles
@@ -26,8 +25,8 @@ from retinue_scheduler.kernel.decide import decide
 from retinue_scheduler.kernel.owed import Owed, everything_owed
 from retinue_scheduler.kernel.state import State
 from retinue_scheduler.timers import Timers
+from retinue_scheduler.trimming import trim_regularly
 
-TRIM_PERIOD = 30.0
 BACKLOG_POLL = 0.02
 UNPROCESSABLE = Problem("internal", "The scheduler met a fault on this command. Its log has the details.")
 
@@ -77,7 +76,8 @@ class Partition:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(timers.run())
                 tasks.create_task(dispatcher.run())
-                tasks.create_task(self._trim_commands(commit_log))
+                if self.number == 0:  # One owner trims for all.
+                    tasks.create_task(trim_regularly(self._stores))
                 tasks.create_task(self._take_snapshots(state))
                 subject = self._stores.names.commands(self.number)
                 reader = follow_log(self._stores, subjects.COMMANDS, subject, commit_log.consumed)
@@ -166,13 +166,3 @@ class Partition:
                     await stores.bus.publish(request.reply, codec.pack(CheckpointTaken(position)))
         finally:
             await stores.bus.unsubscribe(subscription)
-
-    async def _trim_commands(self, commit_log: CommitLog) -> None:
-        """A command that is accounted for in COMMITS is never read again."""
-        names, trimmed = self._stores.names, 0
-        while True:
-            await asyncio.sleep(TRIM_PERIOD)
-            if (consumed := commit_log.consumed) > trimmed:
-                with contextlib.suppress(*TRANSIENT):
-                    await self._stores.trim(subjects.COMMANDS, names.commands(self.number), consumed)
-                    trimmed = consumed

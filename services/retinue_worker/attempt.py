@@ -135,6 +135,7 @@ class Attempt:
 
     def close(self) -> None:
         self._forget_unanswered()
+        self.task = None
         if self._journal:
             self._journal.discard()
 

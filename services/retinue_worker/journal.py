@@ -59,8 +59,10 @@ class Journal:
         return self.outcomes.get(child.id) if child else None
 
     def discard(self) -> None:
-        if self.on_discard:
-            self.on_discard()
+        """It lets go of what refers back to it, which would otherwise wait for the garbage collector."""
+        on_discard, self.on_discard, self.derived = self.on_discard, None, None
+        if on_discard:
+            on_discard()
 
     def _add(self, entry: Entry) -> None:
         self.entries[entry.index] = entry

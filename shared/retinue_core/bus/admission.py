@@ -101,6 +101,17 @@ class Admission:
         return False
 
 
+async def consumed_by(stores: Stores, partition: int) -> int:
+    """The COMMANDS sequence up to which a partition's commands are committed."""
+    try:
+        last = await stores.jetstream.get_last_msg(
+            stores.names.store(subjects.COMMITS), stores.names.commits(partition)
+        )
+    except NotFoundError:
+        return 0
+    return (await stores.unseal(last.data or b"", Append)).consumed
+
+
 async def command_backlog(stores: Stores, exact_from: int = 0) -> int:
     """How many messages COMMANDS has taken since the oldest that is not yet committed.
 
@@ -113,10 +124,7 @@ async def command_backlog(stores: Stores, exact_from: int = 0) -> int:
         return 0
     oldest = state.last_seq + 1
     for partition in range(stores.partitions):
-        consumed = 0
-        with contextlib.suppress(NotFoundError):
-            last = await jetstream.get_last_msg(names.store(subjects.COMMITS), names.commits(partition))
-            consumed = (await stores.unseal(last.data or b"", Append)).consumed
+        consumed = await consumed_by(stores, partition)
         with contextlib.suppress(NotFoundError):
             waiting = await jetstream.get_msg(commands, consumed + 1, names.commands(partition), next=True)
             oldest = min(oldest, waiting.seq or oldest)

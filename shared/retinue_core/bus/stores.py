@@ -189,8 +189,8 @@ class Stores:
 
         return await self.bus.persist(read)
 
-    async def trim(self, stream: str, subject: str, before: int) -> None:
-        """Delete a subject's messages below a sequence."""
+    async def trim(self, stream: str, before: int, subject: str | None = None) -> None:
+        """Delete the messages below a sequence. With a `subject` the broker is far slower, and takes no appends."""
         if before > 1:  # The broker reads 0 and 1 as no bound at all, and would delete every message.
             await self.jetstream.purge_stream(self.names.store(stream), before, subject)
 

@@ -63,7 +63,7 @@ class ReplicaLease:
                     return
                 self.is_elsewhere = True
             except (Fenced, *TRANSIENT):
-                seen = -1
+                pass
             await asyncio.sleep(POLL_PERIOD)
 
     async def _keep(self) -> None:
