@@ -6,15 +6,16 @@ It has no child workflows, so a child is a checkpointed subgraph started with Se
 import contextlib
 import operator
 import os
-import tempfile
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, StateGraph
-from langgraph.types import Send
-from workloads import STEPS, measure
+from langgraph.types import Command, Send, interrupt
+from peer import Peer, measure
+from workloads import STEPS, each, nothing, stall_once
 
 
 class Joined(TypedDict):
@@ -24,14 +25,23 @@ class Joined(TypedDict):
 class State(Joined, total=False):
     i: int
     value: dict[str, Any]
+    text: str
 
 
 async def step(state: State) -> dict[str, Any]:
-    return {"i": state["i"] + 1, "value": {"i": state["i"], "ok": True}}
+    return {"i": state["i"] + 1, "value": await nothing(state["i"])}
 
 
 async def child_step(state: State) -> dict[str, Any]:
-    return {"results": [{"i": state["i"], "ok": True}]}
+    return {"results": [await nothing(state["i"])]}
+
+
+async def ask(state: State) -> dict[str, Any]:
+    return {"text": interrupt("Go on?")}
+
+
+async def stalling_step(state: State) -> None:
+    await stall_once(state["text"])
 
 
 def sequence(nodes: list[Any], **options: Any) -> StateGraph:
@@ -39,31 +49,51 @@ def sequence(nodes: list[Any], **options: Any) -> StateGraph:
     return graph.add_edge(START, "n0")
 
 
-async def run(graph: Any, state: dict[str, Any]) -> State:
-    return await graph.ainvoke(state, {"configurable": {"thread_id": str(uuid.uuid4())}}, durability="sync")
+async def run(graph: Any, given: Any, thread: str | None = None) -> dict[str, Any]:
+    config = {"configurable": {"thread_id": thread or str(uuid.uuid4())}}
+    return await graph.ainvoke(given, config, durability="sync")
 
 
-class LangGraph:
-    def __init__(self, saver: AsyncSqliteSaver) -> None:
-        self._chain = sequence([step] * STEPS).compile(saver)
+class LangGraph(Peer):
+    def __init__(self, path: str, saver: AsyncSqliteSaver) -> None:
+        super().__init__(path)
+        self._chains = {STEPS: sequence([step] * STEPS).compile(saver)}
+        self._waiting = sequence([ask, step]).compile(saver)
+        self._stalling = sequence([stalling_step]).compile(saver)
         parent = StateGraph(State).add_node("child", sequence([child_step], output_schema=Joined).compile())
         parent.add_conditional_edges(START, lambda state: [Send("child", {"i": i}) for i in range(state["i"])])
         self._parent = parent.compile(saver)
 
-    async def chain(self) -> int:
-        return (await run(self._chain, {"i": 0}))["i"]
+    async def chain(self, steps: int) -> int:
+        return (await run(self._chains[steps], {"i": 0}))["i"]
 
     async def fan_out(self, children: int) -> int:
         return len((await run(self._parent, {"i": children}))["results"])
 
+    async def park(self, runs: Sequence[str]) -> None:
+        await each(runs, lambda thread: run(self._waiting, {"i": 0}, thread))
+
+    async def decide(self, thread: str) -> str:
+        return (await run(self._waiting, Command(resume="yes"), thread))["text"]
+
+    async def start_stalling(self, folder: str) -> None:
+        await run(self._stalling, {"text": folder}, "stalled")
+
+    async def finish_stalled(self) -> None:
+        """Nothing resumes by itself: the application has to invoke the thread again."""
+        await run(self._stalling, None, "stalled")
+
+
+def open_store(folder: Path) -> contextlib.nullcontext[str]:
+    return contextlib.nullcontext(str(folder / "checkpoints.db"))
+
 
 @contextlib.asynccontextmanager
-async def open_runtime() -> AsyncIterator[LangGraph]:
-    with tempfile.TemporaryDirectory() as folder:
-        async with AsyncSqliteSaver.from_conn_string(f"{folder}/checkpoints.db") as saver:
-            yield LangGraph(saver)
+async def open_peer(path: str) -> AsyncIterator[LangGraph]:
+    async with AsyncSqliteSaver.from_conn_string(path) as saver:
+        yield LangGraph(path, saver)
 
 
 if __name__ == "__main__":
     os.environ["LANGSMITH_TRACING"] = os.environ["LANGCHAIN_TRACING_V2"] = "false"
-    measure(open_runtime)
+    measure(open_store, open_peer)

@@ -1,43 +1,87 @@
-"""Retinue through its public API: `retinue up` with default settings, and a subscriber that takes every frame."""
+"""Retinue through its public API: `retinue up` with default settings, and a subscriber that takes every frame.
 
+It runs as `on_retinue.py WORKLOAD [SIZE]` on a fresh store, and prints its figures.
+"""
+
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+import json
+import sys
+import urllib.request
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import nats
+import psutil
 from nats.aio.msg import Msg
-from workloads import STEPS, measure
+from prometheus_client.parser import text_string_to_metric_families
+from workloads import WORKLOADS, each, until, warm_up
 
 import retinue
-from retinue.testing.system import System
+from retinue.testing import System
+
+HERE = Path(__file__).parent
+QUESTION_TASK = 2  # The agent is a session's first task, and its question the second.
 
 
 class Retinue:
-    def __init__(self, client: retinue.Client) -> None:
-        self._client = client
+    waiting_runs = 20_000
 
-    async def chain(self) -> int:
-        return (await self._client.run("chain", str(STEPS))).result
+    def __init__(self, system: System, client: retinue.Client) -> None:
+        self.system = system
+        self.client = client
+
+    async def chain(self, steps: int) -> int:
+        return (await self.client.run("chain", str(steps))).result
 
     async def fan_out(self, children: int) -> int:
-        return (await self._client.run("fan_out", str(children))).result
+        return (await self.client.run("fan_out", str(children))).result
+
+    async def park(self, runs: Sequence[str]) -> None:
+        wanted = self.metric("approvals", "retinue_inbox_open") + len(runs)
+        await each(runs, lambda run: self.client.delegate("waiting", "Go on?", session=run))
+        await until(lambda: self.metric("approvals", "retinue_inbox_open") == wanted, 0.2)
+
+    async def decide(self, run: str) -> str:
+        await self.client.answer(f"{run}-{QUESTION_TASK}", "yes")
+        return (await self.client.result(run)).result
+
+    async def stall(self, folder: str) -> None:
+        assert (await self.client.run("stalling", folder)).status == "completed"
+
+    def processes(self) -> list[int]:
+        broker = psutil.Process(self.system.runtime.pids["nats"])
+        supervisor = broker.parent()
+        return [process.pid for process in (supervisor, *supervisor.children()) if process != broker]
+
+    def metric(self, service: str, name: str) -> float:
+        with urllib.request.urlopen(self.system.runtime.metrics[service]) as page:
+            families = text_string_to_metric_families(page.read().decode())
+        return sum(sample.value for family in families for sample in family.samples if sample.name == name)
 
 
 @contextlib.asynccontextmanager
-async def open_runtime() -> AsyncIterator[Retinue]:
+async def open_runtime(**options: Any) -> AsyncIterator[Retinue]:
     frames = 0
 
     async def count(_: Msg) -> None:
         nonlocal frames
         frames += 1
 
-    with System(Path(__file__).parent / "project") as system:
+    with System(HERE / "project", env={"PYTHONPATH": str(HERE)}, console=True, **options) as system:
         assert "sync_interval" in (system.data / "broker" / "nats.conf").read_text(), "this nats-server cannot fsync"
         async with system.client() as client, await nats.connect(system.runtime.nats_url) as watcher:
             await watcher.subscribe("retinue.graph.*", cb=count)
-            yield Retinue(client)
+            await warm_up(runtime := Retinue(system, client))
+            yield runtime
     assert frames
 
 
+async def main(workload: str, *sizes: str) -> None:
+    async with open_runtime() as runtime:
+        print(json.dumps(await WORKLOADS[workload](runtime, *map(int, sizes))))
+
+
 if __name__ == "__main__":
-    measure(open_runtime)
+    asyncio.run(main(*sys.argv[1:]))

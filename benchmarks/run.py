@@ -1,4 +1,4 @@
-"""Measure Retinue beside LangGraph, in turns, and print the medians. $TMPDIR must be on a real disk."""
+"""Measure Retinue beside LangGraph, DBOS and Temporal, in turns, and print the medians."""
 
 import argparse
 import json
@@ -8,32 +8,47 @@ import subprocess
 import sys
 import tempfile
 import time
-import venv
+from collections import Counter, defaultdict
 from pathlib import Path
 
+from environments import CHART, PEERS, Missing
+from measures import MEASURES, rounded
+from workloads import WORKLOADS
+
 HERE = Path(__file__).parent
-PEER_PACKAGES = ["langgraph==1.3.6", "langgraph-checkpoint-sqlite==3.1.2"]
-TITLES = {
-    "w1": "200 runs of 10 steps at once, steps/s",
-    "w2": "one run at a time, ms a step",
-    "w3": "1,000 children joined, children/s",
-}
-RUN_SECONDS = 300
+RUN_SECONDS = 600
+REPEAT_SECONDS = 40  # A runtime that has spent this long on a workload does not run it again.
+
+Samples = dict[str, dict[str, list[float]]]  # By measure, then by runtime.
 
 
-def peer_python() -> Path:
-    """The peer has an environment of its own, so that its dependencies never become ours."""
-    python = HERE / ".venv" / "bin" / "python"
-    if not python.exists():
-        venv.create(HERE / ".venv", with_pip=True)
-    subprocess.run(
-        [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *PEER_PACKAGES], check=True
-    )
-    return python
+def run_once(runtime: str, workload: str) -> dict[str, float]:
+    peer = PEERS.get(runtime)
+    command = [peer.python if peer else sys.executable, HERE / f"on_{runtime.lower()}.py", workload]
+    return json.loads(subprocess.check_output(command, env=peer and peer.variables, timeout=RUN_SECONDS))
 
 
-def figure(python: Path, script: str, workload: str) -> float:
-    return json.loads(subprocess.check_output([python, HERE / script, workload], timeout=RUN_SECONDS))
+def run_in_turns(runtimes: list[str], workload: str, repeat: int) -> Samples:
+    samples: Samples = defaultdict(lambda: defaultdict(list))
+    spent: Counter[str] = Counter()
+    for runtime in runtimes * repeat:
+        if spent[runtime] < REPEAT_SECONDS:
+            began = time.monotonic()
+            for measure, figure in run_once(runtime, workload).items():
+                samples[measure][runtime].append(figure)
+            spent[runtime] += time.monotonic() - began
+    return samples
+
+
+def installed(peers: list[str]) -> list[str]:
+    ready = []
+    for name in peers:
+        try:
+            PEERS[name].install()
+            ready.append(name)
+        except Missing as error:
+            print(f"{name} is left out. {error}", file=sys.stderr)
+    return ready
 
 
 def fsync_ms() -> float:
@@ -48,25 +63,30 @@ def fsync_ms() -> float:
 
 
 def summary(figures: list[float]) -> str:
-    digits = 2 if max(figures) < 100 else 0
-    return "{:,.{d}f} ({:,.{d}f} to {:,.{d}f})".format(statistics.median(figures), min(figures), max(figures), d=digits)
+    spread = f"{rounded(min(figures))} to {rounded(max(figures))}, " if len(figures) > 1 else ""
+    return f"{rounded(statistics.median(figures))} ({spread}n={len(figures)})"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=TITLES, action="append", help="a workload to run; all by default")
-    parser.add_argument("--repeat", type=int, default=5)
+    parser = argparse.ArgumentParser(description=f"{__doc__} $TMPDIR must be on a real disk.")
+    parser.add_argument("--only", choices=WORKLOADS, action="append", help="a workload to run; all by default")
+    parser.add_argument("--peer", choices=PEERS, action="append", help="a peer to run; all by default")
+    parser.add_argument("--repeat", type=int, default=7)
+    parser.add_argument("--chart", type=Path, help="an image file to draw the medians in")
     options = parser.parse_args()
-    peer = peer_python()
+    runtimes = ["Retinue", *installed(options.peer or list(PEERS))]
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, fsync {fsync_ms():.2f} ms\n")
-    print("| Workload | Retinue | LangGraph | Ratio |\n|---|---|---|---|")
-    for workload in options.only or TITLES:
-        ours, theirs = [], []
-        for _ in range(options.repeat):
-            ours.append(figure(Path(sys.executable), "on_retinue.py", workload))
-            theirs.append(figure(peer, "on_langgraph.py", workload))
-        ratio = statistics.median(ours) / statistics.median(theirs)
-        print(f"| {workload}: {TITLES[workload]} | {summary(ours)} | {summary(theirs)} | {ratio:.2f} |", flush=True)
+    print(f"| Workload | {' | '.join(runtimes)} | Target |\n|{'---|' * (len(runtimes) + 2)}")
+    medians: dict[str, dict[str, float]] = {}
+    for workload in options.only or WORKLOADS:
+        for name, samples in run_in_turns(runtimes, workload, options.repeat).items():
+            medians[name] = {runtime: statistics.median(figures) for runtime, figures in samples.items()}
+            ours, *peers = medians[name].values()
+            cells = f"{workload}: {MEASURES[name].title}", *map(summary, samples.values())
+            print(f"| {' | '.join(cells)} | {MEASURES[name].judge(ours, peers)} |", flush=True)
+    if options.chart:
+        CHART.install()
+        subprocess.run([CHART.python, HERE / "chart.py", options.chart, json.dumps(medians)], check=True)
 
 
 if __name__ == "__main__":

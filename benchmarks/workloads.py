@@ -1,61 +1,133 @@
-"""The workloads that every runtime runs. Steps do nothing, so only the runtime is measured.
-
-A runtime supplies `chain()`, one run of STEPS durable steps, and `fan_out(n)`, one run that starts n children of
-one step each and joins them. Both return how many steps were recorded.
-"""
+"""The workloads that every runtime runs. Steps do nothing, so only the runtime is measured."""
 
 import asyncio
-import json
+import os
+import signal
 import statistics
-import sys
+import tempfile
 import time
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import psutil
 
 STEPS = 10
-WARM_UP_RUNS = 5
+DECISIONS = 50
+PARKING_AT_ONCE = 20
+
+Figures = dict[str, float]
 
 
 class Runtime(Protocol):
-    async def chain(self) -> int: ...
-    async def fan_out(self, children: int) -> int: ...
+    waiting_runs: int  # How many w4 parks, unless it is told.
+
+    async def chain(self, steps: int) -> int:
+        """One run of that many durable steps. Returns how many were recorded."""
+
+    async def fan_out(self, children: int) -> int:
+        """One run that starts children of one step each and joins them. Returns how many steps were recorded."""
+
+    async def park(self, runs: Sequence[str]) -> None:
+        """Start runs, and return once each waits for a person."""
+
+    async def decide(self, run: str) -> str:
+        """Answer "yes" to a parked run, which takes one step and returns the answer."""
+
+    def processes(self) -> Iterable[int]:
+        """The runtime's own, without its broker or database server."""
+
+    async def stall(self, folder: str) -> None:
+        """See a run through whose one step is `stall_once(folder)`, although its worker is killed in that step."""
 
 
-async def w1(runtime: Runtime, runs: int = 200) -> float:
-    """Steps a second, with all runs started at once."""
+async def nothing(number: int) -> dict[str, Any]:
+    return {"i": number, "ok": True}
+
+
+async def stall_once(folder: str) -> None:
+    if (victim := Path(folder, "victim")).exists():
+        Path(folder, "resumed").touch()
+    else:
+        victim.write_text(f"{os.getpid()}\n")
+        await asyncio.sleep(60)
+
+
+async def until(condition: Callable[[], object], period: float = 0.01) -> None:
+    while not condition():
+        await asyncio.sleep(period)
+
+
+async def each(runs: Sequence[str], start: Callable[[str], Awaitable[object]], at_once: int = PARKING_AT_ONCE) -> None:
+    remaining = iter(runs)
+
+    async def take_turns() -> None:
+        for run in remaining:
+            await start(run)
+
+    await asyncio.gather(*(take_turns() for _ in range(at_once)))
+
+
+async def seconds(work: Awaitable[object], expected: object) -> float:
     began = time.perf_counter()
-    steps = sum(await asyncio.gather(*(runtime.chain() for _ in range(runs))))
-    assert steps == runs * STEPS, steps
-    return steps / (time.perf_counter() - began)
+    result = await work
+    assert result == expected, result
+    return time.perf_counter() - began
 
 
-async def w2(runtime: Runtime, runs: int = 30) -> float:
-    """Milliseconds a step, one run at a time: the median run, from its request to its result, over its steps."""
-    times = []
-    for _ in range(runs):
-        began = time.perf_counter()
-        assert await runtime.chain() == STEPS
-        times.append((time.perf_counter() - began) * 1000 / STEPS)
-    return statistics.median(times)
+def memory_kib(processes: Iterable[int]) -> float:
+    return sum(psutil.Process(pid).memory_full_info().pss for pid in processes) / 1024
 
 
-async def w3(runtime: Runtime, children: int = 1000) -> float:
-    """Children a second."""
-    began = time.perf_counter()
-    assert await runtime.fan_out(children) == children
-    return children / (time.perf_counter() - began)
+async def w1(runtime: Runtime, runs: int = 200) -> Figures:
+    """All runs are started at once."""
+
+    async def all_runs() -> int:
+        return sum(await asyncio.gather(*(runtime.chain(STEPS) for _ in range(runs))))
+
+    return {"steps_per_s": runs * STEPS / await seconds(all_runs(), runs * STEPS)}
 
 
-WORKLOADS = {"w1": w1, "w2": w2, "w3": w3}
+async def w2(runtime: Runtime, runs: int = 30) -> Figures:
+    """One run at a time: the median run, from its request to its result, over its steps."""
+    times = [await seconds(runtime.chain(STEPS), STEPS) for _ in range(runs)]
+    return {"step_ms": statistics.median(times) * 1000 / STEPS}
 
 
-def measure(open_runtime: Callable[[], AbstractAsyncContextManager[Runtime]]) -> None:
-    """Run the workload named on the command line on a fresh store, and print its figure."""
+async def w3(runtime: Runtime, children: int = 1000) -> Figures:
+    return {"children_per_s": children / await seconds(runtime.fan_out(children), children)}
 
-    async def main() -> float:
-        async with open_runtime() as runtime:
-            await asyncio.gather(*(runtime.chain() for _ in range(WARM_UP_RUNS)))
-            return await WORKLOADS[sys.argv[1]](runtime)
 
-    print(json.dumps(asyncio.run(main())))
+async def w4(runtime: Runtime, runs: int = 0) -> Figures:
+    """Park runs, then decide some from all over their range, ten a second."""
+    names = [f"parked-{number}" for number in range(runs or runtime.waiting_runs)]
+    before = memory_kib(runtime.processes())
+    await runtime.park(names)
+    await asyncio.sleep(1)
+    added = memory_kib(runtime.processes()) - before
+
+    async def decide(place: int, run: str) -> float:
+        await asyncio.sleep(place / 10)
+        return await seconds(runtime.decide(run), "yes")
+
+    chosen = names[:: max(1, len(names) // DECISIONS)][:DECISIONS]
+    times = await asyncio.gather(*(decide(place, run) for place, run in enumerate(chosen)))
+    return {"waiting_kib": added / len(names), "decision_ms": statistics.median(times) * 1000}
+
+
+async def w5(runtime: Runtime) -> Figures:
+    """From a SIGKILL of the worker in mid-step until that step runs again."""
+    with tempfile.TemporaryDirectory() as folder:
+        run, victim = asyncio.create_task(runtime.stall(folder)), Path(folder, "victim")
+        await until(lambda: victim.exists() and victim.read_text().endswith("\n"))
+        os.kill(int(victim.read_text()), signal.SIGKILL)
+        resumed = await seconds(until(Path(folder, "resumed").exists), None)
+        await run
+    return {"resume_s": resumed}
+
+
+async def warm_up(runtime: Runtime) -> None:
+    await w1(runtime, runs=5)
+
+
+WORKLOADS: dict[str, Callable[..., Awaitable[Figures]]] = {"w1": w1, "w2": w2, "w3": w3, "w4": w4, "w5": w5}

@@ -1,12 +1,10 @@
-"""The benchmark's agents."""
+"""The benchmark's agents. The steps come from workloads.py, which the benchmark puts on PYTHONPATH."""
+
+from workloads import nothing, stall_once
 
 import retinue
 
 app = retinue.App()
-
-
-async def nothing(number: int) -> dict[str, object]:
-    return {"i": number, "ok": True}
 
 
 @app.agent("chain")
@@ -18,3 +16,15 @@ async def chain(ctx: retinue.Context, brief: retinue.DelegationInput) -> int:
 async def fan_out(ctx: retinue.Context, brief: retinue.DelegationInput) -> int:
     outcomes = await ctx.join([ctx.delegate("chain", "1") for _ in range(int(brief.task))])
     return sum(outcome.result for outcome in outcomes)
+
+
+@app.agent("waiting")
+async def waiting(ctx: retinue.Context, brief: retinue.DelegationInput) -> str:
+    answer = await ctx.ask_user(brief.task)
+    await ctx.step(nothing, 0)
+    return answer
+
+
+@app.agent("stalling")
+async def stalling(ctx: retinue.Context, brief: retinue.DelegationInput) -> None:
+    await ctx.step(stall_once, brief.task)
