@@ -67,6 +67,9 @@ def failure(code: str, message: str, status: OutcomeStatus = "failed") -> Outcom
     return Outcome(status, error=Problem(code, message))
 
 
+ABORTED = failure("aborted", "The task was aborted.", "aborted")
+
+
 class Usage(msgspec.Struct, frozen=True):
     """What a task and everything below it has spent."""
 

@@ -12,7 +12,7 @@ from retinue_core.service.keeper import Keeper, open_database
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_core.settings import Settings
 
-REST_SECONDS = 0.025
+REST_SECONDS = 0.05
 
 
 def run(settings: Settings) -> None:

@@ -1,9 +1,9 @@
 """One worker's hold on one task, from its claim until the task waits, ends or is taken away."""
 
 import asyncio
+import functools
 import time
 import uuid
-from collections import deque
 from typing import Any, TypeVar
 
 from retinue_core.bus.commands import Receipt
@@ -21,6 +21,8 @@ from retinue_worker.runtime import Runtime
 
 # An abort gives a `once` call this long to end by itself, so that its real result is usually recorded.
 ONCE_GRACE = 1.0
+# Steps that follow one another faster than this do not each ask for a verdict, since a later one covers them.
+VERDICT_PERIOD = 0.1
 
 T = TypeVar("T")
 _TAKEN_AS_READ = Verdict()
@@ -48,8 +50,9 @@ class Attempt:
         self._is_stopping = False
         self._is_paused = False
         self._journal: Journal | None = None
-        self._unanswered: deque[asyncio.Future[Verdict]] = deque()
-        self._steps = self._refused = 0
+        self._probe: asyncio.Future[Verdict] | None = None  # The verdict of a step that did not wait for it.
+        self._objection: Verdict | None = None  # Such a verdict, if it was not `ok`.
+        self._steps = self._committed = self._refused = 0
         self._seq = 0
         self._confirmed_at = self._step_began = time.monotonic()
 
@@ -60,7 +63,8 @@ class Attempt:
         self.is_held = verdict.grant is not None
         self._obey(verdict)
         assert verdict.grant
-        self.grant, self._steps = verdict.grant, verdict.grant.steps
+        self.grant = verdict.grant
+        self._steps = self._committed = verdict.grant.steps
         self.catalog = await self.runtime.catalogs.pinned(self.grant.catalog)
         spec, self.path = self.grant.spec, self.grant.path
         if spec.kind == "agent":
@@ -74,14 +78,18 @@ class Attempt:
 
     @property
     def needs_confirming(self) -> bool:
-        return not self.is_held or self._must_hand_back or self.runtime.heart.has_lapsed_since(self._confirmed_at)
+        return (
+            not self.is_held
+            or self._must_hand_back
+            or self._objection is not None
+            or self._steps - self._committed >= limits.STEPS_AHEAD
+            or self.runtime.heart.has_lapsed_since(self._confirmed_at)
+        )
 
     async def confirm(self) -> None:
         """Call it before starting anything. After a stall, the last verdict may no longer be true."""
         if self.needs_confirming and not self._must_hand_back:
-            asked_at = time.monotonic()
-            self._obey(await self.claim().verdict)
-            self._confirmed_at = asked_at
+            await self._settle(self._claim)
         if self._must_hand_back:
             raise Interrupted
 
@@ -92,13 +100,11 @@ class Attempt:
             if self._journal and self._journal.earlier:
                 fields["spawns"] = self._journal.earlier.reuse(fields["spawns"])
         step = Step(self.id.session, self.id.task, self.id.attempt, self._steps, refused=self._refused, **fields)
-        asked_at = time.monotonic()
-        verdict = await self.runtime.commands.ask(step).verdict
-        self._obey(verdict)
-        self._confirmed_at = asked_at
-        self._forget_unanswered()  # Steps are committed in order, so this verdict covers those before.
+        verdict = await self._settle(step)
         self.is_held = step.wait is None and step.outcome is None
         self._note(step, verdict)
+        self._committed = self._steps
+        self._time_step()
         if step.handoff:
             self.speaker, self.path = self.catalog.agents[step.handoff.agent], (*self.path, step.handoff.agent)
         if self._journal and step.wait:
@@ -113,12 +119,19 @@ class Attempt:
         happen twice, or spends a budget, waits for its verdict with `commit`.
         """
         step = Step(self.id.session, self.id.task, self.id.attempt, self._steps, entries, refused=self._refused)
-        receipt, unanswered = self.runtime.commands.ask(step), self._unanswered
-        unanswered.append(receipt.verdict)
-        await receipt.stored
-        while unanswered and (unanswered[0].done() or len(unanswered) > limits.STEPS_AHEAD):
-            self._obey(await unanswered.popleft())
         self._note(step, _TAKEN_AS_READ)
+        is_due = (
+            self._steps - self._committed >= limits.STEPS_AHEAD // 2
+            or time.monotonic() - self._confirmed_at > VERDICT_PERIOD
+        )
+        if is_due and not self._probe:
+            receipt = self.runtime.commands.ask(step)
+            self._probe = receipt.verdict
+            self._probe.add_done_callback(functools.partial(self._hear, self._steps, time.monotonic()))
+            await receipt.stored
+        else:
+            await self.runtime.commands.tell(step)
+        self._time_step()
 
     async def finish(self, outcome: Outcome) -> None:
         await self.commit(outcome=outcome)
@@ -134,7 +147,7 @@ class Attempt:
             asyncio.get_running_loop().call_later(ONCE_GRACE if self.in_once_call else 0, self.task.cancel)
 
     def close(self) -> None:
-        self._forget_unanswered()
+        self._drop_probe()
         self.task = None
         if self._journal:
             self._journal.discard()
@@ -184,12 +197,34 @@ class Attempt:
         self._steps += 1
         if self._journal:
             self._journal.record(step, verdict)
+
+    def _time_step(self) -> None:
         began, self._step_began = self._step_began, time.monotonic()
         metrics.step_seconds(self.grant.spec.kind).observe(self._step_began - began)
 
-    def _forget_unanswered(self) -> None:
-        while self._unanswered:
-            self._unanswered.pop().cancel()
+    async def _settle(self, command: Claim | Step) -> Verdict:
+        """Commands are decided in order, so this one's verdict covers the steps before it."""
+        asked_at, steps = time.monotonic(), self._steps
+        verdict = await self.runtime.commands.ask(command).verdict
+        self._drop_probe()
+        # A claim is granted again even if a step before it was lost, which only that step's verdict tells.
+        self._obey(self._objection if self._objection and command is self._claim else verdict)
+        self._confirmed_at, self._committed = asked_at, steps
+        return verdict
+
+    def _hear(self, steps: int, asked_at: float, probe: asyncio.Future[Verdict]) -> None:
+        if probe is self._probe:
+            self._probe, verdict = None, probe.result()
+            if verdict.status == "ok":
+                self._seq, self._is_paused = verdict.seq, verdict.paused
+                self._confirmed_at, self._committed = asked_at, steps
+            else:
+                self._objection = verdict
+
+    def _drop_probe(self) -> None:
+        if probe := self._probe:
+            self._probe = None
+            probe.cancel()
 
     def _park(self, journal: Journal) -> None:
         key, self._journal = (self.id.session, self.id.task), None

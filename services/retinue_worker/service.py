@@ -1,6 +1,8 @@
 """The worker process."""
 
+import contextlib
 import os
+import resource
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -27,9 +29,17 @@ def run(settings: Settings) -> None:
         os.environ.pop(variable(field), None)
     if settings.nats_url:
         os.environ[variable("nats_url")] = without_credentials(settings.nats_url)
+    _allow_many_connections()
     # Imported before the event loop runs, since a module may start a loop of its own.
     registry = load_registry(Path(settings.project))
     run_service("worker", settings, lambda service: _start(service, registry))
+
+
+def _allow_many_connections() -> None:
+    """Each slot may hold a connection to a model, and many systems start a process with room for 1,024 files."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # macOS reports no hard limit, and refuses that value.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 async def _start(service: Service, registry: Registry) -> None:

@@ -1,7 +1,8 @@
 """One run of an agent's coroutine, which may span many attempts.
 
 The coroutine numbers its calls, and gets a result from the journal if there is one. Otherwise it leaves a
-request here and suspends. `drive` alone commits, so steps keep their order whatever the user's code does.
+request here and suspends. `drive` commits those, so steps keep their order whatever the user's code does. Only while
+`drive` has nothing to do may a lone step record itself.
 """
 
 import asyncio
@@ -14,14 +15,13 @@ from msgspec.structs import replace
 
 from retinue.context import TaskFailed
 from retinue_proto import limits
-from retinue_proto.base import JoinPolicy, Outcome, RetinueError, TaskKind, failure
+from retinue_proto.base import ABORTED, JoinPolicy, Outcome, RetinueError, TaskKind
 from retinue_proto.tasks import Entry, TaskSpec, Wait
 from retinue_worker import outcomes
 from retinue_worker.attempt import Attempt
 from retinue_worker.children import Children, spec_or_refusal
 from retinue_worker.journal import Journal
 
-ABORTED = failure("aborted", "The task was aborted.", "aborted")
 # Code that swallows this many cancellations is left hanging, or it would spin for ever.
 MOST_CANCELLATIONS = 32
 
@@ -59,6 +59,7 @@ class Execution:
         self._starts: list[asyncio.Future[None]] = []
         self._steps_running = 0
         self._stirred = asyncio.Event()
+        self._is_at_rest = False  # Whether `drive` is waiting to be stirred.
         self._departure: str | None = None
         self._cancellations: int | None = None  # None until it is discarded.
         journal.on_discard = self._discard
@@ -108,10 +109,14 @@ class Execution:
                 self._stirred.set()
                 await allowed
             entry = await work()
+            if self._is_at_rest and self._steps_running == 1 and not self._stirred.is_set():
+                await self.attempt.record((entry,))
+                return entry
             self._entries.append((entry, stored := asyncio.get_running_loop().create_future()))
         finally:
             self._steps_running -= 1
-            self._stirred.set()
+            if self._entries or self._waiters:
+                self._stirred.set()
         await self._go_on_if_alive()
         await stored
         return entry
@@ -138,7 +143,11 @@ class Execution:
         while True:
             if self._wake_waiters():
                 await asyncio.sleep(0)  # Lets the coroutine reach its next call, which then shares the next commit.
-            await self._stirred.wait()
+            self._is_at_rest = True
+            try:
+                await self._stirred.wait()
+            finally:
+                self._is_at_rest = False
             self._stirred.clear()
             if self.task.done() and self._calls < self._recorded_calls and not attempt.grant.aborting:
                 self._depart(f"it ended after {self._calls} calls, and had made {self._recorded_calls}")
@@ -232,6 +241,8 @@ class Execution:
         assert self.task
         error = asyncio.CancelledError() if self.task.cancelled() else self.task.exception()
         if self.attempt.grant.aborting:
+            if isinstance(error, Exception):
+                outcomes.failed(self.attempt, error)  # It changes no outcome, but the log must have it.
             return ABORTED
         if error:
             return outcomes.failed(self.attempt, error)

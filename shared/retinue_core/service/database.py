@@ -13,7 +13,7 @@ import aiosqlite
 
 from retinue_proto.codec import FORMAT, NewerFormat
 
-FLUSH_DELAY = 0.1
+FLUSH_DELAY = 0.5  # A read flushes at once, so this only sets how many changes share a transaction.
 MOST_QUEUED_ROWS = 50_000
 
 log = logging.getLogger(__name__)
