@@ -111,7 +111,7 @@ class BudgetDecided(_TaskEvent, frozen=True):
 
 
 class AbortMarked(_TaskEvent, frozen=True):
-    pass
+    ends_with: Outcome | None = None  # Of a task that timed out: its outcome, once its abort handler has run.
 
 
 class OutcomeReached(_TaskEvent, frozen=True):

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from retinue_approvals.inbox import Request
+from retinue_core.definitions.durations import parse_duration
 from retinue_core.rules import is_addressed, judge_call
 from retinue_core.values import rfc3339
 from retinue_proto import limits
@@ -14,7 +15,7 @@ from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Catalog
 from retinue_proto.tasks import CHOICES, Budget
 
-_GRANTABLE = [field for field in Budget.__struct_fields__ if field.startswith("max_")]
+_GRANTABLE = [field for field in Budget.__struct_fields__ if field != "on_exceed"]
 
 
 def may_decide(catalog: Catalog, person: str, request: Request) -> bool:
@@ -63,12 +64,16 @@ def check_edit(pinned: Catalog, current: Catalog, person: str, request: Request,
 
 def read_grant(args: dict[str, Any]) -> Budget:
     try:
-        if args.keys() <= set(_GRANTABLE):
+        if "timeout" in args:
+            args = args | {"timeout": parse_duration(str(args["timeout"]))}
+        if args.keys() <= set(_GRANTABLE) and args.get("timeout", 0) <= limits.SLEEP:
             grant = msgspec.convert(args, Budget)
             if all(amount is not None and 0 < amount < 2**53 and math.isfinite(amount) for amount in args.values()):
                 return grant
-    except msgspec.ValidationError:
+    except ValueError:
         pass
     raise RetinueError(
-        "invalid", f'A grant says how much more, as in {{"max_requests": 10}}, for any of: {", ".join(_GRANTABLE)}.'
+        "invalid",
+        'A grant says how much more, as in {"max_requests": 10} or {"timeout": "10m"}, '
+        f"for any of: {', '.join(_GRANTABLE)}.",
     )

@@ -100,7 +100,6 @@ def job_spec(agent: Agent, brief: Value, evidence: tuple[Citation, ...]) -> Task
         BUILT_IN_ROUTE if agent.runtime == "model" else code_route("agent", agent.name, agent.version),
         input=brief,
         abort_handler=agent.runtime == "python",
-        timeout=agent.limits.timeout,
         delegation=agent.delegation,
         budget=agent.limits,
         evidence=evidence,

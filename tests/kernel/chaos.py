@@ -109,12 +109,12 @@ class Chaos:
     def decide(self):
         task = self.task(lambda task: task.spec.kind in CHOICES)
         choice = self.pick("approve", "approve", "reject", "answer", "done", "retry", "retry", "fail")
-        grant = self.pick(None, Budget(max_requests=2, max_total_tokens=50))
+        grant = self.pick(None, Budget(max_requests=2, max_total_tokens=50), Budget(timeout=20))
         return Decide(ID, task, Decision("decision", choice, "support", self.pick(None, b"{}"), grant=grant))
 
     def tick(self):
         self.run.now += self.pick(0, 1, 10, 25)
-        return Tick(ID, self.task(lambda task: task.due is not None))
+        return Tick(ID, self.task(lambda task: self.run.session.due(task) is not None))
 
     def abort(self):
         return Abort(ID, SESSION if self.chance(0.1) else self.task(lambda task: task.id != ROOT), self.chance(0.5))
@@ -157,7 +157,7 @@ class Chaos:
             delegation.max_children,
             self.pick("code", BUILT_IN_ROUTE),
             budget=budget,
-            timeout=budget.timeout,
+            timeout=self.pick(None, None, None, None, 100),
             abort_handler=self.chance(0.6),
             **fields,
         )
@@ -173,7 +173,7 @@ class Chaos:
             "max_output_tokens": 120,
             "max_total_tokens": 200,
             "max_cost_usd": 0.2,
-            "timeout": 100,
+            "timeout": self.pick(10, 30, 100),
         }
         chosen = {name: cap for name, cap in caps.items() if self.chance(0.2)}
         return Budget(**chosen, on_exceed=self.pick("stop", "ask", "ask"))

@@ -1,4 +1,4 @@
-"""Reservations, limits, grants and timeouts."""
+"""Reservations, limits and grants."""
 
 import pytest
 from msgspec.structs import replace
@@ -7,7 +7,7 @@ from kernel.harness import ROOT, Run, agent, tool
 from retinue_proto import limits
 from retinue_proto.base import Usage
 from retinue_proto.subjects import BUILT_IN_ROUTE
-from retinue_proto.tasks import Budget, Reservation, TaskSpec
+from retinue_proto.tasks import Budget, Reservation
 
 REQUEST = Reservation(input_tokens=100, output_tokens=400, input_price=0.0001, output_price=0.0001)
 USED = Usage(input_tokens=100, output_tokens=50, total_tokens=150, cost_usd=0.015)
@@ -143,30 +143,3 @@ def test_nobody_is_asked_for_more_when_a_limit_above_stops_anyway():
     run = Run(agent(budget=Budget(max_requests=1, on_exceed="ask")), Budget(max_requests=1))
     assert requests_granted(run, ROOT) == 1
     assert (run.status(ROOT), run.closures) == ("budget", [])
-
-
-@pytest.mark.parametrize("start", [lambda: Run(agent(timeout=30)), lambda: Run(agent(), Budget(timeout=30))])
-def test_a_timeout_fails_the_job_and_aborts_the_work_below(start):
-    run = start()
-    (call,) = run.spawn(ROOT, tool(), wait="allSettled")
-    run.pass_time(29)
-    assert run.status(ROOT) == "waiting"
-    run.pass_time(30)
-    assert (run.status(ROOT), run.status(call)) == ("timeout", "aborted")
-    assert run.message(ROOT) == "lead reached its timeout after 30 s."
-
-
-def test_a_timeout_covers_work_that_outlives_the_job_and_keeps_its_outcome():
-    run = Run(agent(allow=["writer"], timeout=30))
-    work = run.spawn(
-        ROOT,
-        tool(),
-        agent("writer", placement="background", timeout=3600),
-        TaskSpec("question", "ask_user", placement="background"),
-        TaskSpec("timer", "sleep", delay=3600, placement="background"),
-        TaskSpec("timer", "sleep", delay=10, placement="background"),
-    )
-    run.finish(ROOT)
-    run.pass_time(40)
-    assert [run.status(task) for task in work] == ["aborted", "timeout", "timeout", "timeout", "completed"]
-    assert (run.status(ROOT), run.closures, run.session) == ("completed", ["withdrawn"], None)

@@ -135,9 +135,26 @@ def test_no_budget_is_overshot(seed, length):
                 assert job.reserved.total_tokens == in_flight[job.id].total_tokens
                 used = {f"max_{name}": n for name, n in msgspec.structs.asdict(job.spent + job.reserved).items()}
                 used["own_requests"] = job.own_requests
-                assert all(used[limit] <= cap + 1e-9 for limit, cap in job.caps.items()), job
+                assert all(used[limit] <= cap + 1e-9 for limit, cap in job.caps.items() if limit != "timeout"), job
 
     play(seed, length, check)
+
+
+@for_any_run(150)
+def test_nothing_starts_or_spends_under_a_job_between_asking_for_time_and_getting_it(seed, length):
+    covering, overdue, marked = {SESSION: {SESSION}}, set(), set()
+    for event in play(seed, length).events(ev.Event):
+        match event:
+            case ev.TaskCreated():
+                covering[event.task] = covering[event.parent] | {event.task}
+            case ev.AbortMarked():
+                marked.add(event.task)
+            case ev.BudgetAsked(limit="timeout"):
+                overdue.add(event.job)
+            case ev.BudgetDecided() if "timeout" in event.more:
+                overdue.discard(event.job)
+            case ev.TaskClaimed() | ev.Reserved():
+                assert event.task in marked or not covering[event.task] & overdue
 
 
 @for_any_run(150)

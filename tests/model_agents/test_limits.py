@@ -119,8 +119,26 @@ async def test_a_person_can_grant_more_or_refuse(client, system, server, name):
 
 async def test_a_timeout_ends_the_job_and_withdraws_its_request(client, server, name):
     server.script = [calls(("refund", {"ledger": name, "amount": 1}))]
-    assert (await client.run("hasty", "Go", session=name)).error.code == "timeout"
+    error = (await client.run("hasty", "Go", session=name)).error
+    assert (error.code, "hasty reached its timeout (2 s)" in error.message) == ("budget", True)
     assert await client.inbox(name) == []
+
+
+async def test_a_person_can_grant_more_time_and_a_refusal_runs_the_abort_handler(client, system, name):
+    async def request_for_time():
+        return next((request for request in await client.inbox(name) if request.kind == "budget"), None)
+
+    await client.delegate("slow", "Go", session=name)
+    first = await until(request_for_time)
+    for wrong in (600, "soon", "0s", "99999d"):
+        with pytest.raises(retinue.RetinueError, match="invalid: A grant says"):
+            await client.decide(first.id, "approve", args={"timeout": wrong})
+    await client.decide(first.id, "approve", args={"timeout": "500ms"})
+    second = await until(request_for_time)
+    assert "slow reached its timeout (1.5 s)" in second.question
+    await client.reject(second.id)
+    result = await client.result(name)
+    assert (result.status, result.error.code, system.ledger.read(name)) == ("failed", "budget", ["tidied"])
 
 
 async def test_a_denied_tool_never_runs_through_a_child_a_handoff_or_a_candidate(client, system, server, name):

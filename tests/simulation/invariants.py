@@ -24,6 +24,7 @@ class Books:
         self.parents, self.specs = {}, {}
         self.caps, self.used = {}, defaultdict(Counter)  # By the task that has the budget, or SESSION.
         self.aborted = set()
+        self.overdue = set()  # Jobs that asked for more time, and have not got it.
         self.requests, self.addressees, self.closings = {}, {}, {}
         self.allowed = Counter()  # By call and choice.
         self.effects = Counter()
@@ -44,7 +45,14 @@ class Books:
                 self.aborted.add(event.task)
             case ev.TaskClaimed():
                 assert not self.is_paused or event.task in self.aborted, "a paused session started work"
+                assert event.task in self.aborted or not self.is_overdue(event.task), "work started with no time left"
+            case ev.Reserved():
+                assert not self.is_overdue(event.task), "a request was reserved with no time left"
+            case ev.BudgetAsked(limit="timeout"):
+                self.overdue.add(event.job)
             case ev.BudgetDecided():
+                if "timeout" in event.more:
+                    self.overdue.discard(event.job)
                 for limit in event.more.keys() & self.caps[event.job].keys():
                     self.caps[event.job][limit] += event.more[limit]
             case ev.RequestOpened():
@@ -57,6 +65,9 @@ class Books:
                 self.closings[event.task] = event.decision
                 if event.decision:
                     self.record_decision(self.requests[event.task], event.decision, at)
+
+    def is_overdue(self, task):
+        return task is not None and (task in self.overdue or self.is_overdue(self.parents.get(task)))
 
     def record_decision(self, request, decision, at):
         assert at < request.deadline, "a decision was taken after the deadline"

@@ -7,7 +7,7 @@ import pytest
 from retinue_approvals.inbox import Request
 from retinue_projection import views
 from retinue_proto import events as ev
-from retinue_scheduler.kernel import apply, ledger, people, spawning
+from retinue_scheduler.kernel import apply, ledger, people, spawning, state
 from simulation.world import FAULTS, Failure, simulate
 
 SEEDS = 100
@@ -48,6 +48,10 @@ def ignore_the_reservations_of_others(monkeypatch):
     monkeypatch.setattr(ledger, "must_wait", lambda *_: False)
 
 
+def work_on_while_asking_for_time(monkeypatch):
+    monkeypatch.setattr(state.Session, "holds_back", lambda self, task: self.is_paused and not task.abort_requested)
+
+
 def leave_abort_marks_out_of_frames(monkeypatch):
     def next_node(node, event, fold=views._next_node):
         return node if isinstance(event, ev.AbortMarked) else fold(node, event)
@@ -70,6 +74,7 @@ def never_expire_a_request(monkeypatch):
         (forget_that_a_call_was_cut_off, "a once call ran twice"),
         (open_the_gate, "a gated call ran before its approval"),
         (ignore_the_reservations_of_others, "a budget was overshot"),
+        (work_on_while_asking_for_time, "with no time left"),
         (leave_abort_marks_out_of_frames, "frames do not fold"),
         (let_the_whole_ladder_decide_at_once, "an outsider decided"),
         (never_expire_a_request, "stuck"),

@@ -9,7 +9,7 @@ from retinue_proto import events as ev
 from retinue_proto import limits
 from retinue_proto.base import Outcome
 from retinue_proto.tasks import SESSION, Budget, Delegation
-from retinue_scheduler.kernel.state import Ended, Holder, Job, Session, State, Task, earlier
+from retinue_scheduler.kernel.state import TIMEOUT, Ended, Holder, Job, Session, State, Task, earlier
 
 # The default cap on a job's own requests has no name in a definition.
 OWN_REQUESTS = "own_requests"
@@ -34,7 +34,7 @@ def apply_event(state: State, session: Session, event: ev.Event, now: float) -> 
         session.catalog = event.catalog
         caps = {"max_requests": float(limits.SESSION_REQUESTS)} | caps_of(event.budget)
         asks = event.budget.on_exceed == "ask"
-        session.jobs[SESSION] = Job(SESSION, None, (), None, 0, caps, asks, _after(now, event.budget.timeout))
+        session.jobs[SESSION] = Job(SESSION, None, (), None, 0, caps, asks, time_up_at=_after(now, caps.get(TIMEOUT)))
     elif isinstance(event, ev.SessionRefused):
         state.used_ids.add(session.id, event.fingerprint)
     else:
@@ -44,7 +44,7 @@ def apply_event(state: State, session: Session, event: ev.Event, now: float) -> 
 
 def caps_of(budget: Budget) -> dict[str, float]:
     fields = msgspec.structs.asdict(budget)
-    return {name: cap for name, cap in fields.items() if name.startswith("max_") and cap is not None}
+    return {name: cap for name, cap in fields.items() if name != "on_exceed" and cap is not None}
 
 
 def _folds(kind: type[E]) -> Callable[[Callable[[Session, E, float], None]], None]:
@@ -105,6 +105,7 @@ def _open_job(session: Session, task: Task, delegation: Delegation, above: Job) 
         caps=caps,
         asks_for_more=spec.budget.on_exceed == "ask",
         deadline=earlier(task.times_out_at, above.deadline),
+        time_up_at=_after(task.created, spec.budget.timeout),
         handoffs_left=depth,
     )
     above.live_children.setdefault(spec.name, {})[task.id] = None
@@ -214,23 +215,29 @@ def _reserved(session: Session, event: ev.Reserved, now: float) -> None:
 
 @_folds(ev.BudgetAsked)
 def _budget_asked(session: Session, event: ev.BudgetAsked, now: float) -> None:
-    session.jobs[event.job].budget_request = event.task
+    if event.limit == TIMEOUT:
+        session.overdue[event.job] = event.task
+    else:
+        session.jobs[event.job].budget_request = event.task
     session.tasks[event.task].budget_of = event.job, event.limit
 
 
 @_folds(ev.BudgetDecided)
 def _budget_decided(session: Session, event: ev.BudgetDecided, now: float) -> None:
     job = session.jobs[event.job]
-    job.asks_for_more = bool(event.more)
+    job.asks_for_more &= bool(event.more)
     for limit, amount in event.more.items():
         job.caps[limit] += amount
+    if job.time_up_at is not None and TIMEOUT in event.more:
+        job.time_up_at = max(job.time_up_at, now) + event.more[TIMEOUT]  # The wait for the person uses none of it.
+        session.overdue.pop(job.id, None)
 
 
 @_folds(ev.AbortMarked)
 def _marked(session: Session, event: ev.AbortMarked, now: float) -> None:
     task = session.tasks[event.task]
-    task.abort_requested, task.blocked = True, False
-    if task.outcome:
+    task.abort_requested, task.blocked, task.ends_with = True, False, event.ends_with
+    if task.outcome or task.ends_with:
         task.times_out_at = None
 
 
@@ -278,8 +285,11 @@ def _escalated(session: Session, event: ev.RequestEscalated, now: float) -> None
 
 @_folds(ev.RequestClosed)
 def _closed(session: Session, event: ev.RequestClosed, now: float) -> None:
-    if budget_of := session.tasks[event.task].budget_of:
-        session.jobs[budget_of[0]].budget_request = None
+    match session.tasks[event.task].budget_of:
+        case job, limit if limit == TIMEOUT:
+            session.overdue[job] = None
+        case job, _:
+            session.jobs[job].budget_request = None
 
 
 def _remains(parent: int, outcome: Outcome) -> Ended:

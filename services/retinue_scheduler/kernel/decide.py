@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from retinue_proto import commands as cmd
 from retinue_proto import events as ev
-from retinue_proto.base import Outcome, Problem, failure
+from retinue_proto.base import Outcome, Problem
 from retinue_proto.commands import Verdict
 from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION
-from retinue_scheduler.kernel import attempts, people, tree
+from retinue_scheduler.kernel import attempts, people, timeouts, tree
 from retinue_scheduler.kernel.owed import Owed, owed_for
-from retinue_scheduler.kernel.state import Session, State, Task
+from retinue_scheduler.kernel.state import Session, State
 from retinue_scheduler.kernel.turn import Turn
 
 
@@ -77,27 +77,18 @@ def _tick(turn: Turn, command: cmd.Tick) -> Verdict:
     if task is None:
         return Verdict("stale")
     turn.touch(task.id)  # The broker's clock may be behind the scheduler's, and then the timer is set again.
-    if task.due is None or task.due > turn.now:
+    due = turn.session.due(task)
+    if due is None or due > turn.now:
         return Verdict("stale")
-    if task.times_out_at is not None and task.times_out_at <= turn.now and not _rang_in_time(task):
-        _time_out(turn, task, task.times_out_at - task.created)
-    elif task.spec.kind in CHOICES:
+    # After an outage, both a timer's end and a timeout may be past, and the earlier counts.
+    if not (task.spec.kind == "timer" and due == task.wakes_at) and timeouts.stop_if_late(turn, task):
+        return Verdict()
+    if task.spec.kind in CHOICES:
         people.climb_or_expire(turn, task)
-    else:
+    elif task.wakes_at is not None and task.wakes_at <= turn.now:
         tree.reach(turn, task, Outcome("completed"))
+    timeouts.ask_for_time(turn, task)
     return Verdict()
-
-
-def _rang_in_time(task: Task) -> bool:
-    """After an outage, both a timer's end and its timeout may be past."""
-    return task.spec.kind == "timer" and task.due == task.wakes_at
-
-
-def _time_out(turn: Turn, task: Task, seconds: float) -> None:
-    if task.outcome:
-        tree.abort(turn, [task.id])  # Its outcome is final, but the timeout still covers the work below.
-    else:
-        tree.cut_short(turn, task, failure("timeout", f"{task.spec.name} reached its timeout after {seconds:g} s."))
 
 
 _HANDLERS: dict[type, Callable[[Turn, Any], Verdict]] = {

@@ -4,7 +4,7 @@ import math
 
 from retinue_proto import events as ev
 from retinue_proto.base import NO_USAGE, Problem, Usage, failure
-from retinue_proto.tasks import SESSION, Reservation
+from retinue_proto.tasks import Reservation
 from retinue_scheduler.kernel import people, tree
 from retinue_scheduler.kernel.apply import OWN_REQUESTS
 from retinue_scheduler.kernel.state import Job, Session, Task
@@ -106,7 +106,7 @@ def _exceed(turn: Turn, task: Task, reached: list[tuple[Job, str]], size: str = 
 
 
 def _reached(job: Job, limit: str) -> str:
-    whose = "The session" if job.id == SESSION else " > ".join(job.path)
+    whose = job.name
     if limit == OWN_REQUESTS:
         return f"{whose} has made {job.caps[limit]:g} model requests of its own, the limit while max_requests is unset."
     return f"{whose} has too little left of its {limit} ({job.caps[limit]:g})."

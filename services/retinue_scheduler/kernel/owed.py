@@ -24,11 +24,12 @@ def owed_for(session: Session, task_id: int) -> Owed:
     task = session.tasks.get(task_id)
     if task is None:
         return Owed(session.id, task_id)
+    due = session.due(task)
     if holder := task.holder:
         must_stop = task.abort_requested and not holder.handling_abort
-        return Owed(session.id, task_id, task.attempt, holder=holder.worker, aborting=must_stop, due=task.due)
+        return Owed(session.id, task_id, task.attempt, holder=holder.worker, aborting=must_stop, due=due)
     route = task.spec.route if task.is_ready and not session.holds_back(task) else None
-    return Owed(session.id, task_id, task.attempt + 1, route, task.blocked, None, task.abort_requested, task.due)
+    return Owed(session.id, task_id, task.attempt + 1, route, task.blocked, None, task.abort_requested, due)
 
 
 def everything_owed(state: State) -> Iterator[Owed]:

@@ -8,7 +8,7 @@ from retinue_proto.commands import Decide, Verdict
 from retinue_proto.tasks import CHOICES, Decision, TaskSpec
 from retinue_scheduler.kernel import tree
 from retinue_scheduler.kernel.apply import OWN_REQUESTS, caps_of
-from retinue_scheduler.kernel.state import Task
+from retinue_scheduler.kernel.state import TIMEOUT, Task
 from retinue_scheduler.kernel.turn import Turn
 
 EXPIRED = failure("expired", "Nobody decided before the deadline.")
@@ -35,11 +35,16 @@ def open_request(turn: Turn, request: Task) -> None:
     tree.wait(turn, request)
 
 
-def hold_for_person(turn: Turn, task: Task, kind: RequestKind, question: str | Blob | None = None) -> Task:
-    """Make `task` wait for a request that the kernel opens on its behalf."""
+def open_for(turn: Turn, task: Task, kind: RequestKind, question: str | Blob | None) -> Task:
+    """A request that the kernel opens on a task's behalf."""
     spec = TaskSpec(kind, task.spec.name, phase="open", terms=task.spec.terms, question=question)
     request = tree.create(turn, task, spec)
     open_request(turn, request)
+    return request
+
+
+def hold_for_person(turn: Turn, task: Task, kind: RequestKind, question: str | Blob | None = None) -> Task:
+    request = open_for(turn, task, kind, question)
     tree.wait(turn, task, (request.id,))
     return request
 
@@ -105,6 +110,8 @@ def _more(turn: Turn, request: Task, decision: Decision) -> dict[str, float]:
     job, limit = request.budget_of
     caps = turn.session.jobs[job].caps
     asked = caps_of(decision.grant) if decision.grant else {}
+    if turn.session.overdue.get(job):
+        asked.pop(TIMEOUT, None)  # Another request is open for that.
     if OWN_REQUESTS in caps and "max_requests" in asked:
         asked[OWN_REQUESTS] = asked.pop("max_requests")
     return {name: amount for name, amount in asked.items() if name in caps} or {limit: caps[limit] or 1}

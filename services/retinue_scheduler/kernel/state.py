@@ -11,6 +11,7 @@ from retinue_proto.base import NO_USAGE, JoinPolicy, Outcome, OutcomeStatus, Pro
 from retinue_proto.tasks import SESSION, Delegation, TaskSpec
 from retinue_scheduler.kernel.used_ids import UsedIds
 
+TIMEOUT = "timeout"  # Among a job's caps, in seconds.
 PACKED_TASKS = 128  # A larger session is never packed, so that a change to it does not cost its whole size.
 
 
@@ -60,17 +61,14 @@ class Task(msgspec.Struct, omit_defaults=True):
     edited_args: Value | None = None
 
     wakes_at: float | None = None  # A timer's end, or a request's next rung or deadline.
-    times_out_at: float | None = None
+    times_out_at: float | None = None  # By a task's own `timeout`. A job's limit is in Job.
+    ends_with: Outcome | None = None  # It timed out, and has this outcome once its abort handler has run.
     rungs_climbed: int = 0
     budget_of: tuple[int, str] | None = None  # The job and the limit that a `budget` request is for.
 
     @property
     def is_background(self) -> bool:
         return self.spec.placement == "background"
-
-    @property
-    def due(self) -> float | None:
-        return earlier(self.wakes_at, self.times_out_at)
 
     @property
     def has_abort_handler(self) -> bool:
@@ -106,7 +104,8 @@ class Job(msgspec.Struct, omit_defaults=True):
     depth_left: int
     caps: dict[str, float]  # By the name of the limit, with what people have granted.
     asks_for_more: bool
-    deadline: float | None
+    deadline: float | None = None  # The earliest `times_out_at` above, which background work takes with it.
+    time_up_at: float | None = None  # By the limit `timeout`.
     handoffs_left: int = 0
     children: int = 0
     live_children: dict[str, dict[int, None]] = {}  # Jobs only, in order, by each name that they have had.
@@ -115,7 +114,11 @@ class Job(msgspec.Struct, omit_defaults=True):
     # With the reservations of requests that were cut off, since nobody knows what those used.
     spent: Usage = NO_USAGE
     reserved: Usage = NO_USAGE
-    budget_request: int | None = None
+    budget_request: int | None = None  # For any limit but `timeout`.
+
+    @property
+    def name(self) -> str:
+        return " > ".join(self.path) or "The session"
 
 
 class Ended(msgspec.Struct, frozen=True, gc=False):
@@ -135,6 +138,7 @@ class Session(msgspec.Struct, omit_defaults=True):
     jobs: dict[int, Job] = {}
     notes: int = 0
     is_paused: bool = False
+    overdue: dict[int, int | None] = {}  # Jobs that asked for more time and have none, with the request if it is open.
 
     @property
     def is_idle(self) -> bool:
@@ -142,8 +146,30 @@ class Session(msgspec.Struct, omit_defaults=True):
         return not any(task.holder or task.is_ready for task in self.tasks.values())
 
     def holds_back(self, task: Task) -> bool:
-        """A pause never holds up an abort."""
-        return self.is_paused and not task.abort_requested
+        """Neither a pause nor a lack of time holds up an abort."""
+        if task.abort_requested:
+            return False
+        return self.is_paused or (bool(self.overdue) and any(job.id in self.overdue for job in self.lineage(task.job)))
+
+    def clocks_of(self, task: Task) -> list[tuple[Job, float]]:
+        """The jobs whose `timeout` this task must watch, because nothing above it in that job would stop it."""
+        is_top = task.parent == SESSION or task.is_background
+        if not is_top and task.job != task.id:
+            return []
+        if task.abort_requested or (task.outcome and task.outcome.status != "completed"):
+            return []
+        jobs = self.lineage(task.job) if is_top else (self.jobs[task.id],)
+        return [(job, job.time_up_at) for job in jobs if job.time_up_at is not None and not self.overdue.get(job.id)]
+
+    def waits_only_for_time(self, task: Task) -> bool:
+        """Whether it has its outcome, and nothing is live below it but requests for more time."""
+        return task.outcome is not None and task.below <= set(self.overdue.values())
+
+    def due(self, task: Task) -> float | None:
+        due = earlier(task.wakes_at, task.times_out_at)
+        for _, time_up_at in self.clocks_of(task):
+            due = earlier(due, time_up_at)
+        return due
 
     def lineage(self, job: int) -> Iterator[Job]:
         """A job and every job that covers it, the session last."""
@@ -185,7 +211,7 @@ class State(msgspec.Struct):
 
     def pack_idle_sessions(self) -> None:
         for session in [each for each in self.sessions.values() if each.next_id <= PACKED_TASKS and each.is_idle]:
-            timers = {task.id: due for task in session.tasks.values() if (due := task.due) is not None}
+            timers = {task.id: due for task in session.tasks.values() if (due := session.due(task)) is not None}
             self.packed[session.id] = _encode((timers, session))
             del self.sessions[session.id]
 

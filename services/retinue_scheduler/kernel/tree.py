@@ -11,7 +11,7 @@ import msgspec
 
 from retinue_proto import events as ev
 from retinue_proto.base import JoinPolicy, Outcome, Problem, failure
-from retinue_proto.tasks import CHOICES, SESSION, TaskSpec, Wait
+from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION, TaskSpec, Wait
 from retinue_scheduler.kernel.state import Session, Task
 from retinue_scheduler.kernel.turn import Turn
 
@@ -91,6 +91,8 @@ def wait(
 
 def reach(turn: Turn, task: Task, outcome: Outcome) -> None:
     """Give a task its outcome. Any but `completed` aborts the work below."""
+    if task.ends_with and outcome.status != "orphaned":
+        outcome = task.ends_with
     if task.edited_args is not None:
         outcome = msgspec.structs.replace(outcome, edited_args=task.edited_args)
     turn.emit(ev.OutcomeReached(task.id, outcome))
@@ -116,11 +118,23 @@ def abort(turn: Turn, tasks: Iterable[int]) -> None:
             frontier += sorted(task.below)
 
 
+def touch_work_of(turn: Turn, job: int) -> None:
+    """All that its limits cover, whether or not its own task has ended."""
+    session = turn.session
+    frontier = [job or ROOT_TASK, *sorted(session.background_below.get(job, ()))]
+    while frontier:
+        if task := session.tasks.get(frontier.pop()):
+            turn.touch(task.id)
+            frontier += sorted(task.below)
+
+
 def settle(turn: Turn) -> None:
     """Carry out whatever follows with no worker, until nothing does."""
     session = turn.session
     while turn.unsettled:
         task = session.tasks.get(turn.unsettled.pop())
+        if task and session.overdue and session.waits_only_for_time(task):
+            abort(turn, sorted(task.below))
         if task is None or task.below or task.holder:
             continue
         if task.outcome:
@@ -138,6 +152,8 @@ def _end(turn: Turn, task: Task) -> None:
     turn.emit(ev.TaskEnded(task.id))
     if task.parent in turn.session.tasks:
         turn.touch(task.parent)
+    if task.budget_of:
+        touch_work_of(turn, task.budget_of[0])  # It may no longer be held back, or have another time.
     for waiter_id in task.waiters:
         waiter = turn.session.tasks[waiter_id]
         turn.touch(waiter_id)

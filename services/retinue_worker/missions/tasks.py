@@ -93,7 +93,7 @@ class Tasks:
         earlier = (self._journal.children[call] for call, _ in reversed(work.failures[-limits.RETRIES :]))
         spec = replace(
             spec,
-            timeout=min(filter(None, (spec.timeout, node.timeout)), default=None),
+            timeout=node.timeout or None,
             priors=tuple(Prior(attempt.id.session, child.id) for child in earlier),
         )
         return _signed(spec, stage, asked, spec.reused)

@@ -1,5 +1,6 @@
 """Tools for the tests. A side effect is a line in a ledger."""
 
+import asyncio
 import json
 import os
 from pathlib import Path
@@ -61,6 +62,22 @@ async def coder(ctx, brief):
     await ctx.board_post("The coder is here.")
     told = await ctx.ask_colleague("parent", "What is the plan?")
     return [told, await ctx.delegate("worker", brief.task), await ctx.board_read()]
+
+
+@app.agent("slow", limits={"timeout": "1s", "on_exceed": "ask"})
+async def slow(ctx, brief):
+    try:
+        await ctx.ask_user("Go on?")
+        await ctx.sleep("1h")
+    except asyncio.CancelledError:
+        await ctx.step(write, ctx.session, "tidied")
+        raise
+
+
+@app.agent("recluse", ask_user=False, board=False, colleagues={"ask": []})
+async def recluse(ctx, brief):
+    tries = [ctx.ask_user("Well?"), ctx.ask_colleague("coder", "Well?"), ctx.board_post("Hi"), ctx.board_read()]
+    return [outcome.error.code for outcome in await ctx.join(tries)]
 
 
 @app.answers("coder")

@@ -68,7 +68,24 @@ function unknownOutcome(_, choice) {
   };
 }
 
+function moreTime(choice) {
+  const amount = h("input", { placeholder: "10m" });
+  return {
+    fields: h("label", "How much more time", amount),
+    buttons: budgetButtons(choice, () => ({ args: { timeout: amount.value } })),
+  };
+}
+
+function budgetButtons(choice, grant) {
+  return [
+    choice("primary", "Grant", "approve", grant),
+    choice("", "Double the limit", "approve"),
+    choice("danger", "Reject", "reject"),
+  ];
+}
+
 function budget(request, choice) {
+  if (request.question?.includes('{"timeout":')) return moreTime(choice);
   const option = (name) => {
     const selected = request.question?.includes(`max_${name}`) ? "" : null;
     return h("option", { value: `max_${name}`, selected }, words(name).replace("usd", "in USD"));
@@ -81,11 +98,7 @@ function budget(request, choice) {
   };
   return {
     fields: h("div.pair", h("label", "How much more", amount), h("label", "Of", limit)),
-    buttons: [
-      choice("primary", "Grant", "approve", grant),
-      choice("", "Double the limit", "approve"),
-      choice("danger", "Reject", "reject"),
-    ],
+    buttons: budgetButtons(choice, grant),
   };
 }
 
