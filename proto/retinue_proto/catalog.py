@@ -30,6 +30,7 @@ class Tool(Message, frozen=True):
 class AskUser(Message, frozen=True):
     timeout: float = limits.DEFAULT_DEADLINE
     on_timeout: Literal["continue", "fail"] = "continue"
+    is_allowed: bool = True
 
 
 class Colleagues(Message, frozen=True):
@@ -47,6 +48,8 @@ class Agent(Message, frozen=True):
     prompt: str = ""
     model: str | None = None  # None: the model named `default`.
     tools: tuple[str, ...] = ()  # The project's tools, and the built-in ones that the agent opted into.
+    # Built-in tools that its model gets unasked: `ask_user` always, and the rest in a job that can have a colleague.
+    default_tools: tuple[str, ...] = ()
     output_schema: Schema | None = None
     limits: Budget = Budget()
     delegation: Delegation = Delegation()
@@ -56,6 +59,7 @@ class Agent(Message, frozen=True):
     approvals: Terms = Terms()
     ask_user: AskUser = AskUser()
     colleagues: Colleagues = Colleagues()
+    board: bool = True
     # Only a mission's reasoning node sets these. None leaves each to the model's settings, or unlimited.
     temperature: float | None = None
     max_tokens: int | None = None

@@ -75,6 +75,8 @@ class Children:
     async def question(self, text: str) -> TaskSpec:
         caller = self._caller
         assert caller
+        if not caller.ask_user.is_allowed:
+            raise RetinueError("not_allowed", f"{caller.name} has `ask_user: false`. Go on without asking.")
         terms = Terms(caller.approvals.to, caller.ask_user.timeout, caller.approvals.escalation)
         return TaskSpec("question", "ask_user", phase="open", terms=terms, question=await self._text(text))
 
@@ -101,11 +103,13 @@ class Children:
         )
 
     async def board_post(self, text: str) -> TaskSpec:
+        self._check_board()
         if not isinstance(text, str) or not text.strip() or len(text.encode()) > limits.NOTE_BYTES:
             raise RetinueError("invalid", f"A note is text of 1 to {limits.NOTE_BYTES} bytes. Shorten or split it.")
         return TaskSpec("tool", "board_post", BUILT_IN_ROUTE, "call", await self._attempt.store(text, "The note"))
 
     async def board_read(self) -> TaskSpec:
+        self._check_board()
         return TaskSpec("tool", "board_read", BUILT_IN_ROUTE, "call")
 
     async def approval(self, name: str, prompt: str, terms: Terms, subject: object) -> TaskSpec:
@@ -116,6 +120,14 @@ class Children:
         if not 0 <= seconds <= limits.SLEEP:
             raise RetinueError("invalid", f"A sleep lasts from 0 to {limits.SLEEP:.0f} s; got {seconds}.")
         return TaskSpec("timer", name, phase="sleep", delay=seconds)
+
+    @property
+    def has_parent_job(self) -> bool:
+        return bool(self._attempt.grant.parent_agent)
+
+    def _check_board(self) -> None:
+        if self._caller and not self._caller.board:
+            raise RetinueError("not_allowed", f"{self._caller.name} has `board: false`. Go on without the board.")
 
     def _find_tool(self, name: str) -> Tool:
         caller, tools = self._caller, self._catalog.tools

@@ -62,6 +62,7 @@ def test_every_field_reaches_the_catalog(load, text):
         prompt="Lead.",
         model="big",
         tools=("board_read", "ask_user", "ask_colleague"),
+        default_tools=("board_post",),
         output_schema={"properties": {"a.b": {"type": "string"}}},
         limits=Budget(max_requests=5, max_cost_usd=0.5, timeout=90, on_exceed="ask"),
         delegation=Delegation(("helper",), 2, 7),
@@ -87,6 +88,8 @@ def test_defaults(load):
     ("text", "tools"),
     [
         ("ask_user: {}", ("ask_user",)),
+        ("ask_user: true", ("ask_user",)),
+        ("board: true", ("board_post", "board_read")),
         ("colleagues.timeout: 1m", ("ask_colleague",)),
         ("colleagues.answer: false", ()),
         ("colleagues.ask: []", ()),
@@ -94,6 +97,20 @@ def test_defaults(load):
 )
 def test_a_section_opts_into_its_built_in_tool(load, text, tools):
     assert load({"agents/a.yaml": text}).catalog.agents["a"].tools == tools
+
+
+@pytest.mark.parametrize(
+    ("text", "defaults", "may_ask", "board"),
+    [
+        ("prompt: Hi", ("ask_user", "ask_colleague", "board_post", "board_read"), True, True),
+        ("ask_user: off", ("ask_colleague", "board_post", "board_read"), False, True),
+        ("{board: false, colleagues.ask: []}", ("ask_user",), True, False),
+        ("{ask_user: false, board: no, colleagues.max_questions: 0}", (), False, False),
+    ],
+)
+def test_each_default_tool_has_a_switch(load, text, defaults, may_ask, board):
+    agent = load({"agents/a.yaml": text}).catalog.agents["a"]
+    assert (agent.tools, agent.default_tools, agent.ask_user.is_allowed, agent.board) == ((), defaults, may_ask, board)
 
 
 @pytest.mark.parametrize("word", ["off", "false", "Off", '"off"'])
@@ -121,6 +138,7 @@ def best_of(fields):
         ("delegation.max_children: 1.5", "delegation.max_children: Write a whole number"),
         ("name: a.b", "name: This name goes into a subject"),
         ("model: bigg", "model: There is no model 'bigg'. Did you mean 'big'?"),
+        ("tools: [ask_user]\nask_user: false", "tools: This definition also switches ask_user off."),
         ("tools: [ask_usr]", "tools[0]: There is no tool 'ask_usr'. Did you mean 'ask_user'?"),
         ("tools: [delegate]", "tools: There is nobody to delegate to"),
         ("runtime: python", "runtime: An agent of this runtime is code"),

@@ -27,7 +27,7 @@ async def test_a_tool_call_and_a_delegation_with_spend_summed_up_the_tree(client
     assert (child.name, child.usage.requests, child.usage.cost_usd) == ("worker", 1, pytest.approx(0.12))
     assert result.usage.cost_usd == pytest.approx(0.12)
     assert system.metric("worker", "retinue_model_tokens_total", model="plain", direction="input") == before + 100
-    assert server.requests[0].tools == ["lookup", "delegate"]
+    assert server.requests[0].tools == ["lookup", "delegate", "ask_user", "ask_colleague", "board_post", "board_read"]
 
 
 async def test_a_whole_brief_reaches_the_child_and_evidence_is_fenced_as_data(client, server):

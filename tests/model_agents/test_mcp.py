@@ -35,6 +35,6 @@ async def test_a_job_goes_on_after_its_server_changes_and_a_lost_call_goes_to_a_
 
     doubled, unfit, *rest = told(server.requests[-1])
     assert (doubled, "do not fit" in unfit, rest) == ("aa", True, ['{"sum":3}', "It went", "b"])
-    assert [request.tools for request in server.requests] == [["add", "repeat", "crash"]] * 4
+    assert [request.tools for request in server.requests] == [["add", "repeat", "crash", "ask_user"]] * 4
     assert "Add, upgraded." in json.dumps(server.requests[-1].body)
     assert (system.project / "ledger").read_text() == "crash\n"

@@ -8,23 +8,18 @@ from support.scripts import by_agent, calls, delegate, repeat_results, told, who
 from support.waiting import open_requests
 
 BRIEF = ["agent", "task", "constraints", "evidence", "deliverable", "stop_conditions"]
+ASK_USER = {"ask_user": ["question"]}
+TEAMWORK = {"ask_colleague": ["agent", "question"], "board_post": ["text"], "board_read": []}
 
 
 @pytest.mark.parametrize(
     ("agent", "offered"),
     [
-        ("typed", {}),
-        ("ping", {"delegate": BRIEF, "handoff": ["agent"]}),
+        ("typed", ASK_USER),
+        ("aloof", {"delegate": BRIEF}),
+        ("ping", {"delegate": BRIEF, "handoff": ["agent"], **ASK_USER, **TEAMWORK}),
         ("a", {"ask_colleague": ["agent", "question"], "ask_user": ["question"]}),
-        (
-            "worker",
-            {
-                "board_post": ["text"],
-                "board_read": [],
-                "ask_colleague": ["agent", "question"],
-                "ask_user": ["question"],
-            },
-        ),
+        ("worker", ASK_USER | TEAMWORK),
     ],
 )
 async def test_built_in_tools_and_their_parameters(client, server, agent, offered):
@@ -33,6 +28,27 @@ async def test_built_in_tools_and_their_parameters(client, server, agent, offere
     functions = [tool["function"] for tool in server.requests[0].body.get("tools", ())]
     own = {"lookup", "refund", "send", "erase"}
     assert {f["name"]: list(f["parameters"]["properties"]) for f in functions if f["name"] not in own} == offered
+
+
+async def test_a_child_has_the_default_tools_and_a_switch_holds_for_its_own_agent_alone(client, server):
+    tries = calls(("board_post", {"text": "Hi"}), ("ask_colleague", {"agent": "parent", "question": "Well?"}))
+    script = by_agent(aloof=[calls(delegate("legal")), tries, "Done"], legal=[tries, "Done"])
+    server.script = lambda request: "Fine" if "Your colleague" in request.user_text else script(request)
+    await client.run("aloof", "Go")
+    _, child, answer, told_child, _, told_lead = server.requests
+    assert (set(child.tools), answer.tools) == ({"lookup", *ASK_USER, *TEAMWORK}, [])
+    assert told(told_child)[-1] == "Fine" and "unknown_tool" not in told(told_child)[0]
+    assert all("unknown_tool" in result for result in told(told_lead)[-2:])
+
+
+async def test_the_switches_hold_for_a_python_agent(client):
+    assert (await client.run("recluse", "Go")).result == ["not_allowed"] * 4
+
+
+async def test_a_lead_with_the_default_tools_fits_in_2000_tokens(client, server):
+    server.script = ["Done"]
+    assert (await client.run("modest", "What went wrong with the orders last week?")).result == "Done"
+    assert len(server.requests[0].tools) == 5 and server.requests[0].max_tokens > 300
 
 
 async def test_a_bad_brief_is_recorded_and_goes_back_to_the_model_with_its_code(client, server, name):

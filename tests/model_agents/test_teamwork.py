@@ -26,7 +26,7 @@ async def test_of_two_handoffs_in_a_turn_the_first_wins_and_the_first_contract_h
     await client.approve(request.id)
     assert (await client.result(name)).result == {"ticket": 1}
     taken_over = server.requests[1]
-    assert (who(taken_over), taken_over.model, taken_over.tools) == ("billing", "gpt", ["refund", "erase"])
+    assert (who(taken_over), taken_over.model, taken_over.tools) == ("billing", "gpt", ["refund", "erase", "ask_user"])
     won, found, lost = told(taken_over)
     assert ("billing has this conversation" in won, found, "earlier hand-off" in lost) == (True, '{"found":"k"}', True)
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from retinue.testing import ScriptedReply
 from retinue_proto import limits
 from retinue_proto.base import Usage
-from retinue_proto.catalog import Price
+from retinue_proto.catalog import Model, Price
 from retinue_worker.models.conversation import Prompt, Reply, ToolCall, ToolOffer, ToolResult, Turn, UserMessage
 from retinue_worker.models.providers import bound_of_prompt, bound_of_turns
 
@@ -162,9 +162,19 @@ async def test_the_bound_covers_every_byte_of_text_that_is_sent(providers, serve
         return sum(map(size, value)) if isinstance(value, list) else len(str(value).encode())
 
     server.script = ["ok"]
-    await providers.ask(replace(model, tool_calls=mode), prompt, 99)
-    assert size(server.requests[0].body) <= bound_of_prompt(prompt)
+    model = replace(model, tool_calls=mode)
+    await providers.ask(model, prompt, 99)
+    assert size(server.requests[0].body) <= bound_of_prompt(prompt, model) <= bound_of_prompt(prompt)
     assert bound_of_turns(prompt.turns) == sum(bound_of_turns([turn]) for turn in prompt.turns)
+
+
+def test_only_a_model_that_may_be_claude_is_charged_for_its_lesson_on_tools():
+    prompt = Prompt("", [HELLO], [WEATHER])
+    plain, gateway, anthropic = (
+        bound_of_prompt(prompt, Model(provider, name))
+        for provider, name in (("openai-compatible", "m"), ("openai-compatible", "x/Claude-4"), ("anthropic", "m"))
+    )
+    assert plain < gateway == anthropic
 
 
 async def test_requests_do_not_queue_for_connections(providers, server, model_at):

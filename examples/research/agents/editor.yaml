@@ -4,3 +4,6 @@ delegation:
   allow: [writer]
   max_children: 1
   best_of: {n: 3, judge: default, rubric: "It keeps every figure and names its note, in the fewest words."}
+ask_user: false
+colleagues.ask: []
+board: false

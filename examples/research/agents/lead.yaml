@@ -8,3 +8,4 @@ prompt: |
 tools: [search_notes]
 delegation: {allow: [reviewer, editor], max_depth: 2, max_children: 4}
 limits: {max_requests: 40, on_exceed: ask}
+ask_user: false

@@ -8,3 +8,4 @@ output_schema:
     supported: {type: boolean}
     reason: {type: string}
   required: [supported, reason]
+ask_user: false

@@ -79,7 +79,7 @@ async def _judge(attempt: Attempt, contest: Contest, finishers: dict[int, Outcom
     judge = attempt.catalog.agents.get(settings.judge) or Agent(
         "judge", "model", prompt=JUDGE_PROMPT, model=settings.judge
     )
-    judge = replace(judge, output_schema=_scores_schema(len(finishers)))
+    judge = replace(judge, output_schema=_scores_schema(len(finishers)), default_tools=())
     task = prompts.opening(await _brief(attempt, contest), ()).parts[0]
     evidence = [Citation("task", "", await blobs.put(task.encode())), *contest.candidate.evidence]
     for number, (child, outcome) in enumerate(finishers.items(), 1):

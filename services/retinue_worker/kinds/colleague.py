@@ -39,7 +39,7 @@ async def _answer_from_transcript(attempt: Attempt, colleague: Agent, question: 
     prompt = Prompt(colleague.prompt, [*turns, UserMessage((preface, fenced("question", question)))])
     try:
         model = requests.model_named(attempt, colleague.model)
-        answer, _ = await requests.ask(attempt, model, prompt, bound_of_prompt(prompt), phase="model")
+        answer, _ = await requests.ask(attempt, model, prompt, bound_of_prompt(prompt, model), phase="model")
     except ModelError as error:
         await attempt.commit(spent=error.usage, **await requests.after_lone_failure(attempt, error))
     else:

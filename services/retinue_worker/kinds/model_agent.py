@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from retinue_proto import limits
 from retinue_proto.base import Outcome, RetinueError, Usage, failure
-from retinue_proto.catalog import Agent
+from retinue_proto.catalog import Agent, Model
 from retinue_proto.missions import GuardrailPolicy
 from retinue_proto.tasks import Handoff, Wait
 from retinue_worker import outcomes
@@ -117,7 +117,7 @@ class _Loop:
                 attempt,
                 model,
                 prompt,
-                self._input_bound(prompt),
+                self._input_bound(prompt, model),
                 speaker.max_tokens,
                 phase="model",
                 **await self._progress(),
@@ -150,10 +150,10 @@ class _Loop:
         self._turns.append(reply)
         return await (self._start_calls(reply, answer.usage) if reply.tool_calls else self._conclude(answer))
 
-    def _input_bound(self, prompt: Prompt) -> int:
+    def _input_bound(self, prompt: Prompt, model: Model) -> int:
         checkpoint = self._checkpoint
         if not checkpoint.counted_tokens:
-            return bound_of_prompt(prompt)
+            return bound_of_prompt(prompt, model)
         return checkpoint.counted_tokens + bound_of_turns(prompt.turns[checkpoint.counted_turns :])
 
     def _unstarted(self, reply: Reply) -> list[tuple[int, ToolCall]]:

@@ -3,13 +3,15 @@
 import functools
 from typing import Any
 
+import msgspec
+
 from retinue_core.briefs import make_brief
 from retinue_core.definitions.schemas import schema_problems
 from retinue_core.schema_parts import TEXT, list_of, object_of, one_of
 from retinue_core.values import from_json, suggest
 from retinue_proto import limits
 from retinue_proto.base import RetinueError, TaskKind
-from retinue_proto.catalog import Agent, Catalog
+from retinue_proto.catalog import Agent, Schema
 from retinue_proto.tasks import TaskSpec
 from retinue_worker.attempt import Attempt
 from retinue_worker.children import Children, spec_or_refusal
@@ -17,16 +19,16 @@ from retinue_worker.models.conversation import ModelError, ToolCall, ToolOffer
 
 HANDOFF = "handoff"
 _FIXED = {
-    offer.name: offer
+    offer.name: msgspec.structs.replace(offer, fixed_bytes=len(msgspec.json.encode(offer)))
     for offer in (
         ToolOffer("ask_user", "Ask a person, and wait for the answer.", object_of({"question": TEXT})),
         ToolOffer(
             "ask_colleague",
-            "Ask an agent that is working on this request now. `agent` is `parent`, or a sibling's or a child's name.",
+            "Ask a running agent. `agent` is `parent`, or a sibling's or a child's name.",
             object_of({"agent": TEXT, "question": TEXT}),
         ),
-        ToolOffer("board_post", "Add a note to the board that all agents here share.", object_of({"text": TEXT})),
-        ToolOffer("board_read", "Read the board that all agents here share.", object_of({})),
+        ToolOffer("board_post", "Add a note to the board that agents share.", object_of({"text": TEXT})),
+        ToolOffer("board_read", "Read the board that agents share.", object_of({})),
     )
 }
 _BRIEF = {
@@ -37,27 +39,26 @@ _BRIEF = {
 }
 
 
-def tool_names(agent: Agent) -> list[str]:
+def tool_names(agent: Agent, has_parent_job: bool) -> list[str]:
     """A model gets only the built-in tools that its definition permits."""
     own = [name for name in agent.tools if name not in ("delegate", HANDOFF)]
-    return own + ["delegate"] * bool(agent.delegation.allow) + [HANDOFF] * bool(agent.handoffs)
+    can_have_colleagues = has_parent_job or agent.delegation.allow
+    defaults = [name for name in agent.default_tools if name == "ask_user" or can_have_colleagues]
+    return own + ["delegate"] * bool(agent.delegation.allow) + [HANDOFF] * bool(agent.handoffs) + defaults
 
 
 async def offers(attempt: Attempt, agent: Agent) -> list[ToolOffer]:
-    return [await _offer(attempt, agent, name) for name in tool_names(agent)]
+    return [await _offer(attempt, agent, name) for name in tool_names(agent, bool(attempt.grant.parent_agent))]
 
 
 async def _offer(attempt: Attempt, agent: Agent, name: str) -> ToolOffer:
     catalog = attempt.catalog
     if name == "delegate":
         purpose = "Give a task to another agent, and get its result. It sees only what you send here."
-        agents = agent.delegation.allow
-        return ToolOffer(
-            name, _roster(catalog, purpose, agents), object_of({"agent": one_of(agents), "task": TEXT}, **_BRIEF)
-        )
+        return _with_roster(name, purpose, [catalog.agents[n] for n in agent.delegation.allow], {"task": TEXT}, _BRIEF)
     if name == HANDOFF:
         purpose = "Pass this conversation to another agent, which then finishes it in your place."
-        return ToolOffer(name, _roster(catalog, purpose, agent.handoffs), object_of({"agent": one_of(agent.handoffs)}))
+        return _with_roster(name, purpose, [catalog.agents[n] for n in agent.handoffs], {}, {})
     if name in _FIXED:
         return _FIXED[name]
     tool = catalog.tools[name]
@@ -69,9 +70,13 @@ async def _offer(attempt: Attempt, agent: Agent, name: str) -> ToolOffer:
         raise ModelError(error.code, error.message, retryable=error.code == "mcp_unavailable") from None
 
 
-def _roster(catalog: Catalog, purpose: str, agents: tuple[str, ...]) -> str:
-    lines = (f"- {name}: {catalog.agents[name].description}".rstrip(": ") for name in agents)
-    return "\n".join((f"{purpose} The agents:", *lines))
+def _with_roster(name: str, purpose: str, agents: list[Agent], required: Schema, optional: Schema) -> ToolOffer:
+    def offer(of: list[Agent], fixed_bytes: int = 0) -> ToolOffer:
+        lines = (f"- {agent.name}: {agent.description}".rstrip(": ") for agent in of)
+        parameters = object_of({"agent": one_of(agent.name for agent in of), **required}, **optional)
+        return ToolOffer(name, "\n".join((f"{purpose} The agents:", *lines)), parameters, fixed_bytes)
+
+    return offer(agents, len(msgspec.json.encode(offer([]))))
 
 
 def arguments_of(call: ToolCall) -> dict[str, Any]:
@@ -111,7 +116,7 @@ async def _task(children: Children, agent: Agent, call: ToolCall) -> TaskSpec:
         if not isinstance(target := args.pop("agent", None), str):
             raise RetinueError("invalid", "Say which `agent` to delegate to.")
         return await children.job(target, make_brief(args))
-    if name not in (names := tool_names(agent)):
+    if name not in (names := tool_names(agent, children.has_parent_job)):
         raise RetinueError("unknown_tool", f"You have no tool {name[: limits.NAME_BYTES]!r}. {suggest(name, names)}")
     if name in _FIXED and (problems := schema_problems(_FIXED[name].parameters, args)):
         raise RetinueError("invalid", f"The arguments do not fit {name}: {'; '.join(problems)}")

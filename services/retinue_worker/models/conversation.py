@@ -52,6 +52,7 @@ class ToolOffer(Message, frozen=True):
     name: str
     description: str
     parameters: Schema
+    fixed_bytes: int = 0  # How much of a built-in tool's JSON is Retinue's own plain English, not a user's text.
 
 
 class Prompt(Message, frozen=True):

@@ -1,6 +1,7 @@
 """The worker's way to its models, and the most that a request can spend on input."""
 
 import asyncio
+import math
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ import msgspec
 
 from retinue_proto.catalog import Model, Price
 from retinue_worker.models import schema_calls
-from retinue_worker.models.conversation import Answer, ModelError, Prompt, Reply, Turn
+from retinue_worker.models.conversation import Answer, ModelError, Prompt, Reply, ToolOffer, Turn
 from retinue_worker.models.keys import key_variable
 
 if TYPE_CHECKING:
@@ -18,7 +19,10 @@ if TYPE_CHECKING:
 # In tokens: what providers and chat templates put around our text.
 _REQUEST_FRAMING = 256
 _ITEM_FRAMING = 48
-_TOOL_USE_FRAMING = 1024  # A provider's own lesson on tool calls, or that of `schema_calls`.
+# The lesson on tool calls that comes with any tool.
+_TEMPLATE_LESSON = 256  # Of a chat template, or of `schema_calls`.
+_CLAUDE_LESSON = 804  # The largest in Anthropic's price list.
+_FIXED_BYTES_A_TOKEN = 3
 _RESPACED = 2  # A server that parses JSON and prints it again adds at most a token of white space to each byte.
 
 
@@ -67,14 +71,25 @@ def bound_of_turns(turns: Iterable[Turn]) -> int:
     return bound
 
 
-def bound_of_prompt(prompt: Prompt) -> int:
-    """The most input tokens that this prompt comes to, with any provider and either way of calling tools."""
+def bound_of_prompt(prompt: Prompt, model: Model | None = None) -> int:
+    """The most input tokens that this prompt comes to. With no model: for any, and either way of calling tools."""
     bound = _REQUEST_FRAMING + _size(prompt.instructions) + bound_of_turns(prompt.turns)
     if prompt.tools or prompt.calls:
-        bound += _TOOL_USE_FRAMING
+        # A compatible server may be a gateway to Claude.
+        may_be_claude = model is None or model.provider == "anthropic" or "claude" in model.model.lower()
+        bound += _CLAUDE_LESSON if may_be_claude else _TEMPLATE_LESSON
     # A schema can go twice: in the instructions, and as the response format.
-    schemas = [*prompt.tools, *([] if prompt.output_schema is None else [prompt.output_schema])]
-    return bound + sum((_RESPACED + 1) * _size(schema) + 3 * _ITEM_FRAMING for schema in schemas)
+    if prompt.output_schema is not None:
+        bound += (_RESPACED + 1) * _size(prompt.output_schema) + 3 * _ITEM_FRAMING
+    goes_twice = model is None or model.tool_calls == "schema"
+    return bound + sum(_bound_of_tool(tool, goes_twice) for tool in prompt.tools)
+
+
+def _bound_of_tool(tool: ToolOffer, goes_twice: bool) -> int:
+    users_bytes = _size(ToolOffer(tool.name, tool.description, tool.parameters)) - tool.fixed_bytes
+    fixed = math.ceil(tool.fixed_bytes / _FIXED_BYTES_A_TOKEN)
+    once = _RESPACED * users_bytes + fixed + _ITEM_FRAMING
+    return once + users_bytes + fixed + _ITEM_FRAMING if goes_twice else once
 
 
 def _size(value: object) -> int:

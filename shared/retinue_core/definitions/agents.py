@@ -3,6 +3,8 @@
 import inspect
 from typing import Annotated, Any, Literal
 
+from pydantic import BeforeValidator
+
 from retinue_core.definitions.best_of import BestOfFields
 from retinue_core.definitions.budgets import DelegationBytes, LimitsFields
 from retinue_core.definitions.dotted_keys import nest_dotted_keys
@@ -19,7 +21,9 @@ from retinue_core.definitions.fields import (
     Token,
     between,
     name_of,
+    or_switch,
     requiring,
+    truth,
 )
 from retinue_core.definitions.hints import narrowed
 from retinue_core.definitions.mistakes import Findings, Place
@@ -63,9 +67,17 @@ class _AskUserFields(Section):
     """With no answer, the agent is told so and goes on, or its job fails."""
 
 
+class _NoAsking(_AskUserFields):
+    """What `ask_user: false` is read as."""
+
+
+def _ask_user_switch(value: object) -> object:
+    return {True: {}, False: _NoAsking(), None: value}[truth(value)]
+
+
 class _ColleaguesFields(Section):
     ask: OneOrMany[Annotated[str, name_of("agent", also=["parent"])]] | None = None
-    """The agents that it may ask, where `parent` is its caller. Unset means any colleague."""
+    """The agents that it may ask, where `parent` is its caller. Unset means any colleague, and [] nobody."""
     answer: Boolean = Colleagues().answer
     """Whether it answers its colleagues."""
     max_questions: Annotated[
@@ -78,8 +90,11 @@ class _ColleaguesFields(Section):
     """How long a question waits for its answer, up to 1h."""
 
     @property
-    def asks(self) -> bool:
-        return bool(self.model_fields_set - {"answer"}) and self.ask != [] and self.max_questions > 0
+    def asks(self) -> bool | None:
+        """None: it does not say."""
+        if self.ask == [] or not self.max_questions:
+            return False
+        return True if self.model_fields_set - {"answer"} else None
 
 
 class AgentFileFields(Section):
@@ -114,13 +129,28 @@ class AgentFileFields(Section):
     """The agents that may take its conversation over. Each must be in `delegation.allow`."""
     approvals: _ApprovalsFields = _ApprovalsFields()
     """The deadline and the ladder of its approvals, where no rule or tool sets them."""
-    ask_user: _AskUserFields | None = None
-    """Gives it the tool `ask_user`, which puts a question to a person."""
+    ask_user: Annotated[_AskUserFields, BeforeValidator(_ask_user_switch), or_switch(True, False)] | None = None
+    """Its questions to a person, or false for none."""
     colleagues: _ColleaguesFields = _ColleaguesFields()
     """Questions to and from the other agents of its session."""
+    board: Boolean | None = None
+    """Whether it may use its session's shared notes. Unset, a model is offered them where it can have a colleague."""
+
+    @property
+    def switches(self) -> dict[str, bool | None]:
+        """Whether each optional built-in tool is switched on or off. None: neither."""
+        ask_user = None if self.ask_user is None else not isinstance(self.ask_user, _NoAsking)
+        return {
+            "ask_user": ask_user,
+            "ask_colleague": self.colleagues.asks,
+            "board_post": self.board,
+            "board_read": self.board,
+        }
 
     def agent(self) -> Agent:
-        delegation, colleagues = self.delegation, self.colleagues
+        delegation, colleagues, switches = self.delegation, self.colleagues, self.switches
+        unmentioned = tuple(tool for tool, is_on in switches.items() if is_on is None and tool not in self.tools)
+        ask_user = (self.ask_user or _AskUserFields()).model_dump()
         return Agent(
             name=self.name,
             runtime=self.runtime,
@@ -129,6 +159,7 @@ class AgentFileFields(Section):
             prompt=self.prompt,
             model=self.model,
             tools=self._tools(),
+            default_tools=unmentioned if self.runtime == "model" else (),
             output_schema=self.output_schema,
             limits=self.limits.budget(),
             delegation=Delegation(_unique(delegation.allow), delegation.max_depth, delegation.max_children),
@@ -136,18 +167,18 @@ class AgentFileFields(Section):
             best_of=delegation.best_of.best_of() if delegation.best_of else None,
             handoffs=_unique(self.handoffs),
             approvals=self.approvals.terms(),
-            ask_user=AskUser(**self.ask_user.model_dump()) if self.ask_user else AskUser(),
+            ask_user=AskUser(**ask_user, is_allowed=switches["ask_user"] is not False),
             colleagues=Colleagues(
                 ask=None if colleagues.ask is None else _unique(colleagues.ask),
                 **colleagues.model_dump(exclude={"ask"}),
             ),
+            board=self.board is not False,
         )
 
     def _tools(self) -> tuple[str, ...]:
         if self.runtime == "python" and not self.tools:
             return ()  # It may call any tool, which naming one here would take away.
-        implied = {"ask_user": self.ask_user is not None, "ask_colleague": self.colleagues.asks}
-        return _unique([*self.tools, *(tool for tool, wanted in implied.items() if wanted)])
+        return _unique([*self.tools, *(tool for tool, is_on in self.switches.items() if is_on)])
 
 
 def file_agent(data: object, stem: str, place: Place, known: Known, findings: Findings) -> tuple[Agent, Place] | None:
@@ -181,6 +212,9 @@ def _agent(data: dict[str, Any], place: Place, known: Known, findings: Findings)
         return None
     if fields.delegation_max_bytes and fields.limits.delegation_max_bytes:
         findings.refuse(place.at("delegation_max_bytes"), "This is also set under `limits`. Remove one.")
+    for tool, is_on in fields.switches.items():
+        if is_on is False and tool in fields.tools:
+            findings.refuse(place.at("tools"), f"This definition also switches {tool} off. Remove one of the two.")
     return fields.agent(), place
 
 

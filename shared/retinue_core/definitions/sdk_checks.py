@@ -67,8 +67,13 @@ def _check_model(code: SdkAgentCode, agent: Agent, findings: Findings) -> None:
             findings.refuse(place.at("model"), message)
 
 
+def _may_ask(asker: Agent, agent: Agent) -> bool:
+    are_related = agent.name in asker.delegation.allow or asker.name in agent.delegation.allow
+    return "ask_colleague" in asker.tools or (are_related and "ask_colleague" in asker.default_tools)
+
+
 def _check_answers(code: SdkAgentCode, agent: Agent, catalog: Catalog, findings: Findings) -> None:
-    may_be_asked = any("ask_colleague" in other.tools for other in catalog.agents.values() if other is not agent)
+    may_be_asked = any(_may_ask(other, agent) for other in catalog.agents.values() if other is not agent)
     if may_be_asked and agent.colleagues.answer and (agent.model or "default") not in catalog.models:
         findings.warn(
             code.place.at("colleagues"),

@@ -4,3 +4,4 @@ description: Writes an announcement and publishes it
 prompt: Write the announcement in one friendly sentence, and publish it.
 tools: [publish]
 limits: {max_requests: 5}
+ask_user: false

@@ -1,2 +1,3 @@
 prompt: You are tiny.
+ask_user: false
 limits: {max_total_tokens: 500}
