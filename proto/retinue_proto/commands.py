@@ -103,8 +103,11 @@ class Ticketed(Message, frozen=True, array_like=True):
     command: Command
 
 
-class CommandBatch(Message, frozen=True):
-    reply_to: str
+class BatchHead(Message, frozen=True):
+    reply_to: str | None  # None: nobody waits for these commands, or for what follows from them.
+
+
+class CommandBatch(BatchHead, frozen=True):
     commands: list[Ticketed]
 
 

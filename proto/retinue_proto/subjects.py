@@ -1,5 +1,6 @@
 """The names of a namespace's subjects, streams and buckets, and the rules for names that go into them."""
 
+import functools
 import hashlib
 import re
 import zlib
@@ -40,6 +41,7 @@ def check_chosen_session(session: str) -> None:
         )
 
 
+@functools.lru_cache(maxsize=4096)
 def code_route(kind: str, name: str, version: str | None) -> str:
     """The WORK route of one version of a user's agent or tool. Hashed, since a name may be in any script."""
     return hashlib.sha256(f"{kind}\0{name}\0{version or ''}".encode()).hexdigest()[:20]

@@ -73,6 +73,9 @@ class Change(NamedTuple):
     ending: Ending | None  # Only in the commit that ends the request.
 
 
+_NO_CHANGE = Change(None, [], None)
+
+
 def step_of(commit: ev.Commit) -> ev.StepRecorded | None:
     return first if isinstance(first := commit.events[0], ev.StepRecorded) else None
 
@@ -114,6 +117,8 @@ class SessionView:
     def fold(self, commit: ev.Commit, statuses: Counter[TaskStatus]) -> Change:
         """`statuses` counts live tasks across sessions, and is kept up to date."""
         self.seq = commit.seq
+        if len(commit.events) == 1 and (step := step_of(commit)) and step.phase is None:
+            return _NO_CHANGE
         before: dict[int, Node | None] = {}
         changed: dict[int, TaskRecord] = {}
         ending = None

@@ -15,7 +15,7 @@ from retinue_core.bus.stores import Stores
 from retinue_core.doubling import AsItDoubles
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Problem, RetinueError
-from retinue_proto.commands import CommandBatch, Verdict
+from retinue_proto.commands import BatchHead, CommandBatch, Verdict
 from retinue_proto.events import Commit
 from retinue_proto.retention import CheckpointTaken
 from retinue_scheduler import metrics
@@ -36,6 +36,13 @@ _encode = msgspec.msgpack.Encoder().encode
 
 class KernelFault(Exception):
     """The kernel failed halfway through a command, so the state in memory cannot be trusted."""
+
+
+def _can_wait(body: bytes) -> bool:
+    try:
+        return codec.unpack(body, BatchHead).reply_to is None
+    except (ValueError, codec.NewerFormat):
+        return False
 
 
 class Partition:
@@ -80,7 +87,7 @@ class Partition:
                     tasks.create_task(trim_regularly(self._stores))
                 tasks.create_task(self._take_snapshots(state))
                 subject = self._stores.names.commands(self.number)
-                reader = follow_log(self._stores, subjects.COMMANDS, subject, commit_log.consumed)
+                reader = follow_log(self._stores, subjects.COMMANDS, subject, commit_log.consumed, can_wait=_can_wait)
                 async with contextlib.aclosing(reader) as batches:
                     async for batch in batches:
                         async with self._between_appends:
@@ -114,7 +121,7 @@ class Partition:
                     owed += now_owed
                     if commit:
                         commits.append(commit)
-                if ticketed.ticket:
+                if ticketed.ticket and commands.reply_to:
                     verdict.ticket = ticketed.ticket
                     verdicts[commands.reply_to].append(verdict)
 
@@ -137,7 +144,7 @@ class Partition:
             return await self._stores.unseal(delivery.body, CommandBatch)
         except (ValueError, RetinueError) as error:
             await self._set_aside(delivery.body, error)
-            return CommandBatch("", [])
+            return CommandBatch(None, [])
 
     async def _set_aside(self, body: bytes, error: Exception) -> None:
         metrics.SET_ASIDE.inc()

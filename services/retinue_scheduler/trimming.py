@@ -22,7 +22,7 @@ async def trim_commands(stores: Stores) -> None:
     for partition, position in enumerate(consumed):
         # An idle partition would hold the cut back for ever, so it is given nothing to do. The margin lets that end.
         if position < max(consumed) - stores.partitions:
-            await stores.append(stores.names.commands(partition), codec.pack(CommandBatch("", [])))
+            await stores.append(stores.names.commands(partition), codec.pack(CommandBatch(None, [])))
 
 
 async def trim_regularly(stores: Stores) -> None:

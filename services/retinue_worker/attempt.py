@@ -2,8 +2,8 @@
 
 import asyncio
 import functools
+import itertools
 import time
-import uuid
 from typing import Any, TypeVar
 
 from retinue_core.bus.commands import Receipt
@@ -26,6 +26,7 @@ VERDICT_PERIOD = 0.1
 
 T = TypeVar("T")
 _TAKEN_AS_READ = Verdict()
+_claims = itertools.count()
 
 
 class Interrupted(BaseException):
@@ -46,7 +47,7 @@ class Attempt:
         self.task: asyncio.Task[None] | None = None
         self.is_held = False
         self.in_once_call = False
-        self._claim = Claim(id.session, id.task, id.attempt, uuid.uuid4().hex, runtime.name)
+        self._claim = Claim(id.session, id.task, id.attempt, f"{runtime.name}-{next(_claims)}", runtime.name)
         self._is_stopping = False
         self._is_paused = False
         self._journal: Journal | None = None
@@ -130,7 +131,7 @@ class Attempt:
             self._probe.add_done_callback(functools.partial(self._hear, self._steps, time.monotonic()))
             await receipt.stored
         else:
-            await self.runtime.commands.tell(step)
+            await self.runtime.commands.tell(step, is_urgent=False)
         self._time_step()
 
     async def finish(self, outcome: Outcome) -> None:

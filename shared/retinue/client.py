@@ -1,24 +1,23 @@
 """The API of a running system, from Python."""
 
 import asyncio
-import contextlib
 import os
 import secrets
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
 import msgspec
-from nats.aio.msg import Msg
 
+from retinue.results import ResultListener
 from retinue.watch import Frame, Watch
-from retinue_core.bus.connection import Assembly, Bus, Unavailable
+from retinue_core.bus.connection import Bus, Unavailable
 from retinue_core.bus.credentials import Credentials
 from retinue_core.local import locate
 from retinue_core.settings import Settings
 from retinue_core.values import random_session, to_json
-from retinue_proto import api, limits, reports, subjects
+from retinue_proto import api, limits, reports
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.tasks import SESSION, Choice
@@ -94,15 +93,15 @@ class Client:
     ) -> api.Result:
         """Delegate, and wait for the result."""
         chosen = _own_id(session)
-        async with self._listening(chosen) as broadcasts:
+        async with ResultListener(self._bus, chosen) as listener:
             await self.delegate(agent, brief, session=chosen, traceparent=traceparent)
             # An id of the caller's may belong to a request that has already ended.
-            return await self._await_result(chosen, broadcasts, ask_first=session is not None)
+            return await self._await_result(listener, ask_first=session is not None)
 
     async def result(self, session: str) -> api.Result:
         """Wait until a session's request has ended, through any restart. Bound it with `asyncio.timeout`."""
-        async with self._listening(session) as broadcasts:
-            return await self._await_result(session, broadcasts, ask_first=True)
+        async with ResultListener(self._bus, session) as listener:
+            return await self._await_result(listener, ask_first=True)
 
     async def get(self, session: str) -> api.Result:
         """The result, or `status == "live"`."""
@@ -254,41 +253,10 @@ class Client:
             await asyncio.sleep(pause)
             pause = min(2 * pause, 1.0)
 
-    @contextlib.asynccontextmanager
-    async def _listening(self, session: str) -> AsyncIterator[asyncio.Queue[api.Result | None]]:
-        """Results broadcast for a session. None says that one may have been missed."""
-        subjects.check_session(session)
-        broadcasts: asyncio.Queue[api.Result | None] = asyncio.Queue()
-        assembly = Assembly()
-
-        async def take(message: Msg) -> None:
-            if (body := assembly.add(message)) is not None:
-                result = msgspec.json.decode(body, type=api.Result)
-                # A refusal may be that of another request, which tried to take this id. And any client of this
-                # account can have the API's reply about some session sent here, by naming this as its reply subject.
-                is_ours = result.session == session and result.status not in ("refused", "live")
-                broadcasts.put_nowait(result if is_ours else None)
-
-        def note_reconnect() -> None:
-            broadcasts.put_nowait(None)
-
-        subscription = await self._bus.subscribe(self._bus.names.result(session), take)
-        self._bus.on_reconnect.add(note_reconnect)
-        try:
-            yield broadcasts
-        finally:
-            self._bus.on_reconnect.discard(note_reconnect)
-            await self._bus.unsubscribe(subscription)
-
-    async def _await_result(
-        self, session: str, broadcasts: asyncio.Queue[api.Result | None], ask_first: bool
-    ) -> api.Result:
-        result, interval = await self._stored_result(session) if ask_first else None, FIRST_POLL
+    async def _await_result(self, listener: ResultListener, ask_first: bool) -> api.Result:
+        result, interval = await self._stored_result(listener.session) if ask_first else None, FIRST_POLL
         while result is None:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(interval):
-                    result = await broadcasts.get()
-            result = result or await self._stored_result(session)
+            result = await listener.wait(interval) or await self._stored_result(listener.session)
             interval = min(1.5 * interval, LAST_POLL)
         return result
 

@@ -91,12 +91,12 @@ class Watch:
         arrived: asyncio.Queue[tuple[dict[str, Any], str] | None] = asyncio.Queue()
         assembly = Assembly()
 
-        async def take(message: Msg) -> None:
+        def take(message: Msg) -> None:
             if (body := assembly.add(message)) is not None:
                 arrived.put_nowait((msgspec.json.decode(body), message.reply))
 
         self._arrived = arrived
-        self._subscription = await self._bus.subscribe(self._bus.nats.new_inbox(), take)
+        self._subscription = await self._bus.listen(self._bus.nats.new_inbox(), take)
         self._bus.on_reconnect.add(self._note_reconnect)
         reply = await self._call("graph.watch", WatchRequest(self._session, self._subscription.subject))
         start = msgspec.json.decode(reply)

@@ -8,16 +8,29 @@ T = TypeVar("T")
 
 
 class FreshRead(Generic[T]):
+    """The callers that share a read all go on in one turn of the event loop, so what they do next is batched too."""
+
     def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
         self._read = read
-        self._turn = asyncio.Lock()
-        self._begun = 0
-        self._latest: tuple[int, T] | None = None
+        self._waiting: list[asyncio.Future[T]] = []  # For a read that has not begun.
+        self._reader: asyncio.Task[None] | None = None
 
-    async def get(self) -> T:
-        too_old = self._begun
-        async with self._turn:
-            if self._latest is None or self._latest[0] <= too_old:
-                self._begun += 1
-                self._latest = self._begun, await self._read()
-            return self._latest[1]
+    def get(self) -> Awaitable[T]:
+        self._waiting.append(answer := asyncio.get_running_loop().create_future())
+        self._reader = self._reader or asyncio.create_task(self._read_while_wanted())
+        return answer
+
+    async def _read_while_wanted(self) -> None:
+        while self._waiting:
+            waiting, self._waiting = self._waiting, []
+            try:
+                value = await self._read()
+            except Exception as error:
+                for answer in waiting:
+                    if not answer.done():
+                        answer.set_exception(error)
+            else:
+                for answer in waiting:
+                    if not answer.done():
+                        answer.set_result(value)
+        self._reader = None

@@ -47,14 +47,20 @@ class Receipt:
         self.patience = FIRST_RESEND
         self.resend_at: float | None = None  # None while it is queued.
 
+    def answer(self, verdict: Verdict) -> None:
+        if not self.verdict.done():
+            self.verdict.set_result(verdict)
+
 
 class _Lane:
     def __init__(self) -> None:
         self.queued: list[Receipt] = []
+        self.is_urgent = False
         self.ready = asyncio.Event()
         self.latest: asyncio.Future[None] | None = None
 
-    def add(self, receipt: Receipt) -> None:
+    def add(self, receipt: Receipt, is_urgent: bool = True) -> None:
+        self.is_urgent |= is_urgent
         receipt.resend_at = None
         self.queued.append(receipt)
         self.ready.set()
@@ -68,9 +74,12 @@ class Commands:
         self._tickets = itertools.count(1)
         self._asked: dict[int, Receipt] = {}
 
-    def tell(self, command: Command) -> asyncio.Future[None]:
-        """Queue a command. The future is done once it is durable."""
-        return self._queue(command, 0).stored
+    def tell(self, command: Command, is_urgent: bool = True) -> asyncio.Future[None]:
+        """Queue a command. The future is done once it is durable.
+
+        If nothing follows from it, it is not urgent, and the scheduler may commit it together with a later one.
+        """
+        return self._queue(command, 0, is_urgent).stored
 
     def ask(self, command: Command) -> Receipt:
         """Queue a command, and send it again until its verdict comes or is cancelled."""
@@ -83,10 +92,9 @@ class Commands:
         receipt = self.ask(command)
         try:
             await receipt.stored
-            async with asyncio.timeout(VERDICT_SECONDS):
-                problem = (await receipt.verdict).problem
-        except TimeoutError:
-            return
+            timer = asyncio.get_running_loop().call_later(VERDICT_SECONDS, receipt.answer, Verdict())
+            problem = (await receipt.verdict).problem
+            timer.cancel()
         finally:
             receipt.verdict.cancel()
         if problem:
@@ -98,7 +106,7 @@ class Commands:
             await asyncio.wait(unstored)
 
     async def run(self) -> None:
-        await self._stores.bus.subscribe(self._inbox, self._take_verdicts)
+        await self._stores.bus.listen(self._inbox, self._take_verdicts)
         self._stores.bus.on_reconnect.add(functools.partial(self._resend, everything=True))
         async with asyncio.TaskGroup() as tasks:
             for partition in range(len(self._lanes)):
@@ -107,10 +115,10 @@ class Commands:
                 await asyncio.sleep(FIRST_RESEND / 4)
                 self._resend(everything=False)
 
-    def _queue(self, command: Command, ticket: int) -> Receipt:
+    def _queue(self, command: Command, ticket: int, is_urgent: bool = True) -> Receipt:
         lane = self._lanes[partition_of(command.session, len(self._lanes))]
         receipt = Receipt(msgspec.Raw(_encode(Ticketed(ticket, command))), lane)
-        lane.add(receipt)
+        lane.add(receipt, is_urgent)
         lane.latest = receipt.stored
         return receipt
 
@@ -120,10 +128,11 @@ class Commands:
         while True:
             await lane.ready.wait()
             lane.ready.clear()
-            queued, lane.queued = lane.queued, []
+            queued, reply_to = lane.queued, self._inbox if lane.is_urgent else None
+            lane.queued, lane.is_urgent = [], False
             bodies = [receipt.body for receipt in queued]
             for run in runs_within(bodies, limits.BATCH_BYTES):
-                batch = await stores.seal(CommandBatch(self._inbox, bodies[run]))  # type: ignore[arg-type]
+                batch = await stores.seal(CommandBatch(reply_to, bodies[run]))  # type: ignore[arg-type]
                 await stores.bus.persist(functools.partial(stores.append, subject, batch))
                 now = time.monotonic()
                 for receipt in queued[run]:
@@ -131,11 +140,10 @@ class Commands:
                     if not receipt.stored.done():
                         receipt.stored.set_result(None)
 
-    async def _take_verdicts(self, message: Msg) -> None:
+    def _take_verdicts(self, message: Msg) -> None:
         for verdict in codec.unpack(message.data, list[Verdict]):
-            receipt = self._asked.pop(verdict.ticket, None)
-            if receipt and not receipt.verdict.done():
-                receipt.verdict.set_result(verdict)
+            if receipt := self._asked.pop(verdict.ticket, None):
+                receipt.answer(verdict)
 
     def _resend(self, everything: bool) -> None:
         """A verdict is lost if the scheduler or the broker dies just after the commit. A repeat gets it again."""

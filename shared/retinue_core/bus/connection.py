@@ -7,15 +7,15 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import nats.errors
 import nats.js.errors
-from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from retinue_core.bus.credentials import broker_urls, connect_options, explain_refusal, without_credentials
+from retinue_core.bus.nats_client import NatsClient
 from retinue_core.settings import Settings
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
@@ -50,39 +50,6 @@ def is_full_store(error: Exception) -> bool:
 TRANSIENT = (Unavailable, nats.errors.Error, nats.js.errors.Error, TimeoutError, OSError)
 
 
-class _TolerantClient(Client):
-    """nats-py ends its read loop for good on a subject or header that it cannot parse, and anyone can send one."""
-
-    def _build_message(
-        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
-    ) -> Msg:
-        return Msg(self, subject.decode(errors="replace"), reply.decode(errors="replace"), data, headers, _sid=sid)
-
-    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
-        try:
-            return await super()._process_headers(headers)
-        except (IndexError, UnicodeDecodeError):
-            return None
-
-    async def request(self, *args: Any, **options: Any) -> Msg:
-        return await _cancellable(super().request(*args, **options))
-
-    async def _flush_pending(self, force_flush: bool = False) -> Any:
-        return await _cancellable(super()._flush_pending(force_flush))
-
-
-async def _cancellable(call: Awaitable[T]) -> T:
-    """nats-py can swallow a cancellation, and a job that outlives its lease would then never stop."""
-    task = asyncio.current_task()
-    assert task
-    before = task.cancelling()
-    try:
-        return await call
-    finally:
-        if task.cancelling() > before:
-            raise asyncio.CancelledError
-
-
 @dataclass
 class Assembly:
     """Joins the numbered parts of one sender's messages."""
@@ -108,7 +75,7 @@ class Assembly:
 class Bus:
     def __init__(self, namespace: str) -> None:
         self.names = Names(namespace)
-        self.nats: Client = _TolerantClient()
+        self.nats = NatsClient()
         self.closed = asyncio.Event()
         self.on_disconnect: set[Callable[[], None]] = set()
         self.on_reconnect: set[Callable[[], None]] = set()
@@ -154,7 +121,7 @@ class Bus:
         bus._connecting = None
         bus._up.set()
         bus._reply_prefix = bus.nats.new_inbox()
-        await bus.subscribe(f"{bus._reply_prefix}.*", bus._take_reply)
+        await bus.listen(f"{bus._reply_prefix}.*", bus._take_reply)
         return bus
 
     @property
@@ -163,7 +130,7 @@ class Bus:
 
     @property
     def is_clustered(self) -> bool:
-        return bool(self.nats._server_info.get("cluster"))
+        return self.nats.is_clustered
 
     @property
     def max_body(self) -> int:
@@ -176,6 +143,10 @@ class Bus:
 
     async def subscribe(self, subject: str, take: Callable[[Msg], Awaitable[None]], queue: str = "") -> Subscription:
         return await self.nats.subscribe(subject, queue, take)
+
+    async def listen(self, subject: str, take: Callable[[Msg], None]) -> Subscription:
+        """Cheaper than `subscribe`, for a `take` that is quick."""
+        return await self.nats.listen(subject, take)
 
     async def unsubscribe(self, subscription: Subscription) -> None:
         with contextlib.suppress(*TRANSIENT):
@@ -242,7 +213,7 @@ class Bus:
         if self.nats.is_connected:
             await self.nats.publish(subject, body, reply, headers)
 
-    async def _take_reply(self, message: Msg) -> None:
+    def _take_reply(self, message: Msg) -> None:
         if (request := self._requests.get(message.subject)) is None:
             return
         reply, assembly, _ = request

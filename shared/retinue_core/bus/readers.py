@@ -20,6 +20,7 @@ from retinue_proto import limits
 PULL_SECONDS = 5.0
 PULL_BYTES = 32 * limits.MIB
 LOG_BATCH = 256
+LINGER_SECONDS = 0.01
 STALE_LEADER_SECONDS = 15.0
 IDLE_READER_SECONDS = 10.0  # The broker deletes the consumer of a log reader that died.
 
@@ -53,9 +54,14 @@ def _delivery(message: Msg) -> Delivery:
 
 
 class _Puller:
-    """Keeps one pull open on a consumer, and hands over whatever has arrived without waiting for more."""
+    """Keeps one pull open on a consumer, and hands over whatever has arrived without waiting for more.
 
-    def __init__(self, bus: Bus, stream: str, consumer: str) -> None:
+    Only messages that `can_wait` are held, until one comes that cannot or LINGER_SECONDS have passed.
+    """
+
+    def __init__(self, bus: Bus, stream: str, consumer: str, can_wait: Callable[[bytes], bool] | None = None) -> None:
+        self._can_wait = can_wait
+        self._lingering: asyncio.TimerHandle | None = None
         self._bus = bus
         self._subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
         self._inbox = bus.nats.new_inbox()
@@ -67,7 +73,7 @@ class _Puller:
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator["_Puller"]:
-        subscription = await self._bus.subscribe(self._inbox, self._take)
+        subscription = await self._bus.listen(self._inbox, self._take)
         self._bus.on_disconnect.add(self._break)
         try:
             yield self
@@ -87,15 +93,21 @@ class _Puller:
                 request = {"batch": batch, "max_bytes": PULL_BYTES, "expires": int(PULL_SECONDS * 1e9)}
                 await self._bus.publish(self._subject, msgspec.json.encode(request), self._inbox)
             await self._changed.wait()
-        arrived, self._arrived = self._arrived, []
+        if self._lingering:
+            self._lingering.cancel()
+        arrived, self._arrived, self._lingering = self._arrived, [], None
         return arrived
 
-    async def _take(self, message: Msg) -> None:
+    def _take(self, message: Msg) -> None:
         if message.reply.startswith("$JS.ACK."):
             self._arrived.append(_delivery(message))
             self._owed -= 1
             if self._owed <= 0:
                 self._pull_ended()
+            elif self._can_wait and self._can_wait(message.data):
+                loop = asyncio.get_running_loop()
+                self._lingering = self._lingering or loop.call_later(LINGER_SECONDS, self._changed.set)
+                return
         elif (headers := message.headers or {}).get("Description") == "Batch Completed":
             return  # It follows the last delivery of a pull, when the next pull may already be open.
         else:
@@ -126,11 +138,17 @@ async def expect_at_least(stores: Stores, stream: str, position: int, read_end: 
 
 
 async def follow_log(
-    stores: Stores, stream: str, subject: str, after: int, rest: Callable[[], Awaitable[None]] | None = None
+    stores: Stores,
+    stream: str,
+    subject: str,
+    after: int,
+    rest: Callable[[], Awaitable[None]] | None = None,
+    can_wait: Callable[[bytes], bool] | None = None,
 ) -> AsyncGenerator[list[Delivery], None]:
     """Every message of `subject` past the sequence `after`, in order and once, for ever.
 
     With `rest`, it awaits that each time it has caught up, and the broker sends nothing meanwhile.
+    A message whose body `can_wait` may be held a moment, to come with the next.
     """
     name = stores.names.store(stream)
     failures = 0
@@ -148,7 +166,7 @@ async def follow_log(
                 num_replicas=1,
             )
             consumer = (await stores.jetstream.add_consumer(name, config)).name
-            async with _Puller(stores.bus, name, consumer).listening() as puller:
+            async with _Puller(stores.bus, name, consumer, can_wait).listening() as puller:
                 delivered = behind = 0
                 while True:
                     batch = await puller.next(min(max(behind, 1), LOG_BATCH) if rest else LOG_BATCH)

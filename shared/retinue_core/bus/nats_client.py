@@ -1,0 +1,71 @@
+"""nats-py's client, mended where a service could not live with it. All use of its private names is here."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+T = TypeVar("T")
+
+
+class NatsClient(Client):
+    def __init__(self) -> None:
+        super().__init__()
+        self._listeners: dict[int, Callable[[Msg], None]] = {}
+
+    @property
+    def is_clustered(self) -> bool:
+        return bool(self._server_info.get("cluster"))
+
+    async def listen(self, subject: str, take: Callable[[Msg], None]) -> Subscription:
+        """`take` is called as a message is parsed, which spares it a queue and a task of its own."""
+        self._listeners[self._sid + 1] = take  # First, since a message may come before `subscribe` returns.
+        return await self.subscribe(subject)
+
+    def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
+        self._listeners.pop(sid, None)
+        super()._remove_sub(sid, max_msgs)
+
+    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        if (take := self._listeners.get(sid)) is None:
+            return await super()._process_msg(sid, subject, reply, data, headers)
+        try:
+            take(self._build_message(sid, subject, reply, data, await self._process_headers(headers)))
+        except Exception as error:
+            await self._error_cb(error)
+        return None
+
+    # nats-py ends its read loop for good on a subject or header that it cannot parse, and anyone can send one.
+
+    def _build_message(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
+    ) -> Msg:
+        return Msg(self, subject.decode(errors="replace"), reply.decode(errors="replace"), data, headers, _sid=sid)
+
+    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
+        try:
+            return await super()._process_headers(headers) if headers else None
+        except (IndexError, UnicodeDecodeError):
+            return None
+
+    # It can swallow a cancellation, and a job that outlives its lease would then never stop.
+
+    async def request(self, *args: Any, **options: Any) -> Msg:
+        return await _cancellable(super().request(*args, **options))
+
+    async def _flush_pending(self, force_flush: bool = False) -> Any:
+        return await _cancellable(super()._flush_pending(force_flush))
+
+
+async def _cancellable(call: Awaitable[T]) -> T:
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    try:
+        return await call
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
