@@ -1,8 +1,9 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+COMPILE := $(BIN)/python -m compileall -q proto shared services
 
-.PHONY: demo test soak bench simulate chaos schemas
+.PHONY: demo test soak bench bench-scale simulate chaos schemas
 
 demo: .venv/installed
 	$(BIN)/retinue demo $(ARGS)
@@ -12,14 +13,19 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m compileall -q proto shared services
+	$(COMPILE)
 	$(BIN)/pytest -n 4 --dist loadgroup -m "not slow" $(ARGS)
 
 soak: .venv/installed-dev
 	$(BIN)/pytest -n 3 -m slow $(ARGS)
 
 bench: .venv/installed-dev
+	$(COMPILE)
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+bench-scale: .venv/installed-dev
+	$(COMPILE)
+	$(BIN)/python benchmarks/scale.py $(ARGS)
 
 simulate: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)

@@ -39,9 +39,14 @@ class Retinue:
         return (await self.client.run("fan_out", str(children))).result
 
     async def park(self, runs: Sequence[str]) -> None:
-        wanted = self.metric("approvals", "retinue_inbox_open") + len(runs)
-        await each(runs, lambda run: self.client.delegate("waiting", "Go on?", session=run))
-        await until(lambda: self.metric("approvals", "retinue_inbox_open") == wanted, 0.2)
+        await each(runs, self.start_waiting)
+        await self.until_waiting(len(runs))
+
+    async def start_waiting(self, run: str) -> None:
+        await self.client.delegate("waiting", "Go on?", session=run)
+
+    async def until_waiting(self, runs: int) -> None:
+        await until(lambda: self.metric("approvals", "retinue_inbox_open") == runs, 0.2)
 
     async def decide(self, run: str) -> str:
         await self.client.answer(f"{run}-{QUESTION_TASK}", "yes")

@@ -28,3 +28,15 @@ async def waiting(ctx: retinue.Context, brief: retinue.DelegationInput) -> str:
 @app.agent("stalling")
 async def stalling(ctx: retinue.Context, brief: retinue.DelegationInput) -> None:
     await ctx.step(stall_once, brief.task)
+
+
+@app.agent("ticking")
+async def ticking(ctx: retinue.Context, brief: retinue.DelegationInput) -> None:
+    for _ in range(int(brief.task)):
+        await ctx.sleep(0.25)
+
+
+@app.tool(effect="read")
+async def look_up(key: str) -> str:
+    """Give the value of a key."""
+    return key

@@ -95,7 +95,7 @@ class Verbs:
         self, asked: api.DecideRequest, request: Request | None, awaited: Awaited, person: str, catalog: Catalog
     ) -> api.RecordedDecision:
         if request is None:
-            raise RetinueError("invalid", f"There is no request {asked.id[:200]!r}. `inbox.list` gives the open ones.")
+            raise RetinueError("invalid", f"There is no request {asked.id[:200]!r}. The inbox lists the open ones.")
         if not checks.may_decide(catalog, person, request):
             raise RetinueError("forbidden", f"{request.id} is for {', '.join(request.to)} to decide, not {person}.")
         key = asked.key or uuid.uuid4().hex

@@ -4,7 +4,6 @@ JetStream acknowledges those requests itself, so INTAKE is made to stop listenin
 place. Lowering the stream's limits would not do: that deletes requests that were already accepted.
 """
 
-import asyncio
 import contextlib
 import logging
 
@@ -17,7 +16,10 @@ from retinue_compiler import metrics
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.connection import INSUFFICIENT_RESOURCES, TRANSIENT
 from retinue_core.bus.stores import Stores
+from retinue_core.ticks import next_tick
 from retinue_proto import limits, subjects
+
+QUIET_PERIODS = 5  # Between looks, while no request comes.
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +42,10 @@ class Gate:
                 self._was_accepting = is_accepting
             with contextlib.suppress(*TRANSIENT):
                 await (self._close(pressure.refusal or "") if pressure.is_short_of_space else self._open())
-            await asyncio.sleep(limits.ADMISSION_PERIOD)
+            for _ in range(QUIET_PERIODS):
+                await next_tick(limits.ADMISSION_PERIOD)
+                if pressure.refusal or self._admission.was_asked:
+                    break
 
     async def _close(self, refusal: str) -> None:
         """In this order, and the reverse to open, so that no request is both stored and refused."""

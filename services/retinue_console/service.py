@@ -30,10 +30,19 @@ log = logging.getLogger(__name__)
 
 
 class _Server(uvicorn.Server):
+    stopping: asyncio.Event
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         """The process has its own handlers, which also end the open streams."""
         yield
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second. A tick of 0 renews the Date header."""
+        while not await self.on_tick(0):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self.stopping.wait()
 
 
 class _Console:
@@ -63,6 +72,7 @@ class _Console:
         )
 
     async def run(self) -> None:
+        self._server.stopping = self._streams.stopping
         for signum in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(signum, self._stop)
         async with contextlib.AsyncExitStack() as stack:

@@ -1,6 +1,7 @@
 """Say what a live task is waiting for."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from retinue_core.values import rfc3339
@@ -12,6 +13,7 @@ from retinue_proto.subjects import request_id
 from retinue_proto.tasks import CHOICES, RETRY_TIMER, TaskSpec
 
 SHOWN_IDS = 5
+_OUT_OF_TIME = "Its job has reached its timeout, and nothing starts until a person grants more."
 _ASKED = {
     "approval": "approve or reject {}",
     "question": "answer a question",
@@ -20,7 +22,9 @@ _ASKED = {
 }
 
 
-def awaited_by(view: SessionView, node: Node, blocked: str | None, children: Counter[int]) -> Awaited:
+def awaited_by(
+    view: SessionView, node: Node, blocked: str | None, children: Counter[int], out_of_time: set[int]
+) -> Awaited:
     """`children` counts each task's live children, but for background ones."""
     if node.kind in CHOICES:
         return "person"
@@ -34,11 +38,24 @@ def awaited_by(view: SessionView, node: Node, blocked: str | None, children: Cou
         return "tasks"
     if blocked:
         return "blocked"
-    return "paused" if view.summary.paused and not node.abort_requested else "worker"
+    is_held = view.summary.paused or any(task in out_of_time for task in _lineage(view, node.id))
+    return "paused" if is_held and not node.abort_requested else "worker"
+
+
+def asking_for_time(view: SessionView) -> set[int]:
+    """The tasks below which nothing starts. A request for any other limit has a task that waits on it."""
+    awaited = {task for node in view.nodes.values() for task in live_among_awaited(view, node)}
+    return {record.parent for record in view.records.values() if record.kind == "budget" and record.id not in awaited}
+
+
+def _lineage(view: SessionView, task: int) -> Iterator[int]:
+    while record := view.records.get(task):
+        yield task
+        task = record.parent
 
 
 def explain(
-    session: str,
+    view: SessionView,
     node: Node,
     record: TaskRecord,
     awaited: Awaited,
@@ -49,7 +66,7 @@ def explain(
     """`on` holds the live tasks that it waits on. A timer and a request need their `spec`."""
     more: dict[str, Any] = {}
     if awaited == "person" and spec:
-        reason, more = _request(session, record, spec)
+        reason, more = _request(view.id, record, spec)
     elif awaited in ("timer", "retry") and spec:
         more = {"until": rfc3339(record.created + spec.delay)}
         cause = record.name.removeprefix(RETRY_TIMER).strip()
@@ -61,7 +78,7 @@ def explain(
             "It is being aborted." if node.abort_requested else f"A worker is running it (attempt {record.attempts})."
         )
     elif awaited == "paused":
-        reason = "The session is paused. Resume it."
+        reason = "The session is paused. Resume it." if view.summary.paused else _OUT_OF_TIME
     else:
         reason = blocked or "It is ready, and waits for a worker to have a free slot."
     return Explanation(

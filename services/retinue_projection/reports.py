@@ -56,14 +56,15 @@ class Reports:
         view = await self._sessions.started(request.session)
         summary, live = summarise(view), []
         children = Counter(view.records[task].parent for task, node in view.nodes.items() if not node.background)
+        out_of_time = explanations.asking_for_time(view)
         for task, node in view.nodes.items():
             blocked = self._sessions.presence.why_blocked(view, view.records[task])
-            awaited = explanations.awaited_by(view, node, blocked, children)
+            awaited = explanations.awaited_by(view, node, blocked, children, out_of_time)
             live.append((node, view.records[task], awaited, blocked, explanations.live_among_awaited(view, node)))
         # Taken before the read below, during which the session may move on.
         page = heapq.nsmallest(limits.PAGE_ITEMS, live, key=lambda item: (_URGENCY[item[2]], item[0].id))
         specs = await self._history.specs(view.id, (record for _, record, *_ in page if not record.route))
-        tasks = [explanations.explain(view.id, *item, specs.get(item[0].id)) for item in page]
+        tasks = [explanations.explain(view, *item, specs.get(item[0].id)) for item in page]
         return reports.Why(view.id, summary.status, summary.paused, tasks, len(live) - len(page))
 
     async def _tell_history(self, request: reports.HistoryRequest) -> reports.HistoryPage:

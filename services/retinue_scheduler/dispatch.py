@@ -1,6 +1,5 @@
 """Get a partition's ready tasks to workers, and take them back from workers that go silent."""
 
-import asyncio
 import contextlib
 import itertools
 import time
@@ -9,6 +8,7 @@ from collections import Counter
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.connection import TRANSIENT
 from retinue_core.bus.stores import Stores
+from retinue_core.ticks import next_tick
 from retinue_proto import codec, limits, subjects
 from retinue_proto.commands import Orphan, Release
 from retinue_proto.work import AttemptId, Cancel, Heartbeat
@@ -16,7 +16,7 @@ from retinue_scheduler import metrics
 from retinue_scheduler.kernel.owed import Owed
 from retinue_scheduler.timers import TaskKey, Timers
 
-SWEEP_PERIOD = 0.25
+SWEEP_PERIOD = 0.5
 
 
 class Dispatcher:
@@ -77,12 +77,12 @@ class Dispatcher:
     async def run(self) -> None:
         last = time.monotonic()
         while True:
-            await asyncio.sleep(SWEEP_PERIOD)
+            await next_tick(SWEEP_PERIOD)
             elapsed, last = time.monotonic() - last, time.monotonic()
             if self._reconnected:
                 await self._start_afresh()
             elif self._stores.bus.is_connected:
-                self._clock += min(elapsed, 2 * SWEEP_PERIOD)
+                self._clock += min(elapsed, SWEEP_PERIOD)
                 self._release_silent_attempts()
                 self._orphan_tasks_without_code()
                 await self._renew_offers(older_than=self._clock - limits.OFFER_LIFETIME)

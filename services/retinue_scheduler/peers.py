@@ -1,15 +1,15 @@
 """Which of the live schedulers should own each partition. It only spreads the load: leases and the fence decide."""
 
-import asyncio
 import time
 
 from nats.aio.msg import Msg
 
 from retinue_core.bus.connection import Bus
+from retinue_core.ticks import next_tick
 from retinue_proto import codec, limits
 from retinue_proto.work import SchedulerHere
 
-GREETING_PERIOD = limits.PARTITION_LEASE / 10
+GREETING_PERIOD = limits.PARTITION_LEASE / 5
 FORGET_AFTER = limits.PARTITION_LEASE / 2
 
 
@@ -30,7 +30,7 @@ class Peers:
         await self._bus.subscribe(self._bus.names.schedulers, self._hear)
         while not self._is_leaving:
             await self._bus.publish(self._bus.names.schedulers, codec.pack(SchedulerHere(self._name)))
-            await asyncio.sleep(GREETING_PERIOD)
+            await next_tick(GREETING_PERIOD)
 
     async def leave(self) -> None:
         """Lets the others take this one's partitions as soon as it gives them up."""

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from retinue_core.bus.connection import Bus
 from retinue_core.settings import Settings
+from retinue_core.ticks import next_tick
 from retinue_proto import codec, limits
 from retinue_proto.base import RetinueError
 from retinue_proto.work import Heartbeat
@@ -41,10 +42,11 @@ class Heart:
 
     async def _beat(self, bus: Bus) -> None:
         while not bus.closed.is_set():
+            beat = self._describe()
             if bus.is_connected:
-                await bus.publish(bus.names.heartbeat, codec.pack(self._describe()))
+                await bus.publish(bus.names.heartbeat, codec.pack(beat))
                 now = time.monotonic()
                 if now - self._last_beat > LAPSE:
                     self._recovered_at = now
                 self._last_beat = now
-            await asyncio.sleep(limits.HEARTBEAT_PERIOD)
+            await next_tick(limits.HEARTBEAT_PERIOD * (1 if beat.attempts else 2))

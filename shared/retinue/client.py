@@ -26,6 +26,7 @@ from retinue_proto.traces import TRACE_HEADER, traceparent_of
 REPLY_SECONDS = 10.0
 # A broadcast can be missed, so whoever waits for a result also asks, at these intervals.
 FIRST_POLL, LAST_POLL = 2.0, 30.0
+POLLS_PER_SECOND = 200  # Of one client, however many results it waits for.
 
 T = TypeVar("T")
 Brief = str | Mapping[str, Any] | DelegationInput
@@ -57,6 +58,7 @@ class Client:
         self._settings = settings
         self._patience = patience
         self._connection: Bus | None = None
+        self._listeners: set[ResultListener] = set()
 
     async def __aenter__(self) -> Self:
         self._settings = locate(self._settings)
@@ -93,14 +95,14 @@ class Client:
     ) -> api.Result:
         """Delegate, and wait for the result."""
         chosen = _own_id(session)
-        async with ResultListener(self._bus, chosen) as listener:
+        async with ResultListener(self._bus, chosen, self._listeners) as listener:
             await self.delegate(agent, brief, session=chosen, traceparent=traceparent)
             # An id of the caller's may belong to a request that has already ended.
             return await self._await_result(listener, ask_first=session is not None)
 
     async def result(self, session: str) -> api.Result:
         """Wait until a session's request has ended, through any restart. Bound it with `asyncio.timeout`."""
-        async with ResultListener(self._bus, session) as listener:
+        async with ResultListener(self._bus, session, self._listeners) as listener:
             return await self._await_result(listener, ask_first=True)
 
     async def get(self, session: str) -> api.Result:
@@ -256,7 +258,8 @@ class Client:
     async def _await_result(self, listener: ResultListener, ask_first: bool) -> api.Result:
         result, interval = await self._stored_result(listener.session) if ask_first else None, FIRST_POLL
         while result is None:
-            result = await listener.wait(interval) or await self._stored_result(listener.session)
+            pause = max(interval, len(self._listeners) / POLLS_PER_SECOND)
+            result = await listener.wait(pause) or await self._stored_result(listener.session)
             interval = min(1.5 * interval, LAST_POLL)
         return result
 

@@ -14,10 +14,12 @@ _decode = msgspec.json.Decoder(Result).decode
 
 
 class ResultListener:
-    def __init__(self, bus: Bus, session: str) -> None:
+    def __init__(self, bus: Bus, session: str, among: set["ResultListener"]) -> None:
+        """It is in `among` while it listens."""
         subjects.check_session(session)
         self.session = session
         self._bus = bus
+        self._among = among
         self._assembly = Assembly()
         self._result: Result | None = None
         self._stirred = asyncio.Event()
@@ -25,9 +27,11 @@ class ResultListener:
     async def __aenter__(self) -> Self:
         self._subscription = await self._bus.listen(self._bus.names.result(self.session), self._take)
         self._bus.on_reconnect.add(self._stirred.set)
+        self._among.add(self)
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._among.discard(self)
         self._bus.on_reconnect.discard(self._stirred.set)
         await self._bus.unsubscribe(self._subscription)
 

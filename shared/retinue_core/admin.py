@@ -39,7 +39,7 @@ async def issue_token(stores: Stores, person: str) -> str:
     if person != OWNER:
         _, catalog = await Catalogs(stores).current()
         if person not in catalog.people:
-            known = ", ".join((OWNER, *catalog.people))
+            known = ", ".join(dict.fromkeys((OWNER, *catalog.people)))
             raise RetinueError(
                 "invalid", f"{person!r} is not one of the people ({known}). Add them to `people` in retinue.yaml."
             )

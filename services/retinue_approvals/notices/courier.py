@@ -17,6 +17,8 @@ from retinue_core.service.commit_reader import CommitReader
 from retinue_proto import limits
 from retinue_proto.catalog import NoticeProgress, Retry
 
+SAVE_DELAY = 0.5  # Of progress on the inbox subject, where a repeat after a crash troubles nobody.
+
 log = logging.getLogger(__name__)
 
 
@@ -90,8 +92,10 @@ class Courier:
         for entry in due[:1] if self._target.reaches_people else due:
             if entry.event == "closed" or entry.request.is_alive(time.time()):  # Saving may have waited for a broker.
                 await self._send(entry)
-        if due or (behind and len(self._progress.owed) < limits.NOTICE_WINDOW):
+        if behind and len(self._progress.owed) < limits.NOTICE_WINDOW:
             return 0
+        if due:
+            return 0 if self._target.reaches_people or self._progress.owed else SAVE_DELAY
         return min(due_at.values()) - now if due_at else None
 
     async def _take(self) -> list[TrailEntry]:

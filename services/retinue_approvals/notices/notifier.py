@@ -15,6 +15,7 @@ from retinue_core.service.lifecycle import Service
 from retinue_proto.catalog import Slack, Webhook
 
 DEPLOY_POLL = 2.0
+GATHER_SECONDS = 0.05  # News that comes within this shares a round, which costs several writes.
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ class Notifier:
         self._couriers: dict[Target, tuple[Courier, asyncio.Task[None]]] = {}
         self._news = asyncio.Event()
         self._heard_up_to = 0
-        self._is_stopping = False
+        self._is_deployed = self._is_stopping = False
 
     async def hear(self) -> None:
         """Call it after each batch of commits. Most of those concern no request."""
@@ -65,13 +66,15 @@ class Notifier:
                     with contextlib.suppress(TimeoutError):
                         async with asyncio.timeout(DEPLOY_POLL):
                             await self._news.wait()
+                        await asyncio.sleep(GATHER_SECONDS)
         finally:
             self._couriers = {}
             metrics.NOTIFYING.set(0)
 
     async def _follow_deploys(self, tasks: asyncio.TaskGroup) -> None:
         """Targets are those deployed now, not those that a session started with."""
-        definitions = (await self._catalogs.current())[1].notify if await self._catalogs.is_deployed() else ()
+        self._is_deployed = self._is_deployed or await self._catalogs.is_deployed()
+        definitions = (await self._catalogs.current())[1].notify if self._is_deployed else ()
         wanted = [self._subject, *filter(None, map(self._target, definitions))]
         for target, (courier, task) in list(self._couriers.items()):
             if task.done():

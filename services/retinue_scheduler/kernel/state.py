@@ -212,7 +212,7 @@ class State(msgspec.Struct):
     def pack_idle_sessions(self) -> None:
         for session in [each for each in self.sessions.values() if each.next_id <= PACKED_TASKS and each.is_idle]:
             timers = {task.id: due for task in session.tasks.values() if (due := session.due(task)) is not None}
-            self.packed[session.id] = _encode((timers, session))
+            self.packed[session.id] = bytes(memoryview(_encode((timers, session))))  # Without the spare room.
             del self.sessions[session.id]
 
     def packed_timers(self) -> Iterator[tuple[str, int, float]]:

@@ -10,12 +10,11 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from retinue_proto import events as ev
-from retinue_proto.base import JoinPolicy, Outcome, Problem, failure
+from retinue_proto.base import ABORTED, JoinPolicy, Outcome, Problem, failure
 from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION, TaskSpec, Wait
 from retinue_scheduler.kernel.state import Session, Task
 from retinue_scheduler.kernel.turn import Turn
 
-ABORTED = failure("aborted", "The task was aborted.", "aborted")
 ABORTED_MID_CALL = failure(
     "unknown_outcome", "The call was aborted after it began, and may have taken effect.", "aborted"
 )

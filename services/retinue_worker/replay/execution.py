@@ -259,11 +259,13 @@ class Execution:
         if not task.cancelled():
             task.exception()  # Marks it as seen, in case nobody is left to read it.
         self._stirred.set()
+        if self._cancellations is not None:
+            self._discard()
 
     def _discard(self) -> None:
         self._cancellations = 0
-        if self.task:
-            self.task.cancel()
+        if self.task and not self.task.cancel():
+            self.task = None  # Its exception refers back to this, and the two would wait for the garbage collector.
 
 
 def _resolve(futures: list[asyncio.Future[None]]) -> None:

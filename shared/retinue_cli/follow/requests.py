@@ -30,7 +30,7 @@ _WAYS: dict[str, list[tuple[str, ...]]] = {
     "approval": [("approve",), ("reject",)],
     "question": [("answer", "TEXT"), ("reject",)],
     "unknown_outcome": [("decide", "done", "--answer", "JSON"), ("decide", "retry"), ("decide", "fail")],
-    "budget": [("approve", "--edit", '{"max_requests": 10}'), ("reject",)],
+    "budget": [("approve", "--edit", "JSON"), ("reject",)],
 }
 
 
@@ -96,7 +96,7 @@ async def _prompt_once(client: Client, request: OpenRequest) -> bool:
     if choice == "done":
         answer = msgspec.json.decode(await _read_line("The call's result, as JSON (Enter for null): ") or "null")
     elif choice == "approve" and request.kind == "budget":
-        line = await _read_line('How much more, as in {"max_requests": 10}: ')
+        line = await _read_line("How much more, as JSON (Enter for the same again): ")
         grant = msgspec.json.decode(line or "null", type=dict | None)
     await client.decide(request.id, choice, args=grant, answer=answer)
     return True

@@ -54,6 +54,7 @@ class Admission:
         self._most_backlog = settings.max_backlog
         self._promised = self._promised_at = 0.0  # Bytes that admitted requests may be about to write.
         self.pressure = Pressure()
+        self.was_asked = False  # Since the last `look`.
 
     async def admit(self, size: int = 0) -> None:
         """It goes by the last `look`, and asks the broker nothing."""
@@ -67,6 +68,7 @@ class Admission:
 
     async def _refusal(self, size: int) -> str | None:
         """Near the mark, requests are paced, so that those just admitted have shown what they take."""
+        self.was_asked = True
         while not (refusal := self.pressure.refusal):
             now, space = time.monotonic(), self.pressure.space
             self._promised *= 0.5 ** ((now - self._promised_at) / PROMISE_HALF_LIFE)
@@ -74,11 +76,13 @@ class Admission:
             if space is None or self._promised <= space.spare + space.reserve / 8:
                 self._promised += COPIES * size + SESSION_BYTES
                 break
+            self.was_asked = True
             await asyncio.sleep(PAUSE)
         return refusal
 
     async def look(self) -> Pressure:
         """While the broker does not answer, what was last seen stands."""
+        self.was_asked = False
         with contextlib.suppress(*TRANSIENT):
             space = min(await self._capacity.spaces(), key=lambda each: each.spare, default=None)
             if (space is None or space.spare >= 0) and await self._refuses_writes(space):

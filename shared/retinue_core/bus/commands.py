@@ -10,6 +10,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from retinue_core.bus.stores import Stores
+from retinue_core.ticks import next_tick
 from retinue_proto import codec, limits
 from retinue_proto.base import RetinueError
 from retinue_proto.commands import Command, CommandBatch, Ticketed, Verdict
@@ -112,7 +113,7 @@ class Commands:
             for partition in range(len(self._lanes)):
                 tasks.create_task(self._drain(partition))
             while True:
-                await asyncio.sleep(FIRST_RESEND / 4)
+                await next_tick(FIRST_RESEND / 2)
                 self._resend(everything=False)
 
     def _queue(self, command: Command, ticket: int, is_urgent: bool = True) -> Receipt:

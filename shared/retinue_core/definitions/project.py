@@ -31,7 +31,7 @@ Document = tuple[Any, Place]
 _PROJECT_FILES = ("retinue.yaml", "retinue.yml")
 _NOTHING_DEFINED = (
     f"This directory defines no agent, mission or tool. Add {APP_FILE} or a file under agents/ or missions/, "
-    "or name the project's directory."
+    "name the project's directory, or start one with `retinue init DIR`."
 )
 
 

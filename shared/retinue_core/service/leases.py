@@ -9,6 +9,7 @@ from typing import Any
 
 from retinue_core.bus.connection import TRANSIENT
 from retinue_core.bus.stores import Fenced, Stores
+from retinue_core.ticks import next_tick
 from retinue_proto import limits
 from retinue_proto.catalog import Lease
 
@@ -30,6 +31,7 @@ class ReplicaLease:
         self._stores = stores
         self._key = key
         self._holder = holder
+        self._revision: int | None = None  # Of this replica's last write, if it knows that that got through.
         self.is_elsewhere = False
 
     async def hold_for(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -58,7 +60,7 @@ class ReplicaLease:
                     seen, seen_at = revision, time.monotonic()
                 is_free = lease is None or lease.holder in ("", self._holder)
                 if (is_free and self._is_wanted()) or time.monotonic() - seen_at > limits.PARTITION_LEASE:
-                    await self._stores.leases.swap(self._key, Lease(self._holder), revision)
+                    self._revision = await self._stores.leases.swap(self._key, Lease(self._holder), revision)
                     self.is_elsewhere = False
                     return
                 self.is_elsewhere = True
@@ -71,7 +73,7 @@ class ReplicaLease:
         # One that had to step in keeps the lease a while, or it would pass to and fro.
         keep_until = 0.0 if self._is_wanted() else time.monotonic() + STAND_IN_SECONDS
         while True:
-            await asyncio.sleep(RENEW_PERIOD)
+            await next_tick(RENEW_PERIOD)
             if not self._is_wanted() and time.monotonic() > keep_until:
                 raise _HandingOver
             with contextlib.suppress(*TRANSIENT):
@@ -84,8 +86,10 @@ class ReplicaLease:
                 await self._replace_with("")
 
     async def _replace_with(self, holder: str) -> bool:
-        lease, revision = await self._stores.leases.read(self._key)
-        if lease != Lease(self._holder):
-            return False
-        await self._stores.leases.swap(self._key, Lease(holder), revision)
+        revision, self._revision = self._revision, None
+        if revision is None:
+            lease, revision = await self._stores.leases.read(self._key)
+            if lease != Lease(self._holder):
+                return False
+        self._revision = await self._stores.leases.swap(self._key, Lease(holder), revision)
         return True
