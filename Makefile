@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 COMPILE := $(BIN)/python -m compileall -q proto shared services
 
-.PHONY: demo test soak bench bench-scale simulate chaos schemas
+.PHONY: demo test soak bench bench-scale pins simulate chaos schemas
 
 demo: .venv/installed
 	$(BIN)/retinue demo $(ARGS)
@@ -26,6 +26,9 @@ bench: .venv/installed-dev
 bench-scale: .venv/installed-dev
 	$(COMPILE)
 	$(BIN)/python benchmarks/scale.py $(ARGS)
+
+pins: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m release.pins
 
 simulate: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)

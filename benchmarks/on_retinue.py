@@ -28,9 +28,10 @@ QUESTION_TASK = 2  # The agent is a session's first task, and its question the s
 class Retinue:
     waiting_runs = 20_000
 
-    def __init__(self, system: System, client: retinue.Client) -> None:
+    def __init__(self, system: System, client: retinue.Client, watcher: nats.NATS) -> None:
         self.system = system
         self.client = client
+        self._watcher = watcher
 
     async def chain(self, steps: int) -> int:
         return (await self.client.run("chain", str(steps))).result
@@ -49,8 +50,10 @@ class Retinue:
         await until(lambda: self.metric("approvals", "retinue_inbox_open") == runs, 0.2)
 
     async def decide(self, run: str) -> str:
+        result: asyncio.Future[Msg] = asyncio.Future()
+        await self._watcher.subscribe(f"retinue.result.{run}", future=result, max_msgs=1)
         await self.client.answer(f"{run}-{QUESTION_TASK}", "yes")
-        return (await self.client.result(run)).result
+        return json.loads((await result).data)["result"]
 
     async def stall(self, folder: str) -> None:
         assert (await self.client.run("stalling", folder)).status == "completed"
@@ -78,7 +81,7 @@ async def open_runtime(**options: Any) -> AsyncIterator[Retinue]:
         assert "sync_interval" in (system.data / "broker" / "nats.conf").read_text(), "this nats-server cannot fsync"
         async with system.client() as client, await nats.connect(system.runtime.nats_url) as watcher:
             await watcher.subscribe("retinue.graph.*", cb=count)
-            await warm_up(runtime := Retinue(system, client))
+            await warm_up(runtime := Retinue(system, client, watcher))
             yield runtime
     assert frames
 

@@ -62,6 +62,15 @@ def check_edit(pinned: Catalog, current: Catalog, person: str, request: Request,
         raise RetinueError("forbidden", f"With these arguments, the call is for {', '.join(terms.to)} to approve.")
 
 
+def check_grant(request: Request, args: dict[str, Any]) -> None:
+    # The default cap on a job's own requests has no name in a definition, and is raised like `max_requests`.
+    reached = request.limit if request.limit in _GRANTABLE else "max_requests"
+    if reached not in args:
+        raise RetinueError(
+            "invalid", f"{request.id} is for more of {reached}. Name that, or give no amount to double it."
+        )
+
+
 def read_grant(args: dict[str, Any]) -> Budget:
     try:
         if "timeout" in args:

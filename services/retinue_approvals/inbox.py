@@ -30,7 +30,7 @@ CREATE TABLE IF NOT EXISTS trail (
 );
 CREATE INDEX IF NOT EXISTS trail_of_session ON trail (session);
 """
-RECENT_REQUESTS = 256
+RECENT_REQUESTS = 512
 
 TrailEvent = Literal["opened", "escalated", "closed"]
 RequestEvent = ev.RequestOpened | ev.RequestEscalated | ev.RequestClosed
@@ -42,6 +42,7 @@ class Request(msgspec.Struct, omit_defaults=True, gc=False):
     opened_at: float
     position: int  # Of its opening in the trail.
     ladder: tuple[Escalation, ...] = ()
+    limit: str | None = None  # That a `budget` request is for, as the kernel names it.
     climbed: int = 0
     closing: ev.RequestClosed | None = None
     closed_at: float | None = None
@@ -101,7 +102,7 @@ class Inbox:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._awaited: weakref.WeakValueDictionary[str, Awaited] = weakref.WeakValueDictionary()
-        self.recent: dict[str, Request] = {}  # Open ones, with all that the append being folded concerns.
+        self.recent: dict[str, Request] = {}  # All that are not yet stored, and all that the next fold concerns.
         self.trail_end = 0  # The position of the latest entry.
         for kind in get_args(RequestKind):
             metrics.OPEN.labels(kind)
@@ -116,6 +117,7 @@ class Inbox:
         """Oldest first."""
         condition, chosen = ("", ()) if session is None else ("session = ? AND ", (session,))
         condition += "open_kind IS NOT NULL AND position > ? ORDER BY position LIMIT ?"
+        await self._database.flush()
         return await self._requests(condition, *chosen, position, most)
 
     async def find(self, identifier: str) -> Request | None:
@@ -125,7 +127,7 @@ class Inbox:
         return self._awaited.setdefault(identifier, Awaited())
 
     async def _requests(self, condition: str, *parameters: object) -> list[Request]:
-        rows = await self._database.read(f"SELECT record FROM requests WHERE {condition}", parameters)
+        rows = await self._database.read_stored(f"SELECT record FROM requests WHERE {condition}", parameters)
         return [_decode(record) for (record,) in rows]
 
     async def entries_after(
@@ -154,6 +156,7 @@ class Inbox:
 
     async def load_for(self, append: ev.Append) -> None:
         if len(self.recent) > RECENT_REQUESTS:
+            await self._database.flush()
             self.recent.clear()
         concerned = {
             request_id(commit.session, event.task)
@@ -179,6 +182,9 @@ class Inbox:
         identifier = request_id(commit.session, event.task)
         if isinstance(event, ev.RequestOpened):
             request = Request(commit.session, event, commit.at, self.trail_end, specs[event.task].terms.ladder)
+            if event.kind == "budget":
+                asked = (each for each in commit.events if isinstance(each, ev.BudgetAsked) and each.task == event.task)
+                request.limit = next((each.limit for each in asked), None)
             self.recent[identifier] = request
             metrics.OPEN.labels(event.kind).inc()
             return "opened", request
@@ -187,7 +193,7 @@ class Inbox:
             request.climbed += 1
             metrics.ESCALATIONS.inc()
             return "escalated", request
-        request = self.recent.pop(identifier)
+        request = self.recent[identifier]
         request.closing, request.closed_at = event, commit.at
         metrics.OPEN.labels(request.opening.kind).dec()
         if awaited := self._awaited.get(identifier):

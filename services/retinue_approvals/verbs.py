@@ -1,5 +1,6 @@
 """The approvals service's share of the API. It says who may decide; the scheduler says which decision came first."""
 
+import asyncio
 import logging
 import time
 import uuid
@@ -80,9 +81,14 @@ class Verbs:
     async def _decide(self, asked: api.DecideRequest) -> api.RecordedDecision:
         person = request = None
         try:
-            person, catalog = await self._identify(asked.token)
             awaited = self._inbox.await_closing(asked.id)  # Before the read, so that no closing falls between them.
-            request = await self._inbox.find(asked.id)
+            (person, catalog), request = await asyncio.gather(
+                identify(self._stores, self._catalogs, asked.token), self._inbox.find(asked.id)
+            )
+            # Only a refusal needs this replica to be up to date: the scheduler judges whatever it lets through.
+            if not (request and request.is_alive(time.time()) and checks.may_decide(catalog, person, request)):
+                await self._reader.catch_up()
+                request = await self._inbox.find(asked.id)
             return await self._record(asked, request, awaited, person, catalog)
         except RetinueError as error:
             metrics.REFUSED.labels(error.code).inc()
@@ -121,7 +127,9 @@ class Verbs:
         if asked.args is None:
             return replace(decision, answer=await self._store(asked.answer))
         if request.opening.kind == "budget":
-            return replace(decision, grant=checks.read_grant(asked.args))
+            grant = checks.read_grant(asked.args)
+            checks.check_grant(request, asked.args)
+            return replace(decision, grant=grant)
         pinned = await self._catalogs.pinned(request.opening.catalog)
         checks.check_edit(pinned, current, decision.by, request, asked.args)
         return replace(decision, args=await self._store(asked.args))

@@ -45,8 +45,8 @@ class Compiler:
         mission = self.find_mission(named)
         content = to_json(given, "The input")
         check_input_size(len(content))
-        if problems := schema_problems(mission.input_schema, given):
-            raise RetinueError("invalid", f"The input does not fit the mission's inputSchema: {'; '.join(problems)}")
+        if misfit := why_input_misfits(mission, given):
+            raise RetinueError("invalid", misfit)
         name, digest, origin = named, self._digest, ""
         if not isinstance(name, str):
             # A mission that comes with its request is pinned like any other: in a catalog, here one of its own.
@@ -69,6 +69,11 @@ class Compiler:
         raise RetinueError(
             "unknown_mission", f"There is no mission {named[:80]!r}. {suggest(named, self._catalog.missions)}"
         )
+
+
+def why_input_misfits(mission: Mission, given: Any) -> str | None:
+    problems = schema_problems(mission.input_schema, given)
+    return f"The input does not fit the mission's inputSchema: {'; '.join(problems)}" if problems else None
 
 
 def check_input_size(size: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from retinue_compiler import metrics
-from retinue_compiler.requests import Compiler
+from retinue_compiler.requests import Compiler, why_input_misfits
 from retinue_core.briefs import make_brief
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
@@ -51,7 +51,13 @@ class Verbs:
         from retinue_core.missions.describe import describe_mission
 
         compiler = await Compiler.current(self._stores, self._catalogs)
-        return describe_mission(compiler.find_mission(request.mission))
+        mission = compiler.find_mission(request.mission)
+        if request.session is not None:
+            check_chosen_session(request.session)
+        graph = describe_mission(mission)
+        if request.input and (misfit := why_input_misfits(mission, request.input)):
+            graph["warnings"] = [*graph["warnings"], misfit]
+        return graph
 
     async def _put_source(self, request: SourceRequest) -> SourceStored:
         await self._admission.admit(CALL_BYTES.get())

@@ -1,7 +1,7 @@
 """What the projection keeps in SQLite: every session, task, commit and result."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
@@ -89,8 +89,9 @@ class History:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.memory = Memory(database)
-        self._sessions: dict[str, SessionView] = {}  # Changed since the last flush, like `_tasks`.
-        self._tasks: dict[tuple[str, int], TaskRecord] = {}
+        self._sessions: dict[str, SessionView] = {}  # Changed since the last flush, like the next two.
+        self._tasks: defaultdict[str, dict[int, TaskRecord]] = defaultdict(dict)
+        self._stepped: set[tuple[str, int]] = set()
         database.before_flush = self._queue_changed_rows
 
     def record(self, view: SessionView, commit: ev.Commit, change: Change, position: int) -> None:
@@ -100,29 +101,32 @@ class History:
         self._sessions[view.id] = view
         view.position = view.position or position
         for record in change.records:
-            self._tasks[view.id, record.id] = record
+            self._tasks[view.id][record.id] = record
         if change.ending:
             queue("INSERT INTO results VALUES (?, ?, ?)", (position, view.id, _encode(change.ending)))
-        for place, note in enumerate(step.notes if step else ()):
+        if step is None:
+            return
+        self._stepped.add((view.id, step.task))
+        for place, note in enumerate(step.notes):
             queue("INSERT INTO board VALUES (?, ?, ?, ?, ?)", (view.id, commit.seq, place, note.agent, note.text))
-        for memory in step.memories if step else ():
+        for memory in step.memories:
             self.memory.add(memory, commit)
 
     def _queue_changed_rows(self) -> None:
         queue = self._database.queue
-        for (session, task), record in self._tasks.items():
-            node = self._sessions[session].nodes.get(task)
-            spent = None if record.spent == NO_USAGE else _encode(record.spent)
-            live = (_encode(node), status_of(node)) if node else (None, None)
-            row = session, task, record.parent, _encode(record), *live, spent
-            queue("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         for view in self._sessions.values():
+            for record in self._tasks[view.id].values():
+                node = view.nodes.get(record.id)
+                spent = None if record.spent == NO_USAGE else _encode(record.spent)
+                live = (_encode(node), status_of(node)) if node else (None, None)
+                row = view.id, record.id, record.parent, _encode(record), *live, spent
+                queue("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)", row)
             stored = _encode((view.seq, view.frame_seq, view.usage, view.summary))
             queue(
                 "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?)",
                 (view.position, view.id, view.summary.closed, view.summary.status, view.summary.retry_of, stored),
             )
-        self._tasks, self._sessions = {}, {}
+        self._tasks, self._sessions, self._stepped = defaultdict(dict), {}, set()
 
     async def forget(self, closed_before: float) -> int:
         """A few at a time, so that folding goes on meanwhile. Notes that other sessions can recall stay."""
@@ -142,8 +146,11 @@ class History:
         return Counter(dict(await self._database.read(query)))
 
     async def restore(self, views: dict[str, SessionView]) -> None:
-        """Fill in empty views. One that is no longer empty after the read is newer than what was read."""
-        rows = await self._database.read(_SESSIONS_WITH_LIVE_TASKS, (_json_list(views),))
+        """Fill in empty views. One that is no longer empty after the read is newer than what was read.
+
+        A session with rows still to be stored has a view already, since this object holds it.
+        """
+        rows = await self._database.read_stored(_SESSIONS_WITH_LIVE_TASKS, (_json_list(views),))
         empty = {session: view for session, view in views.items() if not view.seq}
         for session, position, stored, task, record, node in rows:
             if view := empty.get(session):
@@ -168,7 +175,8 @@ class History:
 
     async def tasks(self, session: str, ids: Sequence[int]) -> list[TaskRecord]:
         query = "SELECT record FROM tasks WHERE session = ? AND id IN (SELECT value FROM json_each(?))"
-        return [_record(row) for (row,) in await self._database.read(query, (session, _json_list(ids)))]
+        wanted = set(ids)
+        return await self._records(query, session, _json_list(ids), lambda record: record.id in wanted)
 
     async def all_tasks(self, session: str) -> list[TaskRecord]:
         query = "SELECT record FROM tasks WHERE session = ? ORDER BY id"
@@ -193,7 +201,15 @@ class History:
 
     async def children(self, session: str, task: int) -> list[TaskRecord]:
         query = "SELECT record FROM tasks INDEXED BY children WHERE session = ? AND parent = ?"
-        return [_record(row) for (row,) in await self._database.read(query, (session, task))]
+        return await self._records(query, session, task, lambda record: record.parent == task)
+
+    async def _records(
+        self, query: str, session: str, parameter: object, matches: Callable[[TaskRecord], bool]
+    ) -> list[TaskRecord]:
+        """A worker waits for these, so what is not yet stored is taken from memory."""
+        changed = {record.id: record for record in self._tasks.get(session, {}).values() if matches(record)}
+        stored = (_record(row) for (row,) in await self._database.read_stored(query, (session, parameter)))
+        return list(({record.id: record for record in stored} | changed).values())
 
     async def spent_below(self, session: str, ids: Sequence[int]) -> dict[int, Usage]:
         totals = dict.fromkeys(ids, NO_USAGE)
@@ -203,7 +219,8 @@ class History:
 
     async def transcript(self, session: str, task: int) -> list[Entry]:
         query = "SELECT events FROM commits WHERE session = ? AND task = ? ORDER BY seq"
-        steps = (_events(row)[0] for (row,) in await self._database.read(query, (session, task)))
+        read = self._database.read if (session, task) in self._stepped else self._database.read_stored
+        steps = (_events(row)[0] for (row,) in await read(query, (session, task)))
         return [entry for step in steps if isinstance(step, ev.StepRecorded) for entry in step.entries]
 
     async def board(self, session: str) -> list[Note]:

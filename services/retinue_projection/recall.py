@@ -8,7 +8,9 @@ from retinue_core.bus.connection import Bus
 from retinue_core.service.commit_reader import CommitReader
 from retinue_projection.history import History
 from retinue_projection.projector import Projector
+from retinue_projection.views import TaskRecord
 from retinue_proto import codec
+from retinue_proto.tasks import Entry
 from retinue_proto.work import Child, Recall, Recollection
 
 
@@ -33,12 +35,19 @@ class RecallServer:
         session, history = recall.session, self._history
         view = await self._projector.views.find(session)
         # A seq of 0 is for an earlier session, whose end the caller does not know. Others write to memory too.
-        if not recall.seq or view.seq < recall.seq or recall.memory:
+        if not recall.seq or not view.seq or recall.memory:
             await self._reader.catch_up()
-        children = await history.children(session, recall.task) if recall.transcript else []
+        else:
+            await self._reader.until(lambda: view.seq >= recall.seq)
+        children: list[TaskRecord] = []
+        entries: list[Entry] = []
+        if recall.transcript:
+            children, entries = await asyncio.gather(
+                history.children(session, recall.task), history.transcript(session, recall.task)
+            )
         others = await history.tasks(session, recall.outcomes_of) if recall.outcomes_of else []
         recollection = Recollection(
-            entries=await history.transcript(session, recall.task) if recall.transcript else [],
+            entries=entries,
             children=[
                 Child(
                     child.call,

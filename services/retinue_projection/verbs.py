@@ -31,7 +31,7 @@ class Verbs:
 
     async def _get_session(self, request: api.SessionRequest) -> api.Result:
         view = await self._sessions.started(request.session)
-        if ending := await self._history.ending(view.id):
+        if view.summary.status != "live" and (ending := await self._history.ending(view.id)):
             return await self._projector.result_of(view.id, ending)
         return api.Result(view.id, "live", usage=view.usage)
 

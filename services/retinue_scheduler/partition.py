@@ -167,6 +167,7 @@ class Partition:
                 async with self._between_appends:
                     if not self._is_state_stored:
                         return
+                    state.pack_idle_sessions()
                     position, content = self._log.snapshot(state)
                 await self._log.save(position, content)
                 if request:

@@ -51,6 +51,7 @@ class Attempt:
         self._is_stopping = False
         self._is_paused = False
         self._journal: Journal | None = None
+        self._transcript: asyncio.Future[Recollection] | None = None
         self._probe: asyncio.Future[Verdict] | None = None  # The verdict of a step that did not wait for it.
         self._objection: Verdict | None = None  # Such a verdict, if it was not `ok`.
         self._steps = self._committed = self._refused = 0
@@ -58,6 +59,9 @@ class Attempt:
         self._confirmed_at = self._step_began = time.monotonic()
 
     def claim(self) -> Receipt:
+        if self.id.attempt > 1 and (self.id.session, self.id.task) not in self.runtime.journals:
+            # No step can be recorded between an offer and its claim, so the two may be asked for side by side.
+            self._transcript = asyncio.ensure_future(self.recall(transcript=True))
         return self.runtime.commands.ask(self._claim)
 
     async def begin(self, verdict: Verdict) -> None:
@@ -150,6 +154,8 @@ class Attempt:
     def close(self) -> None:
         self._drop_probe()
         self.task = None
+        if self._transcript and not self._transcript.cancel() and not self._transcript.cancelled():
+            self._transcript.exception()  # Marks it as seen, in case it was not needed.
         if self._journal:
             self._journal.discard()
 
@@ -163,7 +169,9 @@ class Attempt:
         journal.learn(Recollection(outcomes=self.grant.outcomes))
         if self._steps and not cached:
             metrics.RECALLS.inc()
-            journal.learn(await self.recall(transcript=True))
+            # An abort may have ended children since the offer.
+            early = None if self.grant.aborting else self._transcript
+            journal.learn(await (early or self.recall(transcript=True)))
         elif missing := tuple(
             task for task in self.grant.first_ended or journal.awaited if task not in journal.outcomes
         ):

@@ -30,7 +30,7 @@ class App:
     """
 
     def __init__(self) -> None:
-        self.registry = Registry()
+        self._registry = Registry()
 
     @overload
     def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
@@ -43,7 +43,7 @@ class App:
         (the default) goes to a person. `approval` is True, or `to`, `deadline` and `escalation`.
         """
         place = _caller()
-        return _decorate(function, options, lambda name, f: self.registry.add_tool(ToolCode(name, f, options, place)))
+        return _decorate(function, options, lambda name, f: self._registry.add_tool(ToolCode(name, f, options, place)))
 
     @overload
     def agent(self, function: AgentFunction, /, **fields: Any) -> AgentFunction: ...
@@ -52,7 +52,7 @@ class App:
     def agent(self, name: Any = None, /, **fields: Any) -> Any:
         """Declare `async def (ctx, brief)` as an agent. `fields` are those of an agent file."""
         place = _caller()
-        return _decorate(name, fields, lambda name, f: self.registry.add_agent(AgentCode(name, f, fields, place)))
+        return _decorate(name, fields, lambda name, f: self._registry.add_agent(AgentCode(name, f, fields, place)))
 
     def openai_agent(self, sdk_agent: T, /, name: str | None = None, **fields: Any) -> T:
         """Declare an agent of the OpenAI Agents SDK, and return it unchanged. `fields` are those of an agent file.
@@ -61,7 +61,7 @@ class App:
         the brief to the run's context object.
         """
         name = getattr(sdk_agent, "name", "") if name is None else name
-        self.registry.add_agent(AgentCode(name, sdk_agent, fields, _caller(), "openai-agents"))
+        self._registry.add_agent(AgentCode(name, sdk_agent, fields, _caller(), "openai-agents"))
         return sdk_agent
 
     @overload
@@ -71,7 +71,7 @@ class App:
     def grader(self, name: Any = None, /) -> Any:
         """Declare `(brief, result) -> float`, which scores the candidates of a best-of. The highest wins."""
         place = _caller()
-        return _decorate(name, {}, lambda name, f: self.registry.add_grader(name, f, place))
+        return _decorate(name, {}, lambda name, f: self._registry.add_grader(name, f, place))
 
     @overload
     def guardrail(self, function: F, /) -> F: ...
@@ -83,7 +83,7 @@ class App:
         Return None or True to pass. To object, return False, a reason, or `retinue.Violation(reason, sanitized)`.
         """
         place = _caller()
-        return _decorate(name, {}, lambda name, f: self.registry.add_guardrail(name, f, place))
+        return _decorate(name, {}, lambda name, f: self._registry.add_guardrail(name, f, place))
 
     def mission(self, mission: M, /, name: str | None = None) -> M:
         """Deploy a mission with the project: one from `retinue.mission`, compiled or not, or a MissionConfig.
@@ -91,12 +91,12 @@ class App:
         `name` addresses it, as its stem does a mission's file. The default is the mission's own name.
         """
         place = _caller()
-        config: Any = mission.config if isinstance(mission, MissionBuilder) else mission
-        written_at = mission.place if isinstance(mission, MissionBuilder | CompiledMission) else place
+        config: Any = mission._config if isinstance(mission, MissionBuilder) else mission
+        written_at = mission._place if isinstance(mission, MissionBuilder | CompiledMission) else place
         if isinstance(config, dict):
             name = config.get("name") if name is None else name
             config = config if "name" in config else {**config, "name": name}
-        self.registry.add_mission(name, config, written_at, place)
+        self._registry.add_mission(name, config, written_at, place)
         return mission
 
     def answers(self, agent: str) -> Callable[[F], F]:
@@ -104,7 +104,7 @@ class App:
         place = _caller()
 
         def declare(function: F) -> F:
-            self.registry.add_colleague_handler(agent, function, place)
+            self._registry.add_colleague_handler(agent, function, place)
             return function
 
         if callable(agent):

@@ -17,7 +17,7 @@ class CompiledMission(dict[str, Any]):
     def __init__(self, config: dict[str, Any], graph: dict[str, Any], place: Place) -> None:
         super().__init__(config)
         self.graph = graph
-        self.place = place
+        self._place = place
         self.name: str = graph["name"]
         self.order: list[str] = graph["order"]
         self.nodes: dict[str, dict[str, Any]] = graph["nodes"]
@@ -32,43 +32,43 @@ class MissionBuilder:
     """Each method sets a part of the MissionConfig and returns the builder. Keys may be camelCase or snake_case."""
 
     def __init__(self, name: str, file: str, line: int) -> None:
-        self.config: dict[str, Any] = {"name": name}
+        self._config: dict[str, Any] = {"name": name}
         self._lines: dict[KeyPath, int] = {(): line}
-        self.place = Place(file, self._lines)
+        self._place = Place(file, self._lines)
 
     def input(self, schema: type | Mapping[str, Any]) -> Self:
         """What the input must fit: a pydantic model, a dataclass or a JSON Schema."""
-        self.config["inputSchema"] = _json_schema(schema, self._mark("inputSchema"))
+        self._config["inputSchema"] = _json_schema(schema, self._mark("inputSchema"))
         return self
 
     def goal(self, template: str) -> Self:
         """What the mission is for. `{{name}}` stands for a field of the input."""
         self._mark("goalTemplate")
-        self.config["goalTemplate"] = template
+        self._config["goalTemplate"] = template
         return self
 
     def returns(self, schema: type | Mapping[str, Any]) -> Self:
         """What the result must fit: a pydantic model, a dataclass or a JSON Schema."""
-        self.config["returnsSchema"] = _json_schema(schema, self._mark("returnsSchema"))
+        self._config["returnsSchema"] = _json_schema(schema, self._mark("returnsSchema"))
         return self
 
     def planner(self, config: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:
         """Set `strategy`, `max_steps`, `max_iterations_per_node`, `parallel_tools`, and a `style` or a `plan`."""
         self._mark("plannerConfig")
-        self.config["plannerConfig"] = {**self.config.get("plannerConfig", {}), **(config or {}), **fields}
+        self._config["plannerConfig"] = {**self._config.get("plannerConfig", {}), **(config or {}), **fields}
         return self
 
     def policy(self, config: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:
         """Set `guardrails`, `memory`, `discovery` or `personality` for every node that has none of its own."""
         self._mark("policyConfig")
-        self.config["policyConfig"] = {**self.config.get("policyConfig", {}), **(config or {}), **fields}
+        self._config["policyConfig"] = {**self._config.get("policyConfig", {}), **(config or {}), **fields}
         return self
 
     def anchor(
         self, id: str, node: Mapping[str, Any], constraints: Mapping[str, Any] | None = None, **fields: Any
     ) -> Self:
         """Add a GraphNode to whatever is planned. The constraints are `required`, `phase`, `after` and `before`."""
-        anchors = self.config.setdefault("anchors", [])
+        anchors = self._config.setdefault("anchors", [])
         self._mark("anchors", len(anchors))
         anchors.append({"id": id, "node": node, "constraints": {**(constraints or {}), **fields}})
         return self
@@ -78,15 +78,15 @@ class MissionBuilder:
         from retinue_core.missions.compiler import compile_mission  # It imports pydantic, which is slow.
         from retinue_core.missions.describe import describe_mission
 
-        graph = describe_mission(compile_mission(self.config, place=self.place))
-        return CompiledMission(*copy.deepcopy((self.config, graph, self.place)))
+        graph = describe_mission(compile_mission(self._config, place=self._place))
+        return CompiledMission(*copy.deepcopy((self._config, graph, self._place)))
 
     def _mark(self, *path: str | int) -> Place:
         """Note the line that sets a field, so that a mistake in it can name that line."""
         caller = sys._getframe(2)
-        if caller.f_code.co_filename == self.place.file:
+        if caller.f_code.co_filename == self._place.file:
             self._lines[path] = caller.f_lineno
-        return self.place.at(*path)
+        return self._place.at(*path)
 
 
 def mission(name: str) -> MissionBuilder:

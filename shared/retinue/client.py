@@ -13,7 +13,7 @@ import msgspec
 from retinue.results import ResultListener
 from retinue.watch import Frame, Watch
 from retinue_core.bus.connection import Bus, Unavailable
-from retinue_core.bus.credentials import Credentials
+from retinue_core.bus.credentials import Credentials, as_settings
 from retinue_core.local import locate
 from retinue_core.settings import Settings
 from retinue_core.values import random_session, to_json
@@ -54,7 +54,7 @@ class Client:
         if data is not None and url is None and settings.nats_url:
             settings = settings.without_broker()
         if credentials:
-            settings = msgspec.structs.replace(settings, **credentials.as_settings())
+            settings = msgspec.structs.replace(settings, **as_settings(credentials))
         self._settings = settings
         self._patience = patience
         self._connection: Bus | None = None

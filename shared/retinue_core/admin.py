@@ -1,5 +1,6 @@
 """Publish definitions and manage tokens. Both need the services' credentials."""
 
+import asyncio
 import hashlib
 import secrets
 import time
@@ -78,10 +79,9 @@ async def token_holder(stores: Stores, token: str) -> str | None:
 
 async def identify(stores: Stores, catalogs: Catalogs, token: str) -> tuple[str, Catalog]:
     """People and groups are those deployed now, not the pinned ones, so leaving a group counts at once."""
-    person = await token_holder(stores, token)
+    person, (_, catalog) = await asyncio.gather(token_holder(stores, token), catalogs.current())
     if person is None:
         raise RetinueError("forbidden", "That token is unknown or revoked. Get one with `retinue token PERSON`.")
-    _, catalog = await catalogs.current()
     if person != OWNER and person not in catalog.people:
         raise RetinueError("forbidden", f"{person} is no longer one of this project's people.")
     return person, catalog

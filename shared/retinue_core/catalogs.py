@@ -1,5 +1,8 @@
 """Catalogs in the Object Store, and the pointer to the one in force."""
 
+import asyncio
+import time
+
 from cachetools import LRUCache
 
 from retinue_core.bus.stores import Stores
@@ -10,14 +13,17 @@ from retinue_proto.catalog import Catalog
 
 CURRENT = "current"
 CACHED_CATALOGS = 64
+# A reading of the pointer is used for this long, and `publish` waits as long. So a request that is sent after a deploy
+# has returned meets the new catalog, with no watch that could go silent.
+POINTER_SECONDS = 0.1
 
 
 class Catalogs:
     def __init__(self, stores: Stores) -> None:
         self._stores = stores
         self._cache: LRUCache[str, Catalog] = LRUCache(CACHED_CATALOGS)
-        # Read for every request and never watched, so that a request sent after `deploy` returns meets the new one.
-        self._pointer = FreshRead(lambda: stores.bus.persist(lambda: stores.catalog.read(CURRENT)))
+        self._read = FreshRead(lambda: stores.bus.persist(lambda: stores.catalog.read(CURRENT)))
+        self._latest: tuple[float, Blob | None] = 0.0, None  # With when it was asked for.
 
     async def store(self, catalog: Catalog, lasting: bool = False) -> Blob:
         return await self._stores.blobs.put(codec.pack(catalog), lasting)
@@ -25,17 +31,24 @@ class Catalogs:
     async def publish(self, catalog: Catalog) -> str:
         blob = await self.store(catalog, lasting=True)
         await self._stores.bus.persist(lambda: self._stores.catalog.write(CURRENT, blob))
+        await asyncio.sleep(POINTER_SECONDS * 1.1)
         return blob.digest
 
     async def is_deployed(self) -> bool:
-        blob, _ = await self._pointer.get()
-        return blob is not None
+        return await self._pointer() is not None
 
     async def current(self) -> tuple[str, Catalog]:
-        blob, _ = await self._pointer.get()
+        blob = await self._pointer()
         if blob is None:
             raise RetinueError("not_deployed", "No project has been deployed. Run `retinue deploy`.")
         return blob.digest, await self.pinned(blob.digest)
+
+    async def _pointer(self) -> Blob | None:
+        now, (asked_at, blob) = time.monotonic(), self._latest
+        if blob is None or now - asked_at > POINTER_SECONDS:
+            blob, _ = await self._read.get()
+            self._latest = now, blob
+        return blob
 
     async def pinned(self, digest: str) -> Catalog:
         catalog = self._cache.get(digest)

@@ -64,6 +64,11 @@ def test_lint_and_compile_need_no_system(run, project, tmp_path):
     assert (mistake["file"], mistake["line"]) == ("retinue.yaml", 1)
 
 
+def test_a_json_object_on_standard_input_is_a_whole_brief(system):
+    result = reported(system.command("delegate", "mirror", "-", "--json", input='{"task": "Go", "constraints": "a"}'))
+    assert (result["result"]["brief"]["task"], result["result"]["brief"]["constraints"]) == ("Go", ["a"])
+
+
 def test_delegate_carries_every_field_of_a_brief_and_a_stored_source(system):
     assert reported(system.command("source", "put", "a@b", "r2", "-", "--allow", "mirror", "--json", input="Новое"))
     options = ["--constraint", "a", "--constraint", "b", "--deliverable", "d", "--stop-condition", "s"]

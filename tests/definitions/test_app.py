@@ -30,7 +30,7 @@ def ship(
 def tool():
     app = App()
     assert app.tool(ship) is ship
-    return app.registry.tools["ship"]
+    return app._registry.tools["ship"]
 
 
 def test_arguments_become_the_annotated_types_and_the_key_is_injected(tool):
@@ -61,7 +61,7 @@ def test_a_caller_cannot_supply_the_key_through_open_arguments():
     @app.tool
     def anything(key: CallKey, **rest): ...
 
-    assert app.registry.tools["anything"].bind({"key": "mine", "x": 1}, "k1") == {"key": "k1", "x": 1}
+    assert app._registry.tools["anything"].bind({"key": "mine", "x": 1}, "k1") == {"key": "k1", "x": 1}
 
 
 def test_declarations_reach_the_catalog_and_the_registry(load, tmp_path):

@@ -110,6 +110,8 @@ async def test_a_person_can_grant_more_or_refuse(client, system, server, name):
     assert (request.kind, len(server.requests)) == ("budget", 1)
     with pytest.raises(retinue.RetinueError, match="invalid"):
         await client.approve(request.id, args={"max_requests": -1})
+    with pytest.raises(retinue.RetinueError, match="is for more of max_requests"):
+        await client.approve(request.id, args={"max_tool_calls": 5})
     assert system.command("approve", request.id, "--edit", '{"max_requests": 2}').returncode == 0
     [request] = await open_requests(client, name)
     assert len(server.requests) == 3

@@ -62,9 +62,13 @@ class Approvals(Reader):
         self.inbox = Inbox(NO_DATABASE)
         self.callers = []  # Each waits for a request to close, to learn whether its decision won.
 
+    @property
+    def open_requests(self):
+        return [request for request in self.inbox.recent.values() if not request.closing]
+
     def fold(self, append):
         self.inbox.fold(append, self.position << PLACE_BITS)
-        self.world.auditor.see_inbox(self.position, self.inbox.recent.values())
+        self.world.auditor.see_inbox(self.position, self.open_requests)
         for request, decision in self.callers:
             if request.closing and request.closing.decision == decision:
                 self.world.auditor.see_confirmation(request, decision)
@@ -75,7 +79,7 @@ class Approvals(Reader):
     def let_somebody_decide(self):
         """Anybody tries anything, on what this replica knows so far."""
         world, pick = self.world, self.world.chaos.pick
-        if not (requests := list(self.inbox.recent.values())):
+        if not (requests := self.open_requests):
             return
         request, person = pick(*requests), pick(OWNER, "support", *CATALOG.people)
         kind = request.opening.kind if world.chance(0.9) else pick(*CHOICES)

@@ -16,9 +16,18 @@ class PlainClient:
         self.nats = connection
 
     async def api(self, verb, **request):
-        return json.loads(
-            (await self.nats.request(f"retinue.api.{verb}", json.dumps(request).encode(), timeout=10)).data
-        )
+        inbox, body = await self.nats.subscribe(self.nats.new_inbox()), b""
+        await self.nats.publish(f"retinue.api.{verb}", json.dumps(request).encode(), inbox.subject)
+        try:
+            while True:
+                part = await inbox.next_msg(timeout=10)
+                headers, body = part.headers or {}, body + part.data
+                if headers.get("Status") == "503":
+                    raise nats.errors.NoRespondersError
+                if len(set(headers.get("Retinue-Part", "1/1").split("/"))) == 1:
+                    return json.loads(body)
+        finally:
+            await inbox.unsubscribe()
 
     async def listen(self, subject):
         subscription = await self.nats.subscribe(subject)

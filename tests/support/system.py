@@ -99,9 +99,6 @@ class BreakableSystem(System):
         command = [sys.executable, "-m", "retinue_cli", *map(str, args)]
         return subprocess.run(command, env=env, capture_output=True, text=True, timeout=90, **options)
 
-    def token(self, person):
-        return json.loads(self.command("token", person, "--json").stdout)["token"]
-
     def scrape(self, service):
         return _DIRECT.open(self.runtime.metrics[service], timeout=5).read().decode()
 

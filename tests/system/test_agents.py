@@ -276,3 +276,11 @@ async def test_a_mission_can_come_with_its_request(client):
     assert (await client.result(await client.start_mission(config))).result == "aa"
     with pytest.raises(retinue.RetinueError, match="repeat"):
         await client.start_mission(json.loads(json.dumps(config).replace("repeat", "repaet")))
+
+
+async def test_a_fault_in_an_abort_handler_is_logged_and_changes_no_outcome(client, system, name):
+    await client.delegate("script", "try: await ctx.ask_user('Well?')\nfinally: raise KeyError(me)", session=name)
+    await open_requests(client, name)
+    await client.abort(name)
+    assert (await client.result(name)).status == "aborted"
+    await until(lambda: f"KeyError: '{name}'" in (system.data / "logs" / "worker.log").read_text())

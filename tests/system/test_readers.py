@@ -5,7 +5,9 @@ import contextlib
 
 import pytest
 
+from retinue_core.bus import readers
 from retinue_core.bus.readers import LogWentBackwards, follow_log
+from retinue_core.fresh import FreshRead
 from support.waiting import until
 
 
@@ -50,10 +52,46 @@ async def test_a_replica_that_is_behind_delivers_nothing_that_was_already_read(s
 
 async def test_a_task_that_is_cancelled_just_as_the_broker_answers_does_not_go_on(system):
     async with system.stores() as stores:
-        reading = asyncio.create_task(stores.last_sequence("ASIDE"))
+        reading = asyncio.create_task(stores.jetstream.stream_info("ASIDE"))
         while not stores.bus.nats._resp_map:
             await asyncio.sleep(0)
         (answer,) = stores.bus.nats._resp_map.values()
         answer.add_done_callback(lambda _: reading.cancel())
         with pytest.raises(asyncio.CancelledError):
             await reading
+
+
+async def test_messages_that_can_wait_come_with_the_next_that_cannot_or_else_by_themselves(system, name, monkeypatch):
+    async with system.stores() as stores:
+        subject = stores.names.set_aside(name)
+        reader = follow_log(stores, "ASIDE", subject, 0, can_wait=lambda body: body == b"later")
+        async with contextlib.aclosing(reader) as batches:
+
+            async def next_batch(*bodies):
+                batch = asyncio.ensure_future(anext(batches))
+                for body in bodies:
+                    await stores.append(subject, body)
+                return tuple(delivery.body for delivery in await batch)
+
+            assert await next_batch(b"later") == (b"later",)
+            monkeypatch.setattr(readers, "LINGER_SECONDS", 3600)
+            assert await next_batch(b"later", b"later", b"now") == (b"later", b"later", b"now")
+
+
+async def test_callers_share_a_read_but_never_one_that_began_before_they_asked():
+    reads = []
+
+    async def read():
+        reads.append(asyncio.get_running_loop().create_future())
+        return await reads[-1]
+
+    fresh = FreshRead(read)
+    first, given_up = fresh.get(), fresh.get()
+    await until(lambda: reads)
+    later = fresh.get(), fresh.get()
+    given_up.cancel()
+    reads[0].set_result("old")
+    await until(lambda: len(reads) == 2)
+    reads[1].set_exception(OSError())
+    answers = await asyncio.gather(first, *later, return_exceptions=True)
+    assert [type(answer) for answer in answers] == [str, OSError, OSError]

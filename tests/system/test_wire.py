@@ -80,6 +80,7 @@ async def test_a_mission_is_compiled_by_name_and_starts_nothing(plain, name):
     assert graph.keys() >= {"name", "order", "nodes", "inputSchema", "returnsSchema", "warnings"}
     assert (graph["name"], graph["order"]) == ("Review a topic", ["fetch", "read", "sign-off", "publish"])
     assert (await plain.api("session.get", session=name))["error"]["code"] == "unknown_session"
+    assert "does not fit" in (await plain.api("mission.compile", mission="review", input=[1]))["warnings"][-1]
 
 
 async def test_each_kind_of_request_has_its_own_fields_and_its_own_subject(plain, system, name):

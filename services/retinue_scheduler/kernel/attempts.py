@@ -126,7 +126,7 @@ def _check(session: Session, task: Task, command: Step) -> Problem | None:
 
 def _mistake_in(task: Task, command: Step) -> str | None:
     """Events are applied as they are decided, so a step that cannot be carried out whole must not be begun."""
-    if sum(part is not None for part in (command.reserve, command.wait, command.outcome)) > 1:
+    if (command.reserve, command.wait, command.outcome).count(None) < 2:
         return "has more than one of `reserve`, `wait` and `outcome`"
     if command.wait and not all(0 <= position < len(command.spawns) for position in command.wait.on_spawned):
         return "waits on a spawn that it does not have"

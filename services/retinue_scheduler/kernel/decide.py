@@ -1,7 +1,7 @@
 """The kernel's one entry: what a command changes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from retinue_proto import commands as cmd
 from retinue_proto import events as ev
@@ -13,20 +13,15 @@ from retinue_scheduler.kernel.owed import Owed, owed_for
 from retinue_scheduler.kernel.state import Session, State
 from retinue_scheduler.kernel.turn import Turn
 
-
-class Ruling(NamedTuple):
-    """Nobody may hear of the verdict, and nothing owed may be done, until the commit is stored."""
-
-    commit: ev.Commit | None
-    verdict: Verdict
-    owed: list[Owed]
+# Nobody may hear of the verdict, and nothing owed may be done, until the commit is stored.
+Ruling = tuple[ev.Commit | None, Verdict, list[Owed]]
 
 
 def decide(state: State, command: cmd.Command, now: float) -> Ruling:
     """Advance `state` by the commit that this returns. If that commit cannot be stored, discard the state."""
     session = state.find(command.session)
     if session is None and not isinstance(command, cmd.Start | cmd.Refuse):
-        return Ruling(None, Verdict("stale"), [])
+        return None, Verdict("stale"), []
     session = session or Session(command.session)
     turn = Turn(state, session, now)
     verdict = _HANDLERS[type(command)](turn, command)
@@ -36,7 +31,7 @@ def decide(state: State, command: cmd.Command, now: float) -> Ruling:
         session.seq += 1
         commit = ev.Commit(session.id, session.seq, now, turn.events)
     verdict.seq = session.seq
-    return Ruling(commit, verdict, [owed_for(session, task) for task in turn.touched])
+    return commit, verdict, [owed_for(session, task) for task in turn.touched]
 
 
 def _open(turn: Turn, command: cmd.Start | cmd.Refuse) -> Verdict:

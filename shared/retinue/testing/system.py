@@ -1,21 +1,23 @@
 """A whole local system for the length of a test."""
 
 import asyncio
+import functools
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
 from retinue.blocking import BlockingClient
 from retinue.client import Client
 from retinue.testing.scripted import ScriptedModelServer
+from retinue_core.admin import issue_token
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
@@ -26,6 +28,8 @@ from retinue_proto.base import RetinueError
 START_SECONDS = 120.0  # The first start on a machine may fetch nats-server.
 STOP_SECONDS = 30.0
 _KEY_VARIABLE = "SCRIPTED_MODEL_KEY"
+
+T = TypeVar("T")
 
 
 class System:
@@ -88,9 +92,7 @@ class System:
                 raise RetinueError("unavailable", f"`retinue up` did not start:\n{self.output}")
             time.sleep(0.02)
         if self._model_server:
-            # On a thread, since the caller may be inside an event loop.
-            with ThreadPoolExecutor(1) as thread:
-                thread.submit(asyncio.run, _redirect_models(self.data, self._model_server)).result()
+            _as_service(self.data, functools.partial(_redirect_models, self._model_server))
 
     def stop(self) -> None:
         if process := self._process:
@@ -115,6 +117,10 @@ class System:
         """What `retinue up` has printed, which includes the services' warnings and errors."""
         return self._output.read_text(errors="replace")
 
+    def token(self, person: str) -> str:
+        """A new token for one of the project's `people`."""
+        return _as_service(self.data, lambda stores: issue_token(stores, person))
+
     def client(self, token: str | None = None) -> Client:
         """It acts as `owner`, unless it is given a token."""
         return Client(data=self.data, token=token)
@@ -123,16 +129,25 @@ class System:
         return BlockingClient(data=self.data, token=token)
 
 
-async def _redirect_models(data: Path, server: ScriptedModelServer) -> None:
-    settings = locate(Settings(data=str(data)), as_service=True)
-    bus = await Bus.connect(settings, "testing")
-    try:
-        catalogs = Catalogs(await Stores.open(bus, settings.partitions))
-        _, catalog = await catalogs.current()
-        models = {
-            name: replace(model, base_url=server.model_config(model.provider)["base_url"], api_key_env=_KEY_VARIABLE)
-            for name, model in catalog.models.items()
-        }
-        await catalogs.publish(replace(catalog, models=models))
-    finally:
-        await bus.close()
+def _as_service(data: Path, act: Callable[[Stores], Awaitable[T]]) -> T:
+    async def connected() -> T:
+        settings = locate(Settings(data=str(data)), as_service=True)
+        bus = await Bus.connect(settings, "testing")
+        try:
+            return await act(await Stores.open(bus, settings.partitions))
+        finally:
+            await bus.close()
+
+    # On a thread, since the caller may be inside an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(lambda: asyncio.run(connected())).result()
+
+
+async def _redirect_models(server: ScriptedModelServer, stores: Stores) -> None:
+    catalogs = Catalogs(stores)
+    _, catalog = await catalogs.current()
+    models = {
+        name: replace(model, base_url=server.model_config(model.provider)["base_url"], api_key_env=_KEY_VARIABLE)
+        for name, model in catalog.models.items()
+    }
+    await catalogs.publish(replace(catalog, models=models))

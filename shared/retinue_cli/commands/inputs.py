@@ -39,4 +39,5 @@ def json_option(text: str | None, option: str, shape: Any = Any) -> Any:
     try:
         return msgspec.json.decode(text_or_stdin(text, limits.MISSION_INPUT_BYTES), type=shape)
     except (ValueError, RecursionError) as error:
-        raise typer.BadParameter(f"{error}. Write JSON, as in '{{\"name\": 1}}'.", param_hint=option) from None
+        advice = """Write JSON, as in '{"name": 1}', or '"some text"' with both kinds of quotes."""
+        raise typer.BadParameter(f"{error}. {advice}", param_hint=option) from None

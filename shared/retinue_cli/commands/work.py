@@ -8,7 +8,7 @@ from pathlib import Path
 import typer
 
 from retinue import Client, DelegationInput, Result
-from retinue_cli.commands.inputs import json_option, text_or_stdin
+from retinue_cli.commands.inputs import STDIN, json_option, text_or_stdin
 from retinue_cli.commands.projects import load
 from retinue_cli.connect import Target
 from retinue_cli.failures import EXIT_REFUSED
@@ -17,11 +17,13 @@ from retinue_cli.follow.requests import CommandLine, can_prompt, prompt
 from retinue_cli.output import as_json, report, report_json, say
 from retinue_cli.signals import run_until_signalled
 from retinue_cli.supervisor.system import prepare_system
+from retinue_core.briefs import read_brief
 from retinue_core.definitions.project import Project
 from retinue_core.local import locate
 from retinue_core.settings import Settings
 from retinue_core.values import random_session
 from retinue_proto import limits
+from retinue_proto.base import RetinueError
 from retinue_proto.briefs import SourceRef
 
 Start = Callable[[Client, str], Awaitable[object]]
@@ -80,7 +82,12 @@ def delegate(
     options: Options,
 ) -> None:
     cited = [_citation(text) for text in evidence]
-    brief = DelegationInput(text_or_stdin(task, limits.BRIEF_BYTES), constraints, cited, deliverable, stop_conditions)
+    text = text_or_stdin(task, limits.BRIEF_BYTES)
+    brief = DelegationInput(text, constraints, cited, deliverable, stop_conditions)
+    if task == STDIN and text.lstrip().startswith("{"):
+        if brief != DelegationInput(text):
+            raise RetinueError("invalid", "Standard input holds a whole brief. Put the options' values in it.")
+        brief = read_brief(text.encode()).input
     _start(lambda client, session: client.delegate(agent, brief, session=session), options)
 
 

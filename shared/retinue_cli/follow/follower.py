@@ -52,7 +52,10 @@ class Follower:
                 await asyncio.wait([reader], timeout=4 * _REDRAW_SECONDS)
                 reader.cancel()
             with suppress(TimeoutError, RetinueError):
-                await asyncio.wait_for(self._show(), _RECHECK_SECONDS)
+                async with asyncio.timeout(_RECHECK_SECONDS):
+                    # Frames that were collapsed never told of some tasks.
+                    self._created = (await self._client.summary(self._session)).tasks
+                    await self._show()
             return result
         except BaseExceptionGroup as group:
             raise group.exceptions[0] from None

@@ -25,7 +25,6 @@ _HEADINGS = {
     "unknown_outcome": "Unknown outcome",
     "budget": "Budget request",
 }
-_CUT_OFF = "This call was cut off, and may or may not have taken effect."
 _WAYS: dict[str, list[tuple[str, ...]]] = {
     "approval": [("approve",), ("reject",)],
     "question": [("answer", "TEXT"), ("reject",)],
@@ -38,18 +37,23 @@ def in_words(request: OpenRequest, command_line: CommandLine) -> str:
     in_full = command_line("inbox", "--json")
     asker = f" from {' > '.join(request.path)}" if request.path else ""
     deciders = f" for {', '.join(request.to)}" if request.to else ""
-    body = [_CUT_OFF] if request.kind == "unknown_outcome" else []
-    if request.question:
-        body.append(_cut(request.question, in_full))
+    body = [_cut(request.question, in_full)] if request.question else []
     if request.tool:
         body.append(f"{request.tool} {_cut(as_json(request.args), in_full)}")
     elif request.args is not None:  # The background to the question, which it must not drown.
         details = as_json(request.args)
         body.append(details if len(details) <= limits.SHOWN_BACKGROUND else f"[The details are in `{in_full}`]")
-    deadline = f"{datetime.fromisoformat(request.deadline).astimezone():%Y-%m-%d %H:%M %Z}"
-    heading = one_line(f"{_HEADINGS[request.kind]} {request.id}{asker}{deciders}, open until {deadline}")
+    if step := request.next_escalation:
+        body.append(one_line(f"It goes to {', '.join(step.to)} too at {_local(step.at)}."))
+    heading = one_line(
+        f"{_HEADINGS[request.kind]} {request.id}{asker}{deciders}, open until {_local(request.deadline)}"
+    )
     # The indent keeps a question from passing for another request.
     return "\n".join([heading, *(textwrap.indent(text, "  ") for text in body)])
+
+
+def _local(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M %Z}"
 
 
 def ways_to_decide(kind: str, id: str, command_line: CommandLine) -> str:

@@ -16,7 +16,7 @@ from retinue_proto.base import RetinueError
 from retinue_proto.commands import Command, CommandBatch, Ticketed, Verdict
 from retinue_proto.subjects import partition_of
 
-FIRST_RESEND = 2.0
+FIRST_RESEND = 1.0
 LAST_RESEND = 16.0
 VERDICT_SECONDS = 1.0
 
@@ -40,13 +40,12 @@ class Receipt:
     __slots__ = ("body", "lane", "patience", "resend_at", "stored", "verdict")
 
     def __init__(self, body: msgspec.Raw, lane: "_Lane") -> None:
-        loop = asyncio.get_running_loop()
         self.body = body
         self.lane = lane
-        self.stored: asyncio.Future[None] = loop.create_future()
-        self.verdict: asyncio.Future[Verdict] = loop.create_future()
+        self.stored = lane.add(body)
+        self.verdict: asyncio.Future[Verdict] = lane.loop.create_future()
         self.patience = FIRST_RESEND
-        self.resend_at: float | None = None  # None while it is queued.
+        self.resend_at: float | None = None  # Set once it is seen to be stored, and to have no verdict.
 
     def answer(self, verdict: Verdict) -> None:
         if not self.verdict.done():
@@ -55,16 +54,21 @@ class Receipt:
 
 class _Lane:
     def __init__(self) -> None:
-        self.queued: list[Receipt] = []
+        self.loop = asyncio.get_running_loop()
+        self.bodies: list[msgspec.Raw] = []
+        self.stored: list[asyncio.Future[None]] = []  # One for each body.
         self.is_urgent = False
         self.ready = asyncio.Event()
         self.latest: asyncio.Future[None] | None = None
 
-    def add(self, receipt: Receipt, is_urgent: bool = True) -> None:
+    def add(self, body: msgspec.Raw, is_urgent: bool = True) -> asyncio.Future[None]:
+        stored = self.latest = self.loop.create_future()
+        if not self.bodies:
+            self.ready.set()
+        self.bodies.append(body)
+        self.stored.append(stored)
         self.is_urgent |= is_urgent
-        receipt.resend_at = None
-        self.queued.append(receipt)
-        self.ready.set()
+        return stored
 
 
 class Commands:
@@ -80,12 +84,12 @@ class Commands:
 
         If nothing follows from it, it is not urgent, and the scheduler may commit it together with a later one.
         """
-        return self._queue(command, 0, is_urgent).stored
+        return self._lane_of(command).add(msgspec.Raw(_encode(Ticketed(0, command))), is_urgent)
 
     def ask(self, command: Command) -> Receipt:
         """Queue a command, and send it again until its verdict comes or is cancelled."""
         ticket = next(self._tickets)
-        receipt = self._asked[ticket] = self._queue(command, ticket)
+        receipt = self._asked[ticket] = Receipt(msgspec.Raw(_encode(Ticketed(ticket, command))), self._lane_of(command))
         return receipt
 
     async def deliver(self, command: Command) -> None:
@@ -113,15 +117,11 @@ class Commands:
             for partition in range(len(self._lanes)):
                 tasks.create_task(self._drain(partition))
             while True:
-                await next_tick(FIRST_RESEND / 2)
+                await next_tick(FIRST_RESEND)
                 self._resend(everything=False)
 
-    def _queue(self, command: Command, ticket: int, is_urgent: bool = True) -> Receipt:
-        lane = self._lanes[partition_of(command.session, len(self._lanes))]
-        receipt = Receipt(msgspec.Raw(_encode(Ticketed(ticket, command))), lane)
-        lane.add(receipt, is_urgent)
-        lane.latest = receipt.stored
-        return receipt
+    def _lane_of(self, command: Command) -> _Lane:
+        return self._lanes[partition_of(command.session, len(self._lanes))]
 
     async def _drain(self, partition: int) -> None:
         lane, stores = self._lanes[partition], self._stores
@@ -129,17 +129,14 @@ class Commands:
         while True:
             await lane.ready.wait()
             lane.ready.clear()
-            queued, reply_to = lane.queued, self._inbox if lane.is_urgent else None
-            lane.queued, lane.is_urgent = [], False
-            bodies = [receipt.body for receipt in queued]
+            bodies, stored, reply_to = lane.bodies, lane.stored, self._inbox if lane.is_urgent else None
+            lane.bodies, lane.stored, lane.is_urgent = [], [], False
             for run in runs_within(bodies, limits.BATCH_BYTES):
                 batch = await stores.seal(CommandBatch(reply_to, bodies[run]))  # type: ignore[arg-type]
                 await stores.bus.persist(functools.partial(stores.append, subject, batch))
-                now = time.monotonic()
-                for receipt in queued[run]:
-                    receipt.resend_at = now + receipt.patience
-                    if not receipt.stored.done():
-                        receipt.stored.set_result(None)
+                for future in stored[run]:
+                    if not future.done():
+                        future.set_result(None)
 
     def _take_verdicts(self, message: Msg) -> None:
         for verdict in codec.unpack(message.data, list[Verdict]):
@@ -152,6 +149,10 @@ class Commands:
         for ticket, receipt in list(self._asked.items()):
             if receipt.verdict.done():
                 del self._asked[ticket]
-            elif receipt.resend_at is not None and (everything or receipt.resend_at <= now):
+            elif not receipt.stored.done():
+                continue
+            elif everything or (receipt.resend_at and receipt.resend_at < now + FIRST_RESEND / 2):
                 receipt.patience = min(2 * receipt.patience, LAST_RESEND)
-                receipt.lane.add(receipt)
+                receipt.stored, receipt.resend_at = receipt.lane.add(receipt.body), None
+            elif receipt.resend_at is None:
+                receipt.resend_at = now + receipt.patience

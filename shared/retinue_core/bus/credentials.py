@@ -30,9 +30,10 @@ class Credentials:
     cert: str | Path | None = None
     key: str | Path | None = None
 
-    def as_settings(self) -> dict[str, str | None]:
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        return {f"nats_{name}": None if value is None else str(value) for name, value in values.items()}
+
+def as_settings(credentials: Credentials) -> dict[str, str | None]:
+    values = {each.name: getattr(credentials, each.name) for each in fields(credentials)}
+    return {f"nats_{name}": None if value is None else str(value) for name, value in values.items()}
 
 
 def broker_urls(text: str) -> list[str]:

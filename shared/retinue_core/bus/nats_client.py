@@ -1,12 +1,15 @@
 """nats-py's client, mended where a service could not live with it. All use of its private names is here."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+
+EARLY_WRITE = 64
 
 T = TypeVar("T")
 
@@ -24,6 +27,15 @@ class NatsClient(Client):
         """`take` is called as a message is parsed, which spares it a queue and a task of its own."""
         self._listeners[self._sid + 1] = take  # First, since a message may come before `subscribe` returns.
         return await self.subscribe(subject)
+
+    async def _send_command(self, cmd: bytes) -> None:
+        """nats-py writes only once every ready task has run. In a burst, the receiver could have begun by then."""
+        await super()._send_command(cmd)
+        if len(self._pending) >= EARLY_WRITE and self._transport and self.is_connected:
+            self._transport.writelines(self._pending)
+            self._pending, self._pending_data_size = [], 0
+            with contextlib.suppress(OSError):  # The read loop meets it too, and reconnects.
+                await self._transport.drain()  # type: ignore[no-untyped-call]
 
     def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
         self._listeners.pop(sid, None)

@@ -83,7 +83,7 @@ class _Puller:
             await self._bus.unsubscribe(subscription)
 
     async def next(self, batch: int) -> list[Delivery]:
-        while not self._arrived:
+        while not self._arrived or self._lingering:
             if self._broken:
                 raise Unavailable("The consumer stopped answering.")
             self._changed.clear()
@@ -93,9 +93,7 @@ class _Puller:
                 request = {"batch": batch, "max_bytes": PULL_BYTES, "expires": int(PULL_SECONDS * 1e9)}
                 await self._bus.publish(self._subject, msgspec.json.encode(request), self._inbox)
             await self._changed.wait()
-        if self._lingering:
-            self._lingering.cancel()
-        arrived, self._arrived, self._lingering = self._arrived, [], None
+        arrived, self._arrived = self._arrived, []
         return arrived
 
     def _take(self, message: Msg) -> None:
@@ -104,9 +102,8 @@ class _Puller:
             self._owed -= 1
             if self._owed <= 0:
                 self._pull_ended()
-            elif self._can_wait and self._can_wait(message.data):
-                loop = asyncio.get_running_loop()
-                self._lingering = self._lingering or loop.call_later(LINGER_SECONDS, self._changed.set)
+            elif self._can_wait and (self._lingering or len(self._arrived) == 1) and self._can_wait(message.data):
+                self._lingering = self._lingering or asyncio.get_running_loop().call_later(LINGER_SECONDS, self._wake)
                 return
         elif (headers := message.headers or {}).get("Description") == "Batch Completed":
             return  # It follows the last delivery of a pull, when the next pull may already be open.
@@ -115,6 +112,12 @@ class _Puller:
             lost_some = headers.get("Nats-Pending-Messages", str(self._owed)) != str(self._owed)
             self._broken |= lost_some or not ran_out
             self._pull_ended()
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._lingering:
+            self._lingering.cancel()
+            self._lingering = None
         self._changed.set()
 
     def _pull_ended(self) -> None:
@@ -124,7 +127,7 @@ class _Puller:
 
     def _break(self) -> None:
         self._broken = True
-        self._changed.set()
+        self._wake()
 
 
 async def expect_at_least(stores: Stores, stream: str, position: int, read_end: Callable[[], Awaitable[int]]) -> int:

@@ -41,6 +41,16 @@ class _PublishAck(msgspec.Struct):
     error: _Refusal | None = None
 
 
+class _StreamState(msgspec.Struct, frozen=True):
+    last_seq: int = 0
+
+
+class _StreamInfo(msgspec.Struct):
+    state: _StreamState = _StreamState()
+    error: _Refusal | None = None
+
+
+_decode_info = msgspec.json.Decoder(_StreamInfo).decode
 _decode_ack = msgspec.json.Decoder(_PublishAck).decode
 
 
@@ -176,7 +186,11 @@ class Stores:
             return await self.jetstream.create_key_value(bucket=self.names.store(name), replicas=self.replicas)
 
     async def last_sequence(self, stream: str) -> int:
-        return (await self.jetstream.stream_info(self.names.store(stream))).state.last_seq
+        """Every read of the API begins with it, and nats-py takes longer over the reply than the broker does."""
+        info = _decode_info(await self.bus.request(f"$JS.API.STREAM.INFO.{self.names.store(stream)}", b""))
+        if info.error:
+            raise Unavailable(f"JetStream said of {self.names.store(stream)}: {info.error.description}.")
+        return info.state.last_seq
 
     async def last_on(self, stream: str, subject: str) -> int:
         """The sequence of a subject's last message, or 0."""

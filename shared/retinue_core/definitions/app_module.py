@@ -32,7 +32,7 @@ def load_registry(project: Path) -> Registry:
         if isinstance(error, InvalidDefinitions) and all(mistake.line for mistake in error.mistakes):
             raise  # From compiling a mission, which names the lines itself.
         raise InvalidDefinitions([_import_mistake(error, path)]) from None
-    registry = getattr(getattr(module, "app", None), "registry", None)
+    registry = getattr(getattr(module, "app", None), "_registry", None)
     if not isinstance(registry, Registry):
         raise InvalidDefinitions([Place(APP_FILE).mistake("It defines no app. Add `app = retinue.App()`.")])
     if registry.uses_agents_sdk:

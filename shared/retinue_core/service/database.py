@@ -83,6 +83,15 @@ class Database:
 
     async def read(self, query: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Any]:
         await self.flush()
+        return await self.read_stored(query, parameters)
+
+    async def read_stored(self, query: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Any]:
+        """Without the rows that are still queued, for a caller that has those in memory. It is much quicker."""
+        if self._flushing.locked():
+            async with self._flushing:
+                pass
+        if self._failure:
+            raise self._failure
         with self._watching(is_write=False):
             return list(await self._connection.execute_fetchall(query, parameters))
 
