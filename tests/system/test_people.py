@@ -45,7 +45,9 @@ async def test_an_approval_at_any_depth_is_listed_announced_and_decided_once(cli
         assert await refusal(support.approve(request.id)) == "already_decided"
     assert (await client.result(name)).result == 50
     assert system.ledger.read(name) == [50]
-    heard = [await receive(notices), await receive(notices)]
+    heard = []
+    while len(heard) < 2:
+        heard += [notice for notice in [await receive(notices)] if notice["session"] == name]
     assert [(n["event"], n["id"], "args" in n) for n in heard] == [
         ("opened", request.id, False),
         ("closed", request.id, False),

@@ -17,6 +17,7 @@ from retinue_core.service.commit_reader import CommitReader
 from retinue_proto import limits
 from retinue_proto.catalog import NoticeProgress, Retry
 
+QUICK_SECONDS = 5.0
 SAVE_DELAY = 0.5  # Of progress on the inbox subject, where a repeat after a crash troubles nobody.
 
 log = logging.getLogger(__name__)
@@ -90,7 +91,7 @@ class Courier:
         metrics.PENDING.labels(self._target.name).set(len(self._progress.owed) + behind)
         # A call to a remote target takes long enough for the next request to die meanwhile.
         for entry in due[:1] if self._target.reaches_people else due:
-            if entry.event == "closed" or entry.request.is_alive(time.time()):  # Saving may have waited for a broker.
+            if entry.event == "closed" or self._is_current(entry, time.time()):  # Saving may have waited for a broker.
                 await self._send(entry)
         if behind and len(self._progress.owed) < limits.NOTICE_WINDOW:
             return 0
@@ -118,7 +119,7 @@ class Courier:
                 is_news = was_told and entry.at > now - limits.CLOSING_NEWS
                 unheard.discard(request.position)
             else:
-                is_news = request.is_alive(now)
+                is_news = self._is_current(entry, now)
                 spares_closing = self._target.reaches_people and len(unheard) < limits.UNHEARD_REQUESTS
                 if not is_news and entry.event == "opened" and spares_closing and not self._may_have_arrived(entry):
                     unheard.add(request.position)
@@ -128,6 +129,12 @@ class Courier:
                 self._set_owed(entry, None)
         self._progress = replace(self._progress, unheard=frozenset(unheard))
         return list(heads.values())
+
+    def _is_current(self, entry: TrailEntry, now: float) -> bool:
+        """A program can decide before the opening is sent, and subscribers should still hear both, in order."""
+        request = entry.request
+        was_quick = request.closing is not None and now < min(entry.at + QUICK_SECONDS, request.opening.deadline)
+        return request.is_alive(now) or (was_quick and not self._target.reaches_people)
 
     def _may_have_arrived(self, entry: TrailEntry) -> bool:
         """A receiver may have acted on a try that it failed to acknowledge."""
