@@ -64,6 +64,20 @@ groups:
           summary: "The scheduler could not process a command."
           fix: "Its log has the fault, and the stream ASIDE has the command."
 
+      - alert: RetinueRequestsSetAside
+        expr: sum(increase(retinue_requests_set_aside_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The compiler met a fault on a request, and refused it."
+          fix: "Its log has the fault, and the stream ASIDE has the request."
+
+      - alert: RetinueNoticesAbandoned
+        expr: sum by (target) (increase(retinue_notices_abandoned_total[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A notice never reached {{ $labels.target }}."
+          fix: "The log of approvals names the request, which may still be in `retinue inbox`."
+
       - alert: RetinueWorkersGoingSilent
         expr: sum(increase(retinue_silent_attempts_total[5m])) > 0
         for: 10m

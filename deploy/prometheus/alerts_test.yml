@@ -48,6 +48,8 @@ tests:
       - {series: 'retinue_commit_duration_seconds_bucket{le="2.5"}', values: 0+100x30}
       - {series: 'retinue_commit_duration_seconds_bucket{le="+Inf"}', values: 0+100x30}
       - {series: 'retinue_commands_set_aside_total', values: 0x15 1x14}
+      - {series: 'retinue_requests_set_aside_total', values: 0x15 1x14}
+      - {series: 'retinue_notices_abandoned_total{target="slack"}', values: 0x15 1x14}
       - {series: 'retinue_silent_attempts_total', values: 0+1x30}
       - {series: 'retinue_inbox_open{kind="unknown_outcome"}', values: 1x30}
       - {series: 'retinue_notices_pending{target="slack"}', values: 1x30}
@@ -64,6 +66,8 @@ tests:
           - {labels: '{alertname="RetinueLagging", service="worker", stream="WORK"}', value: 1}
           - {labels: '{alertname="RetinueSlowCommits"}', value: 1}
           - {labels: '{alertname="RetinueCommandsSetAside"}', value: 1}
+          - {labels: '{alertname="RetinueRequestsSetAside"}', value: 1}
+          - {labels: '{alertname="RetinueNoticesAbandoned", target="slack"}', value: 1}
           - {labels: '{alertname="RetinueWorkersGoingSilent"}', value: 1}
           - {labels: '{alertname="RetinueUnknownOutcome"}', value: 1}
           - {labels: '{alertname="RetinueNoticesStuck", target="slack"}', value: 1}

@@ -1,4 +1,4 @@
-"""Every fixed size, count and period. Sizes are in bytes and periods in seconds."""
+"""The sizes, counts and periods that users meet or that services share. Sizes are in bytes and periods in seconds."""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -64,6 +64,7 @@ HEARTBEAT_PERIOD = 0.5
 ATTEMPT_LEASE = 4.0
 PARTITION_LEASE = 5.0
 ORPHAN_AFTER = 10.0
+ABORT_HANDLERS = 15 * MINUTE  # From an abort until the handlers that have not ended are cut short.
 OFFER_LIFETIME = 60.0  # WORK drops an offer after this long, and the scheduler makes it again.
 REDELIVER_AFTER = 3.0
 

@@ -58,6 +58,7 @@ class Child(Message, frozen=True):
 
 
 class Recollection(Message, frozen=True):
+    steps: int = 0  # That `entries` and `children` account for.
     entries: list[Entry] = []
     children: list[Child] = []
     outcomes: dict[int, Outcome] = {}

@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 from retinue_approvals.checks import may_decide
 from retinue_approvals.inbox import Inbox, TrailEntry
 from retinue_core.bus.blobs import Blobs
-from retinue_core.values import read_cursor, rfc3339
+from retinue_core.texts import read_cursor, rfc3339
 from retinue_proto import api, limits
 from retinue_proto.base import Value
 from retinue_proto.catalog import Catalog

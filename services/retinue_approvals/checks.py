@@ -8,7 +8,7 @@ import msgspec
 from retinue_approvals.inbox import Request
 from retinue_core.definitions.durations import parse_duration
 from retinue_core.rules import is_addressed, judge_call
-from retinue_core.values import rfc3339
+from retinue_core.texts import rfc3339
 from retinue_proto import limits
 from retinue_proto.api import DecideRequest
 from retinue_proto.base import RetinueError

@@ -8,7 +8,7 @@ import msgspec
 
 from retinue_approvals import metrics
 from retinue_core.service.database import Database
-from retinue_core.values import rfc3339
+from retinue_core.texts import rfc3339
 from retinue_proto import events as ev
 from retinue_proto.api import RequestFacts
 from retinue_proto.base import RequestKind

@@ -16,7 +16,8 @@ from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
 from retinue_core.service.api import Api
 from retinue_core.service.commit_reader import CommitReader
-from retinue_core.values import read_cursor, rfc3339, to_json
+from retinue_core.texts import read_cursor, rfc3339
+from retinue_core.values import to_json
 from retinue_proto import api, limits
 from retinue_proto.base import RetinueError, Value
 from retinue_proto.catalog import Catalog

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from retinue_compiler import metrics
-from retinue_compiler.requests import Compiler, check_input_size, fingerprint
+from retinue_compiler.compiler import Compiler, check_input_size, fingerprint
 from retinue_core.briefs import read_brief
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
@@ -48,7 +48,7 @@ class Intake:
         lag = CONSUMER_LAG.labels(subjects.INTAKE)
         async for batch in follow_queue(self._stores, subjects.INTAKE, "compiler", _room):
             compiler = await Compiler.current(self._stores, self._catalogs)
-            # Compiled one by one, so that of two requests for one id the earlier wins.
+            # Compiled one by one, so that of two requests for one id that this replica gets, the earlier wins.
             commands = [await self._compile(compiler, delivery) for delivery in batch]
             await asyncio.gather(*map(self._hand_over, batch, commands))
             lag.set(batch[-1].behind)
@@ -75,6 +75,7 @@ class Intake:
         except NewerFormat:
             raise
         except Exception as error:
+            metrics.SET_ASIDE.inc()
             await self._stores.set_aside("intake", delivery.body, error)
             problem, request = FAULT, delivery.body
         return Refuse(session, fingerprint(kind, name, request), problem)

@@ -9,6 +9,7 @@ REQUESTS = {
     for outcome in ("accepted", "refused")
 }
 QUEUED = Gauge("retinue_queued_requests", "Requests that wait in INTAKE.")
+SET_ASIDE = Counter("retinue_requests_set_aside_total", "Requests that met a fault, and are kept in ASIDE.")
 _ACCEPTING = Gauge("retinue_accepting_requests", "0 while new requests are refused for lack of room.")
 _ACCEPTING.set(1)
 _FREE = Gauge("retinue_store_free_bytes", "Room under the tightest limit on the broker's store. NaN if none is seen.")

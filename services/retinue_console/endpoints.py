@@ -15,7 +15,7 @@ from retinue_console.gateway import Caller, Gateway, NotSignedIn
 from retinue_console.links import SignInCodes
 from retinue_console.responses import JSON, reply
 from retinue_console.streams import FrameStream, OpenStreams
-from retinue_core.values import random_session
+from retinue_core.texts import random_session
 from retinue_proto import api, limits, reports
 from retinue_proto.base import RetinueError
 

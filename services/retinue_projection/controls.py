@@ -10,7 +10,7 @@ from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
 from retinue_core.service.api import CALLER_TRACE, Api
-from retinue_core.values import random_session
+from retinue_core.texts import random_session
 from retinue_projection.sessions import Sessions, summarise
 from retinue_projection.views import SessionView
 from retinue_proto import limits, subjects

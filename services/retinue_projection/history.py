@@ -12,7 +12,7 @@ from retinue_proto import events as ev
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, TaskStatus, Usage
 from retinue_proto.graph import Node
-from retinue_proto.tasks import SESSION, Entry, Note, TaskSpec
+from retinue_proto.tasks import SESSION, Note, TaskSpec
 
 SCHEMA = f"""{MEMORY_SCHEMA}
 CREATE TABLE IF NOT EXISTS sessions (
@@ -217,11 +217,11 @@ class History:
             totals[top] += _usage(spent)
         return totals
 
-    async def transcript(self, session: str, task: int) -> list[Entry]:
+    async def steps(self, session: str, task: int) -> list[ev.StepRecorded]:
         query = "SELECT events FROM commits WHERE session = ? AND task = ? ORDER BY seq"
         read = self._database.read if (session, task) in self._stepped else self._database.read_stored
         steps = (_events(row)[0] for (row,) in await read(query, (session, task)))
-        return [entry for step in steps if isinstance(step, ev.StepRecorded) for entry in step.entries]
+        return [step for step in steps if isinstance(step, ev.StepRecorded)]
 
     async def board(self, session: str) -> list[Note]:
         query = "SELECT agent, text FROM board WHERE session = ? ORDER BY seq, place"

@@ -10,7 +10,7 @@ from retinue_projection.history import History
 from retinue_projection.projector import Projector
 from retinue_projection.views import TaskRecord
 from retinue_proto import codec
-from retinue_proto.tasks import Entry
+from retinue_proto.events import StepRecorded
 from retinue_proto.work import Child, Recall, Recollection
 
 
@@ -40,14 +40,14 @@ class RecallServer:
         else:
             await self._reader.until(lambda: view.seq >= recall.seq)
         children: list[TaskRecord] = []
-        entries: list[Entry] = []
+        steps: list[StepRecorded] = []
         if recall.transcript:
-            children, entries = await asyncio.gather(
-                history.children(session, recall.task), history.transcript(session, recall.task)
-            )
+            # In this order, so that there is no step whose children are missing.
+            steps, children = await history.steps(session, recall.task), await history.children(session, recall.task)
         others = await history.tasks(session, recall.outcomes_of) if recall.outcomes_of else []
         recollection = Recollection(
-            entries=entries,
+            steps=len(steps),
+            entries=[entry for step in steps for entry in step.entries],
             children=[
                 Child(
                     child.call,

@@ -9,7 +9,7 @@ from retinue_core.admin import identify
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
 from retinue_core.service.api import Api
-from retinue_core.values import read_cursor
+from retinue_core.texts import read_cursor
 from retinue_projection import explanations, receipts
 from retinue_projection.happenings import happenings
 from retinue_projection.sessions import Sessions, summarise
@@ -112,7 +112,7 @@ class Reports:
         view, start = await self._sessions.started(request.session), read_cursor(request.after) or 0
         records = [await self._task(view.id, request.task)]
         spec, json_of = (await self._history.specs(view.id, records))[request.task], self._projector.json_of
-        entries = await self._history.transcript(view.id, request.task)
+        entries = [entry for step in await self._history.steps(view.id, request.task) for entry in step.entries]
         page: list[reports.TranscriptEntry] = []
         size = 0
         for entry in entries[start : start + limits.PAGE_ITEMS]:

@@ -5,7 +5,7 @@ import contextlib
 from dataclasses import dataclass
 
 from retinue_core.service.commit_reader import CommitReader
-from retinue_core.values import rfc3339
+from retinue_core.texts import rfc3339
 from retinue_projection.history import History
 from retinue_projection.presence import Presence
 from retinue_projection.projector import Projector

@@ -2,7 +2,7 @@
 
 from retinue_core.bus.commands import Commands
 from retinue_core.service.api import Api
-from retinue_core.values import read_cursor, rfc3339
+from retinue_core.texts import read_cursor, rfc3339
 from retinue_projection.sessions import Sessions
 from retinue_projection.views import SessionView, TaskRecord, status_of
 from retinue_proto import api, limits, subjects

@@ -71,6 +71,9 @@ class CommitLog:
         self.head = await self._stores.bus.persist(lambda: self._stores.append(self._subject, body, headers))
         self.consumed = consumed
         self._tail_bytes += _weight(body)
+        if codec.is_stored(body):
+            # A prune keeps a partition's last message, but not what that refers to.
+            await self.append([], consumed)
 
     def snapshot(self, state: State) -> tuple[int, bytes]:
         """Call it between appends, when `state` is just what the log holds."""

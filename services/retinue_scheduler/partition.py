@@ -7,7 +7,6 @@ import time
 from collections import defaultdict
 
 import msgspec
-from nats.aio.msg import Msg
 
 from retinue_core.bus.commands import Commands, runs_within
 from retinue_core.bus.readers import Delivery, follow_log
@@ -17,17 +16,16 @@ from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.commands import BatchHead, CommandBatch, Verdict
 from retinue_proto.events import Commit
-from retinue_proto.retention import CheckpointTaken
 from retinue_scheduler import metrics
 from retinue_scheduler.commit_log import CommitLog
 from retinue_scheduler.dispatch import Dispatcher
 from retinue_scheduler.kernel.decide import decide
 from retinue_scheduler.kernel.owed import Owed, everything_owed
 from retinue_scheduler.kernel.state import State
+from retinue_scheduler.snapshots import Snapshots
 from retinue_scheduler.timers import Timers
-from retinue_scheduler.trimming import trim_regularly
+from retinue_scheduler.trimming import Trimmer
 
-BACKLOG_POLL = 0.02
 UNPROCESSABLE = Problem("internal", "The scheduler met a fault on this command. Its log has the details.")
 
 log = logging.getLogger(__name__)
@@ -55,7 +53,7 @@ class Partition:
         self._log = CommitLog(stores, number)
         self._between_appends = asyncio.Lock()
         self._is_state_stored = False  # It stays false after an append fails, when the state is ahead of the log.
-        self._snapshot_requests: asyncio.Queue[Msg | None] = asyncio.Queue()  # None is the partition's own.
+        self._snapshots = Snapshots(stores, number, self._log)
         self._poisoned: set[tuple[int, int]] = set()  # Commands that the kernel failed on, by sequence and place.
 
     async def own(self) -> None:
@@ -84,8 +82,8 @@ class Partition:
                 tasks.create_task(timers.run())
                 tasks.create_task(dispatcher.run())
                 if self.number == 0:  # One owner trims for all.
-                    tasks.create_task(trim_regularly(self._stores))
-                tasks.create_task(self._take_snapshots(state))
+                    tasks.create_task(Trimmer(self._stores).run())
+                tasks.create_task(self._snapshots.run(lambda: self._snapshot(state)))
                 subject = self._stores.names.commands(self.number)
                 reader = follow_log(self._stores, subjects.COMMANDS, subject, commit_log.consumed, can_wait=_can_wait)
                 async with contextlib.aclosing(reader) as batches:
@@ -93,8 +91,7 @@ class Partition:
                         async with self._between_appends:
                             await self._process(batch, state, commit_log, dispatcher)
                         sweep()
-                        if commit_log.needs_snapshot and self._snapshot_requests.empty():
-                            self._snapshot_requests.put_nowait(None)
+                        self._snapshots.note_append()
         finally:
             self.dispatcher = None
             self._stores.bus.on_reconnect.discard(dispatcher.note_reconnect)
@@ -150,27 +147,7 @@ class Partition:
         metrics.SET_ASIDE.inc()
         await self._stores.set_aside("commands", body, error)
 
-    async def _take_snapshots(self, state: State) -> None:
-        stores, names = self._stores, self._stores.names
-        subject = names.checkpoint(subjects.partition_key(self.number))
-        subscription = await stores.bus.subscribe(subject, self._snapshot_requests.put)
-        try:
-            while True:
-                request = await self._snapshot_requests.get()
-                if request:
-                    # A prune must see every value that a queued command refers to.
-                    queued = await stores.last_on(subjects.COMMANDS, names.commands(self.number))
-                    while self._log.consumed < queued:
-                        await asyncio.sleep(BACKLOG_POLL)
-                elif not self._log.needs_snapshot:
-                    continue
-                async with self._between_appends:
-                    if not self._is_state_stored:
-                        return
-                    state.pack_idle_sessions()
-                    position, content = self._log.snapshot(state)
-                await self._log.save(position, content)
-                if request:
-                    await stores.bus.publish(request.reply, codec.pack(CheckpointTaken(position)))
-        finally:
-            await stores.bus.unsubscribe(subscription)
+    async def _snapshot(self, state: State) -> tuple[int, bytes] | None:
+        async with self._between_appends:
+            state.pack_idle_sessions()
+            return self._log.snapshot(state) if self._is_state_stored else None

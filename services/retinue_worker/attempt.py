@@ -6,7 +6,7 @@ import itertools
 import time
 from typing import Any, TypeVar
 
-from retinue_core.bus.commands import Receipt
+from retinue_core.bus.commands import Asked
 from retinue_core.values import from_json, to_json
 from retinue_proto import codec, limits
 from retinue_proto.base import Outcome, RetinueError, Value
@@ -58,7 +58,7 @@ class Attempt:
         self._seq = 0
         self._confirmed_at = self._step_began = time.monotonic()
 
-    def claim(self) -> Receipt:
+    def claim(self) -> Asked:
         if self.id.attempt > 1 and (self.id.session, self.id.task) not in self.runtime.journals:
             # No step can be recorded between an offer and its claim, so the two may be asked for side by side.
             self._transcript = asyncio.ensure_future(self.recall(transcript=True))
@@ -130,10 +130,10 @@ class Attempt:
             or time.monotonic() - self._confirmed_at > VERDICT_PERIOD
         )
         if is_due and not self._probe:
-            receipt = self.runtime.commands.ask(step)
-            self._probe = receipt.verdict
+            asked = self.runtime.commands.ask(step)
+            self._probe = asked.verdict
             self._probe.add_done_callback(functools.partial(self._hear, self._steps, time.monotonic()))
-            await receipt.stored
+            await asked.stored
         else:
             await self.runtime.commands.tell(step, is_urgent=False)
         self._time_step()
@@ -169,9 +169,9 @@ class Attempt:
         journal.learn(Recollection(outcomes=self.grant.outcomes))
         if self._steps and not cached:
             metrics.RECALLS.inc()
-            # An abort may have ended children since the offer.
-            early = None if self.grant.aborting else self._transcript
-            journal.learn(await (early or self.recall(transcript=True)))
+            # An abort may have ended children since the offer, and on a cluster an early answer can be stale.
+            early = await self._transcript if self._transcript and not self.grant.aborting else None
+            journal.learn(early if early and early.steps == self._steps else await self.recall(transcript=True))
         elif missing := tuple(
             task for task in self.grant.first_ended or journal.awaited if task not in journal.outcomes
         ):

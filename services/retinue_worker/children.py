@@ -5,7 +5,8 @@ from typing import Any
 
 from retinue_core.briefs import Brief, Resolver
 from retinue_core.rules import judge_call, merge_terms
-from retinue_core.values import problem_of, suggest
+from retinue_core.texts import suggest
+from retinue_core.values import problem_of
 from retinue_proto import limits
 from retinue_proto.base import Blob, Message, Problem, RetinueError, TaskKind
 from retinue_proto.catalog import BestOf, Tool

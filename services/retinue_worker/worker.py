@@ -76,10 +76,10 @@ class Worker:
 
     async def _run(self, attempt: Attempt, delivery: Delivery) -> None:
         try:
-            receipt = attempt.claim()
-            await receipt.stored
+            asked = attempt.claim()
+            await asked.stored
             await acknowledge(self._runtime.stores.bus, delivery)
-            await self._perform(attempt, await receipt.verdict)
+            await self._perform(attempt, await asked.verdict)
         except (Interrupted, asyncio.CancelledError):
             if attempt.is_held:
                 attempt.release("silent" if attempt.in_once_call else "yielded")

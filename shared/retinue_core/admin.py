@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
 from retinue_core.sources import put_source
-from retinue_core.values import rfc3339
+from retinue_core.texts import rfc3339
 from retinue_proto.api import SourceRequest
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import OWNER, Catalog, TokenHolder

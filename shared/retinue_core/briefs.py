@@ -7,7 +7,8 @@ import msgspec
 
 from retinue_core.bus.stores import Stores
 from retinue_core.sources import read_source
-from retinue_core.values import from_json, suggest, to_json
+from retinue_core.texts import suggest
+from retinue_core.values import from_json, to_json
 from retinue_proto import limits
 from retinue_proto.base import RetinueError, Value
 from retinue_proto.briefs import DelegationInput, SourceRef

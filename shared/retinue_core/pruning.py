@@ -35,11 +35,10 @@ async def prune(stores: Stores, older_than: float) -> PruneReport:
     floor = min(max(heads), *(database.position for database in databases))
     await _wait_for_readers(stores, floor)
     await checkpoints.advance_pruning(stores, floor=floor)
-    # A partition's last message is spared, since its fence rests on that.
-    await stores.bus.persist(functools.partial(stores.trim, subjects.COMMITS, min(*heads, floor)))
     for partition, head in enumerate(heads):
+        # A partition's last message is spared, since its fence rests on that.
         subject = stores.names.commits(partition)
-        await stores.bus.persist(functools.partial(stores.trim, subjects.COMMITS, min(head, floor), subject))
+        await stores.bus.persist(functools.partial(stores.trim, subjects.COMMITS, subject, min(head, floor)))
 
     referred_to = {digest for database in databases for digest in database.digests}
     values = await sweep(stores, referred_to, began - min(max(older_than, limits.SHORTEST_GRACE), limits.LONGEST_GRACE))

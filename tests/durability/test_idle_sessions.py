@@ -2,9 +2,11 @@
 
 import asyncio
 
+from retinue_core.bus.backlog import oldest_waiting
 from retinue_core.doubling import SMALLEST
 from retinue_proto import limits
-from retinue_scheduler.trimming import trim_commands
+from retinue_scheduler import trimming
+from retinue_scheduler.trimming import Trimmer
 from support.waiting import open_requests, until
 
 ASKS = "first = await ctx.step(str, me)\nreturn [first, await ctx.ask_user('Well?')]"
@@ -39,13 +41,15 @@ async def test_they_go_on_where_they_were_and_stay_counted_across_a_restart(syst
         assert {summary.live_tasks for summary in (await client.sessions("live", limit=1000)).sessions} == {2}
 
 
-async def test_steps_run_only_so_far_ahead_of_the_scheduler_and_a_trim_keeps_them(system, name):
+async def test_steps_run_only_so_far_ahead_of_the_scheduler_and_a_trim_keeps_them(system, name, monkeypatch):
     script = "await ctx.step(write, me, -1); await ctx.step(gate, me)\n"
     script += "return len([await ctx.step(write, me, n) for n in range(100)])"
     async with system.client() as client, system.stores() as stores:
+        trimmer = Trimmer(stores)
 
         async def is_trimmed():
-            await trim_commands(stores)
+            await trimmer.trim()
+            await trimmer.trim()
             return (await stores.jetstream.stream_info("COMMANDS")).state.messages <= stores.partitions
 
         async def has_asked_for_a_verdict():
@@ -62,3 +66,24 @@ async def test_steps_run_only_so_far_ahead_of_the_scheduler_and_a_trim_keeps_the
         assert (await client.result(name)).result == 100
         assert system.ledger.read(name) == list(range(-1, 100))
         await until(is_trimmed)
+
+        # Under load it is cut as a whole: never past a waiting command, nor within a file's length of one.
+        monkeypatch.setattr(trimming, "QUIET_MESSAGES", 0)
+        monkeypatch.setattr(trimming, "BLOCK_BYTES", 20_000)
+
+        async def after_a_period(start):
+            session = await start("echo", "x" * 30_000)
+            await trimmer.trim()
+            return session, (await stores.jetstream.stream_info("COMMANDS")).state
+
+        with system.paused("scheduler"):
+            (waiting, first), (_, _), (_, third) = [await after_a_period(client.delegate) for _ in range(3)]
+        assert third.first_seq == first.first_seq
+        assert (await client.result(waiting)).status == "completed"
+        await until(lambda: has_caught_up(stores))
+        _, cut = await after_a_period(client.run)
+        assert first.last_seq <= cut.first_seq < third.last_seq
+
+
+async def has_caught_up(stores):
+    return await oldest_waiting(stores) is None

@@ -60,6 +60,26 @@ def test_a_job_that_times_out_runs_its_abort_handler_last_and_still_fails(fields
     assert (run.status(writer), run.status(ROOT), run.ending.outcome.status) == ("aborted", code, "failed")
 
 
+@pytest.mark.parametrize(("stop", "code"), [(lambda run: run.pass_time(30), "budget"), (Run.abort, "aborted")])
+def test_an_abort_handler_that_hangs_is_cut_short(stop, code):
+    run = Run(agent(budget=STOP, abort_handler=True))
+    run.spawn(ROOT, tool(), wait="allSettled")
+    stop(run)
+    assert run.claim(ROOT).grant.aborting
+    run.pass_time(run.now + limits.ABORT_HANDLERS - 1)
+    assert run.status(ROOT) == "running"
+    run.pass_time(run.now + 1)
+    assert (run.status(ROOT), run.session) == (code, None)
+
+
+def test_a_job_that_finishes_before_its_worker_hears_of_the_timeout_has_completed():
+    run = Run(agent(budget=STOP, abort_handler=True))
+    run.claim(ROOT)
+    run.pass_time(30)
+    run.finish(ROOT)
+    assert run.status(ROOT) == "completed"
+
+
 def test_a_job_that_times_out_with_no_code_for_its_handler_is_orphaned():
     run = Run(agent(budget=STOP, abort_handler=True))
     run.spawn(ROOT, tool(), wait="allSettled")

@@ -237,8 +237,7 @@ def _budget_decided(session: Session, event: ev.BudgetDecided, now: float) -> No
 def _marked(session: Session, event: ev.AbortMarked, now: float) -> None:
     task = session.tasks[event.task]
     task.abort_requested, task.blocked, task.ends_with = True, False, event.ends_with
-    if task.outcome or task.ends_with:
-        task.times_out_at = None
+    task.times_out_at = now + limits.ABORT_HANDLERS if task.has_abort_handler and not task.outcome else None
 
 
 @_folds(ev.OutcomeReached)

@@ -5,14 +5,22 @@ A job's limit has no timer of its own, since the job outlives its task. Each tas
 
 from retinue_proto import events as ev
 from retinue_proto.base import Outcome, failure
+from retinue_proto.limits import ABORT_HANDLERS
 from retinue_scheduler.kernel import people, tree
 from retinue_scheduler.kernel.state import TIMEOUT, Job, Task
 from retinue_scheduler.kernel.turn import Turn
 
+SLOW_HANDLER = failure(
+    "aborted", f"It was aborted, and its handler had not ended after {ABORT_HANDLERS:g} s.", "aborted"
+)
+
 
 def stop_if_late(turn: Turn, task: Task) -> bool:
     """Whether a time that nobody may extend has passed."""
-    if task.times_out_at is not None and task.times_out_at <= turn.now:
+    is_late = task.times_out_at is not None and task.times_out_at <= turn.now
+    if is_late and task.abort_requested:
+        tree.cut_short(turn, task, SLOW_HANDLER)
+    elif is_late and task.times_out_at is not None:
         seconds = task.times_out_at - task.created
         _stop(turn, task, failure("timeout", f"{task.spec.name} reached its timeout after {seconds:g} s."))
     elif job := next((job for job in _out_of_time(turn, task) if not job.asks_for_more), None):

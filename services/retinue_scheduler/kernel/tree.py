@@ -90,7 +90,9 @@ def wait(
 
 def reach(turn: Turn, task: Task, outcome: Outcome) -> None:
     """Give a task its outcome. Any but `completed` aborts the work below."""
-    if task.ends_with and outcome.status != "orphaned":
+    # Work that was done before its worker heard of the timeout stands, as it does in any abort: no handler undid it.
+    was_in_time = outcome.status == "completed" and task.holder and not task.holder.handling_abort
+    if task.ends_with and outcome.status != "orphaned" and not was_in_time:
         outcome = task.ends_with
     if task.edited_args is not None:
         outcome = msgspec.structs.replace(outcome, edited_args=task.edited_args)

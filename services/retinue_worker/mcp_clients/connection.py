@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from retinue_core.values import suggest
+from retinue_core.texts import suggest
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import McpServer

@@ -8,7 +8,8 @@ import msgspec
 from retinue_core.briefs import make_brief
 from retinue_core.definitions.schemas import schema_problems
 from retinue_core.schema_parts import TEXT, list_of, object_of, one_of
-from retinue_core.values import from_json, suggest
+from retinue_core.texts import suggest
+from retinue_core.values import from_json
 from retinue_proto import limits
 from retinue_proto.base import RetinueError, TaskKind
 from retinue_proto.catalog import Agent, Schema

@@ -10,7 +10,7 @@ from nats.js.api import StreamInfo
 
 from retinue_cli.checkup.findings import Finding
 from retinue_cli.output import counted
-from retinue_core.bus.admission import command_backlog
+from retinue_core.bus.backlog import command_backlog
 from retinue_core.bus.connection import Bus, Unavailable
 from retinue_core.bus.stores import CLUSTER_REPLICAS, Stores
 from retinue_core.catalogs import Catalogs

@@ -21,7 +21,7 @@ from retinue_core.briefs import read_brief
 from retinue_core.definitions.project import Project
 from retinue_core.local import locate
 from retinue_core.settings import Settings
-from retinue_core.values import random_session
+from retinue_core.texts import random_session
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import SourceRef

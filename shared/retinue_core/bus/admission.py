@@ -5,16 +5,13 @@ import contextlib
 import time
 from dataclasses import dataclass
 
-from nats.js.errors import NotFoundError
-
+from retinue_core.bus.backlog import command_backlog
 from retinue_core.bus.capacity import Capacity, Space
 from retinue_core.bus.connection import TRANSIENT, is_full_store
 from retinue_core.bus.stores import Stores
 from retinue_core.settings import Settings
-from retinue_proto import subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Lease
-from retinue_proto.events import Append
 
 MAKE_ROOM = "Run `retinue prune`, or give the broker more storage."
 # What a request is taken to add to the store: it and its result are copied to COMMANDS, COMMITS and SQLite.
@@ -57,7 +54,7 @@ class Admission:
         self.was_asked = False  # Since the last `look`.
 
     async def admit(self, size: int = 0) -> None:
-        """It goes by the last `look`, and asks the broker nothing."""
+        """It goes by the last `look`, and asks the broker nothing. Near the mark it makes the caller wait."""
         if refusal := await self._refusal(size):
             raise RetinueError("overloaded", refusal)
 
@@ -103,33 +100,3 @@ class Admission:
             return True
         self._stores.bus.met_full_store = False
         return False
-
-
-async def consumed_by(stores: Stores, partition: int) -> int:
-    """The COMMANDS sequence up to which a partition's commands are committed."""
-    try:
-        last = await stores.jetstream.get_last_msg(
-            stores.names.store(subjects.COMMITS), stores.names.commits(partition)
-        )
-    except NotFoundError:
-        return 0
-    return (await stores.unseal(last.data or b"", Append)).consumed
-
-
-async def command_backlog(stores: Stores, exact_from: int = 0) -> int:
-    """How many messages COMMANDS has taken since the oldest that is not yet committed.
-
-    While it holds fewer than `exact_from`, consumed or not, that is reported as none, at the cost of one request.
-    """
-    names, jetstream = stores.names, stores.jetstream
-    commands = names.store(subjects.COMMANDS)
-    state = (await jetstream.stream_info(commands)).state
-    if state.messages < exact_from:
-        return 0
-    oldest = state.last_seq + 1
-    for partition in range(stores.partitions):
-        consumed = await consumed_by(stores, partition)
-        with contextlib.suppress(NotFoundError):
-            waiting = await jetstream.get_msg(commands, consumed + 1, names.commands(partition), next=True)
-            oldest = min(oldest, waiting.seq or oldest)
-    return state.last_seq + 1 - oldest

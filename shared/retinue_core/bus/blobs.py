@@ -2,9 +2,12 @@
 
 import asyncio
 import base64
+import contextlib
 import hashlib
+import itertools
 import json
 import weakref
+from collections.abc import Iterator
 
 from cachetools import LRUCache, TTLCache
 from nats.js import JetStreamContext, errors
@@ -16,6 +19,7 @@ from retinue_proto import limits, subjects
 from retinue_proto.base import Blob, RetinueError, Value
 
 CACHE_BYTES = 2 * limits.VALUE_BYTES
+DAMAGED_COPIES = 30  # Before a value counts as lost. A replica may be behind, or a writer about to repair it.
 LASTING = "lasting"  # The description of an object that pruning must leave.
 
 
@@ -58,7 +62,8 @@ class Blobs:
         blob = Blob(hashlib.sha256(content).hexdigest(), len(content))
         async with self._lock(blob):
             if lasting or blob.digest not in self._just_written:
-                await self._bus.persist(lambda: self._upload(blob, content, lasting))
+                tries = itertools.count()
+                await self._bus.persist(lambda: self._upload(blob, content, lasting, is_retry=next(tries) > 0))
                 self._just_written[blob.digest] = None
         if not lasting:
             self._keep(blob, content)
@@ -68,7 +73,8 @@ class Blobs:
         async with self._lock(blob):
             content = self._cache.get(blob.digest)
             if content is None:
-                content = await self._bus.persist(lambda: self._download(blob))
+                misses = itertools.count(1)
+                content = await self._bus.persist(lambda: self._download(blob, misses))
                 if cache:
                     self._keep(blob, content)
         return content
@@ -96,13 +102,20 @@ class Blobs:
         if len(content) <= CACHE_BYTES:
             self._cache[blob.digest] = content
 
-    async def _upload(self, blob: Blob, content: bytes, lasting: bool) -> None:
-        description = LASTING if lasting else None
-        if described := await self._describe(blob.digest):
-            info, sequence = described
-            await self._rewrite(info.evolve(description=description or info.description), sequence)  # Renews its time.
+    async def _upload(self, blob: Blob, content: bytes, lasting: bool, is_retry: bool) -> None:
+        """If nats-py hears no answer to an object's description, it deletes the chunks, even though that was stored."""
+        info, sequence = await self._describe(blob.digest) or (None, 0)
+        description = LASTING if lasting else info.description if info else None
+        if info and not is_retry and await self._has_its_chunks(info):
+            await self._rewrite(info.evolve(description=description), sequence)  # Renews its time.
         else:
             await self._objects.put(blob.digest, content, ObjectMeta(description=description))
+
+    async def _has_its_chunks(self, info: ObjectInfo) -> bool:
+        stream = await self._jetstream.stream_info(
+            OBJ_STREAM_TEMPLATE.format(bucket=info.bucket), _chunks_subject(info)
+        )
+        return sum((stream.state.subjects or {}).values()) == (info.chunks or 0)
 
     async def _describe(self, digest: str) -> tuple[ObjectInfo, int] | None:
         """As ObjectStore.get_info, but with the sequence that a fence needs."""
@@ -123,7 +136,7 @@ class Blobs:
     def _subject(self, digest: str) -> str:
         return OBJ_META_PRE_TEMPLATE.format(bucket=self._bucket, obj=base64.urlsafe_b64encode(digest.encode()).decode())
 
-    async def _download(self, blob: Blob) -> bytes:
+    async def _download(self, blob: Blob, misses: Iterator[int]) -> bytes:
         """Chunk by chunk. ObjectStore.get uses an ordered consumer, which stalls across a broker restart."""
         try:
             info = await self._objects.get_info(blob.digest)
@@ -133,14 +146,16 @@ class Blobs:
         subject = _chunks_subject(info)
         chunks: list[bytes] = []
         sequence = 0
-        for _ in range(info.chunks or 0):
-            chunk = await self._jetstream.get_msg(stream, sequence + 1, subject, direct=True, next=True)
-            chunks.append(chunk.data or b"")
-            sequence = chunk.seq or 0
+        with contextlib.suppress(errors.NotFoundError):
+            for _ in range(info.chunks or 0):
+                chunk = await self._jetstream.get_msg(stream, sequence + 1, subject, direct=True, next=True)
+                chunks.append(chunk.data or b"")
+                sequence = chunk.seq or 0
         content = b"".join(chunks)
-        if hashlib.sha256(content).hexdigest() != blob.digest:
-            raise Unavailable(f"The Object Store gave a damaged copy of {blob.digest}.")
-        return content
+        if hashlib.sha256(content).hexdigest() == blob.digest:
+            return content
+        damaged = f"The Object Store gave a damaged copy of {blob.digest}."
+        raise Unavailable(damaged) if next(misses) < DAMAGED_COPIES else RetinueError("lost_value", damaged)
 
 
 def _chunks_subject(info: ObjectInfo) -> str:

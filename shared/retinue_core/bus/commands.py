@@ -34,7 +34,7 @@ def runs_within(parts: Sequence[msgspec.Raw], size: int) -> Iterator[slice]:
     yield slice(start, len(parts))
 
 
-class Receipt:
+class Asked:
     """One command on its way. `stored` is done once COMMANDS has it, and `verdict` once it is committed."""
 
     __slots__ = ("body", "lane", "patience", "resend_at", "stored", "verdict")
@@ -77,7 +77,7 @@ class Commands:
         self._inbox = stores.bus.nats.new_inbox()
         self._lanes = [_Lane() for _ in range(stores.partitions)]
         self._tickets = itertools.count(1)
-        self._asked: dict[int, Receipt] = {}
+        self._asked: dict[int, Asked] = {}
 
     def tell(self, command: Command, is_urgent: bool = True) -> asyncio.Future[None]:
         """Queue a command. The future is done once it is durable.
@@ -86,22 +86,22 @@ class Commands:
         """
         return self._lane_of(command).add(msgspec.Raw(_encode(Ticketed(0, command))), is_urgent)
 
-    def ask(self, command: Command) -> Receipt:
+    def ask(self, command: Command) -> Asked:
         """Queue a command, and send it again until its verdict comes or is cancelled."""
         ticket = next(self._tickets)
-        receipt = self._asked[ticket] = Receipt(msgspec.Raw(_encode(Ticketed(ticket, command))), self._lane_of(command))
-        return receipt
+        asked = self._asked[ticket] = Asked(msgspec.Raw(_encode(Ticketed(ticket, command))), self._lane_of(command))
+        return asked
 
     async def deliver(self, command: Command) -> None:
         """Make a command durable, and raise its refusal if the scheduler is there to give one in time."""
-        receipt = self.ask(command)
+        asked = self.ask(command)
         try:
-            await receipt.stored
-            timer = asyncio.get_running_loop().call_later(VERDICT_SECONDS, receipt.answer, Verdict())
-            problem = (await receipt.verdict).problem
+            await asked.stored
+            timer = asyncio.get_running_loop().call_later(VERDICT_SECONDS, asked.answer, Verdict())
+            problem = (await asked.verdict).problem
             timer.cancel()
         finally:
-            receipt.verdict.cancel()
+            asked.verdict.cancel()
         if problem:
             raise RetinueError(problem.code, problem.message)
 
@@ -140,19 +140,19 @@ class Commands:
 
     def _take_verdicts(self, message: Msg) -> None:
         for verdict in codec.unpack(message.data, list[Verdict]):
-            if receipt := self._asked.pop(verdict.ticket, None):
-                receipt.answer(verdict)
+            if asked := self._asked.pop(verdict.ticket, None):
+                asked.answer(verdict)
 
     def _resend(self, everything: bool) -> None:
         """A verdict is lost if the scheduler or the broker dies just after the commit. A repeat gets it again."""
         now = time.monotonic()
-        for ticket, receipt in list(self._asked.items()):
-            if receipt.verdict.done():
+        for ticket, asked in list(self._asked.items()):
+            if asked.verdict.done():
                 del self._asked[ticket]
-            elif not receipt.stored.done():
+            elif not asked.stored.done():
                 continue
-            elif everything or (receipt.resend_at and receipt.resend_at < now + FIRST_RESEND / 2):
-                receipt.patience = min(2 * receipt.patience, LAST_RESEND)
-                receipt.stored, receipt.resend_at = receipt.lane.add(receipt.body), None
-            elif receipt.resend_at is None:
-                receipt.resend_at = now + receipt.patience
+            elif everything or (asked.resend_at and asked.resend_at < now + FIRST_RESEND / 2):
+                asked.patience = min(2 * asked.patience, LAST_RESEND)
+                asked.stored, asked.resend_at = asked.lane.add(asked.body), None
+            elif asked.resend_at is None:
+                asked.resend_at = now + asked.patience

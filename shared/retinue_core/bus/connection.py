@@ -152,14 +152,15 @@ class Bus:
         with contextlib.suppress(*TRANSIENT):
             await subscription.unsubscribe()
 
-    async def publish(self, subject: str, body: bytes, reply: str = "") -> None:
+    async def publish(self, subject: str, body: bytes, reply: str = "", headers: dict[str, str] | None = None) -> None:
         """At most once: nothing is sent while the connection is down. A large body goes in numbered parts."""
         size = self.max_body
         if len(body) <= size:
-            return await self._send(subject, body, reply, None)
+            return await self._send(subject, body, reply, headers)
         starts = range(0, len(body), size)
         for number, start in enumerate(starts, 1):
-            await self._send(subject, body[start : start + size], reply, {PART_HEADER: f"{number}/{len(starts)}"})
+            label = {PART_HEADER: f"{number}/{len(starts)}"}
+            await self._send(subject, body[start : start + size], reply, label | (headers or {}))
         return None
 
     async def request(
@@ -197,7 +198,7 @@ class Bus:
         if is_full_store(error):
             self._note_full_store()
         elif failures == len(RETRY_DELAYS):
-            log.warning("still waiting for an answer: %r", error)
+            log.warning("still waiting for an answer: %s", str(error) or type(error).__name__)
         await asyncio.sleep(RETRY_DELAYS[min(failures, len(RETRY_DELAYS) - 1)])
         await self._up.wait()
 

@@ -1,4 +1,4 @@
-"""nats-py's client, mended where a service could not live with it. All use of its private names is here."""
+"""nats-py's client, mended where a service could not live with it."""
 
 import asyncio
 import contextlib
@@ -32,10 +32,16 @@ class NatsClient(Client):
         """nats-py writes only once every ready task has run. In a burst, the receiver could have begun by then."""
         await super()._send_command(cmd)
         if len(self._pending) >= EARLY_WRITE and self._transport and self.is_connected:
-            self._transport.writelines(self._pending)
-            self._pending, self._pending_data_size = [], 0
-            with contextlib.suppress(OSError):  # The read loop meets it too, and reconnects.
+            with contextlib.suppress(OSError, RuntimeError):  # The read loop meets it too, and reconnects.
+                self._transport.writelines(self._pending)
+                self._pending, self._pending_data_size = [], 0
                 await self._transport.drain()  # type: ignore[no-untyped-call]
+
+    async def _attempt_reconnect(self) -> None:
+        """nats-py first waits for what is buffered to be written, which a broker that hangs never lets happen."""
+        if writer := getattr(self._transport, "_io_writer", None):
+            writer.transport.abort()
+        await super()._attempt_reconnect()
 
     def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
         self._listeners.pop(sid, None)

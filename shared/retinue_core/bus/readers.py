@@ -18,7 +18,6 @@ from retinue_core.bus.stores import Stores
 from retinue_proto import limits
 
 PULL_SECONDS = 5.0
-PULL_BYTES = 32 * limits.MIB
 LOG_BATCH = 256
 LINGER_SECONDS = 0.01
 STALE_LEADER_SECONDS = 15.0
@@ -68,7 +67,7 @@ class _Puller:
         self._arrived: list[Delivery] = []
         self._changed = asyncio.Event()
         self._owed = 0
-        self._broken = False
+        self._broken = ""  # Why, if it is.
         self._overdue: asyncio.TimerHandle | None = None
 
     @contextlib.asynccontextmanager
@@ -85,12 +84,14 @@ class _Puller:
     async def next(self, batch: int) -> list[Delivery]:
         while not self._arrived or self._lingering:
             if self._broken:
-                raise Unavailable("The consumer stopped answering.")
+                raise Unavailable(self._broken)
             self._changed.clear()
             if not self._owed:
                 self._owed = batch
                 self._overdue = asyncio.get_running_loop().call_later(PULL_SECONDS + 2, self._break)
-                request = {"batch": batch, "max_bytes": PULL_BYTES, "expires": int(PULL_SECONDS * 1e9)}
+                # The pulls of one connection together must stay below the 64 MiB that the broker holds for it.
+                most_bytes = self._bus.nats.max_payload + limits.MIB
+                request = {"batch": batch, "max_bytes": most_bytes, "expires": int(PULL_SECONDS * 1e9)}
                 await self._bus.publish(self._subject, msgspec.json.encode(request), self._inbox)
             await self._changed.wait()
         arrived, self._arrived = self._arrived, []
@@ -110,7 +111,8 @@ class _Puller:
         else:
             ran_out = headers.get("Status") == "408" or "MaxBytes" in headers.get("Description", "")
             lost_some = headers.get("Nats-Pending-Messages", str(self._owed)) != str(self._owed)
-            self._broken |= lost_some or not ran_out
+            if lost_some or not ran_out:
+                self._broken = f"A pull ended with {headers.get('Status')} {headers.get('Description', '')}."
             self._pull_ended()
         self._wake()
 
@@ -126,7 +128,7 @@ class _Puller:
             self._overdue.cancel()
 
     def _break(self) -> None:
-        self._broken = True
+        self._broken = "The consumer stopped answering."
         self._wake()
 
 

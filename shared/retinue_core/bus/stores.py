@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
@@ -22,6 +23,7 @@ OPEN_TIMEOUT = 10.0
 CLUSTER_REPLICAS = 3
 WRONG_LAST_SEQUENCE = 10071
 SET_ASIDE_MESSAGES = 10_000
+TRIM_SLICE = 256
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -107,11 +109,22 @@ class Stores:
     @classmethod
     async def open(cls, bus: Bus, partitions: int, replicas: int | None = None) -> "Stores":
         """Create whatever is missing. `partitions` and `replicas` count only when the namespace is new."""
-        stores = cls(bus, replicas)
+        stores, refusal = cls(bus, replicas), ""
+
+        async def create() -> None:
+            nonlocal refusal
+            try:
+                await stores._create(partitions)
+            except errors.APIError as error:
+                refusal = error.description or ""
+                raise
+
         try:
             async with asyncio.timeout(OPEN_TIMEOUT):
-                await bus.persist(lambda: stores._create(partitions))
+                await bus.persist(create)
         except TimeoutError:
+            if refusal:
+                raise Unavailable(f"JetStream refused to set up the namespace: {refusal}.") from None
             raise Unavailable(
                 "JetStream did not set up the namespace. It must be enabled for this account, "
                 "and RETINUE_NATS_USER and RETINUE_NATS_PASSWORD must be the services' credentials."
@@ -203,10 +216,19 @@ class Stores:
 
         return await self.bus.persist(read)
 
-    async def trim(self, stream: str, before: int, subject: str | None = None) -> None:
-        """Delete the messages below a sequence. With a `subject` the broker is far slower, and takes no appends."""
-        if before > 1:  # The broker reads 0 and 1 as no bound at all, and would delete every message.
-            await self.jetstream.purge_stream(self.names.store(stream), before, subject)
+    async def first_on(self, stream: str, subject: str, after: int = 0) -> int | None:
+        try:
+            return (await self.jetstream.get_msg(self.names.store(stream), after + 1, subject, next=True)).seq
+        except errors.NotFoundError:
+            return None
+
+    async def trim(self, stream: str, subject: str, before: int) -> None:
+        """Delete a subject's messages below a sequence. The broker takes no appends meanwhile, so it gets breaks."""
+        while (first := await self.first_on(stream, subject)) and first < before:
+            began = time.monotonic()
+            # The bound is never 0 or 1, which the broker reads as none at all.
+            await self.jetstream.purge_stream(self.names.store(stream), min(first + TRIM_SLICE, before), subject)
+            await asyncio.sleep(time.monotonic() - began)
 
     async def until_swapped(self, read_and_swap: Callable[[], Awaitable[T]]) -> T:
         while True:

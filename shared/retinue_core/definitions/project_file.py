@@ -23,7 +23,7 @@ from retinue_core.definitions.sections import Section, wrong
 from retinue_core.definitions.terms import ApprovalFields
 from retinue_core.definitions.text_files import read_text
 from retinue_core.definitions.tools import EffectFields, ToolName
-from retinue_core.values import is_web_address
+from retinue_core.texts import is_web_address
 from retinue_proto import limits
 from retinue_proto.api import SourceRequest
 from retinue_proto.catalog import McpServer, Model, Price, Rule, Slack, Tool, Webhook

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sqlite3
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from importlib.metadata import version
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import nats.micro
-from nats.micro.request import Request
+from nats.micro.request import ERROR_CODE_HEADER, ERROR_HEADER, Request
 from nats.micro.service import Service as MicroService
 
 from retinue_core.bus.readers import LogWentBackwards
@@ -21,6 +22,7 @@ from retinue_proto.codec import NewerFormat
 from retinue_proto.traces import traceparent_of
 
 CALL_SECONDS = 8.0
+_STATUSES = {"internal": "500", "unavailable": "503", "overloaded": "503"}
 # Of the call being served. Each call runs in a task of its own.
 CALLER_TRACE: ContextVar[str | None] = ContextVar("traceparent")
 CALL_BYTES: ContextVar[int] = ContextVar("bytes")
@@ -58,8 +60,12 @@ class Api:
             # nats-py runs one callback at a time, and a call may wait for a commit.
             if self._calls >= limits.CONCURRENT_CALLS:
                 return await self._reply(request, ErrorReply(Problem("unavailable", "Too many calls. Try again.")))
+            try:
+                self._service.tasks.create_task(call := self._call(verb, request, answer))
+            except RuntimeError:  # nats-py would answer it with an empty body.
+                call.close()
+                return await self._reply(request, ErrorReply(Problem("unavailable", "The service is stopping.")))
             self._calls += 1
-            self._service.tasks.create_task(self._call(verb, request, answer))
             return None
 
         subject = self._service.bus.names.api(verb)
@@ -76,6 +82,9 @@ class Api:
             reply = ErrorReply(
                 Problem("unavailable", f"`{verb}` was not confirmed in time. It may still take effect. Try again.")
             )
+        except sqlite3.DatabaseError:
+            log.exception("a call could not read the database", extra={"verb": verb})
+            reply = ErrorReply(Problem("unavailable", "The service cannot read its database just now. Try again."))
         except (NewerFormat, LogWentBackwards):
             raise
         except Exception:
@@ -88,4 +97,12 @@ class Api:
     async def _reply(self, request: Request, reply: object) -> None:
         bus, subject = self._service.bus, request._msg.reply
         if bus.names.may_reply_to(subject):
-            await bus.publish(subject, _encode(reply))
+            await bus.publish(subject, _encode(reply), headers=_error_headers(reply))
+
+
+def _error_headers(reply: object) -> dict[str, str] | None:
+    """By which a client of NATS services knows a failure. The message, which may quote the caller, is in the body."""
+    if not isinstance(reply, ErrorReply):
+        return None
+    code = reply.error.code
+    return {ERROR_HEADER: code, ERROR_CODE_HEADER: _STATUSES.get(code, "400")}

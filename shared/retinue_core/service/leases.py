@@ -64,8 +64,11 @@ class ReplicaLease:
                     self.is_elsewhere = False
                     return
                 self.is_elsewhere = True
-            except (Fenced, *TRANSIENT):
+            except Fenced:
                 pass
+            except TRANSIENT:
+                # The holder could not renew either, and gets a turn.
+                seen_at = max(seen_at, time.monotonic() + 2 * RENEW_PERIOD - limits.PARTITION_LEASE)
             await asyncio.sleep(POLL_PERIOD)
 
     async def _keep(self) -> None:

@@ -9,7 +9,8 @@ from retinue_core.briefs import Brief, Resolver
 from retinue_core.bus.stores import Stores
 from retinue_core.catalogs import Catalogs
 from retinue_core.definitions.schemas import schema_problems
-from retinue_core.values import suggest, to_json
+from retinue_core.texts import suggest
+from retinue_core.values import to_json
 from retinue_proto import limits, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Catalog
