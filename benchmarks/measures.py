@@ -26,7 +26,7 @@ MEASURES = {
     "steps_per_s": Measure("w1", "200 runs of 10 steps at once, steps/s", 20, more_is_better=True),
     "step_ms": Measure("w2", "One run at a time, ms a step", 0.75),
     "children_per_s": Measure("w3", "1,000 children joined, children/s", 15, more_is_better=True),
-    "waiting_kib": Measure("w4", "Waiting for a person, KiB a run", 1),
+    "waiting_kib": Measure("w4", "20,000 runs waiting (peers: 2,000), KiB each", 1),
     "decision_ms": Measure("w4", "Decision to finish, ms", 1.5),
     "resume_s": Measure("w5", "Worker killed in mid-step, s to resume", 6, is_absolute=True),
 }

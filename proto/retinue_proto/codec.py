@@ -33,6 +33,7 @@ class Envelope(msgspec.Struct, array_like=True, frozen=True):
 _encode = msgspec.msgpack.Encoder().encode
 _decode_envelope = msgspec.msgpack.Decoder(Envelope).decode
 _decoder: Callable[[Any], msgspec.msgpack.Decoder[Any]] = cache(msgspec.msgpack.Decoder)
+_PLAIN = _encode((FORMAT, None))[:-1]
 
 
 def pack(record: object) -> bytes:
@@ -43,8 +44,9 @@ def pack_stored(blob: Blob) -> bytes:
     return _encode((FORMAT, blob, True))
 
 
-def is_stored(data: bytes) -> bool:
-    return _decode_envelope(data).stored
+def is_plain(data: bytes) -> bool:
+    """Whether `data` is itself a record of this format, judged by its envelope's first bytes."""
+    return data.startswith(_PLAIN)
 
 
 def unpack_or_blob(data: bytes, shape: type[T]) -> T | Blob:

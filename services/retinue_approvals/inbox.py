@@ -34,6 +34,7 @@ RECENT_REQUESTS = 512
 
 TrailEvent = Literal["opened", "escalated", "closed"]
 RequestEvent = ev.RequestOpened | ev.RequestEscalated | ev.RequestClosed
+REQUEST_TAG = b"Request"  # How the tag of each of those begins.
 
 
 class Request(msgspec.Struct, omit_defaults=True, gc=False):

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from retinue_approvals.inbox import SCHEMA, Inbox
+from retinue_approvals.inbox import REQUEST_TAG, SCHEMA, Inbox
 from retinue_approvals.notices.notifier import Notifier
 from retinue_approvals.verbs import Verbs
 from retinue_core.bus.commands import Commands
@@ -22,7 +22,8 @@ def run(settings: Settings) -> None:
 async def _start(service: Service) -> None:
     stores = service.stores
     database = await open_database(service, "approvals", SCHEMA)
-    inbox, reader, commands = Inbox(database), CommitReader(stores, database, REST_SECONDS), Commands(stores)
+    inbox, commands = Inbox(database), Commands(stores)
+    reader = CommitReader(stores, database, REST_SECONDS, only=REQUEST_TAG)
     await inbox.load()
     notifier = Notifier(service, inbox, reader)
 

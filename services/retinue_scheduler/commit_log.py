@@ -71,7 +71,7 @@ class CommitLog:
         self.head = await self._stores.bus.persist(lambda: self._stores.append(self._subject, body, headers))
         self.consumed = consumed
         self._tail_bytes += _weight(body)
-        if codec.is_stored(body):
+        if not codec.is_plain(body):
             # A prune keeps a partition's last message, but not what that refers to.
             await self.append([], consumed)
 
@@ -115,4 +115,4 @@ class CommitLog:
 
 def _weight(body: bytes) -> int:
     """What replaying a message costs, in bytes. One that is only a reference to the Object Store is large."""
-    return limits.MIB if codec.is_stored(body) else len(body)
+    return len(body) if codec.is_plain(body) else limits.MIB

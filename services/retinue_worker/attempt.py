@@ -192,7 +192,7 @@ class Attempt:
         return await recall(self.runtime.stores.bus, Recall(self.id.session, task or self.id.task, self._seq, **what))
 
     async def load(self, value: Value) -> Any:
-        return from_json(await self.runtime.stores.blobs.read(value))
+        return from_json(value if isinstance(value, bytes) else await self.runtime.stores.blobs.get(value))
 
     async def store(self, value: object, what: str) -> Value:
         return await self.runtime.stores.blobs.value(to_json(value, what))

@@ -3,10 +3,11 @@
 import shlex
 import time
 from email.utils import formatdate
+from typing import get_args
 
 import pytest
 
-from retinue_approvals.inbox import Request, TrailEntry
+from retinue_approvals.inbox import REQUEST_TAG, Request, RequestEvent, TrailEntry
 from retinue_approvals.notices.targets import Poster, Unusable, make_target, retry_after
 from retinue_approvals.notices.wording import notice_of, slack_message
 from retinue_proto.catalog import Slack, Webhook
@@ -57,3 +58,7 @@ def test_a_variable_that_cannot_be_used_is_named_and_not_quoted(monkeypatch, def
     with pytest.raises(Unusable) as caught:
         make_target(definition, Poster())
     assert str(caught.value) == said
+
+
+def test_the_reader_skips_no_event_of_a_request():
+    assert all(kind.__struct_config__.tag.encode().startswith(REQUEST_TAG) for kind in get_args(RequestEvent))

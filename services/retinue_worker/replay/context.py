@@ -62,7 +62,7 @@ class AgentContext(public.Context):
         signature = f"step {getattr(named, '__name__', type(named).__name__)}"
         number = self._number(signature)
         reused = self._followed[0].entries[number] if self._followed else None
-        return self._step(number, signature, functools.partial(function, *args, **kwargs), reused)
+        return self._step(number, signature, reused, function, args, kwargs)
 
     def call(self, tool: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Call:
         tools = self._execution.attempt.runtime.registry.tools
@@ -148,7 +148,15 @@ class AgentContext(public.Context):
         )
         return Call(self._execution, number, result)
 
-    async def _step(self, number: int, signature: str, function: Callable[[], Any], reused: Entry | None) -> Any:
+    async def _step(
+        self,
+        number: int,
+        signature: str,
+        reused: Entry | None,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
         execution, cause = self._execution, None
 
         async def work() -> Entry:
@@ -158,7 +166,7 @@ class AgentContext(public.Context):
             is_inline = asyncio.current_task() is execution.task
             self._in_step |= is_inline
             try:
-                result = await execution.attempt.runtime.call(function)
+                result = await execution.attempt.runtime.call(function, *args, **kwargs)
                 return Entry(number, signature, await execution.attempt.store(result, "The step's result"))
             except Exception as error:
                 cause = error

@@ -11,7 +11,7 @@ from retinue_core.bus.stores import Stores
 from retinue_core.fresh import FreshRead
 from retinue_core.service.database import Database
 from retinue_core.service.health import CONSUMER_LAG
-from retinue_proto import subjects
+from retinue_proto import codec, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.events import Append
 
@@ -29,8 +29,12 @@ class Folder(Protocol):
 
 
 class CommitReader:
-    def __init__(self, stores: Stores, database: Database, rest: float = 0.0) -> None:
-        """A service that few commits concern can `rest` that long between reads, and is then woken far less."""
+    def __init__(self, stores: Stores, database: Database, rest: float = 0.0, only: bytes = b"") -> None:
+        """A service that few commits concern can `rest` that long between reads, and is then woken far less.
+
+        It is given `only` the appends that hold those bytes, such as the start of its events' tags.
+        """
+        self._only = only
         self._rest_seconds = rest
         self._callers = 0  # Who wait for a commit, and so keep the reader from resting.
         self._called = asyncio.Event()
@@ -72,9 +76,10 @@ class CommitReader:
             for delivery in batch:
                 if delivery.sequence > database.position + 1:
                     await self._check_gap()
-                append = await stores.unseal(delivery.body, Append)
-                await folder.load_for(append)
-                folder.fold(append, delivery.sequence << PLACE_BITS)
+                if self._only in delivery.body or not codec.is_plain(delivery.body):
+                    append = await stores.unseal(delivery.body, Append)
+                    await folder.load_for(append)
+                    folder.fold(append, delivery.sequence << PLACE_BITS)
                 database.advance(delivery.sequence)
             lag.set(batch[-1].behind)
             await act()
