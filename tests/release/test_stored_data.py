@@ -7,6 +7,7 @@ import pytest
 
 import retinue
 from release.stored_system import running
+from retinue_cli.broker.search import find_broker
 from retinue_proto.codec import FORMAT
 from support.waiting import open_requests
 
@@ -20,6 +21,8 @@ def test_every_format_version_has_its_data():
 
 @pytest.mark.parametrize("databases", ["kept", pytest.param("lost", marks=pytest.mark.slow)])
 async def test_format_1_opens_and_its_sessions_finish(tmp_path, databases):
+    if find_broker().version < (2, 10):
+        pytest.skip("The data is a store of nats-server 2.10, which an earlier one cannot read.")
     with tarfile.open(HERE / "format_1/data.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     for file in tmp_path.glob("*.db*") if databases == "lost" else ():
