@@ -12,23 +12,23 @@ from retinue_proto.tasks import SESSION, Choice
 TaskId = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
-class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class ApiRequest(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     pass
 
 
-class DelegateRequest(Request, frozen=True):
+class DelegateRequest(ApiRequest, frozen=True):
     agent: str
     input: Any
     session: str | None = None
 
 
-class MissionRequest(Request, frozen=True):
+class MissionRequest(ApiRequest, frozen=True):
     mission: str | dict[str, Any]
     input: Any = None
     session: str | None = None
 
 
-class SessionRequest(Request, frozen=True):
+class SessionRequest(ApiRequest, frozen=True):
     session: str
 
 
@@ -37,7 +37,7 @@ class AbortRequest(SessionRequest, frozen=True):
     background: bool = True
 
 
-class ResultsRequest(Request, frozen=True):
+class ResultsRequest(ApiRequest, frozen=True):
     after: str | int | None = None
 
 
@@ -50,11 +50,11 @@ class WatchRequest(SessionRequest, frozen=True):
     inbox: str
 
 
-class TokenRequest(Request, frozen=True):
+class TokenRequest(ApiRequest, frozen=True):
     token: str
 
 
-class InboxRequest(Request, frozen=True):
+class InboxRequest(ApiRequest, frozen=True):
     token: str
     session: str | None = None
     after: str | None = None
@@ -64,7 +64,7 @@ class AuditRequest(InboxRequest, frozen=True):
     since: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
 
 
-class DecideRequest(Request, frozen=True):
+class DecideRequest(ApiRequest, frozen=True):
     id: str
     token: str
     decision: Choice
@@ -75,7 +75,7 @@ class DecideRequest(Request, frozen=True):
     key: Annotated[str, msgspec.Meta(min_length=1, max_length=128)] | None = None
 
 
-class SourceRequest(Request, frozen=True):
+class SourceRequest(ApiRequest, frozen=True):
     source_id: str
     revision: str
     text: str

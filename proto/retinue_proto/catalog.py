@@ -9,7 +9,7 @@ from retinue_proto import limits
 from retinue_proto.base import Blob, Message
 from retinue_proto.best_of import BestOf as BestOf
 from retinue_proto.missions import Mission
-from retinue_proto.tasks import Budget, Delegation, Terms
+from retinue_proto.tasks import ApprovalPolicy, Budget, Delegation
 
 Effect = Literal["read", "idempotent", "once"]
 Schema = dict[str, Any]
@@ -23,7 +23,7 @@ class Tool(Message, frozen=True):
     description: str = ""
     effect: Effect = "once"
     version: str | None = None
-    approval: Terms | None = None  # None: only a rule can make a call wait for a person.
+    approval: ApprovalPolicy | None = None  # None: only a rule can make a call wait for a person.
     server: str | None = None  # The MCP server that has it. None: a function of the project.
 
 
@@ -56,7 +56,7 @@ class Agent(Message, frozen=True):
     delegation_max_bytes: int | None = None
     best_of: BestOf | None = None
     handoffs: tuple[str, ...] = ()
-    approvals: Terms = Terms()
+    approvals: ApprovalPolicy = ApprovalPolicy()
     ask_user: AskUser = AskUser()
     colleagues: Colleagues = Colleagues()
     board: bool = True
@@ -91,7 +91,7 @@ class Rule(Message, frozen=True):
     tool: str = "*"  # Shell-style patterns.
     agent: str = "*"
     when: Schema | None = None
-    terms: Terms = Terms()
+    terms: ApprovalPolicy = ApprovalPolicy()
 
 
 class McpServer(Message, frozen=True):
@@ -144,7 +144,7 @@ class TokenHolder(Message, frozen=True):
     revoked: float | None = None
 
 
-class Retry(Message, frozen=True, array_like=True):
+class Redelivery(Message, frozen=True, array_like=True):
     tries: int = 0
     due: float = 0.0
 
@@ -154,7 +154,7 @@ class NoticeProgress(Message, frozen=True):
 
     first: int  # Requests that opened before this were over when the target was added.
     taken: int  # Every notice up to this is settled, but for those owed.
-    owed: dict[int, Retry] = {}
+    owed: dict[int, Redelivery] = {}
     unheard: frozenset[int] = frozenset()  # The openings of requests that died before it was told of them.
     quiet_until: float = 0.0  # From its Retry-After.
 

@@ -9,7 +9,7 @@ from retinue_proto import limits
 from retinue_proto.base import Message
 from retinue_proto.best_of import BestOf
 from retinue_proto.memory import MemoryScope as MemoryScope
-from retinue_proto.tasks import Terms
+from retinue_proto.tasks import ApprovalPolicy
 
 Template = str
 Phase = Literal["gather", "process", "validate", "deliver"]
@@ -50,7 +50,7 @@ class HumanExecutor(Message, frozen=True, tag="human"):
     """An approval of the work so far. A rejection fails the mission."""
 
     prompt: Template
-    terms: Terms = Terms()
+    terms: ApprovalPolicy = ApprovalPolicy()
 
 
 class GuardrailExecutor(Message, frozen=True, tag="guardrail"):
@@ -129,7 +129,7 @@ class Policies(Message, frozen=True):
     personality: Personality | None = None
 
 
-class Retry(Message, frozen=True):
+class RetryPolicy(Message, frozen=True):
     """For a node that failed or timed out. A person's no is final, and so is a `once` call of unknown outcome."""
 
     max_attempts: int = 1  # The first included.
@@ -160,7 +160,7 @@ class MissionNode(Message, frozen=True):
     policies: Policies = Policies()  # Its own, and the mission's for each kind of which it has none.
     topic: Template = ""  # What discovery and recall search with.
     timeout: float | None = None  # Of one attempt.
-    retry: Retry = Retry()
+    retry: RetryPolicy = RetryPolicy()
     effect_class: EffectClass = "external"
     anchor: Anchor | None = None  # None: a planned step.
     needs: tuple[str, ...] | None = None  # As written, to work out `waits_for` again when the plan changes.

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from retinue_proto import limits
-from retinue_proto.api import NextEscalation, Request, SessionRequest, TaskId
+from retinue_proto.api import ApiRequest, NextEscalation, SessionRequest, TaskId
 from retinue_proto.base import OutcomeStatus, Problem, RequestKind, TaskKind, TaskStatus, Usage
 from retinue_proto.tasks import Choice
 
@@ -14,7 +14,7 @@ SessionStatus = OutcomeStatus | Literal["live", "refused"]
 Awaited = Literal["person", "timer", "retry", "blocked", "paused", "worker", "running", "tasks"]
 
 
-class ListRequest(Request, frozen=True):
+class ListRequest(ApiRequest, frozen=True):
     status: SessionStatus | None = None
     before: str | None = None
     limit: Annotated[int, msgspec.Meta(ge=1, le=limits.PAGE_ITEMS)] = 50

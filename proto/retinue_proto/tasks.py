@@ -27,7 +27,7 @@ class Escalation(Message, frozen=True):
     to: tuple[str, ...]
 
 
-class Terms(Message, frozen=True):
+class ApprovalPolicy(Message, frozen=True):
     """Who decides a request and by when. None leaves a field to the next in precedence."""
 
     to: tuple[str, ...] = ()
@@ -109,7 +109,7 @@ class TaskSpec(Message, frozen=True):
     gated: bool = False
 
     # A request, or the requests that the kernel opens on this task's behalf
-    terms: Terms = Terms()
+    terms: ApprovalPolicy = ApprovalPolicy()
     question: str | Blob | None = None
 
     # A timer

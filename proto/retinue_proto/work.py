@@ -38,7 +38,7 @@ class WatchMoved(Message, frozen=True):
     is_over: bool
 
 
-class Recall(Message, frozen=True):
+class HistoryQuery(Message, frozen=True):
     """Ask the projection about a task, once it has folded the session's commit `seq`."""
 
     session: str
@@ -57,7 +57,7 @@ class Child(Message, frozen=True):
     refusal: Problem | None = None
 
 
-class Recollection(Message, frozen=True):
+class TaskHistory(Message, frozen=True):
     steps: int = 0  # That `entries` and `children` account for.
     entries: list[Entry] = []
     children: list[Child] = []

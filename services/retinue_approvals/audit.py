@@ -4,16 +4,16 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from retinue_approvals.checks import may_decide
-from retinue_approvals.inbox import Inbox, TrailEntry
+from retinue_approvals.inbox import InboxStore, TrailEntry
 from retinue_core.bus.blobs import Blobs
-from retinue_core.texts import read_cursor, rfc3339
+from retinue_core.formats.fields import read_cursor, rfc3339
 from retinue_proto import api, limits
 from retinue_proto.base import Value
 from retinue_proto.catalog import Catalog
 
 
 async def audit_page(
-    inbox: Inbox, blobs: Blobs, catalog: Catalog, person: str, asked: api.AuditRequest
+    inbox: InboxStore, blobs: Blobs, catalog: Catalog, person: str, asked: api.AuditRequest
 ) -> api.AuditPage:
     """A page costs a bounded read, so it may be empty and still have a cursor."""
     since = asked.since.timestamp() if asked.since else 0.0

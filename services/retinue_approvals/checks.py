@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from retinue_approvals.inbox import Request
-from retinue_core.definitions.durations import parse_duration
-from retinue_core.rules import is_addressed, judge_call
-from retinue_core.texts import rfc3339
+from retinue_approvals.inbox import InboxItem
+from retinue_core.auth.rules import is_addressed, judge_call
+from retinue_core.formats.durations import parse_duration
+from retinue_core.formats.fields import rfc3339
 from retinue_proto import limits
 from retinue_proto.api import DecideRequest
 from retinue_proto.base import RetinueError
@@ -18,11 +18,11 @@ from retinue_proto.tasks import CHOICES, Budget
 _GRANTABLE = [field for field in Budget.__struct_fields__ if field != "on_exceed"]
 
 
-def may_decide(catalog: Catalog, person: str, request: Request) -> bool:
+def may_decide(catalog: Catalog, person: str, request: InboxItem) -> bool:
     return not request.opening.to or is_addressed(catalog, person, request.to)
 
 
-def why_closed(request: Request) -> RetinueError:
+def why_closed(request: InboxItem) -> RetinueError:
     closing = request.closing
     if closing and closing.decision:
         decision = closing.decision
@@ -32,7 +32,7 @@ def why_closed(request: Request) -> RetinueError:
     return RetinueError("expired", f"{request.id} expired at {rfc3339(request.opening.deadline)}.")
 
 
-def check_shape(request: Request, asked: DecideRequest) -> None:
+def check_shape(request: InboxItem, asked: DecideRequest) -> None:
     kind, choice = request.opening.kind, asked.decision
     takes_args = choice == "approve" and (kind == "budget" or request.opening.tool is not None)
     if choice not in CHOICES[kind]:
@@ -50,7 +50,7 @@ def check_shape(request: Request, asked: DecideRequest) -> None:
     raise RetinueError("invalid", mistake)
 
 
-def check_edit(pinned: Catalog, current: Catalog, person: str, request: Request, args: dict[str, Any]) -> None:
+def check_edit(pinned: Catalog, current: Catalog, person: str, request: InboxItem, args: dict[str, Any]) -> None:
     """An edit is a new call, and meets the schema and the rules as one."""
     opening = request.opening
     assert opening.tool
@@ -62,7 +62,7 @@ def check_edit(pinned: Catalog, current: Catalog, person: str, request: Request,
         raise RetinueError("forbidden", f"With these arguments, the call is for {', '.join(terms.to)} to approve.")
 
 
-def check_grant(request: Request, args: dict[str, Any]) -> None:
+def check_grant(request: InboxItem, args: dict[str, Any]) -> None:
     # The default cap on a job's own requests has no name in a definition, and is raised like `max_requests`.
     reached = request.limit if request.limit in _GRANTABLE else "max_requests"
     if reached not in args:

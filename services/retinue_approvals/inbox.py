@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple, get_args
 import msgspec
 
 from retinue_approvals import metrics
+from retinue_core.formats.fields import rfc3339
 from retinue_core.service.database import Database
-from retinue_core.texts import rfc3339
 from retinue_proto import events as ev
 from retinue_proto.api import RequestFacts
 from retinue_proto.base import RequestKind
@@ -37,7 +37,7 @@ RequestEvent = ev.RequestOpened | ev.RequestEscalated | ev.RequestClosed
 REQUEST_TAG = b"Request"  # How the tag of each of those begins.
 
 
-class Request(msgspec.Struct, omit_defaults=True, gc=False):
+class InboxItem(msgspec.Struct, omit_defaults=True, gc=False):
     session: str
     opening: ev.RequestOpened
     opened_at: float
@@ -69,7 +69,7 @@ class TrailEntry(NamedTuple):
     at: float
     event: TrailEvent
     climbed: int  # Steps of the ladder, at that moment.
-    request: Request  # As it is now.
+    request: InboxItem  # As it is now.
 
     @property
     def facts(self) -> RequestFacts:
@@ -88,22 +88,22 @@ class TrailEntry(NamedTuple):
         return self.request.closing.decision if self.request.closing and self.event == "closed" else None
 
 
-_decode = msgspec.msgpack.Decoder(Request).decode
+_decode = msgspec.msgpack.Decoder(InboxItem).decode
 
 
 class Awaited:
     """`closed` is set if the request closes while somebody holds this."""
 
-    closed: Request | None = None
+    closed: InboxItem | None = None
 
 
-class Inbox:
+class InboxStore:
     """Requests wait in the database, and cost no memory."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._awaited: weakref.WeakValueDictionary[str, Awaited] = weakref.WeakValueDictionary()
-        self.recent: dict[str, Request] = {}  # All that are not yet stored, and all that the next fold concerns.
+        self.recent: dict[str, InboxItem] = {}  # All that are not yet stored, and all that the next fold concerns.
         self.trail_end = 0  # The position of the latest entry.
         for kind in get_args(RequestKind):
             metrics.OPEN.labels(kind)
@@ -114,20 +114,20 @@ class Inbox:
             metrics.OPEN.labels(kind).set(count)
         [(self.trail_end,)] = await self._database.read("SELECT coalesce(max(position), 0) FROM trail")
 
-    async def open_after(self, position: int, most: int, session: str | None = None) -> list[Request]:
+    async def open_after(self, position: int, most: int, session: str | None = None) -> list[InboxItem]:
         """Oldest first."""
         condition, chosen = ("", ()) if session is None else ("session = ? AND ", (session,))
         condition += "open_kind IS NOT NULL AND position > ? ORDER BY position LIMIT ?"
         await self._database.flush()
         return await self._requests(condition, *chosen, position, most)
 
-    async def find(self, identifier: str) -> Request | None:
+    async def find(self, identifier: str) -> InboxItem | None:
         return self.recent.get(identifier) or next(iter(await self._requests("id = ?", identifier)), None)
 
     def await_closing(self, identifier: str) -> Awaited:
         return self._awaited.setdefault(identifier, Awaited())
 
-    async def _requests(self, condition: str, *parameters: object) -> list[Request]:
+    async def _requests(self, condition: str, *parameters: object) -> list[InboxItem]:
         rows = await self._database.read_stored(f"SELECT record FROM requests WHERE {condition}", parameters)
         return [_decode(record) for (record,) in rows]
 
@@ -179,10 +179,12 @@ class Inbox:
                     self.trail_end = max(self.trail_end + 1, position)
                     self._record(commit, *self._apply(commit, event, specs))
 
-    def _apply(self, commit: ev.Commit, event: RequestEvent, specs: dict[int, TaskSpec]) -> tuple[TrailEvent, Request]:
+    def _apply(
+        self, commit: ev.Commit, event: RequestEvent, specs: dict[int, TaskSpec]
+    ) -> tuple[TrailEvent, InboxItem]:
         identifier = request_id(commit.session, event.task)
         if isinstance(event, ev.RequestOpened):
-            request = Request(commit.session, event, commit.at, self.trail_end, specs[event.task].terms.ladder)
+            request = InboxItem(commit.session, event, commit.at, self.trail_end, specs[event.task].terms.ladder)
             if event.kind == "budget":
                 asked = (each for each in commit.events if isinstance(each, ev.BudgetAsked) and each.task == event.task)
                 request.limit = next((each.limit for each in asked), None)
@@ -201,7 +203,7 @@ class Inbox:
             awaited.closed = request
         return "closed", request
 
-    def _record(self, commit: ev.Commit, event: TrailEvent, request: Request) -> None:
+    def _record(self, commit: ev.Commit, event: TrailEvent, request: InboxItem) -> None:
         open_kind = None if request.closing else request.opening.kind
         row = request.position, request.id, commit.session, open_kind, msgspec.msgpack.encode(request)
         self._database.queue("INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", row)

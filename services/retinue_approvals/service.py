@@ -2,15 +2,15 @@
 
 import asyncio
 
-from retinue_approvals.inbox import REQUEST_TAG, SCHEMA, Inbox
+from retinue_approvals.inbox import REQUEST_TAG, SCHEMA, InboxStore
 from retinue_approvals.notices.notifier import Notifier
 from retinue_approvals.verbs import Verbs
 from retinue_core.bus.commands import Commands
+from retinue_core.config.settings import Settings
 from retinue_core.service.api import Api
+from retinue_core.service.checkpointer import Checkpointer, open_database
 from retinue_core.service.commit_reader import CommitReader
-from retinue_core.service.keeper import Keeper, open_database
 from retinue_core.service.lifecycle import Service, run_service
-from retinue_core.settings import Settings
 
 REST_SECONDS = 0.05
 
@@ -22,7 +22,7 @@ def run(settings: Settings) -> None:
 async def _start(service: Service) -> None:
     stores = service.stores
     database = await open_database(service, "approvals", SCHEMA)
-    inbox, commands = Inbox(database), Commands(stores)
+    inbox, commands = InboxStore(database), Commands(stores)
     reader = CommitReader(stores, database, REST_SECONDS, only=REQUEST_TAG)
     await inbox.load()
     notifier = Notifier(service, inbox, reader)
@@ -32,7 +32,7 @@ async def _start(service: Service) -> None:
 
     for loop in (database.run(), commands.run(), reader.run(inbox, notifier.hear), notifier.run()):
         service.tasks.create_task(loop)
-    service.tasks.create_task(Keeper(service, "approvals", database, reader).run())
+    service.tasks.create_task(Checkpointer(service, "approvals", database, reader).run())
     await Verbs(stores, inbox, reader, commands).serve(await Api.register(service, "approvals"))
     service.why_unready = reader.why_unready
     service.wind_down = wind_down

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 
 from retinue_approvals import checks, metrics
 from retinue_approvals.audit import audit_page, json_of
-from retinue_approvals.inbox import Awaited, Inbox, Request
-from retinue_core.admin import identify
+from retinue_approvals.inbox import Awaited, InboxItem, InboxStore
+from retinue_core.auth.tokens import identify
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
-from retinue_core.catalogs import Catalogs
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.formats.fields import read_cursor, rfc3339
+from retinue_core.formats.values import to_json
 from retinue_core.service.api import Api
 from retinue_core.service.commit_reader import CommitReader
-from retinue_core.texts import read_cursor, rfc3339
-from retinue_core.values import to_json
 from retinue_proto import api, limits
 from retinue_proto.base import RetinueError, Value
 from retinue_proto.catalog import Catalog
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class Verbs:
-    def __init__(self, stores: Stores, inbox: Inbox, reader: CommitReader, commands: Commands) -> None:
+    def __init__(self, stores: Stores, inbox: InboxStore, reader: CommitReader, commands: Commands) -> None:
         self._stores = stores
         self._inbox = inbox
         self._reader = reader
@@ -58,7 +58,7 @@ class Verbs:
                 after = request.position
         return api.Inbox(page)
 
-    async def _show(self, request: Request) -> api.OpenRequest:
+    async def _show(self, request: InboxItem) -> api.OpenRequest:
         opening, ahead = request.opening, request.ladder[request.climbed :]
         return api.OpenRequest(
             request.id,
@@ -99,7 +99,7 @@ class Verbs:
             raise
 
     async def _record(
-        self, asked: api.DecideRequest, request: Request | None, awaited: Awaited, person: str, catalog: Catalog
+        self, asked: api.DecideRequest, request: InboxItem | None, awaited: Awaited, person: str, catalog: Catalog
     ) -> api.RecordedDecision:
         if request is None:
             raise RetinueError("invalid", f"There is no request {asked.id[:200]!r}. The inbox lists the open ones.")
@@ -121,7 +121,7 @@ class Verbs:
         return api.RecordedDecision(request.id, won.choice, person, at, asked.args, asked.answer, won.note)
 
     async def _check(
-        self, asked: api.DecideRequest, request: Request, current: Catalog, decision: Decision
+        self, asked: api.DecideRequest, request: InboxItem, current: Catalog, decision: Decision
     ) -> Decision:
         """`decision`, with what came with it."""
         checks.check_shape(request, asked)

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from retinue_core.briefs import Brief, Resolver
 from retinue_core.bus.stores import Stores
-from retinue_core.catalogs import Catalogs
-from retinue_core.definitions.schemas import schema_problems
-from retinue_core.texts import suggest
-from retinue_core.values import to_json
+from retinue_core.catalog.briefs import Brief, Resolver
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.errors.suggestions import suggestion
+from retinue_core.formats.values import to_json
+from retinue_core.schemas.validation import schema_problems
 from retinue_proto import limits, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Catalog
@@ -68,7 +68,7 @@ class Compiler:
         if mission := self._catalog.missions.get(named):
             return mission
         raise RetinueError(
-            "unknown_mission", f"There is no mission {named[:80]!r}. {suggest(named, self._catalog.missions)}"
+            "unknown_mission", f"There is no mission {named[:80]!r}. {suggestion(named, self._catalog.missions)}"
         )
 
 

@@ -16,7 +16,7 @@ from retinue_compiler import metrics
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.connection import INSUFFICIENT_RESOURCES, TRANSIENT
 from retinue_core.bus.stores import Stores
-from retinue_core.ticks import next_tick
+from retinue_core.bus.ticks import next_tick
 from retinue_proto import limits, subjects
 
 QUIET_PERIODS = 5  # Between looks, while no request comes.

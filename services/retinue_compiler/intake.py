@@ -8,14 +8,15 @@ from msgspec.structs import replace
 
 from retinue_compiler import metrics
 from retinue_compiler.compiler import Compiler, check_input_size, fingerprint
-from retinue_core.briefs import read_brief
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.readers import Delivery, acknowledge, follow_queue
 from retinue_core.bus.stores import Stores
-from retinue_core.catalogs import Catalogs
+from retinue_core.catalog.briefs import read_brief
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.errors.messages import problem_of
+from retinue_core.formats.values import from_json
 from retinue_core.service.health import CONSUMER_LAG
-from retinue_core.values import from_json, problem_of
 from retinue_proto import subjects
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.codec import NewerFormat

@@ -5,10 +5,10 @@ from retinue_compiler.intake import Intake
 from retinue_compiler.verbs import Verbs
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
-from retinue_core.catalogs import Catalogs
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.config.settings import Settings
 from retinue_core.service.api import Api
 from retinue_core.service.lifecycle import Service, run_service
-from retinue_core.settings import Settings
 
 
 def run(settings: Settings) -> None:

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from retinue_compiler import metrics
 from retinue_compiler.compiler import Compiler, why_input_misfits
-from retinue_core.briefs import make_brief
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
-from retinue_core.catalogs import Catalogs
+from retinue_core.catalog.briefs import make_brief
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.catalog.sources import put_source
+from retinue_core.formats.fields import random_session
 from retinue_core.service.api import CALL_BYTES, CALLER_TRACE, Api
-from retinue_core.sources import put_source
-from retinue_core.texts import random_session
 from retinue_proto.api import DelegateRequest, MissionRequest, SourceRequest, SourceStored, Started
 from retinue_proto.base import RetinueError
 from retinue_proto.commands import Start

@@ -17,8 +17,8 @@ from retinue_console.gateway import Gateway
 from retinue_console.guards import Guards
 from retinue_console.responses import refusal, reply
 from retinue_console.streams import OpenStreams
+from retinue_core.config.settings import Settings
 from retinue_core.service.system_health import PATHS, SystemHealth
-from retinue_core.settings import Settings
 from retinue_proto.api import ErrorReply
 from retinue_proto.base import Problem, RetinueError
 

@@ -15,14 +15,14 @@ from retinue_console.gateway import Caller, Gateway, NotSignedIn
 from retinue_console.links import SignInCodes
 from retinue_console.responses import JSON, reply
 from retinue_console.streams import FrameStream, OpenStreams
-from retinue_core.texts import random_session
+from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, reports
 from retinue_proto.base import RetinueError
 
-T = TypeVar("T", bound=api.Request)
+T = TypeVar("T", bound=api.ApiRequest)
 log = logging.getLogger(__name__)
 
-READS: dict[str, type[api.Request]] = {
+READS: dict[str, type[api.ApiRequest]] = {
     "token.check": api.TokenRequest,
     "sessions.list": reports.ListRequest,
     "session.describe": api.SessionRequest,
@@ -35,7 +35,7 @@ READS: dict[str, type[api.Request]] = {
     "task.transcript": reports.TranscriptRequest,
     "inbox.list": api.InboxRequest,
 }
-ACTIONS: dict[str, type[api.Request]] = {
+ACTIONS: dict[str, type[api.ApiRequest]] = {
     "session.abort": api.AbortRequest,
     "session.pause": api.SessionRequest,
     "session.resume": api.SessionRequest,
@@ -46,7 +46,7 @@ ACTIONS: dict[str, type[api.Request]] = {
 _ONCE_ONLY = {"key": secrets.token_hex, "new_session": random_session}
 
 
-class _Redemption(api.Request, frozen=True):
+class _Redemption(api.ApiRequest, frozen=True):
     code: str
 
 
@@ -103,7 +103,7 @@ class Endpoints:
             raise NotSignedIn("Send `Authorization: Bearer TOKEN`, with a token from `retinue token PERSON`.")
         return await self._gateway.identify(token.strip())
 
-    async def _relay(self, verb: str, request: api.Request) -> Response:
+    async def _relay(self, verb: str, request: api.ApiRequest) -> Response:
         return Response(await self._gateway.relay(verb, request), media_type=JSON)
 
 

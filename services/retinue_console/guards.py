@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from retinue_console.metrics import RESPONSES
 from retinue_console.responses import refusal
-from retinue_core.settings import Settings
+from retinue_core.config.settings import Settings
 from retinue_proto.base import RetinueError
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")

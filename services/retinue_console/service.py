@@ -14,12 +14,12 @@ from retinue_console.app import build_app
 from retinue_console.gateway import Gateway
 from retinue_console.streams import OpenStreams
 from retinue_core.bus.connection import Unavailable
-from retinue_core.local import locate
+from retinue_core.config.local import locate
+from retinue_core.config.settings import Settings
 from retinue_core.service.health import serve_health
 from retinue_core.service.lifecycle import EXIT_FAULT, STOP_SECONDS, new_event_loop
 from retinue_core.service.logs import configure_logs
 from retinue_core.service.system_health import Address, SystemHealth, read_targets
-from retinue_core.settings import Settings
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 

@@ -4,13 +4,13 @@ import hashlib
 
 from msgspec.structs import replace
 
-from retinue_core.briefs import find_agent, job_spec
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
-from retinue_core.catalogs import Catalogs
+from retinue_core.catalog.briefs import find_agent, job_spec
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.formats.fields import random_session
 from retinue_core.service.api import CALLER_TRACE, Api
-from retinue_core.texts import random_session
 from retinue_projection.sessions import Sessions, summarise
 from retinue_projection.views import SessionView
 from retinue_proto import limits, subjects

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from retinue_core.texts import rfc3339
+from retinue_core.formats.fields import rfc3339
 from retinue_projection.views import SessionView, TaskRecord, status_of
 from retinue_proto.api import NextEscalation
 from retinue_proto.graph import Completing, Node, Running, Waiting

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from retinue_core.texts import rfc3339
+from retinue_core.formats.fields import rfc3339
 from retinue_proto import events as ev
 from retinue_proto.reports import Happening
 

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Iterable
 
-from retinue_core.doubling import AsItDoubles
+from retinue_core.service.eviction import AmortizedSweep
 from retinue_projection.history import History
 from retinue_projection.views import SessionView
 from retinue_proto.events import Append
@@ -16,7 +16,7 @@ class LiveViews:
         self._history = history
         self._active: dict[str, SessionView] = {}
         self._held_elsewhere: weakref.WeakValueDictionary[str, SessionView] = weakref.WeakValueDictionary()
-        self._sweep = AsItDoubles(self._active, self._let_go_of_idle)
+        self._sweep = AmortizedSweep(self._active, self._let_go_of_idle)
 
     async def find(self, session: str) -> SessionView:
         """One that has not started is empty, at `seq` 0."""

@@ -11,7 +11,7 @@ from retinue_projection.projector import Projector
 from retinue_projection.views import TaskRecord
 from retinue_proto import codec
 from retinue_proto.events import StepRecorded
-from retinue_proto.work import Child, Recall, Recollection
+from retinue_proto.work import Child, HistoryQuery, TaskHistory
 
 
 class RecallServer:
@@ -29,9 +29,9 @@ class RecallServer:
 
     async def _accept(self, message: Msg) -> None:
         # Bounded by the workers' slots: an attempt has one of these open at most.
-        self._tasks.create_task(self._answer(codec.unpack(message.data, Recall), message.reply))
+        self._tasks.create_task(self._answer(codec.unpack(message.data, HistoryQuery), message.reply))
 
-    async def _answer(self, recall: Recall, reply: str) -> None:
+    async def _answer(self, recall: HistoryQuery, reply: str) -> None:
         session, history = recall.session, self._history
         view = await self._projector.views.find(session)
         # A seq of 0 is for an earlier session, whose end the caller does not know. Others write to memory too.
@@ -45,7 +45,7 @@ class RecallServer:
             # In this order, so that there is no step whose children are missing.
             steps, children = await history.steps(session, recall.task), await history.children(session, recall.task)
         others = await history.tasks(session, recall.outcomes_of) if recall.outcomes_of else []
-        recollection = Recollection(
+        found = TaskHistory(
             steps=len(steps),
             entries=[entry for step in steps for entry in step.entries],
             children=[
@@ -63,4 +63,4 @@ class RecallServer:
             memories=await history.memory.search(session, recall.memory) if recall.memory else [],
             is_pruned=not view.seq,
         )
-        await self._bus.publish(reply, codec.pack(recollection))
+        await self._bus.publish(reply, codec.pack(found))

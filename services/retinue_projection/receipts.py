@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from retinue_core.texts import rfc3339
+from retinue_core.formats.fields import rfc3339
 from retinue_projection.views import TaskRecord
 from retinue_proto.base import NO_USAGE, Usage
 from retinue_proto.reports import BestOfScores, CitedRevision, SettledRequest

@@ -5,11 +5,11 @@ import math
 from collections import Counter
 from typing import get_args
 
-from retinue_core.admin import identify
+from retinue_core.auth.tokens import identify
 from retinue_core.bus.stores import Stores
-from retinue_core.catalogs import Catalogs
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.formats.fields import read_cursor
 from retinue_core.service.api import Api
-from retinue_core.texts import read_cursor
 from retinue_projection import explanations, receipts
 from retinue_projection.happenings import happenings
 from retinue_projection.sessions import Sessions, summarise

@@ -4,14 +4,14 @@ import functools
 
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
-from retinue_core.definitions.durations import parse_duration
-from retinue_core.pruning import prune_regularly
+from retinue_core.config.settings import Settings
+from retinue_core.formats.durations import parse_duration
+from retinue_core.retention.pruning import prune_regularly
 from retinue_core.service.api import Api
+from retinue_core.service.checkpointer import Checkpointer, open_database
 from retinue_core.service.commit_reader import CommitReader
-from retinue_core.service.keeper import Keeper, open_database
 from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service, run_service
-from retinue_core.settings import Settings
 from retinue_projection.controls import Controls
 from retinue_projection.history import SCHEMA, History
 from retinue_projection.presence import Presence
@@ -55,7 +55,7 @@ async def _start(service: Service) -> None:
         commands.run(),
         projector.watches.run(),
         lead(),
-        Keeper(service, "projection", database, reader, history.forget).run(),
+        Checkpointer(service, "projection", database, reader, history.forget).run(),
         reader.run(projector, projector.broadcast),
     ):
         service.tasks.create_task(loop)

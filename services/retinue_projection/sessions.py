@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 from dataclasses import dataclass
 
+from retinue_core.formats.fields import rfc3339
 from retinue_core.service.commit_reader import CommitReader
-from retinue_core.texts import rfc3339
 from retinue_projection.history import History
 from retinue_projection.presence import Presence
 from retinue_projection.projector import Projector

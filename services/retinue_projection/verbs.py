@@ -1,8 +1,8 @@
 """Results, graphs and watches on the API."""
 
 from retinue_core.bus.commands import Commands
+from retinue_core.formats.fields import read_cursor, rfc3339
 from retinue_core.service.api import Api
-from retinue_core.texts import read_cursor, rfc3339
 from retinue_projection.sessions import Sessions
 from retinue_projection.views import SessionView, TaskRecord, status_of
 from retinue_proto import api, limits, subjects

@@ -6,10 +6,10 @@ import uuid
 
 import msgspec
 
-from retinue_core import checkpoints
 from retinue_core.bus.readers import expect_at_least, follow_log
 from retinue_core.bus.stores import Stores
-from retinue_core.doubling import AsItDoubles
+from retinue_core.retention import checkpoints
+from retinue_core.service.eviction import AmortizedSweep
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.events import Append, Commit
@@ -95,7 +95,7 @@ class CommitLog:
                 len(content),
             )
         self.epoch, self.consumed = snapshot.epoch, snapshot.consumed
-        sweep = AsItDoubles(snapshot.state.sessions, snapshot.state.pack_idle_sessions)
+        sweep = AmortizedSweep(snapshot.state.sessions, snapshot.state.pack_idle_sessions)
         # A fence that fails because the broker's data is older must not be taken for a rival's write.
         end = await expect_at_least(
             stores, subjects.COMMITS, max(self.head, position), lambda: stores.last_on(subjects.COMMITS, self._subject)

@@ -11,7 +11,7 @@ import msgspec
 from retinue_core.bus.commands import Commands, runs_within
 from retinue_core.bus.readers import Delivery, follow_log
 from retinue_core.bus.stores import Stores
-from retinue_core.doubling import AsItDoubles
+from retinue_core.service.eviction import AmortizedSweep
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.commands import BatchHead, CommandBatch, Verdict
@@ -20,7 +20,7 @@ from retinue_scheduler import metrics
 from retinue_scheduler.commit_log import CommitLog
 from retinue_scheduler.dispatch import Dispatcher
 from retinue_scheduler.kernel.decide import decide
-from retinue_scheduler.kernel.owed import Owed, everything_owed
+from retinue_scheduler.kernel.effects import Effects, all_effects
 from retinue_scheduler.kernel.state import State
 from retinue_scheduler.snapshots import Snapshots
 from retinue_scheduler.timers import Timers
@@ -71,12 +71,12 @@ class Partition:
         log.info("took a partition over", extra={"partition": self.number, "epoch": commit_log.epoch})
         timers = Timers(self._commands)
         dispatcher = Dispatcher(self._stores, self._commands, timers)
-        sweep = AsItDoubles(state.sessions, state.pack_idle_sessions)
+        sweep = AmortizedSweep(state.sessions, state.pack_idle_sessions)
         self._stores.bus.on_reconnect.add(dispatcher.note_reconnect)
         try:
             await self._stores.bus.persist(self._stores.ensure_work_queue)
-            for owed in everything_owed(state):
-                await dispatcher.carry_out(owed)
+            for effects in all_effects(state):
+                await dispatcher.carry_out(effects)
             self.dispatcher = dispatcher
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(timers.run())
@@ -101,7 +101,7 @@ class Partition:
     ) -> None:
         began, self._is_state_stored = time.perf_counter(), False
         commits: list[Commit] = []
-        owed: list[Owed] = []
+        effects: list[Effects] = []
         verdicts: defaultdict[str, list[Verdict]] = defaultdict(list)
         for delivery in batch:
             commands = await self._read(delivery)
@@ -110,12 +110,12 @@ class Partition:
                     verdict = Verdict("refused", UNPROCESSABLE)
                 else:
                     try:
-                        commit, verdict, now_owed = decide(state, ticketed.command, delivery.stored_at)
+                        commit, verdict, caused = decide(state, ticketed.command, delivery.stored_at)
                     except Exception as error:
                         self._poisoned.add((delivery.sequence, place))
                         await self._set_aside(codec.pack(ticketed.command), error)
                         raise KernelFault from error
-                    owed += now_owed
+                    effects += caused
                     if commit:
                         commits.append(commit)
                 if ticketed.ticket and commands.reply_to:
@@ -133,8 +133,8 @@ class Partition:
         metrics.COMMIT_SECONDS.observe(time.perf_counter() - began)
         metrics.COMMITS.inc(len(commits))
         self.lag = batch[-1].behind
-        for duty in owed:
-            await dispatcher.carry_out(duty)
+        for effect in effects:
+            await dispatcher.carry_out(effect)
 
     async def _read(self, delivery: Delivery) -> CommandBatch:
         try:

@@ -5,7 +5,7 @@ import time
 from nats.aio.msg import Msg
 
 from retinue_core.bus.connection import Bus
-from retinue_core.ticks import next_tick
+from retinue_core.bus.ticks import next_tick
 from retinue_proto import codec, limits
 from retinue_proto.work import SchedulerHere
 

@@ -6,10 +6,10 @@ from collections import defaultdict
 from nats.aio.msg import Msg
 
 from retinue_core.bus.commands import Commands
+from retinue_core.config.settings import Settings
 from retinue_core.service.health import CONSUMER_LAG
 from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service, run_service
-from retinue_core.settings import Settings
 from retinue_proto import codec, subjects
 from retinue_proto.work import AttemptId, Heartbeat
 from retinue_scheduler import metrics

@@ -7,13 +7,13 @@ import time
 from typing import Any, TypeVar
 
 from retinue_core.bus.commands import Asked
-from retinue_core.values import from_json, to_json
+from retinue_core.formats.values import from_json, to_json
 from retinue_proto import codec, limits
 from retinue_proto.base import Outcome, RetinueError, Value
 from retinue_proto.catalog import Agent, Catalog
 from retinue_proto.commands import Claim, Grant, Release, ReleaseCause, Step, Verdict
 from retinue_proto.tasks import Entry, Prior
-from retinue_proto.work import AttemptId, Recall, Recollection
+from retinue_proto.work import AttemptId, HistoryQuery, TaskHistory
 from retinue_worker import metrics
 from retinue_worker.journal import Journal, recall
 from retinue_worker.reuse import EarlierRun, EarlierRuns, signed
@@ -51,7 +51,7 @@ class Attempt:
         self._is_stopping = False
         self._is_paused = False
         self._journal: Journal | None = None
-        self._transcript: asyncio.Future[Recollection] | None = None
+        self._transcript: asyncio.Future[TaskHistory] | None = None
         self._probe: asyncio.Future[Verdict] | None = None  # The verdict of a step that did not wait for it.
         self._objection: Verdict | None = None  # Such a verdict, if it was not `ok`.
         self._steps = self._committed = self._refused = 0
@@ -166,7 +166,7 @@ class Attempt:
             cached.discard()  # Another worker has moved the task on.
             cached = None
         journal = self._journal = cached or Journal(self._steps)
-        journal.learn(Recollection(outcomes=self.grant.outcomes))
+        journal.learn(TaskHistory(outcomes=self.grant.outcomes))
         if self._steps and not cached:
             metrics.RECALLS.inc()
             # An abort may have ended children since the offer, and on a cluster an early answer can be stale.
@@ -188,8 +188,10 @@ class Attempt:
     async def pack(self, record: object) -> Value:
         return await self.runtime.stores.blobs.value(codec.pack(record))
 
-    async def recall(self, task: int | None = None, **what: Any) -> Recollection:
-        return await recall(self.runtime.stores.bus, Recall(self.id.session, task or self.id.task, self._seq, **what))
+    async def recall(self, task: int | None = None, **what: Any) -> TaskHistory:
+        return await recall(
+            self.runtime.stores.bus, HistoryQuery(self.id.session, task or self.id.task, self._seq, **what)
+        )
 
     async def load(self, value: Value) -> Any:
         return from_json(value if isinstance(value, bytes) else await self.runtime.stores.blobs.get(value))
@@ -199,7 +201,7 @@ class Attempt:
 
     async def _earlier_run(self, prior: Prior) -> EarlierRun:
         seq = self._seq if prior.session == self.id.session else 0
-        asked = Recall(prior.session, prior.task, seq, transcript=True)
+        asked = HistoryQuery(prior.session, prior.task, seq, transcript=True)
         return EarlierRun(prior.session, await recall(self.runtime.stores.bus, asked))
 
     def _note(self, step: Step, verdict: Verdict) -> None:

@@ -3,15 +3,15 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from retinue_core.briefs import Brief, Resolver
-from retinue_core.rules import judge_call, merge_terms
-from retinue_core.texts import suggest
-from retinue_core.values import problem_of
+from retinue_core.auth.rules import judge_call, merge_policies
+from retinue_core.catalog.briefs import Brief, Resolver
+from retinue_core.errors.messages import problem_of
+from retinue_core.errors.suggestions import suggestion
 from retinue_proto import limits
 from retinue_proto.base import Blob, Message, Problem, RetinueError, TaskKind
 from retinue_proto.catalog import BestOf, Tool
 from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
-from retinue_proto.tasks import TaskSpec, Terms
+from retinue_proto.tasks import ApprovalPolicy, TaskSpec
 from retinue_worker.attempt import Attempt
 
 QUESTION_TIMED_OUT = Problem("QuestionTimedOut", "Nobody answered the question in time.")
@@ -70,7 +70,7 @@ class Children:
             input=await self._attempt.store(args, "The arguments"),
             once=tool.effect == "once",
             gated=needs_approval,
-            terms=merge_terms([terms, self._caller.approvals]) if self._caller else terms,
+            terms=merge_policies([terms, self._caller.approvals]) if self._caller else terms,
         )
 
     async def question(self, text: str) -> TaskSpec:
@@ -78,7 +78,7 @@ class Children:
         assert caller
         if not caller.ask_user.is_allowed:
             raise RetinueError("not_allowed", f"{caller.name} has `ask_user: false`. Go on without asking.")
-        terms = Terms(caller.approvals.to, caller.ask_user.timeout, caller.approvals.escalation)
+        terms = ApprovalPolicy(caller.approvals.to, caller.ask_user.timeout, caller.approvals.escalation)
         return TaskSpec("question", "ask_user", phase="open", terms=terms, question=await self._text(text))
 
     async def colleague(self, name: str, question: str) -> TaskSpec:
@@ -113,7 +113,7 @@ class Children:
         self._check_board()
         return TaskSpec("tool", "board_read", BUILT_IN_ROUTE, "call")
 
-    async def approval(self, name: str, prompt: str, terms: Terms, subject: object) -> TaskSpec:
+    async def approval(self, name: str, prompt: str, terms: ApprovalPolicy, subject: object) -> TaskSpec:
         work = await self._attempt.store(subject, "The work to approve")
         return TaskSpec("approval", name, phase="open", input=work, terms=terms, question=await self._text(prompt))
 
@@ -133,7 +133,7 @@ class Children:
     def _find_tool(self, name: str) -> Tool:
         caller, tools = self._caller, self._catalog.tools
         if name not in tools:
-            raise RetinueError("unknown_tool", f"There is no tool {name[:80]!r}. {suggest(name, tools)}")
+            raise RetinueError("unknown_tool", f"There is no tool {name[:80]!r}. {suggestion(name, tools)}")
         own = [tool for tool in caller.tools if tool in tools] if caller else []
         if caller and own and name not in own:
             raise RetinueError("not_allowed", f"{caller.name} may not call {name}. Its tools are: {', '.join(own)}.")

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 
 from retinue_core.bus.connection import Bus
-from retinue_core.settings import Settings
-from retinue_core.ticks import next_tick
+from retinue_core.bus.ticks import next_tick
+from retinue_core.config.settings import Settings
 from retinue_proto import codec, limits
 from retinue_proto.base import RetinueError
 from retinue_proto.work import Heartbeat

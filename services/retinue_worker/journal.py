@@ -12,7 +12,7 @@ from retinue_proto import codec, limits
 from retinue_proto.base import Outcome, RetinueError, size_of
 from retinue_proto.commands import Step, Verdict
 from retinue_proto.tasks import Entry
-from retinue_proto.work import Child, Recall, Recollection
+from retinue_proto.work import Child, HistoryQuery, TaskHistory
 from retinue_worker.reuse import EarlierRuns
 
 CACHE_BYTES = 128 * limits.MIB
@@ -36,12 +36,12 @@ class Journal:
     derived: Any = None
     on_discard: Callable[[], None] | None = None
 
-    def learn(self, recollection: Recollection) -> None:
-        for entry in recollection.entries:
+    def learn(self, found: TaskHistory) -> None:
+        for entry in found.entries:
             self._add(entry)
-        self.children |= {child.call: child for child in recollection.children}
-        self.outcomes |= recollection.outcomes
-        self.size += sum(size_of(outcome.result) for outcome in recollection.outcomes.values())
+        self.children |= {child.call: child for child in found.children}
+        self.outcomes |= found.outcomes
+        self.size += sum(size_of(outcome.result) for outcome in found.outcomes.values())
 
     def record(self, step: Step, verdict: Verdict) -> None:
         first_child = verdict.first_child
@@ -81,12 +81,12 @@ class JournalCache(LRUCache[tuple[str, int], Journal]):
         return key, journal
 
 
-async def recall(bus: Bus, request: Recall) -> Recollection:
+async def recall(bus: Bus, request: HistoryQuery) -> TaskHistory:
     body, patience = codec.pack(request), itertools.chain(FIRST_RECALL_SECONDS, itertools.repeat(LAST_RECALL_SECONDS))
     reply = await bus.persist(lambda: bus.request(bus.names.recall, body, timeout=next(patience)))
-    recollection = codec.unpack(reply, Recollection)
-    if recollection.is_pruned:
+    found = codec.unpack(reply, TaskHistory)
+    if found.is_pruned:
         raise RetinueError(
             "pruned", f"Session {request.session} was pruned, so nobody knows which of its work was done."
         )
-    return recollection
+    return found

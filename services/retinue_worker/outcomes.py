@@ -4,8 +4,9 @@ import logging
 import traceback
 from typing import Any
 
-from retinue_core.definitions.schemas import schema_problems
-from retinue_core.values import from_json, problem_of, safe_message, to_json
+from retinue_core.errors.messages import problem_of, safe_message
+from retinue_core.formats.values import from_json, to_json
+from retinue_core.schemas.validation import schema_problems
 from retinue_proto.base import Outcome, RetinueError, failure
 from retinue_worker.attempt import Attempt
 

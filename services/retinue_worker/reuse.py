@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from retinue_proto.base import Outcome
 from retinue_proto.tasks import Prior, TaskSpec
-from retinue_proto.work import Child, Recollection
+from retinue_proto.work import Child, TaskHistory
 
 IN_DOUBT = "In session {} this call was cut off, and it may have taken effect. Approve to run it again."
 
@@ -25,7 +25,7 @@ def signed(spec: TaskSpec) -> TaskSpec:
 class EarlierRun:
     """What one task recorded in one earlier session."""
 
-    def __init__(self, session: str, record: Recollection) -> None:
+    def __init__(self, session: str, record: TaskHistory) -> None:
         self.entries = {entry.index: entry for entry in record.entries}
         self._session = session
         # A node's earlier attempt may have left background work running, which must not start again.

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from retinue_core.definitions.registry import Registry
+from retinue_core.project.registry import Registry
 from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
 from retinue_worker.agents_sdk import run_sdk_agent, run_sdk_tool
 from retinue_worker.attempt import Attempt

@@ -11,8 +11,8 @@ from typing import Any
 
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
-from retinue_core.catalogs import Catalogs
-from retinue_core.definitions.registry import Registry
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.project.registry import Registry
 from retinue_worker.heartbeat import Heart
 from retinue_worker.journal import JournalCache
 from retinue_worker.mcp_clients import McpClients

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.credentials import without_credentials
-from retinue_core.catalogs import Catalogs
-from retinue_core.definitions.app_module import load_registry
-from retinue_core.definitions.registry import Registry
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.config.settings import BROKER_FIELDS, Settings, variable
+from retinue_core.project.app_module import load_registry
+from retinue_core.project.registry import Registry
 from retinue_core.service.lifecycle import Service, run_service
-from retinue_core.settings import BROKER_FIELDS, Settings, variable
 from retinue_proto.work import AttemptId, Heartbeat
 from retinue_worker.attempt import Attempt
 from retinue_worker.heartbeat import Heart

@@ -6,8 +6,8 @@ import logging
 from nats.aio.msg import Msg
 
 from retinue_core.bus.readers import Delivery, acknowledge, follow_queue
+from retinue_core.errors.messages import problem_of
 from retinue_core.service.health import CONSUMER_LAG
-from retinue_core.values import problem_of
 from retinue_proto import codec, subjects
 from retinue_proto.base import Outcome
 from retinue_proto.codec import NewerFormat

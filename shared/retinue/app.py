@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from retinue.builder import CompiledMission, MissionBuilder
-from retinue_core.definitions.mistakes import Place
-from retinue_core.definitions.registry import AgentCode, Registry, ToolCode
+from retinue_core.errors.mistakes import Place
+from retinue_core.project.registry import AgentCode, Registry, ToolCode
 from retinue_proto.catalog import Effect
 
 T = TypeVar("T")

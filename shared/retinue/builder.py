@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, Self
 
-from retinue_core.definitions.mistakes import InvalidDefinitions, KeyPath, Place
+from retinue_core.errors.mistakes import InvalidDefinitions, KeyPath, Place
 
 
 class CompiledMission(dict[str, Any]):

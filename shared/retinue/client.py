@@ -14,10 +14,10 @@ from retinue.results import ResultListener
 from retinue.watch import Frame, Watch
 from retinue_core.bus.connection import Bus, Unavailable
 from retinue_core.bus.credentials import Credentials, as_settings
-from retinue_core.local import locate
-from retinue_core.settings import Settings
-from retinue_core.texts import random_session
-from retinue_core.values import to_json
+from retinue_core.config.local import locate
+from retinue_core.config.settings import Settings
+from retinue_core.formats.fields import random_session
+from retinue_core.formats.values import to_json
 from retinue_proto import api, limits, reports
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput

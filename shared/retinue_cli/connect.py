@@ -15,15 +15,15 @@ from retinue_cli.supervisor.claims import is_claimed
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.credentials import without_credentials
 from retinue_core.bus.stores import Stores
-from retinue_core.local import DataDirectory, Runtime, locate, no_system
-from retinue_core.settings import Settings
+from retinue_core.config.local import DataDirectory, Runtime, locate, no_system
+from retinue_core.config.settings import Settings
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 
 T = TypeVar("T")
 
 
-class Target:
+class Destination:
     """The system that a command is aimed at: `--data`, or else RETINUE_NATS_URL, or else RETINUE_DATA."""
 
     def __init__(self, data: Path | None, project: Path | None = None) -> None:

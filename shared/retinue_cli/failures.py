@@ -3,7 +3,7 @@
 EXIT_REFUSED = 1  # A refusal or a failed run. Wrong usage is 2.
 
 
-class Interrupted(Exception):
+class Signalled(Exception):
     """A signal stopped the command, which has wound down."""
 
     def __init__(self, number: int) -> None:

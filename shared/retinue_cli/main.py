@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from retinue_cli.arguments import cli
-from retinue_cli.failures import EXIT_REFUSED, Interrupted
+from retinue_cli.failures import EXIT_REFUSED, Signalled
 from retinue_cli.output import counted, report_json, say
 from retinue_cli.streams import prepare_streams
 from retinue_proto.base import RetinueError
@@ -22,7 +22,7 @@ def main() -> NoReturn:
         _fail("usage", f"{error.format_message()}\nSee `{command} --help`.", error.exit_code)
     except RetinueError as error:
         _fail(error.code, error.message, EXIT_REFUSED, getattr(error, "mistakes", None))
-    except Interrupted as signal:
+    except Signalled as signal:
         _report_error("interrupted", "The command was stopped by a signal.")
         sys.exit(signal.exit_code)
     except OSError as error:

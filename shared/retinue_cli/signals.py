@@ -5,7 +5,7 @@ import signal
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from retinue_cli.failures import Interrupted
+from retinue_cli.failures import Signalled
 
 T = TypeVar("T")
 
@@ -32,4 +32,4 @@ def run_until_signalled(command: Coroutine[Any, Any, T]) -> T:
     try:
         return asyncio.run(guarded())
     except asyncio.CancelledError:
-        raise Interrupted(received[0]) from None
+        raise Signalled(received[0]) from None

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from retinue_core.definitions.mistakes import InvalidDefinitions
-from retinue_core.definitions.project import load_project
+from retinue_core.errors.mistakes import InvalidDefinitions
+from retinue_core.project.loader import load_project
 
 pytestmark = pytest.mark.xdist_group("agents_sdk")  # The SDKs take seconds to import, so one process does it.
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from retinue_core import admin
-from retinue_core.catalogs import Catalogs
+from retinue_core.auth.tokens import issue_token
+from retinue_core.catalog.catalogs import Catalogs
 from support.receiver import Receiver
 from support.system import BreakableSystem
 from support.waiting import open_requests
@@ -96,6 +96,6 @@ def ask(client, call):
 def token_of(system):
     async def issue(person):
         async with system.stores() as stores:
-            return await admin.issue_token(stores, person)
+            return await issue_token(stores, person)
 
     return issue

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import pytest
 
 import retinue
-from retinue_core import admin
+from retinue_core.auth.tokens import revoke_token, revoke_tokens_of
 from retinue_proto import limits
 from support.waiting import open_requests, until
 
@@ -30,12 +30,12 @@ async def test_a_token_is_listed_and_revoked_at_once(system, token_of):
     assert "revoked" in system.command("token", "--revoke", ids[0]).stdout
     assert [await works(token) for token in (first, second, third, ids[1])] == [False, True, True, False]
     async with system.stores() as stores:
-        assert [token.id for token in await admin.revoke_token(stores, second)] == ids[1:2]
+        assert [token.id for token in await revoke_token(stores, second)] == ids[1:2]
         assert [await works(second), await works(third)] == [False, True]
-        assert all(token.revoked for token in await admin.revoke_tokens_of(stores, "leaver"))
+        assert all(token.revoked for token in await revoke_tokens_of(stores, "leaver"))
         assert not await works(third)
         with pytest.raises(retinue.RetinueError, match="no such token"):
-            await admin.revoke_token(stores, "")
+            await revoke_token(stores, "")
 
 
 async def test_the_trail_says_who_decided_what_and_is_shown_to_those_who_could(system, client, ask, token_of, name):

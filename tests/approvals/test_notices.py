@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from standardwebhooks import Webhook
 
 import retinue
-from retinue_core.catalogs import Catalogs
+from retinue_core.catalog.catalogs import Catalogs
 from retinue_proto import catalog
 from support.plain import receive
 from support.receiver import Receiver

@@ -7,7 +7,7 @@ from typing import get_args
 
 import pytest
 
-from retinue_approvals.inbox import REQUEST_TAG, Request, RequestEvent, TrailEntry
+from retinue_approvals.inbox import REQUEST_TAG, InboxItem, RequestEvent, TrailEntry
 from retinue_approvals.notices.targets import Poster, Unusable, make_target, retry_after
 from retinue_approvals.notices.wording import notice_of, slack_message
 from retinue_proto.catalog import Slack, Webhook
@@ -15,7 +15,7 @@ from retinue_proto.events import RequestOpened
 
 
 def opening(session, kind="approval", path=("lead",)):
-    return TrailEntry(1, 0, "opened", 0, Request(session, RequestOpened(3, kind, "", path, ("@here",), 60), 0, 1))
+    return TrailEntry(1, 0, "opened", 0, InboxItem(session, RequestOpened(3, kind, "", path, ("@here",), 60), 0, 1))
 
 
 @pytest.mark.parametrize(

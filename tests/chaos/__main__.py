@@ -18,11 +18,12 @@ from chaos.faults import SIGNALS, Faults
 from chaos.load import Load, Person, read_ledger
 from chaos.verdict import Verdict
 from retinue import Client
-from retinue_core import admin
+from retinue_core.auth.tokens import issue_token
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.stores import Stores
-from retinue_core.definitions.project import load_project
-from retinue_core.settings import Settings
+from retinue_core.catalog.catalogs import deploy
+from retinue_core.config.settings import Settings
+from retinue_core.project.loader import load_project
 from retinue_proto.catalog import OWNER
 
 DRAIN_SECONDS = 120  # After the last fault. A session that is live after this is stuck.
@@ -63,13 +64,13 @@ async def bring_up(cluster, faults, stack):
     await faults.until_ready(brokers)
     stores = await Stores.open(await connect(stack, cluster.settings), cluster.settings.partitions)
     project = load_project(PROJECT)
-    await admin.deploy(stores, project.catalog, project.sources)
+    await deploy(stores, project.catalog, project.sources)
     for service in SERVICES:
         for member in cluster.of_kind(service):
             member.start()
     await faults.until_ready(cluster.members)
     say(f"ready: {cluster.binary}, logs in {cluster.folder}")
-    return stores, await admin.issue_token(stores, OWNER)
+    return stores, await issue_token(stores, OWNER)
 
 
 async def tell_progress(load):

@@ -16,8 +16,8 @@ from retinue_cli.broker.config import HOST, broker_config
 from retinue_cli.broker.search import find_broker
 from retinue_cli.supervisor.claims import claim_port
 from retinue_cli.supervisor.tether import tethered_group
-from retinue_core.local import SERVICE_USER
-from retinue_core.settings import Settings, variable
+from retinue_core.config.local import SERVICE_USER
+from retinue_core.config.settings import Settings, variable
 from retinue_proto.subjects import DEFAULT_NAMESPACE
 
 BROKER = "nats"

@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from retinue import Client
-from retinue_cli.supervisor.child import Child, backoff
+from retinue_cli.supervisor.child import ChildProcess, backoff
 from retinue_cli.supervisor.logs import ProcessLog
-from retinue_core.local import DataDirectory
+from retinue_core.config.local import DataDirectory
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from support.system import BreakableSystem
@@ -171,7 +171,7 @@ async def test_up_stops_when_a_service_meets_a_newer_format(launch, project, tmp
 async def test_a_process_that_never_starts_is_given_up_on_with_its_last_words(tmp_path):
     starts = []
     log = ProcessLog("broken", tmp_path / "log")
-    child = Child("broken", ["/bin/sh", "-c", "echo no such module; exit 1"], log, lambda: starts.append(1))
+    child = ChildProcess("broken", ["/bin/sh", "-c", "echo no such module; exit 1"], log, lambda: starts.append(1))
     with pytest.raises(RetinueError, match="no such module"):
         await child.keep_running()
     assert len(starts) == limits.STARTUP_DEATHS
@@ -180,7 +180,7 @@ async def test_a_process_that_never_starts_is_given_up_on_with_its_last_words(tm
 async def test_a_process_that_ignores_the_stop_is_killed(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(limits, "STOP_GRACE", 0.05)
     log = ProcessLog("deaf", tmp_path / "log")
-    child = Child("deaf", ["/bin/sh", "-c", "trap '' TERM; echo up; sleep 100"], log, lambda: None)
+    child = ChildProcess("deaf", ["/bin/sh", "-c", "trap '' TERM; echo up; sleep 100"], log, lambda: None)
     keeper = asyncio.create_task(child.keep_running())
     await until(lambda: log.last_words)
     child.stop()

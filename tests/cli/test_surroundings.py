@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from retinue_cli.arguments import cli
-from retinue_core.settings import Settings
+from retinue_core.config.settings import Settings
 from retinue_proto.base import RetinueError
 
 

@@ -9,7 +9,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
-from retinue_core import admin
+from retinue_core.auth.tokens import issue_token, revoke_token
 from support.waiting import open_requests, until
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -125,7 +125,7 @@ async def test_a_notices_link_survives_the_sign_in_on_a_phone_until_the_token_is
     [request] = await open_requests(client, session)
     await page.set_viewport_size(PHONE)
     async with system.stores() as stores:
-        intern, support = [await admin.issue_token(stores, person) for person in ("intern", "support")]
+        intern, support = [await issue_token(stores, person) for person in ("intern", "support")]
         for token, told in [("rt_guess", "retinue token"), (intern, "for support to decide, not you")]:
             await sign_in(page, token, f"requests/{quote(request.id, safe='')}")
             await expect(page.get_by_role("alert")).to_contain_text(told)
@@ -137,7 +137,7 @@ async def test_a_notices_link_survives_the_sign_in_on_a_phone_until_the_token_is
         await expect(page.get_by_role("article")).to_contain_text("Rejected by support")
         await page.get_by_role("link", name="Open the session").click()
         await expect(row(page, "payer")).to_contain_text("rejected")
-        await admin.revoke_token(stores, support)
+        await revoke_token(stores, support)
     await page.goto("/#/sessions")
     await expect(page.get_by_label("Your token")).to_be_visible()
 

@@ -8,9 +8,9 @@ import pytest
 from retinue_cli.commands.up import way_in
 from retinue_console.endpoints import ACTIONS, READS
 from retinue_console.guards import Guards
-from retinue_core import admin
+from retinue_core.auth.tokens import issue_token, revoke_token
+from retinue_core.config.settings import Settings
 from retinue_core.service.system_health import read_targets
-from retinue_core.settings import Settings
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from support.waiting import closed, open_requests, until
@@ -33,7 +33,7 @@ def refusal(response):
 
 async def token_of(system, person):
     async with system.stores() as stores:
-        return await admin.issue_token(stores, person)
+        return await issue_token(stores, person)
 
 
 async def test_every_call_needs_a_token_and_health_does_not(anonymous, system, owner_token):
@@ -156,7 +156,7 @@ async def test_streams_are_bounded_and_end_with_their_token(anonymous, system, n
         await opened.pop().aclose()
         await until(lambda: system.metric("console", "retinue_console_streams") == len(opened))
         async with system.stores() as stores:
-            await admin.revoke_token(stores, token)
+            await revoke_token(stores, token)
         assert refusal(await anonymous.get("/api/sessions.list")) == (401, "forbidden")
         assert refusal(await anonymous.post("/api/link.redeem", json={"code": code})) == (401, "forbidden")
         for response in opened:

@@ -2,8 +2,8 @@ import textwrap
 
 import pytest
 
-from retinue_core.definitions.mistakes import InvalidDefinitions
-from retinue_core.definitions.project import load_project
+from retinue_core.errors.mistakes import InvalidDefinitions
+from retinue_core.project.loader import load_project
 
 MODELS = "models: {default: {provider: openai, model: small}, big: {provider: anthropic, model: large}}\n"
 # Two lines, so a test's own code starts on line 3.

@@ -1,7 +1,7 @@
 import pytest
 
 from retinue_proto.catalog import Agent, AskUser, BestOf, Colleagues
-from retinue_proto.tasks import Budget, Delegation, Escalation, Terms
+from retinue_proto.tasks import ApprovalPolicy, Budget, Delegation, Escalation
 
 NESTED = """
     name: lead
@@ -69,7 +69,7 @@ def test_every_field_reaches_the_catalog(load, text):
         delegation_max_bytes=1000,
         best_of=BestOf(3, ("default", "big"), "big", "Shortest wins"),
         handoffs=("helper",),
-        approvals=Terms(deadline=7200, escalation=(Escalation(600, ("owner",)),)),
+        approvals=ApprovalPolicy(deadline=7200, escalation=(Escalation(600, ("owner",)),)),
         ask_user=AskUser(3600, "fail"),
         colleagues=Colleagues(("parent", "helper"), False, 100, 3600),
     )
@@ -81,7 +81,7 @@ def test_defaults(load):
     assert agent.delegation == Delegation((), 1, None)
     assert agent.ask_user == AskUser(24 * 3600, "continue")
     assert agent.colleagues == Colleagues(None, True, 10, 300)
-    assert agent.approvals == Terms((), None, None)
+    assert agent.approvals == ApprovalPolicy((), None, None)
 
 
 @pytest.mark.parametrize(

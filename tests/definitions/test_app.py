@@ -7,10 +7,10 @@ import pydantic
 import pytest
 
 from retinue.app import App
-from retinue_core.definitions.app_module import load_registry
-from retinue_core.definitions.registry import CallKey
+from retinue_core.project.app_module import load_registry
+from retinue_core.project.registry import CallKey
 from retinue_proto.base import RetinueError
-from retinue_proto.tasks import Delegation, Terms
+from retinue_proto.tasks import ApprovalPolicy, Delegation
 
 
 class Address(pydantic.BaseModel):
@@ -88,7 +88,12 @@ def test_declarations_reach_the_catalog_and_the_registry(load, tmp_path):
     '''
     catalog = load({"app.py": app}).catalog
     pay, lead = catalog.tools["pay"], catalog.agents["lead"]
-    assert (pay.description, pay.effect, pay.approval, pay.version) == ("Pay back.", "idempotent", Terms(), "2")
+    assert (pay.description, pay.effect, pay.approval, pay.version) == (
+        "Pay back.",
+        "idempotent",
+        ApprovalPolicy(),
+        "2",
+    )
     assert pay.parameters["properties"] == {"amount": {"type": "integer"}}
     assert (lead.runtime, lead.description, lead.delegation) == ("python", "Leads.", Delegation(("lead",), 2))
     assert lead.output_schema["required"] == ["ok"]
@@ -149,8 +154,8 @@ def test_each_project_gets_its_own_neighbours(tmp_path, capsys):
 
 def test_declaring_and_filling_import_no_heavy_library():
     code = (
-        "import sys, retinue.app, retinue_core.definitions.schemas, retinue_core.definitions.durations\n"
-        "import retinue_core.definitions.app_module, retinue_core.missions.templates\n"
+        "import sys, retinue.app, retinue_core.schemas.validation, retinue_core.formats.durations\n"
+        "import retinue_core.project.app_module, retinue_core.missions.templates\n"
         "retinue.app.App().tool(len)\n"
         "print([name for name in ('pydantic', 'ruamel.yaml') if name in sys.modules])"
     )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from retinue_core.briefs import read_brief
+from retinue_core.catalog.briefs import read_brief
 from retinue_proto.base import RetinueError
 
 BRIEF = '{"task": "Check it", "constraints": ["Change nothing"]}'

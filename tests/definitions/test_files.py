@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from retinue_core.definitions.mistakes import InvalidDefinitions
-from retinue_core.definitions.project import load_project
+from retinue_core.errors.mistakes import InvalidDefinitions
+from retinue_core.project.loader import load_project
 
 FILES = {
     "retinue.yaml": "models:\n  default: {provider: openai, model: m}\n"

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from retinue_core.definitions.mistakes import InvalidDefinitions
-from retinue_core.definitions.project import load_project
+from retinue_core.errors.mistakes import InvalidDefinitions
+from retinue_core.project.loader import load_project
 from retinue_proto.api import SourceRequest
 from retinue_proto.catalog import Catalog, McpServer, Model, Price, Rule, Tool
 from retinue_proto.codec import pack, unpack
-from retinue_proto.tasks import Budget, Escalation, Terms
+from retinue_proto.tasks import ApprovalPolicy, Budget, Escalation
 
 APP = "@app.tool\ndef refund(amount: int): ...\n@app.agent\nasync def lead(ctx, brief): ..."
 SECRET = "sk-live-4f9a8b7c"
@@ -48,7 +48,11 @@ def test_every_section_reaches_the_catalog(load):
     assert (catalog.people, catalog.groups) == (("owner", "support", "manager"), {"leads": ("manager", "owner")})
     assert catalog.rules == (
         Rule(
-            "ask", "refund", "*", {"required": ["amount"]}, Terms(("support",), 14400, (Escalation(3600, ("leads",)),))
+            "ask",
+            "refund",
+            "*",
+            {"required": ["amount"]},
+            ApprovalPolicy(("support",), 14400, (Escalation(3600, ("leads",)),)),
         ),
         Rule("deny", "delete_*", "lead"),
     )
@@ -59,7 +63,7 @@ def test_every_section_reaches_the_catalog(load):
     }
     assert [catalog.tools[name] for name in ("read", "delete_file", "fetch")] == [
         Tool("read", {}, effect="read", server="files"),
-        Tool("delete_file", {}, approval=Terms(), server="files"),
+        Tool("delete_file", {}, approval=ApprovalPolicy(), server="files"),
         Tool("fetch", {}, effect="once", server="web"),
     ]
     assert unpack(pack(catalog), Catalog) == catalog

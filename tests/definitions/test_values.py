@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retinue_core.definitions.durations import format_duration, parse_duration
-from retinue_core.definitions.mistakes import Mistake
-from retinue_core.definitions.schemas import schema_defect, schema_problems
+from retinue_core.errors.mistakes import Mistake
+from retinue_core.formats.durations import format_duration, parse_duration
+from retinue_core.schemas.validation import schema_defect, schema_problems
 
 
 @pytest.mark.parametrize(

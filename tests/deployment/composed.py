@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 from deployment.brokers import CLEAN_ENVIRONMENT, RETINUE, Broker, free_port, wait_until
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.stores import Stores
-from retinue_core.settings import Settings
+from retinue_core.config.settings import Settings
 from support.system import Ledger
 
 ROOT = Path(__file__).parents[2]

@@ -5,7 +5,7 @@ import pytest
 from deployment.brokers import Broker
 from deployment.composed import Composed
 from retinue_cli.broker.search import find_broker
-from retinue_core.settings import Settings
+from retinue_core.config.settings import Settings
 
 PROJECT = Path(__file__).parents[1] / "system" / "project"
 

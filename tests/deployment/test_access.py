@@ -14,7 +14,7 @@ from deployment.brokers import Broker
 from deployment.composed import PASSWORD, ROOT, SERVICES
 from retinue_cli.broker.config import broker_config
 from retinue_cli.checkup.namespace import streams_of
-from retinue_core import admin
+from retinue_core.auth.tokens import issue_token, token_holder
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.stores import Stores
 from support.plain import connect, receive
@@ -88,7 +88,7 @@ async def test_a_public_client_is_denied_every_private_subject(deployed):
 
 async def test_a_steered_reply_never_reaches_the_services_and_no_token_is_overheard(deployed, name):
     async with deployed.stores() as stores, connect(deployed.url) as plain:
-        token = await admin.issue_token(stores, "support")
+        token = await issue_token(stores, "support")
         overheard = [await plain.listen(subject) for subject in ("_INBOX.>", "retinue.inbox.*", "retinue.result.*")]
         async with retinue.Client(deployed.url, token=token) as client:
             await client.delegate("script", "return await ctx.call(refund, me, 5)", session=name)
@@ -167,12 +167,12 @@ async def test_namespaces_share_a_broker_and_nothing_else(start_broker, composed
     spaces = ["a", "a_b", "retinue", "KV", "KV_a"]
     buses = [await Bus.connect(replace(settings, namespace=namespace), "test") for namespace in spaces]
     stores = [await Stores.open(bus, 4) for bus in buses]
-    token = await admin.issue_token(stores[0], "owner")
+    token = await issue_token(stores[0], "owner")
     await stores[0].append("a.delegate.echo", b"Go")
     owned = [await streams_of(each) for each in stores]
     everything = [info.config.name for info in await stores[0].jetstream.streams_info()]
     assert sorted(name for streams in owned for name in streams) == sorted(everything)
-    assert [await admin.token_holder(each, token) for each in stores] == ["owner", None, None, None, None]
+    assert [await token_holder(each, token) for each in stores] == ["owner", None, None, None, None]
     assert [await each.last_sequence("INTAKE") for each in stores] == [1, 0, 0, 0, 0]
     for bus in buses:
         await bus.close()

@@ -14,7 +14,7 @@ from retinue_cli.commands.doctor import examine
 from retinue_cli.connect import open_stores
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.capacity import Capacity
-from retinue_core.settings import Settings
+from retinue_core.config.settings import Settings
 from retinue_proto.commands import CommandBatch
 from support.plain import connect
 from support.waiting import until

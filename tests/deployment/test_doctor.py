@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from retinue_cli.commands.doctor import examine
 from retinue_cli.connect import open_stores
-from retinue_core.catalogs import Catalogs
-from retinue_core.settings import Settings
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.config.settings import Settings
 from retinue_proto.catalog import Catalog, Tool
 
 

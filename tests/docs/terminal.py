@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from retinue_core.local import DataDirectory
+from retinue_core.config.local import DataDirectory
 
 PATIENCE = 60
 # The one departure from the text: tests run side by side, so they cannot have the default ports.

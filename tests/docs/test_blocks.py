@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from docs.command_lines import check_command
 from docs.manual import BLOCKS, ROOT, commands, the_block
-from retinue_core.definitions.project import load_project
+from retinue_core.project.loader import load_project
 from retinue_proto.graph import TaskGraph
 
 LANGUAGES = {"console", "json", "python", "sh", "yaml", "yml"}

@@ -8,7 +8,7 @@ import pytest
 
 from docs.command_lines import RETINUE
 from docs.manual import PAGES, ROOT
-from retinue_core.settings import Settings, variable
+from retinue_core.config.settings import Settings, variable
 
 each_page = pytest.mark.parametrize("page", PAGES.values(), ids=str)
 SETTINGS = {variable(field) for field in Settings.__struct_fields__}

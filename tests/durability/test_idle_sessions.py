@@ -3,7 +3,7 @@
 import asyncio
 
 from retinue_core.bus.backlog import oldest_waiting
-from retinue_core.doubling import SMALLEST
+from retinue_core.service.eviction import SMALLEST
 from retinue_proto import limits
 from retinue_scheduler import trimming
 from retinue_scheduler.trimming import Trimmer

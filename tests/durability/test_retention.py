@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import retinue
-from retinue_core import checkpoints, pruning
+from retinue_core.retention import checkpoints, pruning
 from retinue_proto import limits
 from support.system import BreakableSystem
 from support.waiting import open_requests, until

@@ -7,6 +7,7 @@ from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.tasks import (
     CHOICES,
     SESSION,
+    ApprovalPolicy,
     Budget,
     Decision,
     Delegation,
@@ -15,7 +16,6 @@ from retinue_proto.tasks import (
     Note,
     Reservation,
     TaskSpec,
-    Terms,
     Wait,
 )
 
@@ -62,8 +62,8 @@ class Chaos:
         return self.pick(*suitable) if suitable and self.chance(0.95) else self.random.randint(0, session.next_id)
 
     def attempt(self, task):
-        owed = self.run.owed.get(task)
-        return owed.attempt if owed and self.chance(0.95) else self.pick(0, 1, 2)
+        effects = self.run.effects.get(task)
+        return effects.attempt if effects and self.chance(0.95) else self.pick(0, 1, 2)
 
     def claim(self):
         task = self.task(lambda task: task.is_ready)
@@ -131,7 +131,7 @@ class Chaos:
     def spec(self):
         fields = {
             "placement": self.pick("task", "task", "task", "conversation", "background"),
-            "terms": self.pick(Terms(), Terms(("support",), 60, LADDER)),
+            "terms": self.pick(ApprovalPolicy(), ApprovalPolicy(("support",), 60, LADDER)),
         }
         match self.pick("agent", "agent", "tool", "tool", "tool", "timer", "request", "colleague", "other"):
             case "agent":

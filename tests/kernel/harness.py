@@ -58,7 +58,7 @@ class Run:
         self.now = 0.0
         self.commits, self.frames = [], []
         self.graph = {"tasks": {}}  # What a client gets by applying the frames.
-        self.owed = {}  # The latest for each task, as the service keeps it.
+        self.effects = {}  # The latest for each task, as the service keeps it.
         self.records = {}
         self.ending = self.last_command = None
         if root:
@@ -67,8 +67,8 @@ class Run:
     def send(self, command):
         self.last_command = command
         self.state.pack_idle_sessions()
-        commit, verdict, owed = decide(self.state, command, self.now)
-        self.owed.update((item.task, item) for item in owed)
+        commit, verdict, effects = decide(self.state, command, self.now)
+        self.effects.update((item.task, item) for item in effects)
         if commit:
             self.commits.append(commit)
             frame, records, ending = self.view.fold(commit, self.statuses)
@@ -82,14 +82,14 @@ class Run:
     # What workers, people and the clock do
 
     def claim(self, task):
-        attempt = self.owed[task].attempt
+        attempt = self.effects[task].attempt
         return self.send(Claim(ID, task, attempt, f"claim-{task}-{attempt}", "worker"))
 
     def step(self, task, **fields):
         """Claims the task first, unless it is held."""
-        if not self.owed[task].holder:
+        if not self.effects[task].holder:
             assert self.claim(task).status == "ok"
-        return self.send(Step(ID, task, self.owed[task].attempt, self.session.tasks[task].steps, **fields))
+        return self.send(Step(ID, task, self.effects[task].attempt, self.session.tasks[task].steps, **fields))
 
     def spawn(self, parent, *specs, wait=None):
         """The ids of the new tasks. `wait` is the policy with which the parent waits on them all."""
@@ -102,7 +102,7 @@ class Run:
         return self.step(task, outcome=outcome)
 
     def release(self, task, cause="yielded", reason=""):
-        return self.send(Release(ID, task, self.owed[task].attempt, cause, reason))
+        return self.send(Release(ID, task, self.effects[task].attempt, cause, reason))
 
     def abort(self, task=SESSION, background=True):
         return self.send(Abort(ID, task, background))
@@ -113,8 +113,8 @@ class Run:
     def pass_time(self, until):
         """Jump there, as after an outage, and send the ticks that are due."""
         self.now = until
-        for task, owed in list(self.owed.items()):
-            if owed.due is not None and owed.due <= until:
+        for task, effects in list(self.effects.items()):
+            if effects.due is not None and effects.due <= until:
                 self.send(Tick(ID, task))
 
     # What can be seen
@@ -125,7 +125,7 @@ class Run:
 
     @property
     def offered(self):
-        return [task for task, owed in self.owed.items() if owed.offer_on]
+        return [task for task, effects in self.effects.items() if effects.offer_on]
 
     @property
     def open_requests(self):

@@ -76,7 +76,7 @@ def test_a_blocked_task_shows_why_until_other_code_takes_it():
     run = Run(agent())
     run.claim(ROOT)
     run.release(ROOT, "blocked", "Its code has changed.")
-    assert run.owed[ROOT].blocked and run.records[ROOT].blocked == "Its code has changed."
+    assert run.effects[ROOT].blocked and run.records[ROOT].blocked == "Its code has changed."
     assert run.claim(ROOT).status == "ok" and run.records[ROOT].blocked is None
 
 
@@ -87,7 +87,7 @@ def test_a_task_that_blocks_during_an_abort_is_orphaned():
     run.abort()
     run.release(ROOT, "blocked")
     run.release(call)
-    assert run.offered == [ROOT] and not run.owed[ROOT].blocked and run.records[ROOT].blocked is None
+    assert run.offered == [ROOT] and not run.effects[ROOT].blocked and run.records[ROOT].blocked is None
     assert run.claim(ROOT).grant.aborting
     run.release(ROOT, "blocked")
     assert run.status(ROOT) == "orphaned"

@@ -40,7 +40,7 @@ class Player:
                 self.run.abort(
                     background={"abort_conversation": False, "abort_conversation_with_background": True}[action]
                 )
-        while any(self.advance(task) for task in list(self.run.owed)):
+        while any(self.advance(task) for task in list(self.run.effects)):
             pass
         return returned
 
@@ -55,11 +55,11 @@ class Player:
             self.ids[name], self.names[task] = task, name
 
     def advance(self, task):
-        owed = self.run.owed[task]
-        if owed.holder and owed.aborting:
+        effects = self.run.effects[task]
+        if effects.holder and effects.aborting:
             self.holding.discard(task)
             self.run.release(task)
-        elif owed.offer_on:
+        elif effects.offer_on:
             self.begin(task, self.names[task], self.run.claim(task).grant)
         elif task in self.holding and self.names[task] in self.released:
             self.holding.remove(task)

@@ -6,9 +6,11 @@ from kernel.harness import DONE, ID, ROOT, Run, agent, tool
 from retinue_proto import events as ev
 from retinue_proto.base import Outcome, failure
 from retinue_proto.commands import Step
-from retinue_proto.tasks import Escalation, TaskSpec, Terms
+from retinue_proto.tasks import ApprovalPolicy, Escalation, TaskSpec
 
-TERMS = Terms(("support",), 60, (Escalation(20, ("leads",)), Escalation(40, ("manager",)), Escalation(90, ("board",))))
+TERMS = ApprovalPolicy(
+    ("support",), 60, (Escalation(20, ("leads",)), Escalation(40, ("manager",)), Escalation(90, ("board",)))
+)
 REFUND = tool("refund", input=b'{"amount":500}', once=True, gated=True, terms=TERMS)
 LATE_RESULT = Outcome("completed", b'"sent"')
 
@@ -83,7 +85,7 @@ def test_an_abort_stops_a_tree_and_keeps_what_had_finished():
     run.spawn(asking, REFUND, wait="allSettled")
     run.claim(delegating)
     run.abort()
-    assert run.closures == ["withdrawn"] and run.owed[delegating].aborting
+    assert run.closures == ["withdrawn"] and run.effects[delegating].aborting
     tasks = len(run.records)
     assert run.step(delegating, spawns=(agent("leaf"),)).status == "aborting"
     run.release(delegating)

@@ -14,7 +14,7 @@ from retinue_proto import events as ev
 from retinue_proto.base import NO_USAGE
 from retinue_proto.tasks import SESSION
 from retinue_scheduler.kernel.apply import apply
-from retinue_scheduler.kernel.owed import Owed, everything_owed
+from retinue_scheduler.kernel.effects import Effects, all_effects
 from retinue_scheduler.kernel.state import State
 
 
@@ -58,13 +58,13 @@ def test_a_new_owner_recovers_the_same_state_and_owes_the_same(seed, length):
             replayed.append(commit)
             apply(recovered, codec.unpack(codec.pack(commit), ev.Commit))
         assert (recovered.find(ID), recovered.used_ids) == (run.session, run.state.used_ids)
-        still_owed = {task: owed for task, owed in run.owed.items() if owed != Owed(ID, task)}
-        assert still_owed == {owed.task: owed for owed in everything_owed(recovered)}
+        still_owed = {task: effects for task, effects in run.effects.items() if effects != Effects(ID, task)}
+        assert still_owed == {effects.task: effects for effects in all_effects(recovered)}
         recovered.pack_idle_sessions()
         if recovered.packed:
-            timers = {(task, owed.due) for task, owed in still_owed.items() if owed.due is not None}
-            assert timers == {(owed.task, owed.due) for owed in everything_owed(recovered)}
-            assert not any(owed.offer_on or owed.holder for owed in still_owed.values())
+            timers = {(task, effects.due) for task, effects in still_owed.items() if effects.due is not None}
+            assert timers == {(effects.task, effects.due) for effects in all_effects(recovered)}
+            assert not any(effects.offer_on or effects.holder for effects in still_owed.values())
 
     run = play(seed, length, check)
     assert codec.unpack(codec.pack(run.state), State) == run.state
@@ -184,15 +184,15 @@ def test_every_session_closes_once_all_that_is_owed_is_done(seed, length):
     run = play(seed, length)
     while run.session:
         commits = len(run.commits)
-        for task in list(run.owed):
-            owed = run.owed[task]
-            if owed.holder:
-                run.release(task) if owed.aborting else run.finish(task)
-            elif owed.offer_on:
-                assert not (owed.blocked and owed.aborting), "an abort would wait for new code"
+        for task in list(run.effects):
+            effects = run.effects[task]
+            if effects.holder:
+                run.release(task) if effects.aborting else run.finish(task)
+            elif effects.offer_on:
+                assert not (effects.blocked and effects.aborting), "an abort would wait for new code"
                 run.claim(task)
         if len(run.commits) == commits:
-            run.pass_time(max(run.now, min(owed.due for owed in run.owed.values() if owed.due is not None)))
+            run.pass_time(max(run.now, min(effects.due for effects in run.effects.values() if effects.due is not None)))
         assert len(run.commits) > commits, "stuck"
     assert run.graph == {"tasks": {}} and run.view.is_closed and run.ending.outcome
     assert not run.open_requests

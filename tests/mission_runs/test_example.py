@@ -1,8 +1,8 @@
 from pathlib import Path
 
 from mission_runs.plans import sections
-from retinue_core.definitions.mission_file import read_mission
-from retinue_core.definitions.mistakes import Findings
+from retinue_core.errors.mistakes import Findings
+from retinue_core.project.mission_file import read_mission
 from support.waiting import open_requests
 
 BRIEFING = Path(__file__).parents[2] / "examples/research/missions/briefing.yaml"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from retinue_core.definitions.mistakes import InvalidDefinitions
+from retinue_core.errors.mistakes import InvalidDefinitions
 from retinue_core.missions.compiler import compile_mission
 from retinue_proto.catalog import Agent, Catalog, Model, Tool
 from retinue_proto.missions import Mission

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from missions.configs import anchor, config, mistakes, order, tool
-from retinue_core.definitions.mistakes import InvalidDefinitions
+from retinue_core.errors.mistakes import InvalidDefinitions
 from retinue_core.missions.compiler import compile_mission
 from retinue_proto.missions import PHASES
 

@@ -7,11 +7,11 @@ import pytest
 
 import retinue
 from missions.configs import anchor, config, human
-from retinue_core.definitions.mistakes import InvalidDefinitions
-from retinue_core.definitions.project import load_project
+from retinue_core.errors.mistakes import InvalidDefinitions
+from retinue_core.formats.values import to_json
 from retinue_core.missions.compiler import compile_mission
 from retinue_core.missions.describe import describe_mission
-from retinue_core.values import to_json
+from retinue_core.project.loader import load_project
 from retinue_proto.api import MissionRequest
 
 

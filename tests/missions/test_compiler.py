@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from missions.configs import CATALOG, SCHEMA, anchor, config, delegate, human, mistakes, think, tool
-from retinue_core.definitions.mission_file import load_mission_file
-from retinue_core.definitions.mistakes import InvalidDefinitions
+from retinue_core.errors.mistakes import InvalidDefinitions
 from retinue_core.missions.compiler import compile_mission
 from retinue_core.missions.describe import describe_mission
+from retinue_core.project.mission_file import load_mission_file
 
 
 def test_a_plan_is_described_as_graph_nodes():

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from retinue_core.definitions.mistakes import InvalidDefinitions
+from retinue_core.errors.mistakes import InvalidDefinitions
 from retinue_core.missions.compiler import compile_mission
 from retinue_core.missions.describe import describe_mission
 from retinue_core.missions.styles import classify

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from missions.configs import CATALOG, SCHEMA, anchor, config, think
-from retinue_core.definitions.mistakes import InvalidDefinitions
+from retinue_core.errors.mistakes import InvalidDefinitions
 from retinue_core.missions.compiler import compile_mission
 from retinue_core.missions.describe import describe_mission
 from retinue_proto.codec import pack, unpack

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retinue import RetinueError, Violation
-from retinue_core.missions.guardrails import Verdict, built_in_guardrail, enforce
+from retinue_core.missions.guardrails import GuardrailResult, built_in_guardrail, enforce
 from retinue_core.missions.templates import as_text
 
 
@@ -35,7 +35,7 @@ def guard(name, value, action="sanitize"):
 )
 def test_what_is_found_and_how_it_is_sanitized(name, value, sanitized):
     assert guard(name, value).value == sanitized
-    assert guard(name, sanitized) == Verdict(sanitized)
+    assert guard(name, sanitized) == GuardrailResult(sanitized)
 
 
 @pytest.mark.parametrize("name", ["pii", "secrets", "length"])
@@ -44,12 +44,12 @@ def test_ordinary_values_pass(name):
         "On 2024-01-05 10:30, v1.22.333 of pkg@2.0.1 sold 1 234 567 at 0.4111111111111111; a task-force-of-many-words."
     )
     value = [text, "4111 1111 1111 1112", 1700000000000, 2.5, True, None, {"max_tokens": 5, "password": ""}]
-    assert guard(name, value, "block") == Verdict(value)
+    assert guard(name, value, "block") == GuardrailResult(value)
 
 
 def test_each_action_and_no_reason_quotes_the_value():
     warned = guard("pii", "a@example.com", "warn")
-    assert warned == Verdict("a@example.com", "The guardrail 'pii' objects: It holds personal data (EMAIL).")
+    assert warned == GuardrailResult("a@example.com", "The guardrail 'pii' objects: It holds personal data (EMAIL).")
     with pytest.raises(RetinueError, match=r"blocked a value: It holds personal data \(EMAIL\).$"):
         guard("pii", "a@example.com", "block")
     with pytest.raises(RetinueError, match="cannot sanitize"):
@@ -57,7 +57,7 @@ def test_each_action_and_no_reason_quotes_the_value():
 
 
 def test_what_a_projects_guardrail_may_return():
-    assert enforce("tone", True, 1, "block") == enforce("tone", None, 1, "block") == Verdict(1)
+    assert enforce("tone", True, 1, "block") == enforce("tone", None, 1, "block") == GuardrailResult(1)
     assert "Rude" in enforce("tone", "Rude", 1, "warn").warning
     assert enforce("tone", Violation("Rude", sanitized=None), 1, "sanitize").value is None
     for returned, code in [(False, "blocked"), ("Rude", "blocked"), ([], "invalid")]:

@@ -1,12 +1,12 @@
 import pytest
 
 from missions.configs import CATALOG, anchor, config, delegate, human, order, think, tool
-from retinue_core.definitions.mistakes import InvalidDefinitions
-from retinue_core.definitions.schemas import schema_problems
+from retinue_core.errors.mistakes import InvalidDefinitions
 from retinue_core.missions.compiler import compile_mission
 from retinue_core.missions.flow import Flow
 from retinue_core.missions.plan_prompts import open_steps, plan_prompt, revision_prompt
 from retinue_core.missions.planning import with_plan, with_revision
+from retinue_core.schemas.validation import schema_problems
 
 SHARED = {
     "policyConfig": {"guardrails": ["pii"]},

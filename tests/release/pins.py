@@ -15,39 +15,19 @@ from msgspec.inspect import StructType, multi_type_info
 
 import retinue
 import retinue.testing
+from release.stored_records import RELEASED_AS, STORED
 from retinue.builder import CompiledMission, MissionBuilder
 from retinue.context import Evidence
 from retinue.watch import Watch
 from retinue_cli.arguments import cli
 from retinue_console.endpoints import Endpoints
-from retinue_core.local import Runtime
-from retinue_core.settings import Settings, variable
+from retinue_core.config.local import Runtime
+from retinue_core.config.settings import Settings, variable
 from retinue_proto import subjects
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 SCHEMAS = ROOT / "proto/retinue_proto/schemas"
-STORED = {
-    "retinue_proto.events": "Append",
-    "retinue_proto.commands": "CommandBatch",
-    "retinue_proto.catalog": "Catalog Source TokenHolder NoticeProgress Layout Lease",
-    "retinue_proto.retention": "Checkpoint Pruning",
-    "retinue_proto.graph": "Node",
-    "retinue_scheduler.commit_log": "Snapshot",
-    "retinue_projection.views": "TaskRecord SessionRecord Ending",
-    "retinue_approvals.inbox": "Request",
-    "retinue_worker.children": "Contest",
-    "retinue_worker.models.conversation": "UserMessage Reply ToolResult",
-    "retinue_worker.model_loop.guard": "GuardedAgent",
-    "retinue_worker.model_loop.requests": "Failures",
-    "retinue_worker.kinds.model_agent": "Checkpoint",
-    "retinue_worker.kinds.guardrail": "Check",
-    "retinue_worker.missions.stages": "Checkpoint Move Stage",
-    "retinue_worker.agents_sdk.steps": "Record",
-    "retinue_worker.agents_sdk.items": "Response",
-    "retinue_worker.agents_sdk.callbacks": "Verdict",
-    "retinue_worker.agents_sdk.tool_task": "Caller",
-}
 
 
 def public():
@@ -112,7 +92,8 @@ def stored():
     """A default is not stored, so it is part of the format. So is a field's place, in a record that is an array."""
     shapes = [pkgutil.resolve_name(f"{module}:{name}") for module, names in STORED.items() for name in names.split()]
     for record in _records(multi_type_info(shapes), set()):
-        name = record.cls.__name__ + (f" tagged {record.tag}" if record.tag else "")
+        name = RELEASED_AS.get(record.cls.__name__, record.cls.__name__)
+        name += f" tagged {record.tag}" if record.tag else ""
         yield name
         for place, field in enumerate(record.fields):
             default = field.default_factory() if field.default_factory is not msgspec.NODEFAULT else field.default

@@ -14,8 +14,8 @@ from pathlib import Path
 import msgspec
 
 from release.stored_system import running
-from retinue_core.catalogs import Catalogs
-from retinue_core.pruning import prune
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.retention.pruning import prune
 from retinue_proto.catalog import Catalog
 from support.plain import connect
 from support.waiting import open_requests, until

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from retinue_core.definitions.hints import JsonSchema
+from retinue_core.parsing.hints import JsonSchema
 from retinue_proto import api, base, graph, limits, reports
 from retinue_proto.subjects import DEFAULT_NAMESPACE, PART_HEADER, SESSION_HEADER, TOKEN_RULE, WATCH_INBOX, Names
 from schemas.brief_schema import brief_schema

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from retinue_core.definitions.hints import JsonSchema
+from retinue_core.parsing.hints import JsonSchema
 from retinue_proto import limits
 from retinue_proto.briefs import DelegationInput, SourceRef
 from schemas.editor_schemas import DRAFT

@@ -13,15 +13,15 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from retinue_core.definitions.agents import AgentFileFields
-from retinue_core.definitions.durations import DURATION_PATTERN, format_duration
-from retinue_core.definitions.hints import JsonSchema
-from retinue_core.definitions.project_file import McpServerFields, ModelFields, NotifyFields, RuleFields, SourceFields
-from retinue_core.definitions.project_outline import Outline
-from retinue_core.definitions.sections import Section
+from retinue_core.formats.durations import DURATION_PATTERN, format_duration
 from retinue_core.missions.anchors import NODE_TYPES, AnchorFields
 from retinue_core.missions.config import MissionConfig
 from retinue_core.missions.steps import ACTIONS
+from retinue_core.parsing.hints import JsonSchema
+from retinue_core.parsing.sections import Section
+from retinue_core.project.agents import AgentFileFields
+from retinue_core.project.entries import McpServerFields, ModelFields, NotifyFields, RuleFields, SourceFields
+from retinue_core.project.outline import Outline
 
 DRAFT = "http://json-schema.org/draft-07/schema#"
 DEFINITIONS = "#/definitions/"

@@ -8,8 +8,8 @@ import jsonschema_rs
 import pytest
 from ruamel.yaml import YAML
 
-from retinue_core.briefs import read_brief
-from retinue_core.definitions.project import load_project
+from retinue_core.catalog.briefs import read_brief
+from retinue_core.project.loader import load_project
 from retinue_proto.base import RetinueError
 from schemas.documents import CHECKOUT, FOLDER
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from kernel.harness import as_json
 from retinue.watch import _patched
 from retinue_approvals import checks
-from retinue_approvals.inbox import Inbox
+from retinue_approvals.inbox import InboxStore
 from retinue_core.service.commit_reader import PLACE_BITS
 from retinue_projection.views import SessionView
 from retinue_proto import codec
@@ -59,7 +59,7 @@ class Projection(Reader):
 class Approvals(Reader):
     def __init__(self, world):
         super().__init__(world)
-        self.inbox = Inbox(NO_DATABASE)
+        self.inbox = InboxStore(NO_DATABASE)
         self.callers = []  # Each waits for a request to close, to learn whether its decision won.
 
     @property

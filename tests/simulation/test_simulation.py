@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from retinue_approvals.inbox import Request
+from retinue_approvals.inbox import InboxItem
 from retinue_projection import views
 from retinue_proto import events as ev
 from retinue_scheduler.kernel import apply, ledger, people, spawning, state
@@ -60,7 +60,7 @@ def leave_abort_marks_out_of_frames(monkeypatch):
 
 
 def let_the_whole_ladder_decide_at_once(monkeypatch):
-    monkeypatch.setattr(Request, "to", property(lambda request: request.to_after(len(request.ladder))))
+    monkeypatch.setattr(InboxItem, "to", property(lambda request: request.to_after(len(request.ladder))))
 
 
 def never_expire_a_request(monkeypatch):

@@ -16,8 +16,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from retinue.testing.system import System
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.stores import Stores
-from retinue_core.local import locate
-from retinue_core.settings import Settings
+from retinue_core.config.local import locate
+from retinue_core.config.settings import Settings
 from support.waiting import until
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))

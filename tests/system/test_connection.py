@@ -9,8 +9,8 @@ from retinue import RetinueError
 from retinue_core.bus import blobs
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.nats_client import EARLY_WRITE
+from retinue_core.config.settings import Settings
 from retinue_core.service.lifecycle import new_event_loop
-from retinue_core.settings import Settings
 from support.waiting import until
 
 

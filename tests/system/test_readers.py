@@ -6,8 +6,8 @@ import contextlib
 import pytest
 
 from retinue_core.bus import readers
+from retinue_core.bus.coalescing import CoalescedRead
 from retinue_core.bus.readers import LogWentBackwards, follow_log
-from retinue_core.fresh import FreshRead
 from support.waiting import until
 
 
@@ -85,7 +85,7 @@ async def test_callers_share_a_read_but_never_one_that_began_before_they_asked()
         reads.append(asyncio.get_running_loop().create_future())
         return await reads[-1]
 
-    fresh = FreshRead(read)
+    fresh = CoalescedRead(read)
     first, given_up = fresh.get(), fresh.get()
     await until(lambda: reads)
     later = fresh.get(), fresh.get()

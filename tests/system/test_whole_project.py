@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 import retinue
-from retinue_core.catalogs import Catalogs
-from retinue_core.definitions.project import load_project
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.project.loader import load_project
 from support.receiver import Receiver
 from support.system import BreakableSystem
 from support.waiting import open_requests, until

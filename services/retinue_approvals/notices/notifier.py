@@ -1,14 +1,14 @@
-"""On one replica at a time, keep a courier running for each target that is deployed."""
+"""On one replica at a time, keep a sender running for each target that is deployed."""
 
 import asyncio
 import contextlib
 import logging
 
 from retinue_approvals import metrics
-from retinue_approvals.inbox import Inbox
-from retinue_approvals.notices.courier import Courier
+from retinue_approvals.inbox import InboxStore
+from retinue_approvals.notices.sender import Sender
 from retinue_approvals.notices.targets import InboxSubject, Poster, Target, Unusable, make_target
-from retinue_core.catalogs import Catalogs
+from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Notifier:
-    def __init__(self, service: Service, inbox: Inbox, reader: CommitReader) -> None:
+    def __init__(self, service: Service, inbox: InboxStore, reader: CommitReader) -> None:
         self._service = service
         self._stores = stores = service.stores
         self._inbox = inbox
@@ -30,7 +30,7 @@ class Notifier:
         self._poster = Poster()
         self._subject = InboxSubject(stores.bus)
         self._targets: dict[Webhook | Slack, Target | None] = {}  # None: the environment lacks its variable.
-        self._couriers: dict[Target, tuple[Courier, asyncio.Task[None]]] = {}
+        self._senders: dict[Target, tuple[Sender, asyncio.Task[None]]] = {}
         self._news = asyncio.Event()
         self._heard_up_to = 0
         self._is_deployed = self._is_stopping = False
@@ -48,10 +48,10 @@ class Notifier:
 
     async def wind_down(self) -> None:
         self._is_stopping = True
-        for courier, _ in self._couriers.values():
-            courier.stop()
-        if self._couriers:
-            await asyncio.wait([task for _, task in self._couriers.values()])
+        for sender, _ in self._senders.values():
+            sender.stop()
+        if self._senders:
+            await asyncio.wait([task for _, task in self._senders.values()])
 
     async def _notify(self) -> None:
         metrics.NOTIFYING.set(1)
@@ -61,14 +61,14 @@ class Notifier:
                     has_news = self._news.is_set()
                     self._news.clear()
                     await self._follow_deploys(tasks)
-                    for courier, _ in self._couriers.values() if has_news else ():
-                        courier.wake()
+                    for sender, _ in self._senders.values() if has_news else ():
+                        sender.wake()
                     with contextlib.suppress(TimeoutError):
                         async with asyncio.timeout(DEPLOY_POLL):
                             await self._news.wait()
                         await asyncio.sleep(GATHER_SECONDS)
         finally:
-            self._couriers = {}
+            self._senders = {}
             metrics.NOTIFYING.set(0)
 
     async def _follow_deploys(self, tasks: asyncio.TaskGroup) -> None:
@@ -76,17 +76,17 @@ class Notifier:
         self._is_deployed = self._is_deployed or await self._catalogs.is_deployed()
         definitions = (await self._catalogs.current())[1].notify if self._is_deployed else ()
         wanted = [self._subject, *filter(None, map(self._target, definitions))]
-        for target, (courier, task) in list(self._couriers.items()):
+        for target, (sender, task) in list(self._senders.items()):
             if task.done():
-                del self._couriers[target]
+                del self._senders[target]
             elif target not in wanted:
-                courier.stop()
-        # A target whose secret was renamed keeps its progress, so it waits until the old courier has saved that.
-        busy = {target.name for target in self._couriers}
+                sender.stop()
+        # A target whose secret was renamed keeps its progress, so it waits until the old sender has saved that.
+        busy = {target.name for target in self._senders}
         for target in wanted:
             if target.name not in busy and not self._is_stopping:
-                courier = Courier(target, self._stores, self._inbox, self._reader, self._service.settings.console_url)
-                self._couriers[target] = courier, tasks.create_task(courier.run())
+                sender = Sender(target, self._stores, self._inbox, self._reader, self._service.settings.console_url)
+                self._senders[target] = sender, tasks.create_task(sender.run())
 
     def _target(self, definition: Webhook | Slack) -> Target | None:
         if definition not in self._targets:

@@ -15,7 +15,7 @@ import msgspec
 
 from retinue_approvals.notices.wording import slack_message
 from retinue_core.bus.connection import REQUEST_TIMEOUT, TRANSIENT, Bus
-from retinue_core.texts import is_web_address, rfc3339
+from retinue_core.formats.fields import is_web_address, rfc3339
 from retinue_proto import limits
 from retinue_proto.api import Notice
 from retinue_proto.catalog import Slack, Webhook

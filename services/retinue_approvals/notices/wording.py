@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from msgspec.structs import asdict
 
-from retinue_approvals.inbox import Request, TrailEntry
+from retinue_approvals.inbox import InboxItem, TrailEntry
 from retinue_proto.api import Notice
 
 # Slack refuses a text of over 3,000 characters, and escaping makes up to five of one.
@@ -40,7 +40,7 @@ def notice_of(entry: TrailEntry, console_url: str | None) -> Notice:
     )
 
 
-def _command(request: Request) -> str:
+def _command(request: InboxItem) -> str:
     verb, *rest = _COMMANDS[request.opening.kind]
     return shlex.join(["retinue", verb, *(["--"] if request.id.startswith("-") else []), request.id, *rest])
 

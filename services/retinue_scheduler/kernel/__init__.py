@@ -1,11 +1,11 @@
 """Every state change is decided here, with no I/O, clock or randomness.
 
-decide      a command and the time give a commit, a verdict and what is now owed
+decide      a command and the time give a commit, a verdict and its effects
 apply       folds a commit into the state; recovery calls nothing else
 tree        ownership, joins and aborts
 attempts    what workers do: claim, step, release
 spawning    new tasks, and the delegation limits that admit them
 ledger      budgets
 people      requests, their ladders and decisions
-owed        what the service must do for a task, derived from state alone
+effects     what the service must do for a task, derived from state alone
 """

@@ -9,7 +9,7 @@ from retinue_proto import events as ev
 from retinue_proto import limits
 from retinue_proto.base import Outcome
 from retinue_proto.tasks import SESSION, Budget, Delegation
-from retinue_scheduler.kernel.state import TIMEOUT, Ended, Holder, Job, Session, State, Task, earlier
+from retinue_scheduler.kernel.state import TIMEOUT, Ended, Holder, JobState, Session, State, Task, earlier
 
 # The default cap on a job's own requests has no name in a definition.
 OWN_REQUESTS = "own_requests"
@@ -34,7 +34,9 @@ def apply_event(state: State, session: Session, event: ev.Event, now: float) -> 
         session.catalog = event.catalog
         caps = {"max_requests": float(limits.SESSION_REQUESTS)} | caps_of(event.budget)
         asks = event.budget.on_exceed == "ask"
-        session.jobs[SESSION] = Job(SESSION, None, (), None, 0, caps, asks, time_up_at=_after(now, caps.get(TIMEOUT)))
+        session.jobs[SESSION] = JobState(
+            SESSION, None, (), None, 0, caps, asks, time_up_at=_after(now, caps.get(TIMEOUT))
+        )
     elif isinstance(event, ev.SessionRefused):
         state.used_ids.add(session.id, event.fingerprint)
     else:
@@ -89,14 +91,14 @@ def _created(session: Session, event: ev.TaskCreated, now: float) -> None:
     session.next_id = task.id + 1
 
 
-def _open_job(session: Session, task: Task, delegation: Delegation, above: Job) -> None:
+def _open_job(session: Session, task: Task, delegation: Delegation, above: JobState) -> None:
     spec, depth = task.spec, delegation.max_depth
     if above.delegation:
         depth = max(0, min(depth, above.depth_left - 1))
     caps = caps_of(spec.budget)
     if "max_requests" not in caps:
         caps[OWN_REQUESTS] = limits.JOB_REQUESTS
-    session.jobs[task.id] = Job(
+    session.jobs[task.id] = JobState(
         id=task.id,
         parent=above.id,
         path=(*above.path, spec.name),

@@ -6,7 +6,7 @@ from retinue_proto.base import Outcome, Problem, failure
 from retinue_proto.commands import Claim, Grant, Orphan, Release, Step, Verdict
 from retinue_scheduler.kernel import ledger, people, spawning, tree
 from retinue_scheduler.kernel.state import Session, Task
-from retinue_scheduler.kernel.turn import Turn
+from retinue_scheduler.kernel.transaction import Transaction
 
 CUT_OFF = "The worker stopped during this call, so it may or may not have taken effect. Check, then decide."
 ORPHANED = failure("orphaned", "The task was aborted, and no worker has the code of its abort handler.", "orphaned")
@@ -18,33 +18,33 @@ KEEPS_DYING = failure(
 )
 
 
-def claim(turn: Turn, command: Claim) -> Verdict:
-    task = turn.session.tasks.get(command.task)
+def claim(txn: Transaction, command: Claim) -> Verdict:
+    task = txn.session.tasks.get(command.task)
     if task is None:
         return Verdict("stale")
     if not (task.holder and task.holder.claim == command.claim):
-        if not task.is_ready or turn.session.holds_back(task) or command.attempt != task.attempt + 1:
+        if not task.is_ready or txn.session.holds_back(task) or command.attempt != task.attempt + 1:
             return Verdict("stale")
         # A call counts when it is first about to run, so one that was rejected costs nothing.
-        if task.spec.kind == "tool" and task.attempt == 0 and not ledger.charge_tool_call(turn, task):
+        if task.spec.kind == "tool" and task.attempt == 0 and not ledger.charge_tool_call(txn, task):
             return Verdict("stale")
-        turn.emit(ev.TaskClaimed(task.id, command.claim, command.worker))
-        turn.touch(task.id)
+        txn.emit(ev.TaskClaimed(task.id, command.claim, command.worker))
+        txn.touch(task.id)
     return Verdict(
-        "aborting" if _must_stop(task) else "ok", grant=_grant(turn.session, task), paused=turn.session.holds_back(task)
+        "aborting" if _must_stop(task) else "ok", grant=_grant(txn.session, task), paused=txn.session.holds_back(task)
     )
 
 
-def step(turn: Turn, command: Step) -> Verdict:
-    session = turn.session
+def step(txn: Transaction, command: Step) -> Verdict:
+    session = txn.session
     task = session.tasks.get(command.task)
     if task is None or task.outcome or task.attempt != command.attempt:
         return Verdict("stale")
     if task.holder is None:
-        return _take_late_result(turn, task, command.outcome)
+        return _take_late_result(txn, task, command.outcome)
     if command.number < task.steps and command.refused > task.refused_steps:
         # A second copy of a refused step was let in, and the worker has gone on without it. It must read the record.
-        release(turn, Release(session.id, task.id, task.attempt, "yielded"))
+        release(txn, Release(session.id, task.id, task.attempt, "yielded"))
         return Verdict("stale")
     if command.number < task.steps:
         return _verdict(session, task)
@@ -55,43 +55,43 @@ def step(turn: Turn, command: Step) -> Verdict:
         return Verdict("refused", problem)
 
     notes, memories = (command.notes, command.memories) if may_start else ((), ())
-    turn.emit(
+    txn.emit(
         ev.StepRecorded(task.id, command.entries, command.phase, command.checkpoint, notes, memories, command.refused)
     )
     if command.spent:
-        turn.emit(ev.Spent(task.id, command.spent))
+        txn.emit(ev.Spent(task.id, command.spent))
     if may_start:
-        _start_work(turn, task, command)
+        _start_work(txn, task, command)
     if command.outcome and (may_start or not command.spawns):
-        tree.reach(turn, task, command.outcome)
+        tree.reach(txn, task, command.outcome)
     elif task.steps >= limits.TASK_STEPS and not task.outcome:
-        tree.reach(turn, task, TOO_MANY_STEPS)
+        tree.reach(txn, task, TOO_MANY_STEPS)
         return Verdict("stale")
     elif task.holder is None and not command.wait:
         return Verdict("stale")  # A limit or a pause took it.
     return _verdict(session, task) if may_start else Verdict("aborting")
 
 
-def release(turn: Turn, command: Release) -> Verdict:
-    task = turn.session.tasks.get(command.task)
+def release(txn: Transaction, command: Release) -> Verdict:
+    task = txn.session.tasks.get(command.task)
     if task is None or task.holder is None or task.attempt != command.attempt:
         return Verdict("stale")
-    turn.emit(ev.TaskReleased(task.id, command.cause, command.reason))
-    turn.touch(task.id)
+    txn.emit(ev.TaskReleased(task.id, command.cause, command.reason))
+    txn.touch(task.id)
     if task.needs_clearance and not task.abort_requested:
-        people.hold_for_person(turn, task, "unknown_outcome", CUT_OFF)
+        people.hold_for_person(txn, task, "unknown_outcome", CUT_OFF)
     elif task.silences >= limits.SILENT_ATTEMPTS:
-        tree.reach(turn, task, KEEPS_DYING)
+        tree.reach(txn, task, KEEPS_DYING)
     elif command.cause == "blocked" and task.abort_requested and task.has_abort_handler and not task.below:
-        tree.reach(turn, task, ORPHANED)
+        tree.reach(txn, task, ORPHANED)
     return Verdict()
 
 
-def orphan(turn: Turn, command: Orphan) -> Verdict:
-    task = turn.session.tasks.get(command.task)
+def orphan(txn: Transaction, command: Orphan) -> Verdict:
+    task = txn.session.tasks.get(command.task)
     if task is None or not (task.abort_requested and task.is_ready):
         return Verdict("stale")
-    tree.reach(turn, task, ORPHANED)
+    tree.reach(txn, task, ORPHANED)
     return Verdict()
 
 
@@ -139,31 +139,31 @@ def _mistake_in(task: Task, command: Step) -> str | None:
     return None
 
 
-def _start_work(turn: Turn, task: Task, command: Step) -> None:
-    session, first = turn.session, task.first_child
+def _start_work(txn: Transaction, task: Task, command: Step) -> None:
+    session, first = txn.session, task.first_child
     if command.handoff:
-        turn.emit(ev.HandedOff(task.id, command.handoff))
+        txn.emit(ev.HandedOff(task.id, command.handoff))
     for spec in command.spawns:
-        spawning.spawn(turn, task, spec)
+        spawning.spawn(txn, task, spec)
     for child in range(first, first + len(command.spawns)):
         if child in session.tasks:
-            spawning.begin(turn, session.tasks[child])
+            spawning.begin(txn, session.tasks[child])
     if command.wait:
         on = (*command.wait.on, *(first + position for position in command.wait.on_spawned))
-        tree.wait(turn, task, on, command.wait.policy, command.wait.until_first)
+        tree.wait(txn, task, on, command.wait.policy, command.wait.until_first)
     elif command.reserve and session.holds_back(task):
-        turn.emit(ev.TaskReleased(task.id, "yielded"))
-        turn.touch(task.id)
+        txn.emit(ev.TaskReleased(task.id, "yielded"))
+        txn.touch(task.id)
     elif command.reserve:
-        ledger.reserve(turn, task, command.reserve)
+        ledger.reserve(txn, task, command.reserve)
 
 
-def _take_late_result(turn: Turn, task: Task, outcome: Outcome | None) -> Verdict:
+def _take_late_result(txn: Transaction, task: Task, outcome: Outcome | None) -> Verdict:
     """A `once` call's worker was given up for lost, and has come back with the answer that a person was asked for."""
     if not (outcome and task.was_cut_off):
         return Verdict("stale")
-    tree.reach(turn, task, outcome)
-    tree.abort(turn, sorted(task.below))
+    tree.reach(txn, task, outcome)
+    tree.abort(txn, sorted(task.below))
     return Verdict()
 
 

@@ -9,12 +9,12 @@ from retinue_proto.base import Outcome, Problem
 from retinue_proto.commands import Verdict
 from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION
 from retinue_scheduler.kernel import attempts, people, timeouts, tree
-from retinue_scheduler.kernel.owed import Owed, owed_for
+from retinue_scheduler.kernel.effects import Effects, effects_of
 from retinue_scheduler.kernel.state import Session, State
-from retinue_scheduler.kernel.turn import Turn
+from retinue_scheduler.kernel.transaction import Transaction
 
-# Nobody may hear of the verdict, and nothing owed may be done, until the commit is stored.
-Ruling = tuple[ev.Commit | None, Verdict, list[Owed]]
+# Nobody may hear of the verdict, and no effect may be carried out, until the commit is stored.
+Ruling = tuple[ev.Commit | None, Verdict, list[Effects]]
 
 
 def decide(state: State, command: cmd.Command, now: float) -> Ruling:
@@ -23,70 +23,70 @@ def decide(state: State, command: cmd.Command, now: float) -> Ruling:
     if session is None and not isinstance(command, cmd.Start | cmd.Refuse):
         return None, Verdict("stale"), []
     session = session or Session(command.session)
-    turn = Turn(state, session, now)
-    verdict = _HANDLERS[type(command)](turn, command)
-    tree.settle(turn)
+    txn = Transaction(state, session, now)
+    verdict = _HANDLERS[type(command)](txn, command)
+    tree.settle(txn)
     commit = None
-    if turn.events:
+    if txn.events:
         session.seq += 1
-        commit = ev.Commit(session.id, session.seq, now, turn.events)
+        commit = ev.Commit(session.id, session.seq, now, txn.events)
     verdict.seq = session.seq
-    return commit, verdict, [owed_for(session, task) for task in turn.touched]
+    return commit, verdict, [effects_of(session, task) for task in txn.touched]
 
 
-def _open(turn: Turn, command: cmd.Start | cmd.Refuse) -> Verdict:
+def _open(txn: Transaction, command: cmd.Start | cmd.Refuse) -> Verdict:
     """The first request to name a session id owns it for good."""
-    is_repeat = turn.state.used_ids.is_owned_by(command.session, command.fingerprint)
+    is_repeat = txn.state.used_ids.is_owned_by(command.session, command.fingerprint)
     if is_repeat is False:
         message = f"Session {command.session} belongs to a request with another body. Choose a new id."
         return Verdict("refused", Problem("conflict", message))
     if not is_repeat and isinstance(command, cmd.Start):
-        turn.emit(ev.SessionStarted(command.fingerprint, command.catalog, command.budget, command.traceparent))
-        tree.create(turn, None, command.root)
+        txn.emit(ev.SessionStarted(command.fingerprint, command.catalog, command.budget, command.traceparent))
+        tree.create(txn, None, command.root)
     elif not is_repeat and isinstance(command, cmd.Refuse):
-        turn.emit(ev.SessionRefused(command.fingerprint, command.problem, command.conflicts_with))
+        txn.emit(ev.SessionRefused(command.fingerprint, command.problem, command.conflicts_with))
     return Verdict()
 
 
-def _abort(turn: Turn, command: cmd.Abort) -> Verdict:
-    session = turn.session
+def _abort(txn: Transaction, command: cmd.Abort) -> Verdict:
+    session = txn.session
     if command.task != SESSION and command.task not in session.tasks:
         return Verdict("stale")
     tops = [ROOT_TASK if command.task == SESSION else command.task]
     if command.background:
         tops += sorted(session.background_below.get(command.task, ()))
-    tree.abort(turn, tops)
+    tree.abort(txn, tops)
     return Verdict()
 
 
-def _pause(turn: Turn, command: cmd.Pause) -> Verdict:
-    if turn.session.is_paused != command.paused:
-        turn.emit(ev.SessionPaused(command.paused))
-        for task in turn.session.tasks:
-            turn.touch(task)
+def _pause(txn: Transaction, command: cmd.Pause) -> Verdict:
+    if txn.session.is_paused != command.paused:
+        txn.emit(ev.SessionPaused(command.paused))
+        for task in txn.session.tasks:
+            txn.touch(task)
     return Verdict()
 
 
-def _tick(turn: Turn, command: cmd.Tick) -> Verdict:
-    task = turn.session.tasks.get(command.task)
+def _tick(txn: Transaction, command: cmd.Tick) -> Verdict:
+    task = txn.session.tasks.get(command.task)
     if task is None:
         return Verdict("stale")
-    turn.touch(task.id)  # The broker's clock may be behind the scheduler's, and then the timer is set again.
-    due = turn.session.due(task)
-    if due is None or due > turn.now:
+    txn.touch(task.id)  # The broker's clock may be behind the scheduler's, and then the timer is set again.
+    due = txn.session.due(task)
+    if due is None or due > txn.now:
         return Verdict("stale")
     # After an outage, both a timer's end and a timeout may be past, and the earlier counts.
-    if not (task.spec.kind == "timer" and due == task.wakes_at) and timeouts.stop_if_late(turn, task):
+    if not (task.spec.kind == "timer" and due == task.wakes_at) and timeouts.stop_if_late(txn, task):
         return Verdict()
     if task.spec.kind in CHOICES:
-        people.climb_or_expire(turn, task)
-    elif task.wakes_at is not None and task.wakes_at <= turn.now:
-        tree.reach(turn, task, Outcome("completed"))
-    timeouts.ask_for_time(turn, task)
+        people.climb_or_expire(txn, task)
+    elif task.wakes_at is not None and task.wakes_at <= txn.now:
+        tree.reach(txn, task, Outcome("completed"))
+    timeouts.ask_for_time(txn, task)
     return Verdict()
 
 
-_HANDLERS: dict[type, Callable[[Turn, Any], Verdict]] = {
+_HANDLERS: dict[type, Callable[[Transaction, Any], Verdict]] = {
     cmd.Start: _open,
     cmd.Refuse: _open,
     cmd.Claim: attempts.claim,

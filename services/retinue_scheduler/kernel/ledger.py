@@ -7,8 +7,8 @@ from retinue_proto.base import NO_USAGE, Problem, Usage, failure
 from retinue_proto.tasks import Reservation
 from retinue_scheduler.kernel import people, tree
 from retinue_scheduler.kernel.apply import OWN_REQUESTS
-from retinue_scheduler.kernel.state import Job, Session, Task
-from retinue_scheduler.kernel.turn import Turn
+from retinue_scheduler.kernel.state import JobState, Session, Task
+from retinue_scheduler.kernel.transaction import Transaction
 
 BUSY = Problem("busy", "Requests in flight have reserved the rest of the budget. Settle your own, then ask again.")
 _ONE_REQUEST = Usage(requests=1)
@@ -29,25 +29,25 @@ def must_wait(session: Session, task: Task, request: Reservation, spent: Usage |
     return allowance >= request.least_output and left_by_others < allowance
 
 
-def reserve(turn: Turn, task: Task, request: Reservation) -> None:
+def reserve(txn: Transaction, task: Task, request: Reservation) -> None:
     """Reserve one model request, or take the task from its worker because a limit is reached."""
-    rooms = [(job, *_room_for(task, job, request)) for job in turn.session.lineage(task.job)]
+    rooms = [(job, *_room_for(task, job, request)) for job in txn.session.lineage(task.job)]
     if reached := [(job, limit) for job, room, limit in rooms if room < request.least_output]:
-        return _exceed(turn, task, reached, f" The next request may take up to {request.input_tokens} input tokens.")
+        return _exceed(txn, task, reached, f" The next request may take up to {request.input_tokens} input tokens.")
     output = int(min(request.output_tokens, *(room for _, room, _ in rooms)))
     cost = request.input_tokens * request.input_price + output * request.output_price
     # The request counts at once: if its worker dies, the provider may still have seen it.
-    turn.emit(ev.Spent(task.id, _ONE_REQUEST))
-    turn.emit(ev.Reserved(task.id, Usage(0, 0, request.input_tokens, output, request.input_tokens + output, cost)))
+    txn.emit(ev.Spent(task.id, _ONE_REQUEST))
+    txn.emit(ev.Reserved(task.id, Usage(0, 0, request.input_tokens, output, request.input_tokens + output, cost)))
     return None
 
 
-def charge_tool_call(turn: Turn, task: Task) -> bool:
-    limit, jobs = "max_tool_calls", turn.session.lineage(task.job)
+def charge_tool_call(txn: Transaction, task: Task) -> bool:
+    limit, jobs = "max_tool_calls", txn.session.lineage(task.job)
     if reached := [(job, limit) for job in jobs if job.spent.tool_calls >= job.caps.get(limit, math.inf)]:
-        _exceed(turn, task, reached)
+        _exceed(txn, task, reached)
         return False
-    turn.emit(ev.Spent(task.id, _ONE_TOOL_CALL))
+    txn.emit(ev.Spent(task.id, _ONE_TOOL_CALL))
     return True
 
 
@@ -60,13 +60,13 @@ def check_delegation(session: Session, parent: Task) -> Problem | None:
     return None
 
 
-def _room_for(task: Task, job: Job, request: Reservation) -> tuple[float, str]:
+def _room_for(task: Task, job: JobState, request: Reservation) -> tuple[float, str]:
     if job.id == task.id and job.own_requests >= job.caps.get(OWN_REQUESTS, math.inf):
         return 0, OWN_REQUESTS
     return _room(job, job.spent, request)
 
 
-def _room(job: Job, used: Usage, request: Reservation) -> tuple[float, str]:
+def _room(job: JobState, used: Usage, request: Reservation) -> tuple[float, str]:
     """How many output tokens a request may have under one job's limits, and the limit that says so."""
     rooms = [(math.inf, "")]
     for limit, cap in job.caps.items():
@@ -91,21 +91,21 @@ def _room(job: Job, used: Usage, request: Reservation) -> tuple[float, str]:
     return min(rooms)
 
 
-def _exceed(turn: Turn, task: Task, reached: list[tuple[Job, str]], size: str = "") -> None:
+def _exceed(txn: Transaction, task: Task, reached: list[tuple[JobState, str]], size: str = "") -> None:
     # A limit that stops comes first: nobody is asked for a grant that could not help.
     job, limit = min(reached, key=lambda pair: pair[0].asks_for_more)
     why = _reached(job, limit) + ("" if limit in (OWN_REQUESTS, "max_requests") else size)
     if not job.asks_for_more:
-        tree.reach(turn, task, failure("budget", f"{why} Raise it under `limits`."))
+        tree.reach(txn, task, failure("budget", f"{why} Raise it under `limits`."))
     elif job.budget_request is not None:
-        tree.wait(turn, task, (job.budget_request,))
+        tree.wait(txn, task, (job.budget_request,))
     else:
         name = "max_requests" if limit == OWN_REQUESTS else limit
         question = f'{why} Approve with {{"{name}": N}} to grant N more.'
-        turn.emit(ev.BudgetAsked(people.hold_for_person(turn, task, "budget", question).id, job.id, limit))
+        txn.emit(ev.BudgetAsked(people.hold_for_person(txn, task, "budget", question).id, job.id, limit))
 
 
-def _reached(job: Job, limit: str) -> str:
+def _reached(job: JobState, limit: str) -> str:
     whose = job.name
     if limit == OWN_REQUESTS:
         return f"{whose} has made {job.caps[limit]:g} model requests of its own, the limit while max_requests is unset."

@@ -10,31 +10,31 @@ from retinue_proto.base import Problem
 from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.tasks import CHOICES, Handoff, TaskSpec
 from retinue_scheduler.kernel import ledger, people, tree
-from retinue_scheduler.kernel.state import Job, Session, Task
-from retinue_scheduler.kernel.turn import Turn
+from retinue_scheduler.kernel.state import JobState, Session, Task
+from retinue_scheduler.kernel.transaction import Transaction
 
 
-def spawn(turn: Turn, parent: Task, spec: TaskSpec) -> None:
+def spawn(txn: Transaction, parent: Task, spec: TaskSpec) -> None:
     """Every spawn takes the next id, refused or not, so that its caller learns of a refusal as of any outcome."""
-    session = turn.session
+    session = txn.session
     if spec.kind == "colleague":
         spec = _address(session, parent, spec)
     if problem := _refusal(session, parent, spec):
-        turn.emit(ev.TaskRefused(session.next_id, parent.id, msgspec.structs.replace(spec, refusal=None), problem))
+        txn.emit(ev.TaskRefused(session.next_id, parent.id, msgspec.structs.replace(spec, refusal=None), problem))
     else:
-        tree.create(turn, parent, spec)
+        tree.create(txn, parent, spec)
 
 
-def begin(turn: Turn, task: Task) -> None:
+def begin(txn: Transaction, task: Task) -> None:
     """Start what the kernel runs by itself. It follows a step's spawns, because a gate takes an id too."""
     if task.spec.reused:
-        tree.reach(turn, task, task.spec.reused)
+        tree.reach(txn, task, task.spec.reused)
     elif task.spec.kind in CHOICES:
-        people.open_request(turn, task)
+        people.open_request(txn, task)
     elif task.spec.kind == "timer":
-        tree.wait(turn, task)
+        tree.wait(txn, task)
     elif task.spec.gated:
-        people.hold_for_person(turn, task, "approval", task.spec.question)
+        people.hold_for_person(txn, task, "approval", task.spec.question)
 
 
 def check_handoff(session: Session, task: Task, handoff: Handoff) -> Problem | None:
@@ -67,7 +67,7 @@ def _check_runnable(spec: TaskSpec) -> Problem | None:
     return None
 
 
-def _check_child(job: Job, agent: str, verb: str, depth_left: int) -> Problem | None:
+def _check_child(job: JobState, agent: str, verb: str, depth_left: int) -> Problem | None:
     assert job.delegation
     caller, allowed, most = job.path[-1], job.delegation.allow, job.delegation.max_children
     if agent not in allowed:
@@ -99,7 +99,7 @@ def _address(session: Session, asker: Task, spec: TaskSpec) -> TaskSpec:
     return msgspec.structs.replace(spec, refusal=spec.refusal or problem)
 
 
-def _colleagues_named(session: Session, job: Job, name: str) -> Iterator[int]:
+def _colleagues_named(session: Session, job: JobState, name: str) -> Iterator[int]:
     """A job that was handed off answers to the name of every agent that has had it."""
     above = session.job_above(job)
     if name == "parent" or above.id in session.job_above(above).live_children.get(name, ()):

@@ -94,7 +94,7 @@ class Task(msgspec.Struct, omit_defaults=True):
         return not self.awaited and not self.needs_clearance
 
 
-class Job(msgspec.Struct, omit_defaults=True):
+class JobState(msgspec.Struct, omit_defaults=True):
     """The limits of an agent, or of the session. It outlives its task, since background work still counts."""
 
     id: int
@@ -135,14 +135,14 @@ class Session(msgspec.Struct, omit_defaults=True):
     tasks: dict[int, Task] = {}
     background_below: dict[int, set[int]] = {}  # Live background tasks, under each of their ancestors.
     ended: dict[int, Ended] = {}
-    jobs: dict[int, Job] = {}
+    jobs: dict[int, JobState] = {}
     notes: int = 0
     is_paused: bool = False
     overdue: dict[int, int | None] = {}  # Jobs that asked for more time and have none, with the request if it is open.
 
     @property
     def is_idle(self) -> bool:
-        """Whether nothing is owed for it but timers."""
+        """Whether its only effects are timers."""
         return not any(task.holder or task.is_ready for task in self.tasks.values())
 
     def holds_back(self, task: Task) -> bool:
@@ -151,7 +151,7 @@ class Session(msgspec.Struct, omit_defaults=True):
             return False
         return self.is_paused or (bool(self.overdue) and any(job.id in self.overdue for job in self.lineage(task.job)))
 
-    def clocks_of(self, task: Task) -> list[tuple[Job, float]]:
+    def clocks_of(self, task: Task) -> list[tuple[JobState, float]]:
         """The jobs whose `timeout` this task must watch, because nothing above it in that job would stop it."""
         is_top = task.parent == SESSION or task.is_background
         if not is_top and task.job != task.id:
@@ -171,14 +171,14 @@ class Session(msgspec.Struct, omit_defaults=True):
             due = earlier(due, time_up_at)
         return due
 
-    def lineage(self, job: int) -> Iterator[Job]:
+    def lineage(self, job: int) -> Iterator[JobState]:
         """A job and every job that covers it, the session last."""
         at: int | None = job
         while at is not None:
             yield self.jobs[at]
             at = self.jobs[at].parent
 
-    def job_above(self, job: Job) -> Job:
+    def job_above(self, job: JobState) -> JobState:
         return self.jobs[job.parent or SESSION]
 
     def parent_of(self, task: int) -> int:

@@ -13,7 +13,7 @@ from retinue_proto import events as ev
 from retinue_proto.base import ABORTED, JoinPolicy, Outcome, Problem, failure
 from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION, TaskSpec, Wait
 from retinue_scheduler.kernel.state import Session, Task
-from retinue_scheduler.kernel.turn import Turn
+from retinue_scheduler.kernel.transaction import Transaction
 
 ABORTED_MID_CALL = failure(
     "unknown_outcome", "The call was aborted after it began, and may have taken effect.", "aborted"
@@ -24,8 +24,8 @@ STILL_UNKNOWN = failure("unknown_outcome", "The call was cut off and may have ta
 _NOT_OWNED = "failFast may abort only tasks that the waiter owns. Use allSettled"
 
 
-def create(turn: Turn, parent: Task | None, spec: TaskSpec) -> Task:
-    session = turn.session
+def create(txn: Transaction, parent: Task | None, spec: TaskSpec) -> Task:
+    session = txn.session
     if parent is None:
         conversation = SESSION
     elif spec.placement == "task" or parent.spec.kind != "agent":  # Only an agent owns a conversation.
@@ -33,8 +33,8 @@ def create(turn: Turn, parent: Task | None, spec: TaskSpec) -> Task:
     else:
         conversation = parent.id
     task = session.next_id
-    turn.emit(ev.TaskCreated(task, parent.id if parent else SESSION, conversation, spec))
-    turn.touch(task)
+    txn.emit(ev.TaskCreated(task, parent.id if parent else SESSION, conversation, spec))
+    txn.touch(task)
     return session.tasks[task]
 
 
@@ -79,16 +79,16 @@ def _dependents(session: Session, task: Task) -> set[int]:
 
 
 def wait(
-    turn: Turn, task: Task, on: tuple[int, ...] = (), policy: JoinPolicy = "allSettled", until_first: bool = False
+    txn: Transaction, task: Task, on: tuple[int, ...] = (), policy: JoinPolicy = "allSettled", until_first: bool = False
 ) -> None:
-    ended = tuple(other for other in on if other in turn.session.ended) if until_first else ()
-    turn.emit(ev.TaskWaiting(task.id, ended or on, policy, until_first))
-    turn.touch(task.id)
+    ended = tuple(other for other in on if other in txn.session.ended) if until_first else ()
+    txn.emit(ev.TaskWaiting(task.id, ended or on, policy, until_first))
+    txn.touch(task.id)
     if policy == "failFast" and task.failures:
-        abort(turn, on)
+        abort(txn, on)
 
 
-def reach(turn: Turn, task: Task, outcome: Outcome) -> None:
+def reach(txn: Transaction, task: Task, outcome: Outcome) -> None:
     """Give a task its outcome. Any but `completed` aborts the work below."""
     # Work that was done before its worker heard of the timeout stands, as it does in any abort: no handler undid it.
     was_in_time = outcome.status == "completed" and task.holder and not task.holder.handling_abort
@@ -96,69 +96,69 @@ def reach(turn: Turn, task: Task, outcome: Outcome) -> None:
         outcome = task.ends_with
     if task.edited_args is not None:
         outcome = msgspec.structs.replace(outcome, edited_args=task.edited_args)
-    turn.emit(ev.OutcomeReached(task.id, outcome))
-    turn.touch(task.id)
+    txn.emit(ev.OutcomeReached(task.id, outcome))
+    txn.touch(task.id)
     if outcome.status != "completed":
-        abort(turn, sorted(task.below))
+        abort(txn, sorted(task.below))
 
 
-def cut_short(turn: Turn, task: Task, outcome: Outcome) -> None:
+def cut_short(txn: Transaction, task: Task, outcome: Outcome) -> None:
     if task.spec.kind in CHOICES:
-        turn.emit(ev.RequestClosed(task.id, "withdrawn"))
-    reach(turn, task, outcome)
+        txn.emit(ev.RequestClosed(task.id, "withdrawn"))
+    reach(txn, task, outcome)
 
 
-def abort(turn: Turn, tasks: Iterable[int]) -> None:
+def abort(txn: Transaction, tasks: Iterable[int]) -> None:
     """Mark these tasks and the ordinary work below them. `settle` then ends them from the bottom up."""
     frontier = list(tasks)
     while frontier:
-        task = turn.session.tasks.get(frontier.pop())
+        task = txn.session.tasks.get(frontier.pop())
         if task and not task.abort_requested:
-            turn.emit(ev.AbortMarked(task.id))
-            turn.touch(task.id)
+            txn.emit(ev.AbortMarked(task.id))
+            txn.touch(task.id)
             frontier += sorted(task.below)
 
 
-def touch_work_of(turn: Turn, job: int) -> None:
+def touch_work_of(txn: Transaction, job: int) -> None:
     """All that its limits cover, whether or not its own task has ended."""
-    session = turn.session
+    session = txn.session
     frontier = [job or ROOT_TASK, *sorted(session.background_below.get(job, ()))]
     while frontier:
         if task := session.tasks.get(frontier.pop()):
-            turn.touch(task.id)
+            txn.touch(task.id)
             frontier += sorted(task.below)
 
 
-def settle(turn: Turn) -> None:
+def settle(txn: Transaction) -> None:
     """Carry out whatever follows with no worker, until nothing does."""
-    session = turn.session
-    while turn.unsettled:
-        task = session.tasks.get(turn.unsettled.pop())
+    session = txn.session
+    while txn.unsettled:
+        task = session.tasks.get(txn.unsettled.pop())
         if task and session.overdue and session.waits_only_for_time(task):
-            abort(turn, sorted(task.below))
+            abort(txn, sorted(task.below))
         if task is None or task.below or task.holder:
             continue
         if task.outcome:
-            _end(turn, task)
+            _end(txn, task)
         elif task.abort_requested and not task.has_abort_handler:
-            cut_short(turn, task, ABORTED_MID_CALL if task.was_cut_off else ABORTED)
+            cut_short(txn, task, ABORTED_MID_CALL if task.was_cut_off else ABORTED)
         elif task.needs_clearance and not task.abort_requested:
-            reach(turn, task, STILL_UNKNOWN if task.was_cut_off else WITHDRAWN)
-    if turn.touched and not session.tasks:
-        turn.emit(ev.SessionClosed())
+            reach(txn, task, STILL_UNKNOWN if task.was_cut_off else WITHDRAWN)
+    if txn.touched and not session.tasks:
+        txn.emit(ev.SessionClosed())
 
 
-def _end(turn: Turn, task: Task) -> None:
+def _end(txn: Transaction, task: Task) -> None:
     assert task.outcome
-    turn.emit(ev.TaskEnded(task.id))
-    if task.parent in turn.session.tasks:
-        turn.touch(task.parent)
+    txn.emit(ev.TaskEnded(task.id))
+    if task.parent in txn.session.tasks:
+        txn.touch(task.parent)
     if task.budget_of:
-        touch_work_of(turn, task.budget_of[0])  # It may no longer be held back, or have another time.
+        touch_work_of(txn, task.budget_of[0])  # It may no longer be held back, or have another time.
     for waiter_id in task.waiters:
-        waiter = turn.session.tasks[waiter_id]
-        turn.touch(waiter_id)
+        waiter = txn.session.tasks[waiter_id]
+        txn.touch(waiter_id)
         if waiter.policy == "failFast" and task.outcome.status != "completed" and waiter.failures == 1:
-            abort(turn, waiter.on)
+            abort(txn, waiter.on)
         if waiter.until_first and waiter.awaited:
-            turn.emit(ev.TaskWaiting(waiter_id, (task.id,), waiter.policy, until_first=True))
+            txn.emit(ev.TaskWaiting(waiter_id, (task.id,), waiter.policy, until_first=True))

@@ -12,8 +12,8 @@ import openai
 from agents.models._retry_runtime import get_error_header, get_retry_after, get_status_code
 from agents.run_internal.turn_preparation import get_model, get_model_settings
 
-from retinue_core.definitions.sdk_agents import SdkAgent, SdkHandoff
-from retinue_core.values import to_json
+from retinue_core.formats.values import to_json
+from retinue_core.project.sdk_agents import SdkAgent, SdkHandoff
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, Usage
 from retinue_proto.catalog import Model, Price, Schema
@@ -21,7 +21,7 @@ from retinue_worker.agents_sdk import items
 from retinue_worker.models import faults
 from retinue_worker.models.conversation import ModelError, Prompt, Reply, ToolOffer
 from retinue_worker.models.keys import without_secrets
-from retinue_worker.models.prices import Tariff
+from retinue_worker.models.prices import Pricing
 from retinue_worker.models.providers import Providers, bound_of_prompt
 
 # OpenAI's codes for these, which come with the status of a rate limit.
@@ -111,7 +111,7 @@ class OwnModel:
         self.max_tokens = self._own_max_tokens or limits.DEFAULT_OUTPUT_TOKENS
 
     async def price(self) -> Price | None:
-        return (await asyncio.to_thread(_tariff, self.name)).highest
+        return (await asyncio.to_thread(_pricing, self.name)).highest
 
     async def send(self, request: Request, max_tokens: int) -> Sent:
         has_tools = bool(request.tools or request.handoffs)
@@ -150,7 +150,7 @@ class OwnModel:
         read = reported.input_tokens or len(to_json([request.instructions, request.input]))
         written = reported.output_tokens or min(len(output), max_tokens)
         cache = reported.input_tokens_details
-        return _tariff(self.name).usage(read, written, cache.cached_tokens or 0, cache.cache_write_tokens or 0)
+        return _pricing(self.name).usage(read, written, cache.cached_tokens or 0, cache.cache_write_tokens or 0)
 
     def _failure(self, error: Exception, usage: Usage) -> ModelError:
         key = getattr(getattr(self._model, "_client", self._model), "api_key", None)
@@ -178,4 +178,4 @@ def _response(usage: Usage, output: list[items.Item] | None = None, reply: Reply
     return items.Response(usage.input_tokens, usage.output_tokens, output or [], reply)
 
 
-_tariff = functools.lru_cache(maxsize=256)(Tariff)
+_pricing = functools.lru_cache(maxsize=256)(Pricing)

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 import agents as sdk
 from pydantic_core import to_jsonable_python
 
-from retinue_core.definitions.sdk_agents import SdkAgent
+from retinue_core.project.sdk_agents import SdkAgent
 from retinue_proto.base import Message
 from retinue_worker.agents_sdk.steps import Steps
 from retinue_worker.children import printable_name

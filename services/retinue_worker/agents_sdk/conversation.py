@@ -7,7 +7,7 @@ from typing import NamedTuple
 import agents as sdk
 import msgspec
 
-from retinue_core.definitions.sdk_agents import SdkAgent
+from retinue_core.project.sdk_agents import SdkAgent
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Agent

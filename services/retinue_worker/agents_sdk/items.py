@@ -8,7 +8,7 @@ import pydantic
 from msgspec.structs import replace
 from openai.types import responses
 
-from retinue_core.values import to_json
+from retinue_core.formats.values import to_json
 from retinue_proto.base import Message
 from retinue_worker.models.conversation import ModelError, Reply, ToolCall, ToolResult, Turn, UserMessage
 

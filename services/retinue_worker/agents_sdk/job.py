@@ -9,9 +9,10 @@ import agents as sdk
 from agents.run import AgentRunner
 from msgspec.structs import replace
 
-from retinue_core.definitions import sdk_agents
-from retinue_core.definitions.sdk_agents import SdkAgent, SdkAgentCode, SdkHandoff
-from retinue_core.values import safe_message, to_json
+from retinue_core.errors.messages import safe_message
+from retinue_core.formats.values import to_json
+from retinue_core.project import sdk_agents
+from retinue_core.project.sdk_agents import SdkAgent, SdkAgentCode, SdkHandoff
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Agent, Schema
 from retinue_proto.tasks import Handoff

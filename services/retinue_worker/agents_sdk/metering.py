@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import agents as sdk
 from agents.run import AgentRunner, set_default_agent_runner
 
-from retinue_core.definitions.sdk_agents import SdkAgent, SdkHandoff, nested_obstacles
+from retinue_core.project.sdk_agents import SdkAgent, SdkHandoff, nested_obstacles
 from retinue_proto.base import NO_USAGE, RetinueError, Usage
 from retinue_proto.catalog import Price
 from retinue_worker.agents_sdk import items

@@ -12,7 +12,7 @@ from typing import Any
 
 import pydantic
 
-from retinue_core.values import from_json
+from retinue_core.formats.values import from_json
 from retinue_proto.briefs import DelegationInput
 from retinue_worker.runtime import Runtime
 

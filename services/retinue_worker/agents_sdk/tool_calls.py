@@ -11,8 +11,8 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 from msgspec.structs import replace
 
-from retinue_core.definitions.sdk_agents import SdkAgent
-from retinue_core.values import to_json
+from retinue_core.formats.values import to_json
+from retinue_core.project.sdk_agents import SdkAgent
 from retinue_proto import limits
 from retinue_proto.base import NULL, Outcome, RetinueError
 from retinue_proto.catalog import Agent

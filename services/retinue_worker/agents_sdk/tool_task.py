@@ -10,9 +10,9 @@ from agents.tool import invoke_function_tool, resolve_function_tool_failure_erro
 from agents.tool_context import ToolContext
 from msgspec.structs import replace
 
-from retinue_core.briefs import stored_brief
-from retinue_core.definitions.schemas import schema_problems
-from retinue_core.definitions.sdk_agents import GUARDED, SdkAgentCode, SdkToolCode
+from retinue_core.catalog.briefs import stored_brief
+from retinue_core.project.sdk_agents import GUARDED, SdkAgentCode, SdkToolCode
+from retinue_core.schemas.validation import schema_problems
 from retinue_proto.base import NULL, Message, Outcome, RetinueError, Value, failure
 from retinue_worker import outcomes
 from retinue_worker.agents_sdk.callbacks import jsonable

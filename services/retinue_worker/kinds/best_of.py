@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from retinue_core.briefs import job_spec, stored_brief
+from retinue_core.catalog.briefs import job_spec, stored_brief
 from retinue_proto.base import Outcome, RetinueError, failure
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent

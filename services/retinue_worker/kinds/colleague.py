@@ -3,7 +3,7 @@
 The colleague itself is never woken, so one that waits still answers, and two that ask each other cannot deadlock.
 """
 
-from retinue_core.fences import fenced
+from retinue_core.formats.delimiters import delimited
 from retinue_proto.catalog import Agent
 from retinue_worker import outcomes
 from retinue_worker.attempt import Attempt
@@ -36,7 +36,7 @@ async def _answer_from_transcript(attempt: Attempt, colleague: Agent, question: 
     if turns and isinstance(latest := turns[-1], Reply):
         turns += [ToolResult(call.id, call.name, STILL_RUNNING) for call in latest.tool_calls]
     preface = f"Your colleague {attempt.path[-1]} asks you this. Answer it in plain text, from what you know so far."
-    prompt = Prompt(colleague.prompt, [*turns, UserMessage((preface, fenced("question", question)))])
+    prompt = Prompt(colleague.prompt, [*turns, UserMessage((preface, delimited("question", question)))])
     try:
         model = requests.model_named(attempt, colleague.model)
         answer, _ = await requests.ask(attempt, model, prompt, bound_of_prompt(prompt, model), phase="model")

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from retinue_core.formats.values import from_json, to_json
 from retinue_core.missions.guardrails import built_in_guardrail, enforce
-from retinue_core.values import from_json, to_json
 from retinue_proto.base import Message, RetinueError
 from retinue_proto.missions import OnViolation
 from retinue_proto.subjects import BUILT_IN_ROUTE, code_route

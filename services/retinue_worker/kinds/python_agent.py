@@ -1,7 +1,7 @@
 """An agent that is the user's `async def`."""
 
 from retinue.context import Evidence
-from retinue_core.briefs import stored_brief
+from retinue_core.catalog.briefs import stored_brief
 from retinue_proto.briefs import DelegationInput
 from retinue_worker.attempt import Attempt
 from retinue_worker.replay.context import AgentContext

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from cachetools import LRUCache
 
-from retinue_core.definitions.registry import ToolCode
-from retinue_core.definitions.schemas import schema_problems
+from retinue_core.project.registry import ToolCode
+from retinue_core.schemas.validation import schema_problems
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Tool
 from retinue_worker import outcomes

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from retinue_core.texts import suggest
+from retinue_core.errors.suggestions import suggestion
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import McpServer
@@ -72,7 +72,7 @@ class Connection:
 
     def offer(self, tool_name: str) -> ToolOffer:
         if tool_name not in self.tools:
-            message = f"The MCP server {self._name} has no tool {tool_name!r}. {suggest(tool_name, self.tools)}"
+            message = f"The MCP server {self._name} has no tool {tool_name!r}. {suggestion(tool_name, self.tools)}"
             raise RetinueError("unknown_tool", self._safe(message))
         return self.tools[tool_name]
 

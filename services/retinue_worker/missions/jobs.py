@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from retinue_core.briefs import job_spec
+from retinue_core.catalog.briefs import job_spec
 from retinue_core.missions.discovery import offer
 from retinue_core.missions.prompts import ModelPrompt, best_thought
 from retinue_proto import limits

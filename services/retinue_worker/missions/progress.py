@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from retinue_core.definitions.mistakes import InvalidDefinitions
-from retinue_core.definitions.schemas import schema_problems
+from retinue_core.errors.messages import safe_message
+from retinue_core.errors.mistakes import InvalidDefinitions
 from retinue_core.missions.plan_prompts import OpenSteps, open_steps
 from retinue_core.missions.templates import SKIPPED
-from retinue_core.values import safe_message
+from retinue_core.schemas.validation import schema_problems
 from retinue_proto import limits
 from retinue_proto.base import Outcome, Problem, RetinueError
 from retinue_proto.catalog import Catalog

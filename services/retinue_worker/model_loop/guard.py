@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from retinue_core.values import to_json
+from retinue_core.formats.values import to_json
 from retinue_proto.base import Outcome, RetinueError
 from retinue_proto.catalog import Agent
 from retinue_proto.missions import GuardrailPolicy

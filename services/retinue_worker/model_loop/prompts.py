@@ -1,12 +1,12 @@
-"""What a model is told. Text from sources and other agents is fenced as data, apart from instructions."""
+"""What a model is told. Text from sources and other agents is delimited as data, apart from instructions."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from retinue.context import Evidence
-from retinue_core import fences
-from retinue_core.definitions.schemas import schema_problems
-from retinue_core.values import from_json
+from retinue_core.formats import delimiters
+from retinue_core.formats.values import from_json
+from retinue_core.schemas.validation import schema_problems
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_worker.models.conversation import UserMessage, without_code_block
@@ -27,7 +27,8 @@ def opening(brief: DelegationInput, evidence: Sequence[Evidence]) -> UserMessage
     parts = ["\n\n".join(sections)]
     if evidence:
         items = (
-            fences.fenced("evidence", item.text, source_id=item.source_id, revision=item.revision) for item in evidence
+            delimiters.delimited("evidence", item.text, source_id=item.source_id, revision=item.revision)
+            for item in evidence
         )
         parts.append("\n\n".join((EVIDENCE_PREFACE, *items)))
     return UserMessage(tuple(parts))
@@ -40,7 +41,7 @@ def as_text(result: bytes) -> str:
 
 
 def clipped(text: str, task: int) -> str:
-    return fences.clipped(text, f"Task {task}")
+    return delimiters.clipped(text, f"Task {task}")
 
 
 def read_output(text: str, schema: dict[str, Any] | None) -> Any:

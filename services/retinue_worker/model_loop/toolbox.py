@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from retinue_core.briefs import make_brief
-from retinue_core.definitions.schemas import schema_problems
-from retinue_core.schema_parts import TEXT, list_of, object_of, one_of
-from retinue_core.texts import suggest
-from retinue_core.values import from_json
+from retinue_core.catalog.briefs import make_brief
+from retinue_core.errors.suggestions import suggestion
+from retinue_core.formats.values import from_json
+from retinue_core.schemas.builders import TEXT, list_of, object_of, one_of
+from retinue_core.schemas.validation import schema_problems
 from retinue_proto import limits
 from retinue_proto.base import RetinueError, TaskKind
 from retinue_proto.catalog import Agent, Schema
@@ -118,7 +118,7 @@ async def _task(children: Children, agent: Agent, call: ToolCall) -> TaskSpec:
             raise RetinueError("invalid", "Say which `agent` to delegate to.")
         return await children.job(target, make_brief(args))
     if name not in (names := tool_names(agent, children.has_parent_job)):
-        raise RetinueError("unknown_tool", f"You have no tool {name[: limits.NAME_BYTES]!r}. {suggest(name, names)}")
+        raise RetinueError("unknown_tool", f"You have no tool {name[: limits.NAME_BYTES]!r}. {suggestion(name, names)}")
     if name in _FIXED and (problems := schema_problems(_FIXED[name].parameters, args)):
         raise RetinueError("invalid", f"The arguments do not fit {name}: {'; '.join(problems)}")
     match name:

@@ -15,7 +15,7 @@ from retinue_proto.catalog import Model, Schema
 from retinue_worker.models.connections import Connections
 from retinue_worker.models.conversation import Answer, Prompt, Reply, ToolOffer
 from retinue_worker.models.diagnosis import error_of_exception, error_of_response
-from retinue_worker.models.prices import Tariff
+from retinue_worker.models.prices import Pricing
 from retinue_worker.models.sdks import sdk_for
 from retinue_worker.models.translation import Translation, tool_definition
 
@@ -28,7 +28,7 @@ class Endpoint:
         self._http = Connections()
         self._sdk = sdk_for(model, key, self._http)
         url = model.base_url if model.provider == "openai-compatible" else None
-        self.tariff = Tariff(model.model, model.price, model.provider, url)
+        self.pricing = Pricing(model.model, model.price, model.provider, url)
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -91,7 +91,7 @@ class Endpoint:
     def _usage(self, reported: RequestUsage, prompt: Prompt, reply: Reply, max_tokens: int) -> Usage:
         read = reported.input_tokens if reported.input_tokens > 0 else _estimate(prompt)
         written = reported.output_tokens if reported.output_tokens > 0 else min(_estimate(reply), max_tokens)
-        return self.tariff.usage(read, written, reported.cache_read_tokens, reported.cache_write_tokens)
+        return self.pricing.usage(read, written, reported.cache_read_tokens, reported.cache_write_tokens)
 
 
 def _estimate(value: Prompt | Reply) -> int:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from retinue_core.values import safe_message
+from retinue_core.errors.messages import safe_message
 from retinue_proto.catalog import Model
 
 # A compatible server is anyone's, so it gets a key only when its entry names one.

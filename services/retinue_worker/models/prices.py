@@ -10,7 +10,7 @@ from retinue_proto.catalog import Price
 _MILLION = 1_000_000
 
 
-class Tariff:
+class Pricing:
     """Making one searches the list, which takes a while the first time. `provider` is a name, and `url` an address."""
 
     def __init__(

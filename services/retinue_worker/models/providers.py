@@ -35,7 +35,7 @@ class Providers:
 
     async def prepare(self, model: Model) -> Price | None:
         """Check what can be checked with no request, and give the model's highest price. Raises ModelError."""
-        return (await self._endpoint(model)).tariff.highest
+        return (await self._endpoint(model)).pricing.highest
 
     async def ask(self, model: Model, prompt: Prompt, max_tokens: int) -> Answer:
         """Send exactly one request. Raises ModelError."""

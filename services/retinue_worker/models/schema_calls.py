@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from retinue_core.schema_parts import TEXT, object_of
+from retinue_core.schemas.builders import TEXT, object_of
 from retinue_proto.catalog import Schema
 from retinue_worker.models.conversation import Prompt, Reply, ToolCall, ToolResult, Turn, UserMessage
 

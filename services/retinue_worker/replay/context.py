@@ -10,9 +10,9 @@ from typing import Any, get_args
 
 from retinue import context as public
 from retinue.context import Evidence, TaskFailed
-from retinue_core.briefs import make_brief
-from retinue_core.definitions.durations import parse_duration
-from retinue_core.values import from_json, to_json
+from retinue_core.catalog.briefs import make_brief
+from retinue_core.formats.durations import parse_duration
+from retinue_core.formats.values import from_json, to_json
 from retinue_proto.base import JoinPolicy, Outcome, TaskKind
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent

@@ -21,7 +21,7 @@ _ERROR_TYPES = {
 }
 
 
-class Call(NamedTuple):
+class ScriptedCall(NamedTuple):
     id: str
     name: str
     arguments: str
@@ -33,7 +33,7 @@ class Output:
 
     model: str
     text: str
-    calls: list[Call]
+    calls: list[ScriptedCall]
     input_tokens: int
     output_tokens: int
     is_cut_off: bool
@@ -42,7 +42,7 @@ class Output:
     def of(cls, reply: ScriptedReply, request: ScriptedRequest, request_bytes: int) -> Self:
         text = reply.text
         calls = [
-            Call(_new_id("call"), name, arguments if isinstance(arguments, str) else _json(dict(arguments)))
+            ScriptedCall(_new_id("call"), name, arguments if isinstance(arguments, str) else _json(dict(arguments)))
             for name, arguments in reply.calls
         ]
         size = len(text.encode()) + sum(len(call.name + call.arguments) for call in calls)

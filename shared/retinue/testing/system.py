@@ -17,12 +17,12 @@ from msgspec.structs import replace
 from retinue.blocking import BlockingClient
 from retinue.client import Client
 from retinue.testing.scripted import ScriptedModelServer
-from retinue_core.admin import issue_token
+from retinue_core.auth.tokens import issue_token
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.stores import Stores
-from retinue_core.catalogs import Catalogs
-from retinue_core.local import DataDirectory, Runtime, locate
-from retinue_core.settings import BROKER_FIELDS, Settings, variable
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.config.local import DataDirectory, Runtime, locate
+from retinue_core.config.settings import BROKER_FIELDS, Settings, variable
 from retinue_proto.base import RetinueError
 
 START_SECONDS = 120.0  # The first start on a machine may fetch nats-server.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from retinue_cli.connect import Target
+    from retinue_cli.connect import Destination
 
 Json = Annotated[bool, Option("--json", help="Print only JSON on stdout.")]
 Data = Annotated[Path | None, Option(metavar="D", help="The data directory. Default: RETINUE_DATA, or .retinue")]
@@ -14,7 +14,7 @@ Directory = Annotated[Path | None, Argument(metavar="DIR", help="The project. De
 NewSession = Annotated[str | None, Option(metavar="ID", help="Name the session. A repeat starts nothing new.")]
 
 
-def target(data: Path | None, project: Path | None = None) -> "Target":
-    from retinue_cli.connect import Target
+def target(data: Path | None, project: Path | None = None) -> "Destination":
+    from retinue_cli.connect import Destination
 
-    return Target(data, project)
+    return Destination(data, project)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
-from retinue_cli.failures import Interrupted
+from retinue_cli.failures import Signalled
 
 _WIDEST = 100
 _NARROW = 60  # Below this, the help for a long option goes on the lines under it.
@@ -51,7 +51,7 @@ class Command(TyperCommand):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:  # Before the command has handlers of its own.
-            raise Interrupted(signal.SIGINT) from None
+            raise Signalled(signal.SIGINT) from None
 
     def _arguments(self) -> list[TyperArgument]:
         return [each for each in self.params if isinstance(each, TyperArgument)]

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from retinue_cli.arguments.common import Data, Directory, Json, target
-from retinue_core.settings import Settings
+from retinue_core.config.settings import Settings
 
 
 def demo(

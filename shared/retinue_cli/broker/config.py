@@ -6,7 +6,7 @@ publish there for it. So the services own JetStream, and a client with no creden
 
 import json
 
-from retinue_core.local import SERVICE_USER
+from retinue_core.config.local import SERVICE_USER
 from retinue_proto import limits
 from retinue_proto.subjects import SERVER_REPORTS, Names
 

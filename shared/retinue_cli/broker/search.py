@@ -12,7 +12,7 @@ from pathlib import Path
 from retinue_cli.broker import apt
 from retinue_cli.broker.binary import OLDEST, Binary, FetchFailed, probe
 from retinue_cli.output import say
-from retinue_core.local import write_atomically
+from retinue_core.config.local import write_atomically
 from retinue_proto.base import RetinueError
 
 SYSTEM_FOLDER = Path("/usr/sbin")  # Debian installs it here, off an ordinary user's PATH.

@@ -14,7 +14,7 @@ from retinue_core.bus.admission import MAKE_ROOM
 from retinue_core.bus.capacity import ServerReport, Space
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.credentials import without_credentials
-from retinue_core.settings import Settings
+from retinue_core.config.settings import Settings
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 

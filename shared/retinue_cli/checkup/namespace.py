@@ -13,7 +13,7 @@ from retinue_cli.output import counted
 from retinue_core.bus.backlog import command_backlog
 from retinue_core.bus.connection import Bus, Unavailable
 from retinue_core.bus.stores import CLUSTER_REPLICAS, Stores
-from retinue_core.catalogs import Catalogs
+from retinue_core.catalog.catalogs import Catalogs
 from retinue_proto import codec, limits, subjects
 from retinue_proto.catalog import Catalog
 from retinue_proto.subjects import code_route

@@ -2,17 +2,17 @@
 
 import msgspec
 
-from retinue_cli.connect import Target
+from retinue_cli.connect import Destination
 from retinue_cli.output import report, report_json
 from retinue_cli.signals import run_until_signalled
-from retinue_core.local import DataDirectory
-from retinue_core.settings import Settings
+from retinue_core.config.local import DataDirectory
+from retinue_core.config.settings import Settings
 from retinue_proto import limits
 from retinue_proto.api import ErrorReply
 from retinue_proto.base import RetinueError
 
 
-def console(target: Target, json: bool) -> None:
+def console(target: Destination, json: bool) -> None:
     link = run_until_signalled(sign_in_link(target.located(as_service=False), target.is_local))
     if json:
         report_json({"url": link, "expires_in": limits.SIGN_IN_PERIOD})

@@ -15,14 +15,14 @@ from rich.table import Table
 import retinue_cli
 from retinue import Client
 from retinue_cli.commands.projects import load
-from retinue_cli.commands.work import Job, end_with
+from retinue_cli.commands.work import Submission, end_with
 from retinue_cli.follow.displays import plain_console
 from retinue_cli.follow.requests import can_prompt, prompt
 from retinue_cli.output import one_line, report, report_json, say
-from retinue_core.definitions.mission_file import read_mission
-from retinue_core.definitions.mistakes import Findings
-from retinue_core.definitions.project_file import ModelFields
-from retinue_core.settings import Settings
+from retinue_core.config.settings import Settings
+from retinue_core.errors.mistakes import Findings
+from retinue_core.project.entries import ModelFields
+from retinue_core.project.mission_file import read_mission
 from retinue_proto.api import OpenRequest
 from retinue_proto.catalog import Model
 from retinue_proto.missions import DEFAULT_MODEL
@@ -65,7 +65,7 @@ def demo(
         if writer:
             project = dataclasses.replace(project, catalog=replace(project.catalog, models={DEFAULT_MODEL: writer}))
         mission = _audit_with_overview() if writer else "audit"
-        job = Job(
+        job = Submission(
             session="demo",
             start=lambda client, session: client.start_mission(mission, input, session=session),
             command_line=lambda *words: shlex.join(["retinue", *words, "--data", data]),

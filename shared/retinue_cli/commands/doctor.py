@@ -7,14 +7,14 @@ import typer
 
 from retinue_cli.checkup import broker, namespace
 from retinue_cli.checkup.findings import Finding
-from retinue_cli.connect import Target
+from retinue_cli.connect import Destination
 from retinue_cli.failures import EXIT_REFUSED
 from retinue_cli.output import counted, one_line, report, report_json
 from retinue_cli.signals import run_until_signalled
 from retinue_core.bus.capacity import Capacity
 from retinue_core.bus.connection import TRANSIENT, Bus
 from retinue_core.bus.stores import Stores
-from retinue_core.settings import Settings
+from retinue_core.config.settings import Settings
 from retinue_proto import limits, subjects
 from retinue_proto.base import RetinueError
 
@@ -25,7 +25,7 @@ NEEDS_JETSTREAM = (
 )
 
 
-def doctor(target: Target, json: bool) -> None:
+def doctor(target: Destination, json: bool) -> None:
     findings = run_until_signalled(examine(target.located(as_service=True)))
     problems = sum(finding.status == "problem" for finding in findings)
     if json:

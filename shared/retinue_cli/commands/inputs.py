@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 import typer
 
-from retinue_core.definitions.mistakes import Place
-from retinue_core.definitions.text_files import read_text
+from retinue_core.errors.mistakes import Place
+from retinue_core.parsing.text_files import read_text
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 

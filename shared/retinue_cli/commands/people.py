@@ -12,10 +12,11 @@ from msgspec.structs import asdict
 
 from retinue import Client
 from retinue_cli.commands.inputs import json_option
-from retinue_cli.connect import Target
+from retinue_cli.connect import Destination
 from retinue_cli.follow.requests import in_words, ways_to_decide
 from retinue_cli.output import as_json, inert, report, report_json
-from retinue_core import admin
+from retinue_core.auth import tokens
+from retinue_core.auth.tokens import IssuedToken
 from retinue_proto.api import AuditEntry
 from retinue_proto.tasks import Choice
 
@@ -25,7 +26,7 @@ _JSON_COLUMNS = ("args", "edited_args", "answer")
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\n]))(?=[\s\"]*[=+\-@＝＋－＠])")
 
 
-def inbox(target: Target, session: str | None, json: bool) -> None:
+def inbox(target: Destination, session: str | None, json: bool) -> None:
     requests = target.call(lambda client: client.inbox(session))
     if json:
         report_json({"requests": requests})
@@ -36,7 +37,13 @@ def inbox(target: Target, session: str | None, json: bool) -> None:
 
 
 def decide(
-    target: Target, id: str, choice: Choice, note: str | None, json: bool, edit: str | None = None, answer: Any = None
+    target: Destination,
+    id: str,
+    choice: Choice,
+    note: str | None,
+    json: bool,
+    edit: str | None = None,
+    answer: Any = None,
 ) -> None:
     args = json_option(edit, "--edit", dict[str, Any])
     decision = target.call(lambda client: client.decide(id, choice, args=args, answer=answer, note=note))
@@ -46,39 +53,39 @@ def decide(
         report(f"Recorded for {decision.id}: {decision.decision}, by {decision.by}.")
 
 
-def token(target: Target, person: str, json: bool) -> None:
-    issued = target.call_as_service(lambda stores: admin.issue_token(stores, person))
+def token(target: Destination, person: str, json: bool) -> None:
+    issued = target.call_as_service(lambda stores: tokens.issue_token(stores, person))
     if json:
         report_json({"token": issued})
     else:
         report(issued)
 
 
-def list_tokens(target: Target, person: str | None, json: bool) -> None:
-    _report_tokens(target.call_as_service(lambda stores: admin.list_tokens(stores, person)), json)
+def list_tokens(target: Destination, person: str | None, json: bool) -> None:
+    _report_tokens(target.call_as_service(lambda stores: tokens.list_tokens(stores, person)), json)
 
 
-def revoke_token(target: Target, which: str, json: bool) -> None:
-    _report_tokens(target.call_as_service(lambda stores: admin.revoke_token(stores, which)), json)
+def revoke_token(target: Destination, which: str, json: bool) -> None:
+    _report_tokens(target.call_as_service(lambda stores: tokens.revoke_token(stores, which)), json)
 
 
-def revoke_tokens_of(target: Target, person: str, json: bool) -> None:
-    _report_tokens(target.call_as_service(lambda stores: admin.revoke_tokens_of(stores, person)), json)
+def revoke_tokens_of(target: Destination, person: str, json: bool) -> None:
+    _report_tokens(target.call_as_service(lambda stores: tokens.revoke_tokens_of(stores, person)), json)
 
 
-def _report_tokens(tokens: list[admin.IssuedToken], json: bool) -> None:
+def _report_tokens(issued: list[IssuedToken], json: bool) -> None:
     if json:
-        report_json({"tokens": tokens})
+        report_json({"tokens": issued})
         return
-    width = max((len(token.person) for token in tokens), default=0)
+    width = max((len(token.person) for token in issued), default=0)
     lines = (
         f"{t.id}  {t.person:{width}}  issued {t.issued}" + (f"  revoked {t.revoked}" if t.revoked else "")
-        for t in tokens
+        for t in issued
     )
     report("\n".join(lines) or "There are no tokens.")
 
 
-def audit(target: Target, session: str | None, since: datetime | None, after: str | None, as_csv: bool) -> None:
+def audit(target: Destination, session: str | None, since: datetime | None, after: str | None, as_csv: bool) -> None:
     async def export(client: Client) -> None:
         page = await client.audit(session, since=since, after=after)
         if as_csv:

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from retinue_cli.connect import Target
+from retinue_cli.connect import Destination
 from retinue_cli.mission_views import as_mermaid, as_tree
 from retinue_cli.output import counted, one_line, report, report_json, say
-from retinue_core import admin
-from retinue_core.definitions.mission_file import load_mission_file
-from retinue_core.definitions.project import Project, load_project
+from retinue_core.catalog import catalogs
+from retinue_core.config.settings import Settings
 from retinue_core.missions.describe import describe_mission
-from retinue_core.settings import Settings
+from retinue_core.project.loader import Project, load_project
+from retinue_core.project.mission_file import load_mission_file
 
 
 def load(settings: Settings) -> Project:
@@ -29,9 +29,9 @@ def lint(settings: Settings, json: bool) -> None:
         report(f"No mistakes in {_contents(project)}.")
 
 
-def deploy(target: Target, json: bool) -> None:
+def deploy(target: Destination, json: bool) -> None:
     project = load(target.settings)
-    digest = target.call_as_service(lambda stores: admin.deploy(stores, project.catalog, project.sources))
+    digest = target.call_as_service(lambda stores: catalogs.deploy(stores, project.catalog, project.sources))
     if json:
         report_json({"digest": digest, "warnings": project.warnings})
     else:

@@ -8,7 +8,7 @@ import typer
 from rich.cells import cell_len
 
 from retinue import Client
-from retinue_cli.connect import Target
+from retinue_cli.connect import Destination
 from retinue_cli.output import as_json, counted, one_line, report, report_json, say
 from retinue_proto import limits
 from retinue_proto.base import Usage
@@ -17,7 +17,7 @@ from retinue_proto.reports import Explanation, Happening, Receipt, SessionStatus
 _STATUSES: dict[str, SessionStatus] = {name: name for literal in get_args(SessionStatus) for name in get_args(literal)}
 
 
-def ls(target: Target, status: str | None, limit: int, before: str | None, json: bool) -> None:
+def ls(target: Destination, status: str | None, limit: int, before: str | None, json: bool) -> None:
     if status is not None and status not in _STATUSES:
         raise typer.BadParameter(f"{status!r} is not one of: {', '.join(_STATUSES)}.", param_hint="--status")
     page = target.call(lambda client: client.sessions(_STATUSES.get(status or ""), before=before, limit=limit))
@@ -35,7 +35,7 @@ def ls(target: Target, status: str | None, limit: int, before: str | None, json:
     return None
 
 
-def why(target: Target, session: str, json: bool) -> None:
+def why(target: Destination, session: str, json: bool) -> None:
     answer = target.call(lambda client: client.why(session))
     if json:
         return report_json(answer)
@@ -50,7 +50,7 @@ def why(target: Target, session: str, json: bool) -> None:
     return None
 
 
-def history(target: Target, session: str, json: bool) -> None:
+def history(target: Destination, session: str, json: bool) -> None:
     async def pages(client: Client) -> list[Happening]:
         events: list[Happening] = []
         cursor: str | None = "0"
@@ -66,12 +66,12 @@ def history(target: Target, session: str, json: bool) -> None:
     return report(_table(rows))
 
 
-def receipt(target: Target, session: str, json: bool) -> None:
+def receipt(target: Destination, session: str, json: bool) -> None:
     answer = target.call(lambda client: client.receipt(session))
     return report_json(answer) if json else report(_table(list(_receipt_rows(answer))))
 
 
-def _explanation(task: Explanation, target: Target) -> Iterator[str]:
+def _explanation(task: Explanation, target: Destination) -> Iterator[str]:
     yield f"#{task.task} {task.kind} {task.name}: {task.reason}"
     if task.next_escalation:
         yield f"At {_local(task.next_escalation.at)} it goes to {', '.join(task.next_escalation.to)} too."

@@ -8,7 +8,7 @@ import sys
 from importlib.metadata import EntryPoints, entry_points
 
 from retinue_cli.streams import prepare_streams
-from retinue_core.settings import Settings
+from retinue_core.config.settings import Settings
 
 
 def services() -> EntryPoints:

@@ -4,25 +4,25 @@ import typer
 from rich.filesize import decimal
 
 from retinue import Client, Frame
-from retinue_cli.connect import Target
+from retinue_cli.connect import Destination
 from retinue_cli.follow.displays import draw, plain_console
 from retinue_cli.follow.follower import Follower
 from retinue_cli.follow.tree import TaskTree
 from retinue_cli.output import counted, report, report_json, say
-from retinue_core import pruning
-from retinue_core.definitions.durations import parse_duration
+from retinue_core.formats.durations import parse_duration
+from retinue_core.retention import pruning
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 
 
-def graph(target: Target, session: str, watch: bool, json: bool) -> None:
+def graph(target: Destination, session: str, watch: bool, json: bool) -> None:
     if watch:
         target.call(lambda client: _watch(target, client, session, json))
     else:
         target.call(lambda client: _show(client, session, json))
 
 
-def abort(target: Target, session: str, json: bool) -> None:
+def abort(target: Destination, session: str, json: bool) -> None:
     result = target.call(lambda client: client.abort(session))
     if json:
         report_json(result)
@@ -34,7 +34,7 @@ def abort(target: Target, session: str, json: bool) -> None:
         report(f"Session {session} had already ended: {result.status}. Any background work is aborted.")
 
 
-def pause(target: Target, session: str, paused: bool, json: bool) -> None:
+def pause(target: Destination, session: str, paused: bool, json: bool) -> None:
     summary = target.call(lambda client: client.pause(session) if paused else client.resume(session))
     if not summary.live_tasks:
         raise RetinueError("invalid", f"Session {session} has no live task. It ended: {summary.status}.")
@@ -48,7 +48,7 @@ def pause(target: Target, session: str, paused: bool, json: bool) -> None:
         report(f"Session {session} goes on.")
 
 
-def retry(target: Target, session: str, new_session: str | None, json: bool) -> None:
+def retry(target: Destination, session: str, new_session: str | None, json: bool) -> None:
     started = target.call(lambda client: client.retry(session, new_session=new_session))
     if json:
         report_json({"session": started})
@@ -57,7 +57,7 @@ def retry(target: Target, session: str, new_session: str | None, json: bool) -> 
         say(f"Follow it with `{target.command_line('graph', started, '--watch')}`.")
 
 
-def prune(target: Target, older_than: str, json: bool) -> None:
+def prune(target: Destination, older_than: str, json: bool) -> None:
     try:
         seconds = parse_duration(older_than)
     except ValueError as error:
@@ -85,7 +85,7 @@ async def _show(client: Client, session: str, json: bool) -> None:
         await _report_ending(client, session)
 
 
-async def _watch(target: Target, client: Client, session: str, json: bool) -> None:
+async def _watch(target: Destination, client: Client, session: str, json: bool) -> None:
     async with client.watch(session) as watch:
         if not watch.seq:
             say(f"Session {session} has not started. Waiting for it.")

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from retinue_cli.commands.console import sign_in_link
 from retinue_cli.commands.projects import load
-from retinue_cli.failures import Interrupted
+from retinue_cli.failures import Signalled
 from retinue_cli.output import report_json, say
 from retinue_cli.signals import run_until_signalled
-from retinue_cli.supervisor.system import System, prepare_system
-from retinue_core.local import DataDirectory, Runtime, read_secret
-from retinue_core.settings import Settings
+from retinue_cli.supervisor.system import Supervisor, prepare_system
+from retinue_core.config.local import DataDirectory, Runtime, read_secret
+from retinue_core.config.settings import Settings
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 
@@ -31,13 +31,13 @@ def up(settings: Settings, port: int | None, console: bool, json: bool) -> None:
     project = load(settings)
     with (
         prepare_system(settings, project, port=port, http_port=settings.console_port, console=console) as system,
-        suppress(Interrupted),
+        suppress(Signalled),
     ):
         run_until_signalled(_supervise(system, settings, console, json))
     say("Stopped.")
 
 
-async def _supervise(system: System, settings: Settings, console: bool, json: bool) -> None:
+async def _supervise(system: Supervisor, settings: Settings, console: bool, json: bool) -> None:
     async with system.running() as runtime:
         link = await way_in(settings, runtime) if console else ""
         say(

@@ -10,18 +10,18 @@ import typer
 from retinue import Client, DelegationInput, Result
 from retinue_cli.commands.inputs import STDIN, json_option, text_or_stdin
 from retinue_cli.commands.projects import load
-from retinue_cli.connect import Target
+from retinue_cli.connect import Destination
 from retinue_cli.failures import EXIT_REFUSED
 from retinue_cli.follow.follower import Decider, Follower
 from retinue_cli.follow.requests import CommandLine, can_prompt, prompt
 from retinue_cli.output import as_json, report, report_json, say
 from retinue_cli.signals import run_until_signalled
 from retinue_cli.supervisor.system import prepare_system
-from retinue_core.briefs import read_brief
-from retinue_core.definitions.project import Project
-from retinue_core.local import locate
-from retinue_core.settings import Settings
-from retinue_core.texts import random_session
+from retinue_core.catalog.briefs import read_brief
+from retinue_core.config.local import locate
+from retinue_core.config.settings import Settings
+from retinue_core.formats.fields import random_session
+from retinue_core.project.loader import Project
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import SourceRef
@@ -39,7 +39,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Job:
+class Submission:
     """A request, and how it is followed."""
 
     session: str
@@ -112,7 +112,7 @@ def _citation(text: str) -> SourceRef:
 
 
 def _start(start: Start, options: Options) -> None:
-    target = Target(options.data, options.project)
+    target = Destination(options.data, options.project)
     session = random_session() if options.session is None else options.session
     if target.is_running and options.project:
         say("A system is running, so its definitions apply and --project is not read. See `retinue deploy`.")
@@ -128,12 +128,12 @@ def _start(start: Start, options: Options) -> None:
     return end_with(result)
 
 
-def _follow(target: Target, session: str, start: Start) -> Result:
+def _follow(target: Destination, session: str, start: Start) -> Result:
     line, decider = target.command_line, prompt if can_prompt() else None
     abort = line("abort", session)
     if target.is_running:
         if_left = f"goes on. Follow it with `{line('graph', session, '--watch')}`, or end it with `{abort}`."
-        return target.call(Job(session, start, line, decider, if_left).follow)
+        return target.call(Submission(session, start, line, decider, if_left).follow)
 
     settings = target.settings
     say(f"No system is running in {settings.data}, so one runs for the length of this command.")
@@ -141,4 +141,4 @@ def _follow(target: Target, session: str, start: Start) -> Result:
         f"is kept in {settings.data}, and goes on when a system next runs there, as with "
         f"`{line('up', settings.project)}`. Then `{abort}` ends it."
     )
-    return Job(session, start, line, decider, if_left).follow_on_own_system(settings, load(settings))
+    return Submission(session, start, line, decider, if_left).follow_on_own_system(settings, load(settings))

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from retinue_cli.follow.tree import Row, Task, TaskTree
+from retinue_cli.follow.tree import Row, TaskNode, TaskTree
 from retinue_cli.output import one_line, say
 from retinue_proto import limits
 
@@ -27,7 +27,7 @@ _WENT_WRONG = ("✗", "red")
 
 
 class Display(Protocol):
-    def shown(self, tree: TaskTree) -> list[Task]:
+    def shown(self, tree: TaskTree) -> list[TaskNode]:
         """The tasks whose names `show` will need."""
 
     def show(self, tree: TaskTree) -> None: ...
@@ -68,13 +68,13 @@ def _draw_row(row: Row, width: int | None) -> Text:
     return Text.assemble(line, state, hidden, (f"  {_note(task)}" if task.note else "", "dim"))
 
 
-def _title(task: Task) -> str:
+def _title(task: TaskNode) -> str:
     name = one_line(task.name[: limits.NAME_BYTES])
     title = f"{task.kind} {name}" if name and name not in (task.kind, task.step) else task.kind
     return f"{one_line(task.step)} › {title}" if task.step else title
 
 
-def _note(task: Task) -> str:
+def _note(task: TaskNode) -> str:
     return one_line(task.note[: limits.SHOWN_CHARACTERS])
 
 
@@ -87,7 +87,7 @@ class _Redrawn:
     def _height(self) -> int:
         return max(self._console.height - _SPARE_LINES, 1)
 
-    def shown(self, tree: TaskTree) -> list[Task]:
+    def shown(self, tree: TaskTree) -> list[TaskNode]:
         return [row.task for row in tree.rows(self._height)]
 
     def show(self, tree: TaskTree) -> None:
@@ -109,7 +109,7 @@ class _Lines:
         self._summary = ""
         self._next_summary_at = 0.0
 
-    def shown(self, tree: TaskTree) -> list[Task]:
+    def shown(self, tree: TaskTree) -> list[TaskNode]:
         return [tree.tasks[id] for id in range(1, limits.TRACED_TASKS + 1) if id in tree.tasks]
 
     def show(self, tree: TaskTree) -> None:

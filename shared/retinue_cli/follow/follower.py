@@ -10,7 +10,7 @@ from retinue import Client
 from retinue.watch import Watch
 from retinue_cli.follow.displays import display_for_stderr
 from retinue_cli.follow.requests import CommandLine, in_words, ways_to_decide
-from retinue_cli.follow.tree import Task, TaskTree
+from retinue_cli.follow.tree import TaskNode, TaskTree
 from retinue_cli.output import counted, say
 from retinue_proto import limits
 from retinue_proto.api import OpenRequest
@@ -129,7 +129,7 @@ class Follower:
         if listed > limits.SHOWN_REQUESTS:
             say(f"{counted(listed - limits.SHOWN_REQUESTS, 'more request')}: see `{self._command_line('inbox')}`.")
 
-    async def _put_to(self, decider: Decider, task: Task, request: OpenRequest) -> None:
+    async def _put_to(self, decider: Decider, task: TaskNode, request: OpenRequest) -> None:
         self._display.hold(self._tree)
         say(in_words(request, self._command_line))
         deciding = asyncio.ensure_future(decider(self._client, request))
@@ -146,8 +146,8 @@ class Follower:
         elif not deciding.result() and self._is_open(task):
             self._say_how(task)
 
-    def _say_how(self, task: Task) -> None:
+    def _say_how(self, task: TaskNode) -> None:
         say(ways_to_decide(task.kind, request_id(self._session, task.id), self._command_line))
 
-    def _is_open(self, task: Task) -> bool:
+    def _is_open(self, task: TaskNode) -> bool:
         return str(task.id) in self._watch.value["tasks"]

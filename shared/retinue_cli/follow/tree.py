@@ -19,7 +19,7 @@ _OTHER_RANK = 3
 
 
 @dataclass
-class Task:
+class TaskNode:
     id: int
     parent: int
     kind: str
@@ -43,14 +43,14 @@ class Task:
 
 
 class Row(NamedTuple):
-    task: Task
+    task: TaskNode
     last_at_depth: tuple[bool, ...]  # For each level below the root: whether the branch is the last one shown.
     hidden: int  # Children that have no row. In a session too large to trace whole, only the live ones.
 
 
 class TaskTree:
     def __init__(self) -> None:
-        self.tasks: dict[int, Task] = {}
+        self.tasks: dict[int, TaskNode] = {}
         self.created = 0  # Ids count up from 1, so the highest is how many tasks there have been.
 
     def update(self, nodes: Mapping[str, Any], created: int = 0) -> None:
@@ -63,14 +63,14 @@ class TaskTree:
         for node in nodes.values():
             # A conversation has the id of the job that owns it.
             parent, status = node.get("owner", node["conversationId"]), node["state"]["status"]
-            task = self.tasks.get(node["id"]) or Task(node["id"], parent, node["kind"], status)
+            task = self.tasks.get(node["id"]) or TaskNode(node["id"], parent, node["kind"], status)
             if task.is_live:
                 task.note = task.note if task.status == status else ""
                 task.status, task.is_aborting = status, node["abortRequested"]
             self.tasks[task.id] = task
             self.created = max(self.created, task.id)
 
-    def undescribed(self, shown: Iterable[Task]) -> set[int]:
+    def undescribed(self, shown: Iterable[TaskNode]) -> set[int]:
         """Of the traced tasks, this includes those that came and went between two updates."""
         traced = range(1, min(self.created, limits.TRACED_TASKS) + 1)
         wanted = {id for id in traced if id not in self.tasks or not self.tasks[id].is_described}
@@ -78,7 +78,7 @@ class TaskTree:
 
     def learn(self, described: Iterable[TaskDetails]) -> None:
         for details in described:
-            new = Task(details.id, details.parent or SESSION, details.kind, details.status, is_live=False)
+            new = TaskNode(details.id, details.parent or SESSION, details.kind, details.status, is_live=False)
             task = self.tasks.setdefault(details.id, new)
             task.name, task.step, task.note = details.name, details.step or "", details.blocked or ""
             task.is_described = task.is_live or details.ended is not None
@@ -87,7 +87,7 @@ class TaskTree:
                 task.note = details.error.message if details.error else " ".join(details.warnings)
 
     def rows(self, most: int) -> list[Row]:
-        children: dict[int, list[Task]] = defaultdict(list)
+        children: dict[int, list[TaskNode]] = defaultdict(list)
         for task in self.tasks.values():
             children[task.parent if task.parent in self.tasks else SESSION].append(task)
         chosen = self._choose(children, most)
@@ -95,10 +95,10 @@ class TaskTree:
         knows_all = self.created <= limits.TRACED_TASKS
         rows: list[Row] = []
 
-        def shown_below(parent: int) -> list[Task]:
+        def shown_below(parent: int) -> list[TaskNode]:
             return sorted((task for task in children[parent] if task.id in chosen), key=lambda task: -task.id)
 
-        stack: list[tuple[Task, tuple[bool, ...]]] = [(task, ()) for task in shown_below(SESSION)]
+        stack: list[tuple[TaskNode, tuple[bool, ...]]] = [(task, ()) for task in shown_below(SESSION)]
         while stack:
             task, branch = stack.pop()
             shown = shown_below(task.id)
@@ -112,11 +112,11 @@ class TaskTree:
         counts["ended"] = self.created - counts.total()
         return f"{counted(self.created, 'task')}: " + ", ".join(f"{n:,} {s}" for s, n in sorted(counts.items()) if n)
 
-    def _choose(self, children: Mapping[int, list[Task]], most: int) -> set[int]:
+    def _choose(self, children: Mapping[int, list[TaskNode]], most: int) -> set[int]:
         """The most telling tasks, each with all of its ancestors."""
         urgent: set[int] = set()
         for request in (task for task in self.tasks.values() if task.is_open_request):
-            task: Task | None = request
+            task: TaskNode | None = request
             while task and task.id not in urgent:
                 urgent.add(task.id)
                 task = self.tasks.get(task.parent)

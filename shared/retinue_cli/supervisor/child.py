@@ -19,7 +19,7 @@ from retinue_proto.base import RetinueError
 
 
 @dataclass
-class Child:
+class ChildProcess:
     name: str
     command: Sequence[str | Path]
     log: ProcessLog

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from retinue_cli.supervisor.tether import tethered_group
-from retinue_core.local import DataDirectory
+from retinue_core.config.local import DataDirectory
 from retinue_proto.base import RetinueError
 
 _LOCK_FILE = "up.lock"

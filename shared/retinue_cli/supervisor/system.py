@@ -20,16 +20,17 @@ from retinue_cli.broker.search import find_broker
 from retinue_cli.commands import serve
 from retinue_cli.connect import open_stores
 from retinue_cli.output import say
-from retinue_cli.supervisor.child import Child
+from retinue_cli.supervisor.child import ChildProcess
 from retinue_cli.supervisor.claims import claim_data, claim_port
 from retinue_cli.supervisor.health import broker_answers, tell_health
 from retinue_cli.supervisor.logs import ProcessLog
-from retinue_core import admin
+from retinue_core.auth.tokens import issue_token, token_holder
 from retinue_core.bus.credentials import without_credentials
-from retinue_core.definitions.project import Project
-from retinue_core.local import SERVICE_USER, DataDirectory, Runtime, read_secret, write_atomically
+from retinue_core.catalog.catalogs import deploy
+from retinue_core.config.local import SERVICE_USER, DataDirectory, Runtime, read_secret, write_atomically
+from retinue_core.config.settings import BROKER_FIELDS, Settings, variable
+from retinue_core.project.loader import Project
 from retinue_core.service.system_health import Address, SystemHealth, service_is_ready, write_targets
-from retinue_core.settings import BROKER_FIELDS, Settings, variable
 from retinue_proto import limits
 from retinue_proto.catalog import OWNER
 
@@ -45,14 +46,14 @@ _CONSOLE_VARIABLES = {field: variable(f"console_{field}") for field in BROKER_FI
 @contextmanager
 def prepare_system(
     settings: Settings, project: Project, *, port: int = 0, http_port: int = 0, console: bool = False
-) -> Iterator["System"]:
+) -> Iterator["Supervisor"]:
     """Take all that a system needs, and start nothing. It blocks, so it comes before the event loop."""
     with ExitStack() as claims:
         claims.enter_context(claim_data(DataDirectory(settings.data_dir)))
-        yield System(settings, project, port, http_port, console, claims)
+        yield Supervisor(settings, project, port, http_port, console, claims)
 
 
-class System:
+class Supervisor:
     def __init__(
         self, settings: Settings, project: Project, port: int, http_port: int, console: bool, claims: ExitStack
     ) -> None:
@@ -69,7 +70,7 @@ class System:
             project=str(Path(settings.project).resolve()),
             instance=settings.instance or _instance_of(self._data),
         )
-        self._children: dict[str, Child] = {}
+        self._children: dict[str, ChildProcess] = {}
         self._keepers: dict[str, asyncio.Task[None]] = {}
         self._ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
         self._is_published = False
@@ -144,10 +145,10 @@ class System:
 
     async def _deploy(self) -> None:
         async with open_stores(self._settings) as stores:
-            await admin.deploy(stores, self._project.catalog, self._project.sources)
+            await deploy(stores, self._project.catalog, self._project.sources)
             token = read_secret(self._data.owner_token_file)
-            if not token or await admin.token_holder(stores, token) != OWNER:
-                write_atomically(self._data.owner_token_file, (await admin.issue_token(stores, OWNER)).encode())
+            if not token or await token_holder(stores, token) != OWNER:
+                write_atomically(self._data.owner_token_file, (await issue_token(stores, OWNER)).encode())
 
     async def _until_ready(self, name: str, is_ready: Callable[[], Awaitable[bool]]) -> None:
         # There is no deadline: a long log takes long to replay.
@@ -165,7 +166,7 @@ class System:
     ) -> None:
         log = ProcessLog(name, self.log_folder / f"{name}.log")
         self._claims.callback(log.close)
-        self._children[name] = Child(name, command, log, self._publish, env, cwd)
+        self._children[name] = ChildProcess(name, command, log, self._publish, env, cwd)
 
     def _add_broker(self, address: Address) -> None:
         binary = find_broker(fetch=self._settings.fetch_broker)

@@ -9,7 +9,7 @@ from retinue_core.bus.backlog import command_backlog
 from retinue_core.bus.capacity import Capacity, Space
 from retinue_core.bus.connection import TRANSIENT, is_full_store
 from retinue_core.bus.stores import Stores
-from retinue_core.settings import Settings
+from retinue_core.config.settings import Settings
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Lease
 

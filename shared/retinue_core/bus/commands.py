@@ -10,7 +10,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from retinue_core.bus.stores import Stores
-from retinue_core.ticks import next_tick
+from retinue_core.bus.ticks import next_tick
 from retinue_proto import codec, limits
 from retinue_proto.base import RetinueError
 from retinue_proto.commands import Command, CommandBatch, Ticketed, Verdict

@@ -16,7 +16,7 @@ from nats.aio.subscription import Subscription
 
 from retinue_core.bus.credentials import broker_urls, connect_options, explain_refusal, without_credentials
 from retinue_core.bus.nats_client import NatsClient
-from retinue_core.settings import Settings
+from retinue_core.config.settings import Settings
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.subjects import PART_HEADER, SERVICE_INBOX_PREFIX, Names

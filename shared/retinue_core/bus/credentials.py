@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from nats.aio.client import RawCredentials
 
-from retinue_core.settings import Settings, variable
+from retinue_core.config.settings import Settings, variable
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 

@@ -4,9 +4,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from retinue_core.definitions.fields import Boolean
-from retinue_core.definitions.mistakes import Place
-from retinue_core.definitions.sections import validate
+from retinue_core.errors.mistakes import Place
 from retinue_core.missions.drafts import Compilation, Draft, meant_phase, stand_in
 from retinue_core.missions.executors import (
     AgentFields,
@@ -21,6 +19,8 @@ from retinue_core.missions.executors import (
 from retinue_core.missions.node_checks import check_node
 from retinue_core.missions.node_options import NodeOptions
 from retinue_core.missions.sections import MissionSection, NodeId, written
+from retinue_core.parsing.fields import Boolean
+from retinue_core.parsing.sections import validate
 from retinue_proto.missions import PHASES, Anchor, Phase
 
 NODE_TYPES: dict[str, type[ExecutorFields]] = {

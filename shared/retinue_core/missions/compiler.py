@@ -4,10 +4,8 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from retinue_core.definitions.mistakes import Findings, InvalidDefinitions, Mistake, Place, closest, quoted, suggestion
-from retinue_core.definitions.schema_walks import warn_of_unknown_keywords
-from retinue_core.definitions.schemas import data_defect
-from retinue_core.definitions.sections import Known, validate
+from retinue_core.errors.mistakes import Findings, InvalidDefinitions, Mistake, Place
+from retinue_core.errors.suggestions import closest, quoted, suggestion
 from retinue_core.missions.anchors import read_anchor
 from retinue_core.missions.config import MissionConfig
 from retinue_core.missions.drafts import Compilation, Draft
@@ -18,6 +16,9 @@ from retinue_core.missions.sections import written
 from retinue_core.missions.steps import in_phase_order, read_step
 from retinue_core.missions.styles import classify, template_steps
 from retinue_core.missions.subgraphs import check_subgraphs
+from retinue_core.parsing.sections import Known, validate
+from retinue_core.schemas.validation import data_defect
+from retinue_core.schemas.walks import warn_of_unknown_keywords
 from retinue_proto import limits
 from retinue_proto.catalog import OWNER, Catalog
 from retinue_proto.missions import Mission, Planner, Strategy, Style

@@ -4,10 +4,10 @@ from typing import Annotated, Any, get_args
 
 from pydantic import Field, StrictStr
 
-from retinue_core.definitions.fields import Boolean, Count, PositiveCount, Schema, Text
-from retinue_core.definitions.hints import narrowed
 from retinue_core.missions.policies import PolicyConfig
 from retinue_core.missions.sections import MissionSection
+from retinue_core.parsing.fields import Boolean, Count, PositiveCount, Schema, Text
+from retinue_core.parsing.hints import narrowed
 from retinue_proto import limits
 from retinue_proto.missions import Strategy, Style
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from retinue_core.definitions.durations import format_duration
+from retinue_core.formats.durations import format_duration
 from retinue_proto.missions import (
     AgentExecutor,
     Executor,

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from retinue_core.definitions.mistakes import Findings, Place, closest
-from retinue_core.definitions.sections import Known
+from retinue_core.errors.mistakes import Findings, Place
+from retinue_core.errors.suggestions import closest
+from retinue_core.parsing.sections import Known
 from retinue_proto import limits
 from retinue_proto.catalog import Catalog
 from retinue_proto.missions import PHASES, Anchor, HumanExecutor, Mission, MissionNode, Phase, RouterExecutor

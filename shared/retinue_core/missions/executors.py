@@ -6,8 +6,14 @@ from typing import Annotated, Any
 from msgspec.structs import replace
 from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
-from retinue_core.definitions.best_of import BestOfFields
-from retinue_core.definitions.fields import (
+from retinue_core.errors.suggestions import quoted, suggestion
+from retinue_core.missions.policies import GuardrailNames
+from retinue_core.missions.routing import SUBJECTS
+from retinue_core.missions.sections import MissionSection
+from retinue_core.missions.templates import PLACEHOLDER
+from retinue_core.parsing.approvals import ApprovalFields
+from retinue_core.parsing.best_of import BestOfFields
+from retinue_core.parsing.fields import (
     OR_LONE,
     AgentName,
     Amount,
@@ -21,14 +27,8 @@ from retinue_core.definitions.fields import (
     name_of,
     requiring,
 )
-from retinue_core.definitions.hints import or_written_as
-from retinue_core.definitions.mistakes import quoted, suggestion
-from retinue_core.definitions.schema_walks import field_names
-from retinue_core.definitions.terms import ApprovalFields
-from retinue_core.missions.policies import GuardrailNames
-from retinue_core.missions.routing import SUBJECTS
-from retinue_core.missions.sections import MissionSection
-from retinue_core.missions.templates import PLACEHOLDER
+from retinue_core.parsing.hints import or_written_as
+from retinue_core.schemas.walks import field_names
 from retinue_proto import limits
 from retinue_proto.missions import (
     DEFAULT_MODEL,

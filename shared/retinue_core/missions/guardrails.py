@@ -12,10 +12,11 @@ from typing import Any
 
 from msgspec import UNSET
 
+from retinue_core.errors.messages import safe_message
+from retinue_core.formats.values import from_json, to_json
 from retinue_core.missions.sensitive import PERSONAL, SECRET_KEY, SECRETS, Shape
 from retinue_core.missions.templates import as_text
 from retinue_core.missions.violation import Violation
-from retinue_core.values import from_json, safe_message, to_json
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.missions import OnViolation
@@ -27,7 +28,7 @@ _HIDDEN = re.compile(r"\[[A-Z_]+\]")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GuardrailResult:
     value: Any  # To go on with.
     warning: str | None = None  # Set if there was a violation.
 
@@ -39,10 +40,10 @@ def built_in_guardrail(name: str) -> Callable[[Any], Violation | None] | None:
     return {"pii": _check_pii, "secrets": _check_secrets}.get(name)
 
 
-def enforce(name: str, returned: object, value: Any, on_violation: OnViolation) -> Verdict:
+def enforce(name: str, returned: object, value: Any, on_violation: OnViolation) -> GuardrailResult:
     """Act on what the guardrail `name` returned for `value`. Raises RetinueError, with `blocked` for a violation."""
     if returned is None or returned is True:
-        return Verdict(value)
+        return GuardrailResult(value)
     if returned is False or isinstance(returned, str):
         returned = Violation(returned or "It gave no reason.")
     if not isinstance(returned, Violation):
@@ -53,13 +54,13 @@ def enforce(name: str, returned: object, value: Any, on_violation: OnViolation) 
         )
     reason = safe_message(str(returned.reason))
     if on_violation == "warn":
-        return Verdict(value, f"The guardrail {name!r} objects: {reason}")
+        return GuardrailResult(value, f"The guardrail {name!r} objects: {reason}")
     if on_violation == "block":
         raise RetinueError("blocked", f"The guardrail {name!r} blocked a value: {reason}")
     if returned.sanitized is UNSET:
         raise RetinueError("blocked", f"The guardrail {name!r} blocked a value that it cannot sanitize: {reason}")
     sanitized = from_json(to_json(returned.sanitized, f"What the guardrail {name!r} returned"))
-    return Verdict(sanitized, f"The guardrail {name!r} sanitized a value: {reason}")
+    return GuardrailResult(sanitized, f"The guardrail {name!r} sanitized a value: {reason}")
 
 
 def _check_pii(value: Any) -> Violation | None:

@@ -5,11 +5,12 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from retinue_core.definitions.cross_checks import ADD_A_MODEL
-from retinue_core.definitions.mistakes import Findings, Place, quoted, suggestion
-from retinue_core.definitions.schema_walks import field_names
+from retinue_core.errors.mistakes import Findings, Place
+from retinue_core.errors.suggestions import quoted, suggestion
 from retinue_core.missions.drafts import Compilation, Draft
 from retinue_core.missions.references import References
+from retinue_core.parsing.fields import ADD_A_MODEL
+from retinue_core.schemas.walks import field_names
 from retinue_proto.missions import DEFAULT_MODEL, MissionNode, Policies, ReasoningExecutor, Route, RouterExecutor
 
 END = "end"  # As a route's target, unless a node has this id.

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from retinue_core.definitions.cross_checks import warn_of_candidate
-from retinue_core.definitions.mistakes import Findings, Place, closest, quoted, suggestion
-from retinue_core.definitions.schema_walks import warn_of_unknown_keywords
-from retinue_core.definitions.terms import warn_of_late_steps
+from retinue_core.errors.mistakes import Findings, Place
+from retinue_core.errors.suggestions import closest, quoted, suggestion
 from retinue_core.missions.drafts import Compilation
 from retinue_core.missions.sections import written
+from retinue_core.parsing.approvals import warn_of_late_steps
+from retinue_core.parsing.best_of import warn_of_candidate
+from retinue_core.schemas.walks import warn_of_unknown_keywords
 from retinue_proto import limits
 from retinue_proto.missions import (
     AgentExecutor,

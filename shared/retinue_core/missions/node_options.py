@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 from msgspec.structs import replace
 from pydantic import BeforeValidator, Field
 
-from retinue_core.definitions.durations import DURATION_PATTERN, parse_duration
-from retinue_core.definitions.fields import Amount, ModelName, PositiveCount
-from retinue_core.definitions.hints import or_written_as
-from retinue_core.definitions.mistakes import Findings, Place
+from retinue_core.errors.mistakes import Findings, Place
+from retinue_core.formats.durations import DURATION_PATTERN, parse_duration
 from retinue_core.missions.policies import DiscoveryFields, Guardrails, MemoryFields, PersonalityFields, policies_of
 from retinue_core.missions.sections import MissionSection, written
+from retinue_core.parsing.fields import Amount, ModelName, PositiveCount
+from retinue_core.parsing.hints import or_written_as
 from retinue_proto import limits
 from retinue_proto.missions import (
     AgentExecutor,
@@ -22,7 +22,7 @@ from retinue_proto.missions import (
     MissionNode,
     Phase,
     ReasoningExecutor,
-    Retry,
+    RetryPolicy,
     RouterExecutor,
 )
 
@@ -99,7 +99,7 @@ class NodeOptions(MissionSection):
             policies=policies_of(self.guardrail_policy, self.memory_policy, self.discovery_policy, self.persona_policy),
             topic=text,
             timeout=None if self.timeout is None else self.timeout / 1000,
-            retry=Retry(retry.max_attempts, retry.backoff, retry.backoff_ms / 1000) if retry else Retry(),
+            retry=RetryPolicy(retry.max_attempts, retry.backoff, retry.backoff_ms / 1000) if retry else RetryPolicy(),
             effect_class=self.effect_class or _NATURAL_EFFECTS.get(type(executor), "external"),
         )
 

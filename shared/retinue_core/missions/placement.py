@@ -11,7 +11,8 @@ from graphlib import TopologicalSorter
 
 from msgspec.structs import replace
 
-from retinue_core.definitions.mistakes import Findings, quoted, suggestion
+from retinue_core.errors.mistakes import Findings
+from retinue_core.errors.suggestions import quoted, suggestion
 from retinue_core.missions.drafts import Draft
 from retinue_proto.missions import PHASES, Anchor, Phase
 

@@ -8,7 +8,7 @@ from retinue_core.missions.describe import describe_node
 from retinue_core.missions.flow import Flow
 from retinue_core.missions.guardrails import BUILT_IN_GUARDRAILS
 from retinue_core.missions.prompts import ModelPrompt, Sections
-from retinue_core.schema_parts import TEXT, list_of, object_of, one_of
+from retinue_core.schemas.builders import TEXT, list_of, object_of, one_of
 from retinue_proto.catalog import Catalog, Schema
 from retinue_proto.missions import PHASES, Mission, MissionNode, Phase
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from retinue_core.definitions.mistakes import Findings, InvalidDefinitions, Place, quoted, suggestion
-from retinue_core.definitions.schemas import data_defect
+from retinue_core.errors.mistakes import Findings, InvalidDefinitions, Place
+from retinue_core.errors.suggestions import quoted, suggestion
 from retinue_core.missions.compiler import as_warnings, known_names
 from retinue_core.missions.drafts import Compilation, Draft
 from retinue_core.missions.linking import link, with_unique_ids
@@ -19,6 +19,7 @@ from retinue_core.missions.placement import place_anchors
 from retinue_core.missions.plan_prompts import OpenSteps
 from retinue_core.missions.references import References
 from retinue_core.missions.steps import in_phase_order, read_step
+from retinue_core.schemas.validation import data_defect
 from retinue_proto import limits
 from retinue_proto.catalog import Catalog
 from retinue_proto.missions import Mission

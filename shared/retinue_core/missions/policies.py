@@ -12,7 +12,9 @@ from pydantic import (
     WrapValidator,
 )
 
-from retinue_core.definitions.fields import (
+from retinue_core.missions.guardrails import BUILT_IN_GUARDRAILS, built_in_guardrail
+from retinue_core.missions.sections import MissionSection
+from retinue_core.parsing.fields import (
     Amount,
     Boolean,
     Count,
@@ -23,9 +25,7 @@ from retinue_core.definitions.fields import (
     truth,
     unknown_name,
 )
-from retinue_core.definitions.hints import narrowed, or_written_as
-from retinue_core.missions.guardrails import BUILT_IN_GUARDRAILS, built_in_guardrail
-from retinue_core.missions.sections import MissionSection
+from retinue_core.parsing.hints import narrowed, or_written_as
 from retinue_proto import limits
 from retinue_proto.missions import (
     Consistency,

@@ -1,6 +1,6 @@
 """Build what a model is told, so that input, results and notes stay data.
 
-The instructions hold only our words and the author's personality. Everything else stands in fences that share one mark,
+The instructions hold only our words and the author's personality. Everything else stands in blocks that share one mark,
 which the instructions name. So no content can close its section or open another.
 """
 
@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from retinue_core.definitions.schemas import schema_problems
-from retinue_core.fences import clipped, fenced, mark_of
+from retinue_core.formats.delimiters import clipped, delimited, mark_of
 from retinue_core.missions.flow import Flow
 from retinue_core.missions.personality import with_personality
 from retinue_core.missions.templates import as_text, fill_text, step_of
+from retinue_core.schemas.validation import schema_problems
 from retinue_proto import limits
 from retinue_proto.best_of import BestOf
 from retinue_proto.missions import MissionNode, ReasoningExecutor
@@ -55,11 +55,13 @@ class ModelPrompt:
     def parts(self) -> tuple[str, ...]:
         """Of the first user message. The sections that do instruct come last, after the data."""
         data = (self._data(name) for name in self.sections if name not in _TOLD)
-        return *data, *(fenced(tag, as_text(self.sections[tag]), self._mark) for tag in _TOLD if tag in self.sections)
+        return *data, *(
+            delimited(tag, as_text(self.sections[tag]), self._mark) for tag in _TOLD if tag in self.sections
+        )
 
     def _data(self, name: str) -> str:
         text = as_text(self.sections[name])
-        return fenced(
+        return delimited(
             "data", clipped(text, "The mission") if name.startswith("steps.") else text, self._mark, name=name
         )
 

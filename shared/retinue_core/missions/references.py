@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from retinue_core.definitions.mistakes import Findings, Place, quoted, suggestion
-from retinue_core.definitions.schema_walks import parts_in_place
+from retinue_core.errors.mistakes import Findings, Place
+from retinue_core.errors.suggestions import quoted, suggestion
 from retinue_core.missions.templates import placeholders, step_of
+from retinue_core.schemas.walks import parts_in_place
 from retinue_proto import limits
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from retinue_core.definitions.schemas import schema_problems
 from retinue_core.missions.templates import SKIPPED
+from retinue_core.schemas.validation import schema_problems
 from retinue_proto.missions import MissionNode, Route, RouterExecutor
 
 SUBJECTS = ("input", "steps", "traits")

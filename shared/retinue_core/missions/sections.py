@@ -6,11 +6,11 @@ from typing import Annotated, Any
 import pydantic
 from pydantic.alias_generators import to_camel, to_snake
 
-from retinue_core.definitions.fields import requiring
-from retinue_core.definitions.hints import narrowed
-from retinue_core.definitions.mistakes import Place
-from retinue_core.definitions.sections import Section
+from retinue_core.errors.mistakes import Place
 from retinue_core.missions.templates import PLACEHOLDER
+from retinue_core.parsing.fields import requiring
+from retinue_core.parsing.hints import narrowed
+from retinue_core.parsing.sections import Section
 from retinue_proto import limits
 from retinue_proto.subjects import is_token
 

@@ -6,9 +6,8 @@ from typing import Annotated
 from msgspec.structs import replace
 from pydantic import Field
 
-from retinue_core.definitions.fields import OR_LONE, Count
-from retinue_core.definitions.mistakes import Place, suggestion
-from retinue_core.definitions.sections import validate
+from retinue_core.errors.mistakes import Place
+from retinue_core.errors.suggestions import suggestion
 from retinue_core.missions.drafts import Compilation, Draft, stand_in
 from retinue_core.missions.executors import (
     AgentFields,
@@ -21,6 +20,8 @@ from retinue_core.missions.executors import (
 from retinue_core.missions.node_checks import check_node
 from retinue_core.missions.node_options import NodeOptions
 from retinue_core.missions.sections import NodeId, written
+from retinue_core.parsing.fields import OR_LONE, Count
+from retinue_core.parsing.sections import validate
 from retinue_proto import limits
 from retinue_proto.missions import PHASES, Mission, MissionNode, Phase, ReasoningExecutor
 

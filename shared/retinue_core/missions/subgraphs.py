@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from retinue_core.definitions.mistakes import Findings, Place, quoted
+from retinue_core.errors.mistakes import Findings, Place
+from retinue_core.errors.suggestions import quoted
 from retinue_core.missions.node_checks import check_argument_names
 from retinue_core.missions.sections import written
 from retinue_proto.missions import Mission, SubgraphExecutor

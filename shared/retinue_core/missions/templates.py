@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from retinue_core.definitions.mistakes import KeyPath, quoted
+from retinue_core.errors.mistakes import KeyPath
+from retinue_core.errors.suggestions import quoted
 from retinue_proto.base import RetinueError
 
 # With a quote or a brace inside, it is JSON or code that happens to have two braces in a row.

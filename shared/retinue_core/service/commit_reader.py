@@ -5,10 +5,10 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from retinue_core import checkpoints
+from retinue_core.bus.coalescing import CoalescedRead
 from retinue_core.bus.readers import expect_at_least, follow_log
 from retinue_core.bus.stores import Stores
-from retinue_core.fresh import FreshRead
+from retinue_core.retention import checkpoints
 from retinue_core.service.database import Database
 from retinue_core.service.health import CONSUMER_LAG
 from retinue_proto import codec, subjects
@@ -40,7 +40,7 @@ class CommitReader:
         self._called = asyncio.Event()
         self._stores = stores
         self._database = database
-        self._end = FreshRead(lambda: stores.bus.persist(lambda: stores.last_sequence(subjects.COMMITS)))
+        self._end = CoalescedRead(lambda: stores.bus.persist(lambda: stores.last_sequence(subjects.COMMITS)))
         self._moved = asyncio.Event()
         self._backlog_end: int | None = None
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from retinue_core.bus.connection import TRANSIENT
 from retinue_core.bus.stores import Fenced, Stores
-from retinue_core.ticks import next_tick
+from retinue_core.bus.ticks import next_tick
 from retinue_proto import limits
 from retinue_proto.catalog import Lease
 

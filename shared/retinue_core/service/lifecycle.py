@@ -15,10 +15,10 @@ from typing import Any, NoReturn
 from retinue_core.bus.connection import Bus, Unavailable
 from retinue_core.bus.readers import LogWentBackwards
 from retinue_core.bus.stores import Stores
-from retinue_core.local import locate
+from retinue_core.config.local import locate
+from retinue_core.config.settings import Settings
 from retinue_core.service.health import serve_health
 from retinue_core.service.logs import configure_logs
-from retinue_core.settings import Settings
 from retinue_proto.base import RetinueError
 from retinue_proto.codec import NewerFormat
 

@@ -1,0 +1,1 @@
+"""Who somebody is, and what needs a person's consent."""

@@ -1,0 +1,1 @@
+"""What is deployed, and the briefs that are checked against it."""

@@ -1,0 +1,156 @@
+"""Turn a brief into the task of an agent. The compiler does it for a request, and a worker for a child."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from retinue_core.bus.stores import Stores
+from retinue_core.catalog.sources import read_source
+from retinue_core.errors.suggestions import suggestion
+from retinue_core.formats.values import from_json, to_json
+from retinue_proto import limits
+from retinue_proto.base import RetinueError, Value
+from retinue_proto.briefs import DelegationInput, SourceRef
+from retinue_proto.catalog import Agent, Catalog, Source
+from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
+from retinue_proto.tasks import Citation, TaskSpec
+
+_FIELDS = DelegationInput.__struct_fields__
+_HOW_TO = "Send a DelegationInput as a JSON object, or the task as plain text."
+
+
+@dataclass(frozen=True)
+class Brief:
+    input: DelegationInput
+    size: int  # As its sender wrote it, so that a limit means what the sender can measure.
+
+
+def read_brief(body: bytes) -> Brief:
+    """From a message: a JSON object, a JSON string, or plain text."""
+    _check_size(len(body))
+    try:
+        text = body.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise RetinueError("invalid", f"The brief is not UTF-8 text (byte {error.start}). {_HOW_TO}") from None
+    if "\0" in text:
+        raise RetinueError("invalid", f"The brief holds a NUL byte, so it is not UTF-8 text. {_HOW_TO}")
+    try:
+        value = from_json(text)
+    except (ValueError, RecursionError) as error:
+        # Prose may open with a quotation or a [label], but hardly in these ways.
+        opening = "".join(text[:64].split())
+        if opening.startswith(("{", "[{", '["', "[[")) or (opening.startswith('"') and text.count('"') == 1):
+            raise RetinueError("invalid", f"The brief is broken JSON ({error}). {_HOW_TO}") from None
+        if _is_wrapped_brief(text):
+            problem = "The brief is JSON inside a code fence or below a comment, so its fields would go unread."
+            raise RetinueError("invalid", f"{problem} Send the JSON object alone.") from None
+        value = text
+    return Brief(_as_input(value), len(body))
+
+
+def _is_wrapped_brief(text: str) -> bool:
+    first_line, _, rest = text.strip().partition("\n")
+    inner = rest.removesuffix("```").strip()
+    return first_line.startswith(("```", "//")) and inner.startswith("{") and inner.endswith("}") and '"task"' in inner
+
+
+def make_brief(value: object) -> Brief:
+    """From a str, a dict or a DelegationInput."""
+    written = to_json(value, "The brief")
+    size = len(value.encode()) if isinstance(value, str) else len(written)
+    _check_size(size)
+    return Brief(_as_input(value), size)
+
+
+def _check_size(size: int) -> None:
+    if size >= limits.BRIEF_BYTES:
+        raise RetinueError(
+            "oversized",
+            f"The brief is {size} bytes, and must be under {limits.BRIEF_BYTES}. Shorten it, or split the task.",
+        )
+
+
+def _as_input(value: object) -> DelegationInput:
+    if isinstance(value, DelegationInput):
+        return value
+    if isinstance(value, str):
+        return DelegationInput(value)
+    if not isinstance(value, Mapping):
+        raise RetinueError("invalid", f"The brief is neither text nor an object. {_HOW_TO}")
+    for key in value:
+        if key not in _FIELDS:
+            raise RetinueError("invalid", f"A brief has no field {str(key)[:80]!r}. {suggestion(str(key), _FIELDS)}")
+    return DelegationInput(**{"task": "", **value})
+
+
+def stored_brief(content: bytes) -> DelegationInput:
+    return msgspec.json.decode(content, type=DelegationInput)
+
+
+def find_agent(catalog: Catalog, name: str) -> Agent:
+    if agent := catalog.agents.get(name):
+        return agent
+    raise RetinueError("unknown_agent", f"There is no agent {name[:80]!r}. {suggestion(name, catalog.agents)}")
+
+
+def job_spec(agent: Agent, brief: Value, evidence: tuple[Citation, ...]) -> TaskSpec:
+    return TaskSpec(
+        "agent",
+        agent.name,
+        BUILT_IN_ROUTE if agent.runtime == "model" else code_route("agent", agent.name, agent.version),
+        input=brief,
+        abort_handler=agent.runtime == "python",
+        delegation=agent.delegation,
+        budget=agent.limits,
+        evidence=evidence,
+        terms=agent.approvals,
+    )
+
+
+class Resolver:
+    """Make one for each batch of briefs: it reads each source once."""
+
+    def __init__(self, stores: Stores, catalog: Catalog) -> None:
+        self._stores = stores
+        self._catalog = catalog
+        self._sources: dict[str, Source | None] = {}
+
+    async def job(self, name: str, brief: Brief, leads: tuple[str, ...] = ()) -> TaskSpec:
+        """`leads` are the agents above the new one. Raises the refusal, if there is one."""
+        agent = find_agent(self._catalog, name)
+        evidence = tuple([await self._pin(ref, name) for ref in brief.input.evidence])
+        size = brief.size + sum(citation.text.size for citation in evidence)
+        if size > (limit := self._size_limit(leads or (name,))):
+            raise RetinueError(
+                "oversized",
+                f"The brief and its evidence are {size} bytes, and delegation_max_bytes is {limit}. "
+                "Send less, or raise that limit on the lead.",
+            )
+        return job_spec(agent, await self._stores.blobs.value(to_json(brief.input)), evidence)
+
+    def _size_limit(self, leads: tuple[str, ...]) -> int:
+        own = (agent.delegation_max_bytes for lead in leads if (agent := self._catalog.agents.get(lead)))
+        fallback = self._catalog.delegation_max_bytes or limits.DEFAULT_DELEGATION_BYTES
+        return min(filter(None, own), default=fallback)
+
+    async def _pin(self, ref: SourceRef, agent: str) -> Citation:
+        if ref.source_id not in self._sources:
+            self._sources[ref.source_id] = await read_source(self._stores, ref.source_id)
+        source = self._sources[ref.source_id]
+        visible = {
+            name: revision
+            for name, revision in (source.revisions.items() if source else ())
+            if revision.allowed_agents is None or agent in revision.allowed_agents
+        }
+        # A source that the agent may not see reads the same as one that does not exist.
+        if not visible:
+            raise RetinueError(
+                "missing", f"There is no source {ref.source_id[:80]!r} that {agent} may see. Leave it out, or add it."
+            )
+        if ref.revision not in visible:
+            raise RetinueError(
+                "stale",
+                f"{ref.source_id!r} has no revision {ref.revision[:80]!r}. Cite one of: {', '.join([*visible][-5:])}.",
+            )
+        return Citation(ref.source_id, ref.revision, visible[ref.revision].text)

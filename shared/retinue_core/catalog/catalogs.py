@@ -1,0 +1,67 @@
+"""Catalogs in the Object Store, and the pointer to the one in force."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from cachetools import LRUCache
+
+from retinue_core.bus.coalescing import CoalescedRead
+from retinue_core.bus.stores import Stores
+from retinue_core.catalog.sources import put_source
+from retinue_proto import codec
+from retinue_proto.api import SourceRequest
+from retinue_proto.base import Blob, RetinueError
+from retinue_proto.catalog import Catalog
+
+CURRENT = "current"
+CACHED_CATALOGS = 64
+# A reading of the pointer is used for this long, and `publish` waits as long. So a request that is sent after a deploy
+# has returned meets the new catalog, with no watch that could go silent.
+POINTER_SECONDS = 0.1
+
+
+class Catalogs:
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+        self._cache: LRUCache[str, Catalog] = LRUCache(CACHED_CATALOGS)
+        self._read = CoalescedRead(lambda: stores.bus.persist(lambda: stores.catalog.read(CURRENT)))
+        self._latest: tuple[float, Blob | None] = 0.0, None  # With when it was asked for.
+
+    async def store(self, catalog: Catalog, lasting: bool = False) -> Blob:
+        return await self._stores.blobs.put(codec.pack(catalog), lasting)
+
+    async def publish(self, catalog: Catalog) -> str:
+        blob = await self.store(catalog, lasting=True)
+        await self._stores.bus.persist(lambda: self._stores.catalog.write(CURRENT, blob))
+        await asyncio.sleep(POINTER_SECONDS * 1.1)
+        return blob.digest
+
+    async def is_deployed(self) -> bool:
+        return await self._pointer() is not None
+
+    async def current(self) -> tuple[str, Catalog]:
+        blob = await self._pointer()
+        if blob is None:
+            raise RetinueError("not_deployed", "No project has been deployed. Run `retinue deploy`.")
+        return blob.digest, await self.pinned(blob.digest)
+
+    async def _pointer(self) -> Blob | None:
+        now, (asked_at, blob) = time.monotonic(), self._latest
+        if blob is None or now - asked_at > POINTER_SECONDS:
+            blob, _ = await self._read.get()
+            self._latest = now, blob
+        return blob
+
+    async def pinned(self, digest: str) -> Catalog:
+        catalog = self._cache.get(digest)
+        if catalog is None:
+            catalog = self._cache[digest] = codec.unpack(await self._stores.blobs.get(Blob(digest, 0)), Catalog)
+        return catalog
+
+
+async def deploy(stores: Stores, catalog: Catalog, sources: Iterable[SourceRequest]) -> str:
+    """Make `catalog` the one that new sessions pin, and return its digest."""
+    for source in sources:
+        await put_source(stores, source, may_change_access=True)
+    return await Catalogs(stores).publish(catalog)

@@ -1,0 +1,1 @@
+"""A process's settings, and where it finds the local system."""

@@ -1,1 +1,0 @@
-"""Read and check what people write in a project."""

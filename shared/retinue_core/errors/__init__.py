@@ -1,0 +1,1 @@
+"""What an error says: mistakes in definitions, suggestions, and messages that are safe to store."""

@@ -1,0 +1,27 @@
+"""Errors as problems, with messages that are fit to store and to log."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from retinue_proto import limits
+from retinue_proto.base import Problem, RetinueError
+
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+_SHORTEST_SECRET = 8  # Hiding every "1" or "true" would make messages unreadable.
+
+
+def safe_message(text: str, secret_variables: Iterable[str] = ()) -> str:
+    """Make an error's text fit to store and to log: no secret of this process, bounded, and valid UTF-8."""
+    for name in (*secret_variables, *filter(_SECRET_NAME.search, os.environ)):
+        if len(secret := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET:
+            text = text.replace(secret, f"[{name}]")
+    if len(text) > limits.ERROR_CHARACTERS:
+        text = f"{text[: limits.ERROR_CHARACTERS]}…"
+    return text.encode(errors="replace").decode()
+
+
+def problem_of(error: BaseException) -> Problem:
+    if isinstance(error, RetinueError):
+        return Problem(safe_message(str(error.code)), safe_message(str(error.message)))
+    return Problem("exception", safe_message(f"{type(error).__name__}: {error}"))

@@ -1,0 +1,1 @@
+"""How values are written where they cross a boundary."""

@@ -1,0 +1,1 @@
+"""Read what people write into checked values: files, and the fields that projects and missions share."""

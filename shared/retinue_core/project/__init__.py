@@ -1,0 +1,1 @@
+"""Load a project's directory into a catalog and a registry of its code."""

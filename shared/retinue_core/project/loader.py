@@ -1,0 +1,242 @@
+"""Turn a project's directory into a catalog, or into the list of all that is wrong with it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from retinue_core.errors.mistakes import Findings, InvalidDefinitions, Mistake, Place, in_reading_order
+from retinue_core.errors.suggestions import quoted
+from retinue_core.missions.compiler import check_and_compile
+from retinue_core.missions.subgraphs import check_subgraphs
+from retinue_core.parsing.documents import SUFFIXES, read_document
+from retinue_core.parsing.fields import unknown_name
+from retinue_core.parsing.sections import Known
+from retinue_core.project.agents import code_agent, file_agent
+from retinue_core.project.app_module import APP_FILE, load_registry
+from retinue_core.project.cross_checks import cross_check
+from retinue_core.project.mission_file import read_mission
+from retinue_core.project.outline import ProjectFile, names_under, read_project_file
+from retinue_core.project.registry import Registry
+from retinue_core.project.tools import function_tool
+from retinue_proto.api import SourceRequest
+from retinue_proto.catalog import OWNER, Agent, Catalog, Tool
+from retinue_proto.missions import Mission
+from retinue_proto.subjects import TOKEN_RULE, is_token
+
+T = TypeVar("T")
+Document = tuple[Any, Place]
+
+_PROJECT_FILES = ("retinue.yaml", "retinue.yml")
+_NOTHING_DEFINED = (
+    f"This directory defines no agent, mission or tool. Add {APP_FILE} or a file under agents/ or missions/, "
+    "name the project's directory, or start one with `retinue init DIR`."
+)
+
+
+@dataclass(frozen=True)
+class Project:
+    catalog: Catalog
+    sources: list[SourceRequest]
+    warnings: list[Mistake]
+
+
+def load_project(directory: Path) -> Project:
+    """Read and check every definition, which imports app.py. Raises InvalidDefinitions.
+
+    Files are named relative to `directory`.
+    """
+    if not directory.is_dir():
+        raise InvalidDefinitions([Place(str(directory)).mistake("There is no such directory. Check the path.")])
+    root = directory.resolve()
+    findings = Findings()
+    catalog, sources = _Loader(root, findings).load()
+    if findings.mistakes:
+        raise InvalidDefinitions(_relative(findings.mistakes, root))
+    if not (catalog.agents or catalog.missions or catalog.tools):
+        raise InvalidDefinitions([Place(str(directory)).mistake(_NOTHING_DEFINED)])
+    return Project(catalog, sources, _relative(findings.warnings, root))
+
+
+def _relative(mistakes: list[Mistake], root: Path) -> list[Mistake]:
+    return in_reading_order(replace(m, file=m.file.removeprefix(f"{root}{os.sep}")) for m in mistakes)
+
+
+class _Loader:
+    """Names are gathered from every file first, so that each definition can then be checked in one pass."""
+
+    def __init__(self, root: Path, findings: Findings) -> None:
+        self._root = root
+        self._findings = findings
+        self._places: dict[tuple[str, str | int], Place] = {}
+
+    def load(self) -> tuple[Catalog, list[SourceRequest]]:
+        document = self._project_file()
+        registry = self._registry()
+        agent_files = {path: read_document(path, self._findings) for path in self._files("agents")}
+        known = _known_names(document, registry, agent_files)
+
+        data, place = document or ({}, Place())
+        fields = read_project_file(data, place, known, self._findings)
+        self._places |= {("rule", kept): fields.place.at("rules", index) for kept, index in enumerate(fields.rules)}
+        registry = registry or Registry()
+        tools = self._tools(registry, fields, known)
+        agents = self._agents(registry, agent_files, known)
+        catalog = Catalog(
+            agents=agents,
+            tools=tools,
+            missions=self._missions(registry, Catalog(agents, tools), known),
+            models={name: model.definition() for name, model in fields.models.items()},
+            mcp_servers={name: server.definition() for name, server in fields.mcp_servers.items()},
+            people=fields.people,
+            groups=fields.groups,
+            rules=tuple(rule.definition() for rule in fields.rules.values()),
+            limits=fields.limits.budget(),
+            delegation_max_bytes=fields.limits.delegation_max_bytes,
+            guardrails=tuple(registry.guardrails),
+            graders=tuple(registry.graders),
+            notify=fields.notify,
+        )
+        cross_check(catalog, self._places, known, self._findings)
+        if registry.uses_agents_sdk:
+            from retinue_core.project.sdk_checks import check_sdk_agents
+
+            check_sdk_agents(registry, catalog, self._findings)
+        return catalog, self._sources(fields)
+
+    def _project_file(self) -> Document | None:
+        paths = [path for name in _PROJECT_FILES if os.path.lexists(path := self._root / name)]
+        if not paths:
+            return {}, Place(_PROJECT_FILES[0])
+        for other in paths[1:]:
+            self._findings.refuse(Place(other.name), f"There is a {paths[0].name} too. Merge the two.")
+        document = read_document(paths[0], self._findings)
+        return ({}, document[1]) if document and document[0] is None else document
+
+    def _registry(self) -> Registry | None:
+        try:
+            registry = load_registry(self._root)
+        except InvalidDefinitions as error:
+            self._findings.mistakes += error.mistakes
+            return None
+        self._findings.mistakes += registry.mistakes
+        return registry
+
+    def _files(self, folder: str) -> list[Path]:
+        try:
+            entries = sorted((self._root / folder).iterdir())
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            self._findings.refuse(
+                Place(folder), f"It cannot be listed: {error.strerror}. Make it a readable directory."
+            )
+            return []
+        # Editors and archivers leave files such as .#a.yaml and ._a.yaml beside the real ones.
+        entries = [path for path in entries if not path.name.startswith((".", "__"))]
+        for path in entries:
+            if path.suffix.lower() not in (*SUFFIXES, ".md", ".py") and not path.name.endswith("~"):
+                message = f"This is not read. A definition stands right in {folder}/ and ends in {', '.join(SUFFIXES)}."
+                self._findings.warn(Place(str(path)), message)
+        return [path for path in entries if path.suffix.lower() in SUFFIXES]
+
+    def _define(self, kind: str, table: dict[str, T], name: str, definition: T, place: Place) -> None:
+        first = self._places.setdefault((kind, name), place)
+        if first is place:
+            table[name] = definition
+        else:
+            where = str(first).removeprefix(f"{self._root}{os.sep}")
+            self._findings.refuse(place, f"The {kind} {quoted(name)} is already defined, at {where}. Rename one.")
+
+    def _tools(self, registry: Registry, fields: ProjectFile, known: Known) -> dict[str, Tool]:
+        tools: dict[str, Tool] = {}
+        for code in registry.tools.values():
+            if tool := function_tool(code, known, self._findings):
+                self._define("tool", tools, tool.name, tool, code.place)
+        for name, server in fields.mcp_servers.items():
+            for tool in server.tool_definitions(name):
+                place = fields.place.at("mcp_servers", name, "tools", tool.name)
+                self._define("tool", tools, tool.name, tool, place)
+        return tools
+
+    def _agents(self, registry: Registry, files: dict[Path, Document | None], known: Known) -> dict[str, Agent]:
+        loaded = [code_agent(code, known, self._findings) for code in registry.agents.values()]
+        loaded += [file_agent(doc[0], path.stem, doc[1], known, self._findings) for path, doc in files.items() if doc]
+        agents: dict[str, Agent] = {}
+        for agent, place in filter(None, loaded):
+            self._define("agent", agents, agent.name, agent, place)
+        for name in registry.colleague_handlers:
+            place = registry.places["handler", name]
+            if name not in known["agent"]:
+                self._findings.refuse(place, unknown_name("agent", name, known["agent"]))
+            elif name in agents and agents[name].runtime != "python":
+                self._findings.refuse(place, f"{quoted(name)} answers from its transcript. Remove this handler.")
+            elif name in agents and not agents[name].colleagues.answer:
+                self._findings.warn(place, f"{quoted(name)} refuses questions. Remove this, or `colleagues.answer`.")
+        for name, agent in agents.items():
+            if agent.runtime == "python" and name not in registry.colleague_handlers:
+                agents[name] = replace(agent, colleagues=replace(agent.colleagues, answer=False))
+        return agents
+
+    def _missions(self, registry: Registry, catalog: Catalog, known: Known) -> dict[str, Mission]:
+        findings, paths = self._findings, self._files("missions")
+        if "guardrail" in known:  # Then app.py could be read, so every mission's name is known too.
+            known = {**known, "mission": {*registry.missions, *(path.stem for path in paths)}}
+        configs = list(registry.missions.items())
+        for path in paths:
+            if not is_token(path.stem):
+                message = f"A mission is addressed by its file's stem. Rename it to {TOKEN_RULE}."
+                findings.refuse(Place(str(path)), message)
+            if document := read_mission(path, findings):
+                configs.append((path.stem, document))
+        missions: dict[str, Mission] = {}
+        for name, (config, place) in configs:
+            if mission := check_and_compile(config, place, known, catalog, findings):
+                self._define("mission", missions, name, mission, place)
+        for name, (config, place) in configs:
+            if self._places.get(("mission", name)) is place:
+                check_subgraphs(name, missions, config, place, findings)
+        return missions
+
+    def _sources(self, fields: ProjectFile) -> list[SourceRequest]:
+        sources: dict[str, SourceRequest] = {}
+        for index, source in fields.sources.items():
+            place = fields.place.at("sources", index)
+            try:
+                request = source.request(self._root, place)
+            except InvalidDefinitions as error:
+                self._findings.mistakes += error.mistakes
+            else:
+                if not request.text.strip():
+                    self._findings.warn(place, "This source is empty, and a revision never changes. Check its text.")
+                self._define("source", sources, f"{source.source_id}, revision {source.revision}", request, place)
+        return list(sources.values())
+
+
+def _known_names(
+    project: Document | None, registry: Registry | None, agent_files: dict[Path, Document | None]
+) -> Known:
+    """A file that could not be read may define any name of its kinds, so those kinds are left out."""
+    known: dict[str, set[str]] = {}
+    if project:
+        data = project[0]
+        known["model"] = set(names_under(data, "models"))
+        known["person"] = {OWNER, *names_under(data, "people")}
+        known["person or group"] = {*known["person"], *names_under(data, "groups")}
+    if registry:
+        known["grader"] = set(registry.graders)
+        known["guardrail"] = set(registry.guardrails)
+        known["agent"] = {*registry.agents, *(_agent_name(path, doc) for path, doc in agent_files.items())}
+    if project and registry:
+        served = (names_under(data, "mcp_servers", server, "tools") for server in names_under(data, "mcp_servers"))
+        known["tool"] = set(registry.tools).union(*served)
+        known["agent or model"] = known["agent"] | known["model"]
+    return known
+
+
+def _agent_name(path: Path, document: Document | None) -> str:
+    data, place = document or (None, Place())
+    name = data.get("name") if isinstance(data, dict) else None
+    return name if isinstance(name, str) else place.spellings.get(("name",), path.stem)

@@ -1,0 +1,111 @@
+"""retinue.yaml as a whole."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, cast
+
+from pydantic import Field
+
+from retinue_core.errors.mistakes import Findings, Place
+from retinue_core.parsing.budgets import LimitsFields
+from retinue_core.parsing.fields import Name, OneOrMany, name_of, requiring
+from retinue_core.parsing.sections import Known, Section, validate
+from retinue_core.project.entries import (
+    McpServerFields,
+    ModelFields,
+    Named,
+    NotifyFields,
+    RuleFields,
+    SourceFields,
+)
+from retinue_proto.catalog import OWNER, Slack, Webhook
+from retinue_proto.limits import NOTICE_TARGETS
+
+S = TypeVar("S", bound=Section)
+
+
+class _PersonFields(Section):
+    pass
+
+
+Members = Annotated[OneOrMany[Annotated[str, name_of("person")]], requiring(bool, "Name at least one person.")]
+
+
+class Outline(Section):
+    """The sections, with their entries still unchecked."""
+
+    refused_keys = {
+        "agents": "Agents are not listed here. Give each a file under agents/.",
+        "missions": "Missions are not listed here. Give each a file under missions/.",
+        "delegation_max_bytes": "This is a limit. Move it under `limits`.",
+    }
+
+    models: dict[Name, Any] = {}
+    """The models, by name. An agent that names none uses `default`."""
+    sources: list[Any] = []
+    """Texts that a brief can cite as evidence."""
+    people: Named[Name, _PersonFields] = {}
+    """Who can decide requests. `owner` always exists."""
+    groups: dict[Name, Members] = {}
+    """Lists of people, by name. A group can stand wherever `to` takes a person."""
+    rules: list[Any] = []
+    """The tool calls that need approval or are denied, at any depth of a session."""
+    limits: LimitsFields = LimitsFields()
+    """Limits on each session."""
+    mcp_servers: dict[Name, Any] = {}
+    """The MCP servers whose tools agents may use, by name."""
+    notify: Annotated[list[Any], Field(max_length=NOTICE_TARGETS)] = []
+    """Where notices of requests to people are sent."""
+
+
+@dataclass(frozen=True)
+class ProjectFile:
+    """The entries that have no mistake of their own. Sources and rules are keyed by their position."""
+
+    place: Place
+    models: dict[str, ModelFields]
+    sources: dict[int, SourceFields]
+    people: tuple[str, ...]
+    groups: dict[str, tuple[str, ...]]
+    rules: dict[int, RuleFields]
+    limits: LimitsFields
+    mcp_servers: dict[str, McpServerFields]
+    notify: tuple[Webhook | Slack, ...]
+
+
+def read_project_file(data: object, place: Place, known: Known, findings: Findings) -> ProjectFile:
+    """Each entry is checked by itself, so that a mistake in one does not keep the others from later checks."""
+    outline = validate(Outline, data, place, known, findings) or Outline()
+
+    def entries(section: str, shape: type[S], container: type) -> dict[Any, S]:
+        listed: Any = data.get(section) if isinstance(data, dict) else None
+        if not isinstance(listed, container):
+            return {}
+        pairs = listed.items() if isinstance(listed, dict) else enumerate(cast(list[object], listed))
+        checked = {key: validate(shape, entry, place.at(section, key), known, findings) for key, entry in pairs}
+        return {key: fields for key, fields in checked.items() if fields is not None}
+
+    for name in names_under(data, "groups"):
+        if name in known.get("person", ()):
+            findings.refuse(place.at("groups", name), "A person has this name. Rename the group.")
+    targets: dict[str | None, NotifyFields] = {}
+    for index, target in entries("notify", NotifyFields, list).items():
+        if targets.setdefault(target.webhook or target.slack_env, target) is not target:
+            findings.refuse(place.at("notify", index), "This target is already listed. Remove one.")
+    return ProjectFile(
+        place=place,
+        models=entries("models", ModelFields, dict),
+        sources=entries("sources", SourceFields, list),
+        people=tuple(dict.fromkeys((OWNER, *outline.people))),
+        groups={name: tuple(members) for name, members in outline.groups.items()},
+        rules=entries("rules", RuleFields, list),
+        limits=outline.limits,
+        mcp_servers=entries("mcp_servers", McpServerFields, dict),
+        notify=tuple(target.definition() for target in targets.values()),
+    )
+
+
+def names_under(data: Any, *path: str) -> list[str]:
+    """The names that a section of unchecked data defines, so that a mistake in one does not make it unknown."""
+    for key in path:
+        data = data.get(key) if isinstance(data, dict) else None
+    return [name for name in data if isinstance(name, str)] if isinstance(data, dict | list) else []

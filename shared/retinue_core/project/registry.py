@@ -1,0 +1,136 @@
+"""The code of a project: its tools, Python agents, graders, guardrails and missions, as the decorators declared them.
+
+Declaring never raises. `load_project` checks the declarations, so that it can report all mistakes at once.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from retinue_core.errors.mistakes import Mistake, Place
+from retinue_core.errors.suggestions import quoted
+from retinue_proto.catalog import Effect
+from retinue_proto.subjects import TOKEN_RULE, is_token
+
+if TYPE_CHECKING:
+    from retinue_core.project.signatures import ToolSignature
+
+T = TypeVar("T")
+Function = Callable[..., Any]
+CodeRuntime = Literal["python", "openai-agents"]
+
+
+class CallKey(str):
+    """A tool parameter of this type gets a key that is the same on every attempt of one call.
+
+    Pass it on as the idempotency key of whatever the tool calls. Callers and models never see the parameter.
+    """
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True)
+class _Code:
+    name: str
+    function: Any
+    fields: Mapping[str, Any] = field(default_factory=dict)  # The decorator's keyword arguments, unchecked.
+    place: Place = field(default_factory=Place)
+    runtime: CodeRuntime = "python"
+
+    @property
+    def version(self) -> str | None:
+        return self.fields.get("version")
+
+
+@dataclass(frozen=True)
+class ToolCode(_Code):
+    @property
+    def effect(self) -> Effect:
+        return self.fields.get("effect") or "once"
+
+    @cached_property
+    def signature(self) -> "ToolSignature":
+        from retinue_core.project.signatures import ToolSignature  # It imports pydantic, which is slow.
+
+        return ToolSignature(self.name, self.function, CallKey)
+
+    def parameters(self) -> dict[str, Any]:
+        return self.signature.json_schema()
+
+    def bind(self, args: dict[str, Any], key: str) -> dict[str, Any]:
+        """The keyword arguments for one call, from JSON arguments. Raises RetinueError with `invalid`."""
+        return self.signature.bind(args, CallKey(key))
+
+
+@dataclass(frozen=True)
+class AgentCode(_Code):
+    """With the runtime `openai-agents`, `function` holds the SDK's agent."""
+
+
+@dataclass
+class Registry:
+    tools: dict[str, ToolCode] = field(default_factory=dict)
+    agents: dict[str, AgentCode] = field(default_factory=dict)
+    graders: dict[str, Function] = field(default_factory=dict)
+    colleague_handlers: dict[str, Function] = field(default_factory=dict)  # By the agent's name.
+    guardrails: dict[str, Function] = field(default_factory=dict)
+    missions: dict[str, tuple[Any, Place]] = field(default_factory=dict)  # Each config, unchecked.
+    places: dict[tuple[str, str], Place] = field(default_factory=dict)  # By kind and name.
+    mistakes: list[Mistake] = field(default_factory=list)
+
+    @property
+    def uses_agents_sdk(self) -> bool:
+        return any(code.runtime == "openai-agents" for code in self.agents.values())
+
+    def add_tool(self, tool: ToolCode) -> None:
+        self._add("tool", self.tools, tool.name, tool, tool.place)
+
+    def add_agent(self, agent: AgentCode) -> None:
+        if agent.runtime == "python":
+            if not inspect.iscoroutinefunction(agent.function):
+                self.mistakes.append(agent.place.mistake("An agent is a coroutine. Write `async def`."))
+            self.expect_parameters(agent.function, ("ctx", "brief"), agent.place)
+        self._add("agent", self.agents, agent.name, agent, agent.place)
+
+    def add_grader(self, name: str, function: Function, place: Place) -> None:
+        self.expect_parameters(function, ("brief", "result"), place)
+        self._add("grader", self.graders, name, function, place)
+
+    def add_guardrail(self, name: str, function: Function, place: Place) -> None:
+        from retinue_core.missions.guardrails import BUILT_IN_GUARDRAILS  # It compiles patterns, which is slow.
+
+        self.expect_parameters(function, ("value",), place)
+        if str(name).partition(":")[0] in BUILT_IN_GUARDRAILS:
+            self.mistakes.append(place.mistake("A built-in guardrail has this name. Rename it."))
+        else:
+            self._add("guardrail", self.guardrails, name, function, place)
+
+    def add_mission(self, name: object, config: object, config_place: Place, place: Place) -> None:
+        if isinstance(name, str) and is_token(name):
+            self._add("mission", self.missions, name, (config, config_place), place)
+        else:
+            message = f"A mission is addressed by a name of {TOKEN_RULE}. Pass one, as in app.mission(m, name='audit')."
+            self.mistakes.append(place.mistake(message))
+
+    def add_colleague_handler(self, agent: str, function: Function, place: Place) -> None:
+        self.expect_parameters(function, ("question", "asker"), place)
+        self._add("handler", self.colleague_handlers, agent, function, place)
+
+    def _add(self, kind: str, table: dict[str, T], name: object, entry: T, place: Place) -> None:
+        if not isinstance(name, str):
+            self.mistakes.append(place.at("name").mistake("A name is text. Put it in quotes."))
+        elif name in table:
+            line = self.places[kind, name].line
+            message = f"The {kind} {quoted(name)} is already defined, on line {line}. Rename or remove one."
+            self.mistakes.append(place.mistake(message))
+        else:
+            table[name] = entry
+            self.places[kind, name] = place
+
+    def expect_parameters(self, function: Function, names: tuple[str, ...], place: Place) -> None:
+        try:
+            inspect.signature(function).bind(*names)
+        except (TypeError, ValueError):
+            self.mistakes.append(place.mistake(f"Give this function the parameters ({', '.join(names)})."))

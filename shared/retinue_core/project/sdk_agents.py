@@ -1,0 +1,183 @@
+"""Read definitions off agents of the OpenAI Agents SDK. Importing this module imports the SDK."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import agents as sdk
+import pydantic
+from agents.sandbox import SandboxAgent
+
+from retinue_core.errors.mistakes import Place
+from retinue_core.errors.suggestions import quoted, suggestion
+from retinue_core.project.registry import AgentCode, Registry, ToolCode
+from retinue_proto.catalog import Schema
+
+SdkAgent = sdk.Agent[Any]
+SdkHandoff = sdk.Handoff[Any, Any]
+
+GUARDED = "has guardrails or a `needs_approval` function, which run only for the SDK agents that own it."
+HOSTED_SEARCHES = (sdk.WebSearchTool, sdk.FileSearchTool)
+_OUTPUT_CAPS = {"max_tokens", "max_output_tokens", "max_completion_tokens"}
+_DELEGATE = "Register it with app.openai_agent, and list it in `delegation.allow`."
+_REFUSED_FIELDS = {
+    "session": "A job keeps its own conversation. Remove this, and put earlier messages in the brief.",
+    "max_turns": 'Write limits={"max_requests": N} instead.',
+    "run_config": "Retinue configures the run. Set the model and its settings on the agent.",
+    "hooks": "Set AgentHooks on the SDK's agent instead.",
+}
+
+
+@dataclass(frozen=True)
+class SdkAgentCode(AgentCode):
+    make_context: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True)
+class SdkToolCode(ToolCode):
+    """`function` holds the SDK's FunctionTool."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)  # Those of `fields` that were given under `tools`.
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether it has checks that only a run of an SDK agent which owns it can make."""
+        tool = self.function
+        return bool(tool.tool_input_guardrails or tool.tool_output_guardrails or callable(tool.needs_approval))
+
+    def parameters(self) -> Schema:
+        """A strict schema demands even the parameters that have defaults, which the SDK itself lets a call omit."""
+        schema: Schema = self.function.params_json_schema
+        if (wrapped := getattr(self.function, "__wrapped__", None)) is None:
+            return schema
+        optional = {name for name, p in inspect.signature(wrapped).parameters.items() if p.default is not p.empty}
+        return schema | {"required": [name for name in schema.get("required", ()) if name not in optional]}
+
+
+def adopt(registry: Registry) -> None:
+    """Runs once app.py has ended, since agents that hand off in a cycle are completed after they are made."""
+    for code in [code for code in registry.agents.values() if code.runtime == "openai-agents"]:
+        if isinstance(code.function, sdk.Agent):
+            registry.agents[code.name] = _adopted(code, registry)
+        else:
+            message = f"This takes an `agents.Agent`, and got {type(code.function).__name__}. Pass the SDK's agent."
+            registry.mistakes.append(code.place.mistake(message))
+
+
+def _adopted(code: AgentCode, registry: Registry) -> SdkAgentCode:
+    agent, fields, place = code.function, dict(code.fields), code.place
+    registry.mistakes += map(place.mistake, obstacles(agent))
+    for key in _REFUSED_FIELDS.keys() & fields.keys():
+        registry.mistakes.append(place.at(key).mistake(_REFUSED_FIELDS[key]))
+        del fields[key]
+    make_context = fields.pop("context", None)
+    if make_context is not None:
+        registry.expect_parameters(make_context, ("brief",), place.at("context"))
+    fields["tools"] = _adopt_tools(code, registry)
+    fields.setdefault("description", agent.handoff_description)
+    if agent.output_type not in (None, str):
+        if "output_schema" in fields:
+            message = "The SDK's agent has an `output_type`, which is its contract. Remove one."
+            registry.mistakes.append(place.at("output_schema").mistake(message))
+        try:
+            fields["output_schema"] = output_schema(agent)
+        except pydantic.PydanticUserError:
+            message = "Its `output_type` has no JSON Schema. Give it fields of types that JSON can carry."
+            registry.mistakes.append(place.mistake(message))
+    return SdkAgentCode(code.name, agent, fields, place, code.runtime, make_context)
+
+
+def _adopt_tools(code: AgentCode, registry: Registry) -> list[Any]:
+    """Make the agent's function tools the project's, and give the names of all that it may call."""
+    given = code.fields.get("tools") or {}
+    if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
+        given = {name: {} for name in given}
+    elif not isinstance(given, Mapping):
+        given = {str(given): {}}
+    own = {tool.name: tool for tool in code.function.tools if isinstance(tool, sdk.FunctionTool)}
+    for name in {**own, **given}:
+        options, place = given.get(name, {}), code.place.at("tools", str(name))
+        if not isinstance(options, Mapping) or options.keys() - {"effect", "approval", "version"}:
+            message = 'Give `effect`, `approval` or `version`, as in {"effect": "read"}.'
+            registry.mistakes.append(place.mistake(message))
+            options = {}
+        if name in own:
+            _adopt_tool(own[name], options, place, registry)
+        elif options:
+            fix = suggestion(str(name), own, "Set another tool's options where it is defined.")
+            registry.mistakes.append(place.mistake(f"The SDK's agent has no such function tool. {fix}"))
+    return [*own, *(name for name, options in given.items() if not options)]
+
+
+def _adopt_tool(tool: sdk.FunctionTool, options: Mapping[str, Any], place: Place, registry: Registry) -> None:
+    """Agents may share a tool, which then has the options that any of them gives it."""
+    earlier = registry.tools.get(tool.name)
+    if isinstance(earlier, SdkToolCode) and earlier.function is tool:
+        for key in (key for key, value in options.items() if earlier.options.get(key, value) != value):
+            message = f"Another agent gives this tool a different `{key}`. Set it in one place."
+            registry.mistakes.append(place.at(key).mistake(message))
+        options, place = {**earlier.options, **options}, place if options else earlier.place
+        del registry.tools[tool.name]
+    implied = {
+        "description": tool.description,
+        "effect": "read" if tool._is_agent_tool else "once",
+        "approval": tool.needs_approval is True,
+    }
+    registry.add_tool(SdkToolCode(tool.name, tool, {**implied, **options}, place, "openai-agents", options))
+
+
+def output_schema(agent: SdkAgent) -> Schema | None:
+    """Of the job's result, which lacks the wrapper that the SDK asks a model for. None: text, or not known."""
+    output_type = getattr(agent.output_type, "output_type", agent.output_type)
+    if output_type in (None, str) or isinstance(output_type, sdk.AgentOutputSchemaBase):
+        return None
+    return pydantic.TypeAdapter(output_type).json_schema(mode="serialization")
+
+
+def handoffs_of(agent: SdkAgent) -> list[SdkHandoff]:
+    return [item if isinstance(item, sdk.Handoff) else sdk.handoff(item) for item in agent.handoffs]
+
+
+def handoff_target(handoff: SdkHandoff, names: Iterable[str], registry: Registry) -> str | None:
+    """The first of `names` under which the hand-off's agent is registered. One made by hand has only a name."""
+    for name in names:
+        if isinstance(code := registry.agents.get(name), SdkAgentCode):
+            reference = handoff._agent_ref
+            if reference() is code.function if reference else handoff.agent_name == code.function.name:
+                return name
+    return None
+
+
+def obstacles(agent: SdkAgent) -> Iterator[str]:
+    """Whatever would act outside effects, approvals or budgets, each with its fix."""
+    if isinstance(agent, SandboxAgent):
+        yield "A sandbox's state cannot be replayed. Use a plain Agent, and reach the sandbox from function tools."
+    if agent.mcp_servers:
+        yield "The SDK calls its `mcp_servers` unrecorded. Move them to retinue.yaml, and name their tools in `tools`."
+    if agent.prompt is not None:
+        yield "A stored `prompt` can bring tools that Retinue never sees. Put its text in `instructions`."
+    settings = agent.model_settings
+    for extra in (settings.extra_args, settings.extra_body):
+        for key in sorted(_OUTPUT_CAPS.intersection(extra if isinstance(extra, Mapping) else ())):
+            yield f"An extra `{key}` would override the budget's cap. Set ModelSettings.max_tokens instead."
+    for tool in agent.tools:
+        if isinstance(tool, sdk.FunctionTool):
+            yield from _tool_obstacles(tool)
+        elif not isinstance(tool, HOSTED_SEARCHES):
+            fix = "Move the server to retinue.yaml" if isinstance(tool, sdk.HostedMCPTool) else "Use a function tool"
+            yield f"{type(tool).__name__} would act outside effects, rules and approvals. {fix} instead."
+
+
+def nested_obstacles(agent: SdkAgent) -> Iterator[str]:
+    """Of an agent that runs inside a tool or a guardrail, where only its model requests can be governed."""
+    yield from obstacles(agent)
+    if agent.handoffs or not all(isinstance(tool, HOSTED_SEARCHES) for tool in agent.tools):
+        yield f"{quoted(agent.name)} runs inside a tool or callback, so it can have no tools or hand-offs. {_DELEGATE}"
+
+
+def _tool_obstacles(tool: sdk.FunctionTool) -> Iterator[str]:
+    if tool.qualified_name != tool.name or tool.defer_loading or set(tool.allowed_callers or ()) - {"direct"}:
+        yield f"Offer {quoted(tool.name)} directly: remove its namespace, `defer_loading` and `allowed_callers`."
+    if tool._is_agent_tool:
+        yield from nested_obstacles(tool._agent_instance)

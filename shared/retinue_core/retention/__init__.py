@@ -1,0 +1,1 @@
+"""Checkpoints, and forgetting what they make needless."""

@@ -1,0 +1,86 @@
+"""Forget closed sessions and give their space back. Whatever a live session needs stays.
+
+Each step is safe by itself, so a prune that is cut off, or that runs beside another, loses nothing.
+"""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import time
+
+from retinue_core.bus.connection import TRANSIENT, Unavailable
+from retinue_core.bus.stores import Stores
+from retinue_core.retention import checkpoints
+from retinue_core.retention.sweep import sweep
+from retinue_proto import codec, limits, subjects
+from retinue_proto.retention import CheckpointTaken, PruneReport
+
+DATABASES = ("projection", "approvals")
+READER_SECONDS = 5.0
+
+log = logging.getLogger(__name__)
+
+
+async def prune(stores: Stores, older_than: float) -> PruneReport:
+    """Forget the sessions that closed more than `older_than` seconds ago."""
+    began, size = time.time(), await _stored_bytes(stores)
+    # In this order: the partitions work off their commands, and the databases then include all that those committed.
+    heads = [
+        (await _checkpoint(stores, subjects.partition_key(n), "scheduler")).position for n in range(stores.partitions)
+    ]
+    await checkpoints.advance_pruning(stores, closed_before=began - older_than)
+    databases = [await _checkpoint(stores, service, service) for service in DATABASES]
+
+    floor = min(max(heads), *(database.position for database in databases))
+    await _wait_for_readers(stores, floor)
+    await checkpoints.advance_pruning(stores, floor=floor)
+    for partition, head in enumerate(heads):
+        # A partition's last message is spared, since its fence rests on that.
+        subject = stores.names.commits(partition)
+        await stores.bus.persist(functools.partial(stores.trim, subjects.COMMITS, subject, min(head, floor)))
+
+    referred_to = {digest for database in databases for digest in database.digests}
+    values = await sweep(stores, referred_to, began - min(max(older_than, limits.SHORTEST_GRACE), limits.LONGEST_GRACE))
+    forgotten = sum(database.forgotten_sessions for database in databases)
+    return PruneReport(forgotten, values, max(0, size - await _stored_bytes(stores)))
+
+
+async def prune_regularly(stores: Stores, older_than: float) -> None:
+    while True:
+        await asyncio.sleep(min(max(older_than, limits.SHORTEST_GRACE), limits.PRUNE_PERIOD))
+        try:
+            report = await prune(stores, older_than)
+            log.info("pruned", extra={"sessions": report.sessions, "freed_bytes": report.freed_bytes})
+        except TRANSIENT as error:
+            log.warning("pruning is put off: %s", error)
+
+
+async def _checkpoint(stores: Stores, key: str, service: str) -> CheckpointTaken:
+    try:
+        reply = await stores.bus.request(stores.names.checkpoint(key), b"", timeout=limits.CHECKPOINT_SECONDS)
+    except Unavailable as error:
+        raise Unavailable(f"Pruning needs a checkpoint from the {service} service. {error.message}") from None
+    return codec.unpack(reply, CheckpointTaken)
+
+
+async def _wait_for_readers(stores: Stores, floor: int) -> None:
+    """A replica that stays behind for longer finds the gap, and starts again from the checkpoint."""
+    stream, everything = stores.names.store(subjects.COMMITS), stores.names.commits("*")
+    with contextlib.suppress(*TRANSIENT):
+        async with asyncio.timeout(READER_SECONDS):
+            while any(
+                reader.config.filter_subject == everything and reader.delivered and reader.delivered.stream_seq < floor
+                for reader in await stores.jetstream.consumers_info(stream)
+            ):
+                await asyncio.sleep(0.05)
+
+
+async def _stored_bytes(stores: Stores) -> int:
+    names = map(stores.names.store, (subjects.COMMITS, subjects.BLOB_STREAM))
+    return sum(
+        [
+            (await stores.bus.persist(functools.partial(stores.jetstream.stream_info, name))).state.bytes
+            for name in names
+        ]
+    )

@@ -1,0 +1,1 @@
+"""JSON Schema: validating against one, walking one and building one."""

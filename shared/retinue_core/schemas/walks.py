@@ -1,0 +1,167 @@
+"""Walk a JSON Schema, for what a validator does not tell: what applies where, at what cost, and what is ignored."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+from urllib.parse import unquote
+
+from retinue_core.errors.mistakes import Findings, KeyPath, Place
+from retinue_core.errors.suggestions import closest, quoted
+from retinue_proto import limits
+
+_KEYWORDS_REPORTED = 10
+# The keywords that hold schemas: one or a list of them, or a mapping of names to them.
+_IN_PLACE = ("if", "then", "else", "not", "allOf", "anyOf", "oneOf")
+_IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
+_FOR_ITEMS = ("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains")
+_FOR_FIELDS = ("additionalProperties", "unevaluatedProperties", "propertyNames")
+_BY_NAME = ("properties", "patternProperties", "$defs", "definitions", *_IN_PLACE_BY_NAME)
+_HOLDERS = (*_IN_PLACE, *_FOR_ITEMS, *_FOR_FIELDS, *_BY_NAME)
+_KEYWORDS = (
+    *_HOLDERS,
+    *("type", "enum", "const", "required", "dependentRequired", "minProperties", "maxProperties"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "pattern", "format", "contentEncoding", "contentMediaType", "contentSchema"),
+    *("minItems", "maxItems", "uniqueItems", "minContains", "maxContains"),
+    *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
+    *("discriminator", "example"),  # OpenAPI's, which pydantic and other generators write.
+)
+
+
+def parts_in_place(root: dict[str, Any], schemas: list[object]) -> list[dict[str, Any]]:
+    """`schemas`, and all the parts of `root` that they bring in to describe the same value."""
+    found: dict[int, dict[str, Any]] = {}
+    pending = list(schemas)
+    while pending:
+        part = pending.pop()
+        if isinstance(part, dict) and id(part) not in found:
+            found[id(part)] = part
+            pending += _applied_in_place(root, part)
+    return list(found.values())
+
+
+def field_names(schema: dict[str, Any]) -> set[str]:
+    """The top-level names about which `schema` says something."""
+    listings = (
+        part.get(keyword) for part in parts_in_place(schema, [schema]) for keyword in ("properties", "required")
+    )
+    return {str(name) for listing in listings if isinstance(listing, dict | list) for name in listing}
+
+
+def multiplies(root: dict[str, Any]) -> bool:
+    """Whether checking one value could take for ever: 40 levels that each refer twice to the next make 2**40 checks."""
+    costs: dict[int, int] = {}
+
+    def cost(schema: dict[str, Any], depth: int) -> int:
+        if id(schema) not in costs:
+            costs[id(schema)] = limits.SCHEMA_VALUES  # What a cycle, or too long a chain, finds here.
+            if depth < limits.DEFINITION_DEPTH:
+                costs[id(schema)] = 1 + sum(cost(part, depth + 1) for part in _applied_in_place(root, schema))
+        return costs[id(schema)]
+
+    return any(cost(part, 0) > limits.SCHEMA_VALUES for part in _mappings(root))
+
+
+def count_patterns(data: object) -> int:
+    """The regular expressions of all the schemas in `data`."""
+    count = 0
+    for part in _mappings(data):
+        count += isinstance(part.get("pattern"), str)
+        count += len(for_names) if isinstance(for_names := part.get("patternProperties"), dict) else 0
+    return count
+
+
+def is_cheap_to_explain(root: dict[str, Any], value: object) -> bool:
+    """Whether the ways in which `value` does not fit can be listed in good time.
+
+    The validator decides quickly, but to explain it follows every branch anew: a recursive union of five kinds takes
+    5**12 checks for a value that is 12 levels deep. This counts those checks, and errs towards too many.
+    """
+    pending, checks = [(root, value)], 0
+    while pending:
+        schema, value = pending.pop()
+        if _has_other_reference(root, schema):
+            return False
+        for below in _applied(root, schema, value):
+            if (checks := checks + 1) > limits.EXPLAINING_CHECKS:
+                return False
+            pending.append(below)
+    return True
+
+
+def warn_of_unknown_keywords(schema: dict[str, Any], place: Place, findings: Findings) -> None:
+    """A validator ignores them, so a slip makes a schema that admits more than its author thinks."""
+    for path, keyword in islice(_unknown_keywords(schema, ()), _KEYWORDS_REPORTED):
+        meant = closest(keyword, _KEYWORDS)
+        fix = f"Did you mean {quoted(meant)}? " if meant else ""
+        message = f"JSON Schema has no such keyword, so it is ignored. {fix}A field's name goes under `properties`."
+        findings.warn(place.at(*path, keyword), message)
+
+
+def _applied_in_place(root: dict[str, Any], schema: dict[str, Any]) -> list[dict[str, Any]]:
+    """The parts of `root` that `schema` applies to the very value that it describes."""
+    parts = [
+        _referenced(root, schema.get("$ref")),
+        *(part for _, part in _held(schema, *_IN_PLACE, *_IN_PLACE_BY_NAME)),
+    ]
+    return [part for part in parts if isinstance(part, dict)]
+
+
+def _mappings(data: object) -> Iterator[dict[str, Any]]:
+    """At any depth, since a `$ref` can make a schema of any."""
+    pending = [data]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            yield value
+            pending += value.values()
+        elif isinstance(value, list | tuple):
+            pending += value
+
+
+def _referenced(root: dict[str, Any], reference: object) -> object:
+    """The part of `root` that a `$ref` of the form `#/a/b` points to, or None."""
+    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+        return None
+    part: object = root
+    for token in reference.split("/")[1:]:
+        key = unquote(token).replace("~1", "/").replace("~0", "~")
+        if isinstance(part, list):
+            part = {str(index): item for index, item in enumerate(part)}
+        part = part.get(key) if isinstance(part, dict) else None
+    return part
+
+
+def _unknown_keywords(schema: dict[str, Any], path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    yield from ((path, key) for key in schema if key not in _KEYWORDS and not key.startswith(("$", "x-")))
+    for below, part in _held(schema, *_HOLDERS):
+        yield from _unknown_keywords(part, path + below)
+
+
+def _applied(root: dict[str, Any], schema: dict[str, Any], value: object) -> Iterator[tuple[dict[str, Any], object]]:
+    """Each schema that `schema` may apply next, with the value that it is applied to."""
+    yield from ((part, value) for part in _applied_in_place(root, schema))
+    if isinstance(value, list | tuple):
+        yield from ((part, item) for _, part in _held(schema, *_FOR_ITEMS) for item in value)
+    elif isinstance(value, dict):
+        for_all = _held(schema, "patternProperties", *_FOR_FIELDS)
+        yield from ((part, item) for _, part in for_all for item in value.values())
+        yield from ((part, value[path[-1]]) for path, part in _held(schema, "properties") if path[-1] in value)
+
+
+def _held(schema: dict[str, Any], *keywords: str) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
+    """The schemas right under these keywords, each with its path. `true` and `false` are left out."""
+    for keyword in filter(schema.__contains__, keywords):
+        held = schema[keyword]
+        if isinstance(held, dict) and keyword not in _BY_NAME:
+            yield (keyword,), held
+        elif isinstance(held, dict | list):
+            parts = held.items() if isinstance(held, dict) else enumerate(held)
+            yield from (((keyword, key), part) for key, part in parts if isinstance(part, dict))
+
+
+def _has_other_reference(root: dict[str, Any], schema: dict[str, Any]) -> bool:
+    """One that `_referenced` cannot follow."""
+    if "$dynamicRef" in schema or "$recursiveRef" in schema or ("$id" in schema and schema is not root):
+        return True
+    return "$ref" in schema and _referenced(root, schema["$ref"]) is None

@@ -1,0 +1,111 @@
+"""Keep a service's database in step with pruning: restore it, checkpoint it, and have it forget old sessions."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import sqlite3
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from nats.aio.msg import Msg
+
+from retinue_core.retention import checkpoints
+from retinue_core.service.commit_reader import CommitReader
+from retinue_core.service.database import Database, remove_database
+from retinue_core.service.lifecycle import Service
+from retinue_proto import codec
+from retinue_proto.retention import CheckpointTaken
+
+FOLLOW_PERIOD = 30.0
+# A Blob's digest, as MessagePack writes it. Text that only looks like one keeps a value a while longer.
+# Blobs are not opened, so whatever one refers to must also be named in a commit.
+_DIGEST = re.compile(rb"\xd9\x40([0-9a-f]{64})")
+
+log = logging.getLogger(__name__)
+
+
+async def open_database(service: Service, name: str, schema: str) -> Database:
+    """The service's own file if the log still continues it, and otherwise the latest checkpoint."""
+    stores = service.stores
+    path = service.settings.data_dir / stores.names.store(f"{name}.db")
+    database = await Database.open(path, schema)
+    if database.position >= (await checkpoints.pruning(stores)).floor:
+        return database
+    await database.close()
+    checkpoint = await checkpoints.latest(stores, name)
+    assert checkpoint, "the log is trimmed only below a checkpoint"
+    log.info("restoring the database from a checkpoint", extra={"position": checkpoint.position})
+    draft = path.with_suffix(".restoring")
+    with draft.open("wb") as file:
+        async for part in checkpoints.read(stores, checkpoint):
+            file.write(part)
+    remove_database(path)
+    draft.replace(path)
+    database = await Database.open(path, schema)
+    database.is_rebuilt = True
+    return database
+
+
+class Checkpointer:
+    def __init__(
+        self,
+        service: Service,
+        name: str,
+        database: Database,
+        reader: CommitReader,
+        forget: Callable[[float], Awaitable[int]] | None = None,
+    ) -> None:
+        """`forget` drops the sessions that closed before a time, and says how many."""
+        self._stores = service.stores
+        self._name = name
+        self._database = database
+        self._reader = reader
+        self._forget = forget
+        self._forgotten_before = 0.0
+        self._requests: asyncio.Queue[Msg] = asyncio.Queue()
+
+    async def run(self) -> None:
+        """One replica answers a prune. The others learn of it a little later."""
+        bus = self._stores.bus
+        await bus.subscribe(bus.names.checkpoint(self._name), self._requests.put, queue=self._name)
+        while True:
+            request = None
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(FOLLOW_PERIOD):
+                    request = await self._requests.get()
+            await self._reader.catch_up()
+            forgotten = await self._forget_old_sessions()
+            if request:
+                await bus.publish(request.reply, codec.pack(await self._checkpoint(forgotten)))
+
+    async def _forget_old_sessions(self) -> int:
+        closed_before = (await checkpoints.pruning(self._stores)).closed_before
+        if self._forget is None or closed_before <= self._forgotten_before:
+            return 0
+        self._forgotten_before = closed_before
+        return await self._forget(closed_before)
+
+    async def _checkpoint(self, forgotten: int) -> CheckpointTaken:
+        await self._database.flush()
+        copy = self._database.path.with_suffix(".checkpoint")
+        try:
+            position, digests = await asyncio.to_thread(_copy_and_scan, self._database.path, copy)
+            with copy.open("rb") as content:
+                await checkpoints.save(self._stores, self._name, position, content)
+        finally:
+            copy.unlink(missing_ok=True)
+        return CheckpointTaken(position, digests, forgotten)
+
+
+def _copy_and_scan(source: Path, copy: Path) -> tuple[int, tuple[str, ...]]:
+    """Looks in every column of every table, so that no kind of record can be overlooked."""
+    copy.unlink(missing_ok=True)
+    with contextlib.closing(sqlite3.connect(source)) as original:
+        original.execute("VACUUM INTO ?", (str(copy),))
+    with contextlib.closing(sqlite3.connect(copy)) as copied:
+        tables = [name for (name,) in copied.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        cells = (cell for table in tables for row in copied.execute(f'SELECT * FROM "{table}"') for cell in row)
+        digests = {digest for cell in cells if isinstance(cell, bytes) for digest in _DIGEST.findall(cell)}
+        [(position,)] = copied.execute("SELECT sequence FROM position")
+    return position, tuple(digest.decode() for digest in digests)
