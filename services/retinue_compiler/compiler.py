@@ -8,6 +8,7 @@ import msgspec
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.briefs import Brief, Resolver
 from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.catalog.sources import read_source
 from retinue_core.errors.suggestions import suggestion
 from retinue_core.formats.values import to_json
 from retinue_core.schemas.validation import schema_problems
@@ -32,7 +33,7 @@ class Compiler:
         self._catalogs = catalogs
         self._digest = digest
         self._catalog = catalog
-        self._resolver = Resolver(stores, catalog)
+        self._resolver = Resolver(catalog, stores.blobs, lambda source: read_source(stores, source))
 
     @classmethod
     async def current(cls, stores: Stores, catalogs: Catalogs) -> "Compiler":

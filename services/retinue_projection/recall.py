@@ -8,9 +8,7 @@ from retinue_core.bus.connection import Bus
 from retinue_core.service.commit_reader import CommitReader
 from retinue_projection.history import History
 from retinue_projection.projector import Projector
-from retinue_projection.views import TaskRecord
 from retinue_proto import codec
-from retinue_proto.events import StepRecorded
 from retinue_proto.work import Child, HistoryQuery, TaskHistory
 
 
@@ -31,36 +29,34 @@ class RecallServer:
         # Bounded by the workers' slots: an attempt has one of these open at most.
         self._tasks.create_task(self._answer(codec.unpack(message.data, HistoryQuery), message.reply))
 
-    async def _answer(self, recall: HistoryQuery, reply: str) -> None:
-        session, history = recall.session, self._history
-        view = await self._projector.views.find(session)
+    async def _answer(self, query: HistoryQuery, reply: str) -> None:
+        view = await self._projector.views.find(query.session)
         # A seq of 0 is for an earlier session, whose end the caller does not know. Others write to memory too.
-        if not recall.seq or not view.seq or recall.memory:
+        if not query.seq or not view.seq or query.memory:
             await self._reader.catch_up()
         else:
-            await self._reader.until(lambda: view.seq >= recall.seq)
-        children: list[TaskRecord] = []
-        steps: list[StepRecorded] = []
-        if recall.transcript:
-            # In this order, so that there is no step whose children are missing.
-            steps, children = await history.steps(session, recall.task), await history.children(session, recall.task)
-        others = await history.tasks(session, recall.outcomes_of) if recall.outcomes_of else []
-        found = TaskHistory(
-            steps=len(steps),
-            entries=[entry for step in steps for entry in step.entries],
-            children=[
-                Child(
-                    child.call,
-                    child.signature,
-                    child.id,
-                    child.outcome.error if child.refused and child.outcome else None,
-                )
-                for child in children
-                if child.call is not None
-            ],
-            outcomes={task.id: task.outcome for task in (*children, *others) if task.ended and task.outcome},
-            board=await history.board(session) if recall.board else [],
-            memories=await history.memory.search(session, recall.memory) if recall.memory else [],
-            is_pruned=not view.seq,
-        )
+            await self._reader.until(lambda: view.seq >= query.seq)
+        found = await task_history(self._history, query) if view.seq else TaskHistory(is_pruned=True)
         await self._bus.publish(reply, codec.pack(found))
+
+
+async def task_history(history: History, query: HistoryQuery) -> TaskHistory:
+    session = query.session
+    # In this order, so that there is no step whose children are missing.
+    steps = await history.steps(session, query.task) if query.transcript else []
+    children = await history.children(session, query.task) if query.transcript else []
+    others = await history.tasks(session, query.outcomes_of) if query.outcomes_of else []
+    return TaskHistory(
+        steps=len(steps),
+        entries=[entry for step in steps for entry in step.entries],
+        children=[
+            Child(
+                child.call, child.signature, child.id, child.outcome.error if child.refused and child.outcome else None
+            )
+            for child in children
+            if child.call is not None
+        ],
+        outcomes={task.id: task.outcome for task in (*children, *others) if task.ended and task.outcome},
+        board=await history.board(session) if query.board else [],
+        memories=await history.memory.search(session, query.memory) if query.memory else [],
+    )

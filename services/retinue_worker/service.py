@@ -7,20 +7,20 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from retinue_core.bus.commands import Commands
 from retinue_core.bus.credentials import without_credentials
-from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.config.settings import BROKER_FIELDS, Settings, variable
 from retinue_core.project.app_module import load_registry
 from retinue_core.project.registry import Registry
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_proto.work import AttemptId, Heartbeat
-from retinue_worker.attempt import Attempt
-from retinue_worker.heartbeat import Heart
-from retinue_worker.mcp_clients import McpClients
-from retinue_worker.routing import routes_of
-from retinue_worker.runtime import Runtime
-from retinue_worker.worker import Worker
+from retinue_worker.durable.attempt import Attempt
+from retinue_worker.durable.runtime import Runtime
+from retinue_worker.host.heartbeat import HeartbeatSender
+from retinue_worker.host.link import BrokerLink
+from retinue_worker.host.routing import routes_of
+from retinue_worker.host.worker import Worker
+from retinue_worker.llm.providers.pool import Providers
+from retinue_worker.tools.mcp import McpClients
 
 
 def run(settings: Settings) -> None:
@@ -46,15 +46,19 @@ async def _start(service: Service, registry: Registry) -> None:
     stores, settings = service.stores, service.settings
     name, routes = uuid.uuid4().hex[:16], routes_of(registry)
     attempts: dict[AttemptId, Attempt] = {}
-    # The heart's thread reads `attempts`, and copying its keys is atomic.
-    heart = Heart(settings, lambda: Heartbeat(name, routes, tuple(attempts)))
-    threads = ThreadPoolExecutor(settings.worker_slots, "step")
-    runtime = Runtime(
-        name, stores, Commands(stores), Catalogs(stores), registry, heart, threads, McpClients(Path(settings.project))
-    )
-    worker = Worker(runtime, attempts, service.tasks, settings.worker_slots)
-    heart.start()
-    service.tasks.create_task(runtime.commands.run())
+    # The heartbeat's thread reads `attempts`, and copying its keys is atomic.
+    heartbeat = HeartbeatSender(settings, lambda: Heartbeat(name, routes, tuple(attempts)))
+    link, mcp = BrokerLink(stores, heartbeat), McpClients(Path(settings.project))
+    runtime = Runtime(name, link, registry, ThreadPoolExecutor(settings.worker_slots, "step"), (Providers(), mcp))
+    worker = Worker(stores, runtime, attempts, service.tasks, settings.worker_slots)
+
+    async def wind_down() -> None:
+        await worker.drain()
+        await link.flush()
+        await mcp.close()
+
+    heartbeat.start()
+    service.tasks.create_task(link.run())
     await worker.start()
-    service.wind_down = worker.drain
+    service.wind_down = wind_down
     service.ready()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from retinue_worker.models.conversation import ModelError
+from retinue_worker.llm.requests import ModelError
 
 pytestmark = pytest.mark.xdist_group("agents_sdk")  # The SDKs take seconds to import, so one process does it.
 
@@ -24,12 +24,12 @@ async def test_what_waiting_cannot_mend_is_not_retryable(status, body, headers, 
     import httpx2
     from openai import AsyncOpenAI
 
-    from retinue_worker.agents_sdk.backends import OwnModel, Request
+    from retinue_worker.engines.openai_agents.backends import ModelRequest, OwnModel
 
     transport = httpx2.MockTransport(lambda _: httpx2.Response(status, json=body, headers=headers))
     async with httpx2.AsyncClient(transport=transport) as http:
         client = AsyncOpenAI(api_key="sk-unused", base_url="http://127.0.0.1/v1", http_client=http, max_retries=0)
         agent = sdk.Agent("a", model=sdk.OpenAIResponsesModel("m", client))
         with pytest.raises(ModelError, match=said) as caught:
-            await OwnModel(agent, sdk.RunConfig()).send(Request(None, [], sdk.ModelSettings(), [], None, []), 99)
+            await OwnModel(agent, sdk.RunConfig()).send(ModelRequest(None, [], sdk.ModelSettings(), [], None, []), 99)
     assert not caught.value.retryable

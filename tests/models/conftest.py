@@ -7,7 +7,7 @@ import pytest
 
 from retinue.testing import ScriptedModelServer
 from retinue_proto.catalog import Model
-from retinue_worker.models.providers import Providers
+from retinue_worker.llm.providers.pool import Providers
 
 
 @pytest.fixture

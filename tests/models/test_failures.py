@@ -12,7 +12,8 @@ import pytest
 from msgspec.structs import replace
 
 from retinue.testing import ScriptedFailure, ScriptedModelServer
-from retinue_worker.models.conversation import ModelError, Prompt, UserMessage
+from retinue_proto.conversation import UserMessage
+from retinue_worker.llm.requests import ModelError, Prompt
 
 pytestmark = pytest.mark.xdist_group("models")  # The SDKs take seconds to import, so one process does it.
 

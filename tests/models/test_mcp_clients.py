@@ -18,8 +18,9 @@ from msgspec.structs import replace
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import McpServer
-from retinue_worker.mcp_clients import McpClients
-from retinue_worker.mcp_clients.connection import Connection, McpCallLost
+from retinue_worker.tools.call import CallLost
+from retinue_worker.tools.mcp import McpClients
+from retinue_worker.tools.mcp.connection import Connection
 
 pytestmark = pytest.mark.xdist_group("models")  # The SDKs take seconds to import, so one process does it.
 
@@ -153,7 +154,7 @@ class TestEitherTransport:
         assert {about["pid"] for about in await abouts} == {last["pid"]}
 
     async def test_a_call_that_is_cut_off_is_lost_and_not_sent_again(self, clients, shop, directory):
-        assert isinstance(await refusal(call(clients, shop, "crash", {})), McpCallLost)
+        assert isinstance(await refusal(call(clients, shop, "crash", {})), CallLost)
         assert ledger(directory) == ["crash"]
 
 
@@ -182,7 +183,7 @@ async def test_a_command_gets_little_is_restarted_when_dead_and_ends_on_close(cl
     waiting = asyncio.create_task(call(clients, STDIO, "wait_for", {"file": "never"}))
     await until(lambda: ledger(tmp_path))
     await clients.close()
-    assert isinstance(await refusal(waiting), McpCallLost)
+    assert isinstance(await refusal(waiting), CallLost)
     await until(lambda: is_gone(pid))
 
 
@@ -231,7 +232,7 @@ async def test_a_busy_server_dies_with_its_worker(tmp_path):
     code = f"""
 import uvloop
 from retinue_proto.catalog import McpServer
-from retinue_worker.mcp_clients import McpClients
+from retinue_worker.tools.mcp import McpClients
 async def main():
     await (await McpClients(".").connect("shop", McpServer({COMMAND!r}))).call("freeze", {{}})
 uvloop.run(main())

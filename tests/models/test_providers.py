@@ -15,15 +15,16 @@ from retinue.testing import ScriptedReply
 from retinue_proto import limits
 from retinue_proto.base import Usage
 from retinue_proto.catalog import Model, Price
-from retinue_worker.models.conversation import Prompt, Reply, ToolCall, ToolOffer, ToolResult, Turn, UserMessage
-from retinue_worker.models.providers import bound_of_prompt, bound_of_turns
+from retinue_proto.conversation import Reply, ToolOffer, ToolResult, ToolUse, Turn, UserMessage
+from retinue_worker.llm.bounds import bound_of_prompt, bound_of_turns
+from retinue_worker.llm.requests import Prompt
 
 pytestmark = pytest.mark.xdist_group("models")  # The SDKs take seconds to import, so one process does it.
 
 HELLO = UserMessage(("Hello",))
 CITY = {"type": "object", "properties": {"city": {"type": "string", "minLength": 2}}, "required": ["city"]}
 WEATHER = ToolOffer("weather", "The weather in a city.", CITY)
-CALLED = [HELLO, Reply("", (ToolCall("c1", "weather", '{"city": "Oslo"}'),)), ToolResult("c1", "weather", "Rain")]
+CALLED = [HELLO, Reply("", (ToolUse("c1", "weather", '{"city": "Oslo"}'),)), ToolResult("c1", "weather", "Rain")]
 
 
 async def test_a_question_gets_its_answer_usage_and_cost(providers, server, model):
@@ -208,7 +209,7 @@ async def test_a_connection_is_used_again_and_those_left_idle_are_closed(provide
 
 def test_no_sdk_is_imported_until_it_is_needed():
     code = (
-        "import sys, retinue.testing, retinue_worker.models.providers, retinue_worker.mcp_clients;"
+        "import sys, retinue.testing, retinue_worker.llm.providers.pool, retinue_worker.tools.mcp;"
         "print({'openai', 'anthropic', 'pydantic_ai', 'httpx2', 'mcp'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -6,7 +6,8 @@ import jsonschema_rs
 import pytest
 from msgspec.structs import replace
 
-from retinue_worker.models.conversation import Prompt, Reply, ToolOffer, ToolResult, UserMessage
+from retinue_proto.conversation import Reply, ToolOffer, ToolResult, UserMessage
+from retinue_worker.llm.requests import Prompt
 
 pytestmark = pytest.mark.xdist_group("models")  # The SDKs take seconds to import, so one process does it.
 

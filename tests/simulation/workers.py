@@ -1,4 +1,4 @@
-"""A model of a worker. It keeps to the protocol of `retinue_worker.attempt`, and its agents do anything at all."""
+"""A model of a worker. It keeps to the protocol of `durable.attempt`, and its agents do anything at all."""
 
 from dataclasses import dataclass
 

@@ -1,5 +1,6 @@
 """Values too large for a message, in the Object Store under their SHA-256."""
 
+import abc
 import asyncio
 import base64
 import contextlib
@@ -23,7 +24,32 @@ DAMAGED_COPIES = 30  # Before a value counts as lost. A replica may be behind, o
 LASTING = "lasting"  # The description of an object that pruning must leave.
 
 
-class Blobs:
+class BlobStore(abc.ABC):
+    """A small value stays inline, and a large one is stored under its digest."""
+
+    @abc.abstractmethod
+    async def put(self, content: bytes) -> Blob: ...
+
+    @abc.abstractmethod
+    async def get(self, blob: Blob) -> bytes: ...
+
+    async def value(self, content: bytes) -> Value:
+        if len(content) > limits.VALUE_BYTES:
+            raise RetinueError(
+                "oversized",
+                f"The value is {len(content)} bytes as JSON, and the limit is {limits.VALUE_BYTES}. "
+                "Store it elsewhere and pass on its address.",
+            )
+        return content if len(content) <= limits.INLINE_VALUE_BYTES else await self.put(content)
+
+    async def read(self, value: Value) -> bytes:
+        return value if isinstance(value, bytes) else await self.get(value)
+
+    async def text(self, text: str | Blob | None) -> str | None:
+        return (await self.get(text)).decode() if isinstance(text, Blob) else text
+
+
+class Blobs(BlobStore):
     def __init__(self, bus: Bus, jetstream: JetStreamContext, objects: ObjectStore) -> None:
         self._bus = bus
         self._jetstream = jetstream
@@ -41,21 +67,6 @@ class Blobs:
         except errors.BucketNotFoundError:
             objects = await jetstream.create_object_store(bucket, replicas=replicas)
         return cls(bus, jetstream, objects)
-
-    async def value(self, content: bytes) -> Value:
-        if len(content) > limits.VALUE_BYTES:
-            raise RetinueError(
-                "oversized",
-                f"The value is {len(content)} bytes as JSON, and the limit is {limits.VALUE_BYTES}. "
-                "Store it elsewhere and pass on its address.",
-            )
-        return content if len(content) <= limits.INLINE_VALUE_BYTES else await self.put(content)
-
-    async def read(self, value: Value) -> bytes:
-        return value if isinstance(value, bytes) else await self.get(value)
-
-    async def text(self, text: str | Blob | None) -> str | None:
-        return (await self.get(text)).decode() if isinstance(text, Blob) else text
 
     async def put(self, content: bytes, lasting: bool = False) -> Blob:
         """Pruning deletes a value that no kept session refers to, unless it is `lasting`."""

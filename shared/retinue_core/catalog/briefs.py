@@ -1,12 +1,11 @@
 """Turn a brief into the task of an agent. The compiler does it for a request, and a worker for a child."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 
 import msgspec
 
-from retinue_core.bus.stores import Stores
-from retinue_core.catalog.sources import read_source
+from retinue_core.bus.blobs import BlobStore
 from retinue_core.errors.suggestions import suggestion
 from retinue_core.formats.values import from_json, to_json
 from retinue_proto import limits
@@ -111,9 +110,12 @@ def job_spec(agent: Agent, brief: Value, evidence: tuple[Citation, ...]) -> Task
 class Resolver:
     """Make one for each batch of briefs: it reads each source once."""
 
-    def __init__(self, stores: Stores, catalog: Catalog) -> None:
-        self._stores = stores
+    def __init__(
+        self, catalog: Catalog, blobs: BlobStore, read_source: Callable[[str], Awaitable[Source | None]]
+    ) -> None:
         self._catalog = catalog
+        self._blobs = blobs
+        self._read_source = read_source
         self._sources: dict[str, Source | None] = {}
 
     async def job(self, name: str, brief: Brief, leads: tuple[str, ...] = ()) -> TaskSpec:
@@ -127,7 +129,7 @@ class Resolver:
                 f"The brief and its evidence are {size} bytes, and delegation_max_bytes is {limit}. "
                 "Send less, or raise that limit on the lead.",
             )
-        return job_spec(agent, await self._stores.blobs.value(to_json(brief.input)), evidence)
+        return job_spec(agent, await self._blobs.value(to_json(brief.input)), evidence)
 
     def _size_limit(self, leads: tuple[str, ...]) -> int:
         own = (agent.delegation_max_bytes for lead in leads if (agent := self._catalog.agents.get(lead)))
@@ -136,7 +138,7 @@ class Resolver:
 
     async def _pin(self, ref: SourceRef, agent: str) -> Citation:
         if ref.source_id not in self._sources:
-            self._sources[ref.source_id] = await read_source(self._stores, ref.source_id)
+            self._sources[ref.source_id] = await self._read_source(ref.source_id)
         source = self._sources[ref.source_id]
         visible = {
             name: revision

@@ -1,0 +1,240 @@
+"""All that an engine, a model call or a tool call may do with the task that it runs.
+
+A method that talks to the scheduler does not return if the task has been taken away. Its caller needs no clean-up for
+that: whatever was not committed is as if it had not happened.
+"""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+import random
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar
+
+from msgspec.structs import replace
+
+from retinue.context import Evidence
+from retinue_core.catalog.briefs import Brief, Resolver, stored_brief
+from retinue_core.formats.values import from_json, to_json
+from retinue_proto import codec
+from retinue_proto.base import NO_USAGE, Outcome, RetinueError, Usage, Value
+from retinue_proto.briefs import DelegationInput
+from retinue_proto.catalog import Agent, Catalog
+from retinue_proto.memory import MemoryNote, MemoryQuery
+from retinue_proto.tasks import Entry, Handoff, Note, Reservation, TaskSpec, Wait
+from retinue_proto.work import HistoryQuery
+from retinue_worker.durable.attempt import Attempt, Interrupted
+from retinue_worker.durable.journal import Journal
+
+FIRST_BUSY_PAUSE, LAST_BUSY_PAUSE = 0.02, 1.0
+
+T = TypeVar("T")
+
+
+class Progress(NamedTuple):
+    """What a task adds to its own record. A checkpoint always goes with the entries that it counts."""
+
+    entries: tuple[Entry, ...] = ()
+    checkpoint: Value | None = None
+
+
+NO_PROGRESS = Progress()
+
+
+class Job:
+    journal: Journal  # Only an agent, a mission or a best-of has one. Other tasks start over at each attempt.
+    # Of an agent's task: the agent that it started on, and the one that speaks for it after any hand-offs.
+    agent: Agent | None = None
+    speaker: Agent | None = None
+
+    def __init__(self, attempt: Attempt, catalog: Catalog) -> None:
+        self._attempt, self._runtime = attempt, attempt.runtime
+        self._resolver: Resolver | None = None
+        grant, link = attempt.grant, attempt.runtime.link
+        self.namespace, self.session, self.task = link.namespace, attempt.id.session, attempt.id.task
+        self.spec, self.created = grant.spec, grant.created
+        self.path = grant.path  # The agents from the root down.
+        self.parent_agent = grant.parent_agent
+        self.is_aborting = grant.aborting  # This attempt is for the task's abort handler.
+        self.catalog = catalog
+        self.registry = attempt.runtime.registry
+        self.blobs = link.blobs
+
+    @classmethod
+    async def open(cls, attempt: Attempt) -> Self:
+        job = cls(attempt, await attempt.runtime.link.catalog(attempt.grant.catalog))
+        spec, agents = job.spec, job.catalog.agents
+        if spec.kind == "agent":
+            job.agent = await job.unpack(spec.definition, Agent) or agents[spec.name]
+            job.speaker = job.agent if job.path[-1] == spec.name else agents[job.path[-1]]
+        if spec.kind in ("agent", "mission", "best_of"):
+            job.journal = await attempt.open_journal()
+        return job
+
+    # Values
+
+    async def load(self, value: Value) -> Any:
+        return from_json(value if isinstance(value, bytes) else await self.blobs.get(value))
+
+    async def store(self, value: object, what: str) -> Value:
+        return await self.blobs.value(to_json(value, what))
+
+    async def pack(self, record: object) -> Value:
+        """A checkpoint or a definition."""
+        return await self.blobs.value(codec.pack(record))
+
+    async def unpack(self, packed: Value | None, shape: type[T]) -> T | None:
+        return None if packed is None else codec.unpack(await self.blobs.read(packed), shape)
+
+    # What it can read
+
+    async def checkpoint(self, shape: type[T]) -> T:
+        """As the attempt found it. Before the first, one with its defaults."""
+        return await self.unpack(self._attempt.grant.checkpoint, shape) or shape()
+
+    async def cached(self, kind: type[T], derive: Callable[[Self], Awaitable[T]]) -> T:
+        """What `derive` makes of the journal. It is kept while the task waits, if the worker has room."""
+        if not isinstance(state := self.journal.state, kind):
+            state = self.journal.state = await derive(self)
+        return state
+
+    async def assignment(self) -> tuple[DelegationInput, tuple[Evidence, ...]]:
+        cited, read = self.spec.evidence, self.blobs.read
+        evidence = [Evidence(each.source_id, each.revision, (await read(each.text)).decode()) for each in cited]
+        return stored_brief(await read(self.spec.input)), tuple(evidence)
+
+    async def resolve(self, agent: str, brief: Brief) -> TaskSpec:
+        """The task of that agent, with its evidence pinned. One step reads each source once."""
+        self._resolver = self._resolver or Resolver(self.catalog, self.blobs, self._runtime.link.source)
+        return await self._resolver.job(agent, brief, self.path)
+
+    async def entries_of(self, task: int) -> list[Entry]:
+        return (await self._attempt.history(self._query(task, transcript=True))).entries
+
+    async def board(self) -> list[Note]:
+        return (await self._attempt.history(self._query(self.task, board=True))).board
+
+    async def memories(self, query: MemoryQuery) -> list[str]:
+        return (await self._attempt.history(self._query(self.task, memory=query))).memories
+
+    def client(self, kind: type[T]) -> T:
+        """The worker's one instance of that class."""
+        return next(client for client in self._runtime.clients if isinstance(client, kind))
+
+    # Running the user's code
+
+    @property
+    def is_held(self) -> bool:
+        """False once the task waits or has ended."""
+        return self._attempt.is_held
+
+    @property
+    def needs_confirming(self) -> bool:
+        return self._attempt.needs_confirming
+
+    async def confirm(self) -> None:
+        """Call it before starting anything. After a stall, the last verdict may no longer be true."""
+        await self._attempt.confirm()
+
+    async def enter_call(self) -> None:
+        """From here on, a `once` call that is cut off goes to a person."""
+        await self.confirm()
+        self._attempt.in_once_call = self.spec.once
+
+    async def run(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
+        """Call the user's function, on a thread if it is not async. Whatever it raises is an Exception."""
+        try:
+            if inspect.iscoroutinefunction(function):
+                return await function(*args, **kwargs)
+            work = functools.partial(contextvars.copy_context().run, _call_in_thread, function, args, kwargs)
+            result = await asyncio.get_running_loop().run_in_executor(self._runtime.threads, work)
+            return await result if inspect.isawaitable(result) else result
+        except (Exception, asyncio.CancelledError, GeneratorExit, Interrupted):
+            raise
+        except BaseException as error:  # Such as SystemExit, which would end the worker.
+            raise RuntimeError(f"it raised {error!r}") from error
+
+    # Steps
+
+    async def record(self, entries: tuple[Entry, ...]) -> None:
+        """Make results durable, and go on without waiting for the scheduler."""
+        await self._attempt.record(entries)
+
+    async def commit(
+        self,
+        progress: Progress = NO_PROGRESS,
+        *,
+        phase: str | None = None,
+        spawns: tuple[TaskSpec, ...] = (),
+        notes: tuple[Note, ...] = (),
+        memories: tuple[MemoryNote, ...] = (),
+        wait: Wait | None = None,
+        outcome: Outcome | None = None,
+    ) -> None:
+        """Record all this or none of it. A refusal raises RetinueError, and leaves the job as it was."""
+        step = self._attempt.next_step(progress.entries)
+        step = replace(step, checkpoint=progress.checkpoint, phase=phase, notes=notes, memories=memories)
+        self._resolver = None
+        await self._attempt.commit(replace(step, spawns=spawns, wait=wait, outcome=outcome))
+
+    async def finish(self, outcome: Outcome) -> None:
+        await self._attempt.finish(outcome)
+
+    async def hand_off(self, agent: str, progress: Progress) -> None:
+        """The scheduler's consent shares a commit with `progress`, so a hand-off is counted once."""
+        target, step = self.catalog.agents[agent], self._attempt.next_step(progress.entries)
+        await self._attempt.commit(
+            replace(step, checkpoint=progress.checkpoint, handoff=Handoff(agent, target.delegation))
+        )
+        self.speaker, self.path = target, (*self.path, agent)
+
+    async def reserve(self, wanted: Reservation, progress: Progress) -> int:
+        """Commit `progress` with the reservation of one model request, and give the output tokens granted.
+
+        If a limit is reached, the scheduler takes the task.
+        """
+        attempt, pause = self._attempt, FIRST_BUSY_PAUSE
+        if attempt.spent:
+            await self.commit()  # Two jobs that each kept a reservation while they waited could wait for ever.
+        while True:
+            await self.confirm()
+            step = replace(attempt.next_step(progress.entries), checkpoint=progress.checkpoint, phase="model")
+            try:
+                verdict = await attempt.commit(replace(step, reserve=wanted))
+            except RetinueError as error:
+                if error.code != "busy":
+                    raise
+                # Only requests in flight stand in the way, so this lasts no longer than they do.
+                await asyncio.sleep(pause * (1 + random.random()))
+                pause = min(2 * pause, LAST_BUSY_PAUSE)
+            else:
+                await self.confirm()
+                self.settle(NO_USAGE)
+                return verdict.output_tokens
+
+    def settle(self, usage: Usage) -> None:
+        """What the reserved request used. It goes with the next step, whichever that is."""
+        self._attempt.spent = usage
+
+    def block(self, reason: str) -> NoReturn:
+        """This worker's code cannot go on with the task, and another's may."""
+        self._attempt.release("blocked", reason)
+        raise Interrupted
+
+    def abandon(self) -> NoReturn:
+        """As after a crash: nobody knows how far the task got."""
+        self._attempt.release("silent")
+        raise Interrupted
+
+    def _query(
+        self, task: int, transcript: bool = False, board: bool = False, memory: MemoryQuery | None = None
+    ) -> HistoryQuery:
+        return HistoryQuery(self.session, task, self._attempt.seq, transcript, board=board, memory=memory)
+
+
+def _call_in_thread(function: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except StopIteration as error:  # A future cannot carry it, and its waiter would hang.
+        raise RuntimeError("it raised StopIteration") from error

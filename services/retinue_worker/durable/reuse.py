@@ -1,0 +1,124 @@
+"""Take over the work of a task's counterparts: in the sessions that this one retries, or a node's earlier attempts.
+
+A child is the same work if it has the same signature. One that completed is never run again, for any engine, since
+`Attempt.commit` passes every spawn through `children`.
+
+An entry holds only for the path that led to it. So code takes entries over for as long as it `follows` an earlier run,
+and a conversation is rewound to its last calls.
+"""
+
+import hashlib
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from retinue_proto.base import Outcome
+from retinue_proto.tasks import Entry, Prior, TaskSpec
+from retinue_proto.work import Child, TaskHistory
+
+IN_DOUBT = "In session {} this call was cut off, and it may have taken effect. Approve to run it again."
+
+
+def signed(spec: TaskSpec) -> TaskSpec:
+    """A child's signature, unless its engine gave it one."""
+    if spec.signature or spec.call is None:
+        return spec
+    asked = msgspec.msgpack.encode((spec.input, spec.question, spec.evidence))
+    return replace(spec, signature=f"{spec.call} {spec.kind} {spec.name} #{hashlib.sha256(asked).hexdigest()[:12]}")
+
+
+class Counterpart(NamedTuple):
+    prior: Prior
+    outcome: Outcome
+
+
+class EarlierRun:
+    """What one task recorded in one earlier session."""
+
+    def __init__(self, session: str, history: TaskHistory) -> None:
+        self.entries = {entry.index: entry for entry in history.entries}
+        self.children = {child.call: child for child in history.children}
+        self._session = session
+        # A node's earlier attempt may have left background work running, which must not start again.
+        self._outcomes = {child.id: Outcome("completed") for child in history.children} | history.outcomes
+        # Each child is taken over once. Of equal calls, those that completed go first. Then comes the latest that
+        # failed, which as a retry has the work of those before it.
+        self._unclaimed: defaultdict[str, deque[Child]] = defaultdict(deque)
+        for child in sorted(history.children, key=lambda c: (0, c.id) if self._has_completed(c) else (1, -c.id)):
+            self._unclaimed[child.signature].append(child)
+
+    def completed(self, call: int, signature: str) -> bool:
+        if entry := self.entries.get(call):
+            return call >= 0 and entry.signature == signature and entry.error is None
+        child = self.children.get(call)
+        return child is not None and child.signature == signature and self._has_completed(child)
+
+    def calls(self, prefix: str) -> list[int]:
+        return [call for call, child in self.children.items() if child.signature.startswith(prefix)]
+
+    def claim(self, signature: str) -> Counterpart | None:
+        child = unclaimed.popleft() if (unclaimed := self._unclaimed.get(signature)) else None
+        if child is None or child.refusal:
+            return None
+        return Counterpart(Prior(self._session, child.id), self._outcomes[child.id])
+
+    def _has_completed(self, child: Child) -> bool:
+        return self._outcomes[child.id].error is None
+
+
+class EarlierWork:
+    """All of a task's counterparts, newest first: a retry that failed early knows less than the session before it."""
+
+    def __init__(self, runs: list[EarlierRun], own_children: Iterable[Child]) -> None:
+        self._runs = self._followed = runs
+        self._was_heard: Callable[[TaskSpec], bool] = lambda _: False
+        for child in own_children:
+            self._claim(child.signature)
+
+    def children(self, spawns: Iterable[TaskSpec]) -> tuple[TaskSpec, ...]:
+        return tuple(spec if spec.call is None else self._continued(spec) for spec in spawns)
+
+    def follows(self, call: int, signature: str) -> Entry | None:
+        """Give it every call in order. It has an entry for this one if an earlier run got here with no failure."""
+        self._followed = [run for run in self._followed if run.completed(call, signature)]
+        return self._followed[0].entries.get(call) if self._followed else None
+
+    def latest_entries(self) -> Iterable[Entry]:
+        return next((run.entries.values() for run in self._runs if run.entries), ())
+
+    def rewind(self, calls: str, replies: str) -> list[Entry]:
+        """The entries before the latest run's last call. Each argument is the start of such signatures."""
+        run = next((run for run in self._runs if run.calls(calls)), None)
+        if run is None:
+            return []
+        last_call = max(run.calls(calls))
+        entries = [entry for entry in run.entries.values() if entry.index < last_call]
+        last_reply = max((entry.index for entry in entries if entry.signature.startswith(replies)), default=0)
+        heard = {child.signature for child in run.children.values() if child.call < last_reply}
+        self.keep_failures(lambda spec: spec.signature in heard)
+        return entries
+
+    def keep_failures(self, was_heard: Callable[[TaskSpec], bool]) -> None:
+        """Such a child ends as it did before even if it failed, because a model was told of that and went on."""
+        self._was_heard = was_heard
+
+    def most_children(self, prefix: str) -> int:
+        """That one run started, with a signature that begins so."""
+        return max(len(run.calls(prefix)) for run in self._runs)
+
+    def _continued(self, spec: TaskSpec) -> TaskSpec:
+        counterparts = self._claim(spec.signature)
+        for prior, outcome in counterparts:
+            if outcome.error is None or self._was_heard(spec):
+                return replace(spec, priors=(prior,), reused=outcome, gated=False)
+        for prior, outcome in counterparts:
+            if spec.once and outcome.error and outcome.error.code in ("unknown_outcome", "timeout"):
+                # A timeout that was meant for the call would not leave the person time to decide.
+                return replace(spec, gated=True, question=IN_DOUBT.format(prior.session), timeout=None)
+        return replace(spec, priors=(*spec.priors, *(prior for prior, _ in counterparts)))
+
+    def _claim(self, signature: str) -> list[Counterpart]:
+        return [counterpart for run in self._runs if (counterpart := run.claim(signature))]

@@ -1,0 +1,52 @@
+"""What every attempt on one worker shares."""
+
+import asyncio
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from retinue_core.bus.blobs import BlobStore
+from retinue_core.project.registry import Registry
+from retinue_proto.catalog import Catalog, Source
+from retinue_proto.commands import Command, Verdict
+from retinue_proto.work import HistoryQuery, TaskHistory
+from retinue_worker.durable.journal import JournalCache
+
+
+class Pending(Protocol):
+    """A command on its way. `stored` is done once it is durable, and `verdict` once it is committed."""
+
+    stored: asyncio.Future[None]
+    verdict: asyncio.Future[Verdict]
+
+
+class Link(Protocol):
+    """All that the durable layer needs of the other services. The host's goes through the broker."""
+
+    namespace: str
+    blobs: BlobStore
+
+    def ask(self, command: Command) -> Pending: ...
+
+    def tell(self, command: Command, is_urgent: bool = True) -> asyncio.Future[None]:
+        """Done once the command is durable. Commands of one session are decided in the order given."""
+
+    async def history(self, query: HistoryQuery) -> TaskHistory: ...
+
+    async def catalog(self, digest: str) -> Catalog: ...
+
+    async def source(self, source_id: str) -> Source | None: ...
+
+    def has_lapsed_since(self, moment: float) -> bool:
+        """Whether the scheduler may have given this worker up since that reading of the monotonic clock."""
+
+
+@dataclass
+class Runtime:
+    name: str  # New for each process, so that a restarted worker is never taken for the one that died.
+    link: Link
+    registry: Registry
+    threads: Executor
+    clients: tuple[object, ...]  # What the layers above keep for the life of the worker, one of each class.
+    journals: JournalCache = field(default_factory=JournalCache)
+    is_draining: bool = False

@@ -1,0 +1,131 @@
+"""The SDK's conversation items, as they are recorded and as Retinue's own turns."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import agents as sdk
+import pydantic
+from msgspec.structs import replace
+from openai.types import responses
+
+from retinue_core.formats.values import to_json
+from retinue_proto.base import Message
+from retinue_proto.conversation import Reply, ToolResult, ToolUse, Turn, UserMessage
+from retinue_worker.llm.requests import ModelError
+
+Item = Any  # A dict in the format of the Responses API.
+Replies = Mapping[str, Reply]  # By the id of the first call.
+
+_ITEM_BYTES = 96  # Stands for the tokens that a chat template puts around an item.
+_NO_ID = "__fake_id__"  # The SDK leaves this id out of what it sends.
+
+
+class Response(Message, frozen=True):
+    """The record of one model response. A model of retinue.yaml gives a `reply`, and the SDK's own an `output`."""
+
+    input_tokens: int
+    output_tokens: int
+    output: list[dict[str, Any]] = []
+    reply: Reply | None = None
+
+    def items(self, taken_ids: set[str]) -> list[Item]:
+        """Some servers number each reply's calls from zero, and the SDK would take a repeated id for a repeat."""
+        output = [dict(item) for item in (_as_items(self.reply) if self.reply else self.output)]
+        for call in filter(is_call, output):
+            number = len(taken_ids)
+            while not call.get("call_id") or call["call_id"] in taken_ids:
+                number += 1
+                call["call_id"] = f"call{number:05}"
+            taken_ids.add(call["call_id"])
+        return output
+
+    def for_sdk(self, output: list[Item]) -> sdk.ModelResponse:
+        tokens = self.input_tokens + self.output_tokens
+        usage = sdk.Usage(1, self.input_tokens, output_tokens=self.output_tokens, total_tokens=tokens)
+        response = sdk.ModelResponse([], usage, None)
+        # Built without validation, as the client builds them: a provider may send fields and values that are new.
+        response.output = responses.Response.model_construct(output=output).output
+        return response
+
+    def as_reply(self, output: list[Item]) -> Reply:
+        calls = tuple(map(_as_call, filter(is_call, output)))
+        return replace(self.reply or Reply(text_of_messages(output)), tool_calls=calls)
+
+
+def dump(item: pydantic.BaseModel) -> Item:
+    return item.model_dump(mode="json", exclude_unset=True, by_alias=True, warnings=False)
+
+
+def as_list(input: str | list[Item]) -> list[Item]:
+    return [user_message(input)] if isinstance(input, str) else input
+
+
+def user_message(text: str) -> Item:
+    return {"role": "user", "content": text}
+
+
+def is_call(item: Item) -> bool:
+    return bool(item.get("type") == "function_call")
+
+
+def is_result(item: Item) -> bool:
+    return bool(item.get("type") == "function_call_output")
+
+
+def text_of(content: str | list[Item]) -> str:
+    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
+
+
+def text_of_messages(output: list[Item]) -> str:
+    return "".join(text_of(item["content"]) for item in output if item.get("type") == "message")
+
+
+def bound_of_items(conversation: Iterable[Item]) -> int:
+    """The most input tokens that they come to: a token is at least a byte."""
+    return sum(len(to_json(item)) + _ITEM_BYTES for item in conversation)
+
+
+def as_turns(conversation: list[Item], earlier: Replies) -> list[Turn]:
+    """For a model of retinue.yaml. `earlier` brings back the thinking that a provider wants with its calls."""
+    turns: list[Turn] = []
+    names: dict[str, str] = {}
+    for item in conversation:
+        latest = turns[-1] if turns else None
+        if is_result(item):
+            turns.append(ToolResult(item["call_id"], names.get(item["call_id"], ""), _only_text(item["output"])))
+        elif is_call(item):
+            names[item["call_id"]] = item["name"]
+            reply = turns.pop() if isinstance(latest, Reply) else Reply()
+            assert isinstance(reply, Reply)
+            original = reply if reply.tool_calls else earlier.get(item["call_id"], reply)
+            turns.append(Reply(reply.text, (*reply.tool_calls, _as_call(item)), original.pieces, original.origin))
+        elif item.get("role") == "assistant":
+            text = text_of(item["content"])
+            if isinstance(latest, Reply):
+                turns[-1] = replace(latest, text=latest.text + text)
+            else:
+                turns.append(Reply(text))
+        elif "role" in item:
+            turns.append(UserMessage((_only_text(item["content"]),)))
+    return turns
+
+
+def _only_text(content: str | list[Item]) -> str:
+    if not isinstance(content, str) and not all("text" in part for part in content):
+        message = "A model of retinue.yaml takes only text, and this is an image or a file. Use the agent's own model."
+        raise ModelError("model_request", message)
+    return text_of(content)
+
+
+def _as_call(item: Item) -> ToolUse:
+    return ToolUse(item["call_id"], item["name"], item["arguments"])
+
+
+def _as_items(reply: Reply) -> list[Item]:
+    content = [{"type": "output_text", "text": reply.text, "annotations": []}]
+    message = {"type": "message", "id": _NO_ID, "role": "assistant", "status": "completed", "content": content}
+    calls = [
+        {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
+        for call in reply.tool_calls
+    ]
+    return [message, *calls] if reply.text or not calls else [*calls]

@@ -1,0 +1,137 @@
+"""Every model request that the SDK makes is reserved before and settled after, those of nested runs too.
+
+Guardrails and tools often call `Runner.run` themselves. The worker's runner finds their meter in a context variable.
+"""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import agents as sdk
+from agents.run import AgentRunner, set_default_agent_runner
+
+from retinue_core.project.sdk_agents import SdkAgent, SdkHandoff, nested_obstacles
+from retinue_proto.base import RetinueError
+from retinue_worker.durable.job import Job
+from retinue_worker.durable.named_replay import Errand
+from retinue_worker.engines.openai_agents import items
+from retinue_worker.engines.openai_agents.backends import ModelRequest, OwnModel
+from retinue_worker.llm.call import call_model
+
+OnBehalf = Callable[[Errand[items.Response]], Awaitable[items.Response]]
+Respond = Callable[[ModelRequest], Awaitable[sdk.ModelResponse]]
+
+_NOT_AWAITED = "Only `await Runner.run(...)` can be held to the job's budget. Use it, from an async function."
+
+
+class Meter:
+    """Sends the requests of nested runs, one at a time, since a task holds one reservation."""
+
+    def __init__(self, on_behalf: OnBehalf) -> None:
+        self._on_behalf = on_behalf
+        self._in_use = asyncio.Lock()
+
+    @classmethod
+    def of(cls, job: Job) -> "Meter":
+        """For code that the attempt itself is running."""
+        return cls(lambda errand: errand(job))
+
+    async def ask(self, model: OwnModel, request: ModelRequest) -> sdk.ModelResponse:
+        async def errand(job: Job) -> items.Response:
+            response = await ask_own_model(job, model, request, request.input_bound())
+            await job.commit()  # The code that asked may go on for long, and must not hold the reservation.
+            return response
+
+        async with self._in_use:
+            response = await self._on_behalf(errand)
+        return response.for_sdk(response.items(set()))
+
+
+async def ask_own_model(job: Job, model: OwnModel, request: ModelRequest, input_tokens: int) -> items.Response:
+    with nested_runs(Meter.of(job)):  # The model may be the user's own class.
+        return (await call_model(job, model, request, input_tokens)).reply
+
+
+class _StandIn(sdk.Model):
+    def __init__(self, respond: Respond) -> None:
+        self._respond = respond
+
+    async def get_response(
+        self,
+        system_instructions: str | None,
+        input: str | list[items.Item],
+        model_settings: sdk.ModelSettings,
+        tools: list[sdk.Tool],
+        output_schema: sdk.AgentOutputSchemaBase | None,
+        handoffs: list[SdkHandoff],
+        tracing: sdk.ModelTracing,
+        **_: Any,
+    ) -> sdk.ModelResponse:
+        conversation = items.as_list(input)
+        return await self._respond(
+            ModelRequest(system_instructions, conversation, model_settings, tools, output_schema, handoffs)
+        )
+
+    def stream_response(self, *_: Any, **__: Any) -> AsyncIterator[Any]:
+        _refuse(_NOT_AWAITED)
+
+
+def with_model(agent: SdkAgent, respond: Respond, **changes: Any) -> SdkAgent:
+    """A copy whose requests go to `respond`. With no retries allowed, the SDK switches off its clients' too."""
+    settings = replace(agent.model_settings, retry=sdk.ModelRetrySettings(max_retries=0), timeout=None)
+    return agent.clone(model=_StandIn(respond), model_settings=settings, **changes)
+
+
+# A meter, or why no agent may be run here. None outside SDK agents and their tools.
+_nesting: ContextVar[Meter | str | None] = ContextVar("nesting", default=None)
+
+
+@contextlib.contextmanager
+def nested_runs(meter_or_refusal: Meter | str) -> Iterator[None]:
+    token = _nesting.set(meter_or_refusal)
+    try:
+        yield
+    finally:
+        # A coroutine that was left suspended is closed by the collector, in another context.
+        with contextlib.suppress(ValueError):
+            _nesting.reset(token)
+
+
+class _MeteredRunner(AgentRunner):
+    async def run(self, starting_agent: SdkAgent, input: Any, **options: Any) -> sdk.RunResult:
+        meter = _nesting.get()
+        if meter is None:
+            return await super().run(starting_agent, input, **options)
+        if isinstance(meter, str):
+            _refuse(meter)
+        for obstacle in nested_obstacles(starting_agent):
+            _refuse(obstacle)
+        if any(options.get(key) for key in ("previous_response_id", "auto_previous_response_id", "conversation_id")):
+            _refuse("A conversation kept by the provider has no size to reserve. Pass its items as the input.")
+        config = options.get("run_config") or run_config()
+        config = sdk.RunConfig(**config) if isinstance(config, dict) else config
+        agent = with_model(starting_agent, functools.partial(meter.ask, OwnModel(starting_agent, config)))
+        options["run_config"] = replace(config, model=None, model_settings=None, tracing_disabled=True)
+        return await super().run(agent, input, **options)
+
+    def run_sync(self, *args: Any, **options: Any) -> sdk.RunResult:
+        return _refuse(_NOT_AWAITED) if _nesting.get() else super().run_sync(*args, **options)
+
+    def run_streamed(self, *args: Any, **options: Any) -> sdk.RunResultStreaming:
+        return _refuse(_NOT_AWAITED) if _nesting.get() else super().run_streamed(*args, **options)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise RetinueError("not_durable", message)
+
+
+@functools.cache
+def run_config() -> sdk.RunConfig:
+    """One for the process, so that its provider keeps one client. The first call takes the SDK over."""
+    sdk.set_tracing_disabled(True)
+    set_default_agent_runner(_MeteredRunner())
+    return sdk.RunConfig(tracing_disabled=True, tool_not_found_behavior="return_error_to_model")

@@ -1,0 +1,107 @@
+"""A call of one of the SDK's function tools, as a task of its own."""
+
+import dataclasses
+from typing import Any
+
+import agents as sdk
+from agents.tool import invoke_function_tool, resolve_function_tool_failure_error_function
+from agents.tool_context import ToolContext
+from msgspec.structs import replace
+
+from retinue_core.catalog.briefs import stored_brief
+from retinue_core.formats.values import from_json
+from retinue_core.project.sdk_agents import GUARDED, SdkAgentCode, SdkToolCode
+from retinue_core.schemas.validation import schema_problems
+from retinue_proto.base import NULL, Message, Outcome, RetinueError, Value
+from retinue_proto.catalog import Tool
+from retinue_worker.durable import outcomes
+from retinue_worker.durable.job import Job
+from retinue_worker.engines.openai_agents.callbacks import jsonable
+from retinue_worker.engines.openai_agents.metering import Meter, nested_runs, run_config
+from retinue_worker.engines.openai_agents.run_context import Fields, RunContext
+from retinue_worker.llm.call import start_over
+from retinue_worker.llm.requests import ModelError
+from retinue_worker.tools.call import Invocation
+from retinue_worker.tools.functions import block_if_changed, call_key
+
+# A call that changed the run's context has the result {CHANGES: fields, OUTPUT: what it returned}.
+CHANGES, OUTPUT = "$context", "output"
+_ONCE = (
+    "A budget or a retry may stop this tool at its Runner.run and start it again, which a `once` tool must not risk. "
+    'Give it the effect "read" or "idempotent" under `tools`.'
+)
+
+
+class CallOrigin(Message, frozen=True):
+    """The definition of a call that an SDK agent made: what it takes to make that run's context again."""
+
+    call_id: str
+    started_on: str
+    brief: Value = NULL
+    context: Fields = {}
+
+
+def has_changes(result: object) -> bool:
+    return isinstance(result, dict) and result.keys() == {CHANGES, OUTPUT}
+
+
+async def prepare(job: Job, pinned: Tool) -> Invocation:
+    spec, code = job.spec, job.registry.tools[pinned.name]
+    assert isinstance(code, SdkToolCode)
+    if code.is_guarded and spec.definition is None:
+        raise RetinueError("not_allowed", f"{spec.name} {GUARDED} Delegate to one of them.")
+    arguments = (await job.blobs.read(spec.input)).decode()
+    block_if_changed(job, pinned, code, fits=not schema_problems(code.parameters(), from_json(arguments)))
+    origin = await job.unpack(spec.definition, CallOrigin) or CallOrigin(call_key(job), "")
+    context = await _context(job, origin)
+
+    async def invoke() -> Outcome:
+        try:
+            with nested_runs(_ONCE if spec.once else Meter.of(job)):
+                return await _invoke(job, code.function, arguments, origin, context)
+        except ModelError as error:
+            await start_over(job, error)
+
+    return invoke
+
+
+async def _invoke(job: Job, tool: sdk.FunctionTool, arguments: str, origin: CallOrigin, context: RunContext) -> Outcome:
+    """A failure that the tool's `failure_error_function` handled has that function's words as its result."""
+    before, handled = context.snapshot(), []
+
+    def explain(wrapper: sdk.RunContextWrapper[Any], error: Exception) -> Any:
+        own = resolve_function_tool_failure_error_function(tool)
+        if own is None or isinstance(error, ModelError) or getattr(error, "code", None) == "not_durable":
+            raise error
+        handled.append(error)
+        return own(wrapper, error)
+
+    speaker = job.registry.agents.get("".join(job.path[-1:]))
+    tool_context = ToolContext(
+        context.value,
+        tool_name=tool.name,
+        tool_call_id=origin.call_id,
+        tool_arguments=arguments,
+        agent=speaker.function if isinstance(speaker, SdkAgentCode) else None,
+        run_config=run_config(),
+    )
+    watched = dataclasses.replace(tool, _failure_error_function=explain, _use_default_failure_error_function=False)
+    output = await job.run(invoke_function_tool, function_tool=watched, context=tool_context, arguments=arguments)
+    changes, result = context.changes_since(before), jsonable(output)
+    # Data that a tool fetched may have the same keys, and must not be taken for changes.
+    if changes or (origin.started_on and has_changes(result)):
+        result = {CHANGES: changes, OUTPUT: result}
+    outcome = await outcomes.completed(job, result)
+    return replace(outcomes.failed(job, handled[0]), result=outcome.result) if handled else outcome
+
+
+async def _context(job: Job, origin: CallOrigin) -> RunContext:
+    if origin.brief == NULL:
+        return RunContext(None)
+    code = job.registry.agents.get(origin.started_on)
+    if not isinstance(code, SdkAgentCode):
+        raise RetinueError("unknown_agent", f"This worker cannot make the context of {origin.started_on}. Add it.")
+    brief = stored_brief(await job.blobs.read(origin.brief))
+    context = await RunContext.make(job, code.make_context, brief)
+    context.apply(origin.context, 0)
+    return context

@@ -1,0 +1,1 @@
+"""The worker process around the durable layer: its way to the broker, its slots and its routes."""

@@ -1,0 +1,35 @@
+"""The durable layer's way to the other services, through the broker."""
+
+import itertools
+
+from retinue_core.bus.blobs import BlobStore
+from retinue_core.bus.commands import Commands
+from retinue_core.bus.stores import Stores
+from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.catalog.sources import read_source
+from retinue_proto import codec
+from retinue_proto.catalog import Source
+from retinue_proto.work import HistoryQuery, TaskHistory
+from retinue_worker.host.heartbeat import HeartbeatSender
+
+# Short at first, in case the projection died with the request. Then long enough for the longest transcript.
+FIRST_QUERY_SECONDS = (3.0, 10.0)
+LAST_QUERY_SECONDS = 30.0
+
+
+class BrokerLink(Commands):
+    def __init__(self, stores: Stores, heartbeat: HeartbeatSender) -> None:
+        super().__init__(stores)
+        self.namespace = stores.names.namespace
+        self.blobs: BlobStore = stores.blobs
+        self.catalog = Catalogs(stores).pinned
+        self.has_lapsed_since = heartbeat.has_lapsed_since
+
+    async def source(self, source_id: str) -> Source | None:
+        return await read_source(self._stores, source_id)
+
+    async def history(self, query: HistoryQuery) -> TaskHistory:
+        bus, body = self._stores.bus, codec.pack(query)
+        patience = itertools.chain(FIRST_QUERY_SECONDS, itertools.repeat(LAST_QUERY_SECONDS))
+        reply = await bus.persist(lambda: bus.request(bus.names.recall, body, timeout=next(patience)))
+        return codec.unpack(reply, TaskHistory)

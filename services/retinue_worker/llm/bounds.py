@@ -1,0 +1,54 @@
+"""The most input tokens that a request can come to, which is what is reserved for it."""
+
+import math
+from collections.abc import Iterable
+
+import msgspec
+
+from retinue_proto.catalog import Model
+from retinue_proto.conversation import Reply, ToolOffer, Turn
+from retinue_worker.llm.requests import Prompt
+
+# In tokens: what providers and chat templates put around our text.
+_REQUEST_FRAMING = 256
+_ITEM_FRAMING = 48
+# The lesson on tool calls that comes with any tool.
+_TEMPLATE_LESSON = 256  # Of a chat template, or of `schema_calls`.
+_CLAUDE_LESSON = 804  # The largest in Anthropic's price list.
+_FIXED_BYTES_A_TOKEN = 3
+_RESPACED = 2  # A server that parses JSON and prints it again adds at most a token of white space to each byte.
+
+
+def bound_of_turns(turns: Iterable[Turn]) -> int:
+    """The most input tokens that these turns add to a request to any model: a token is at least a byte."""
+    bound = 0
+    for turn in turns:
+        bound += _size(turn) + _ITEM_FRAMING
+        if isinstance(turn, Reply):
+            bound += sum(_size(call) * (_RESPACED - 1) + _ITEM_FRAMING for call in turn.tool_calls)
+    return bound
+
+
+def bound_of_prompt(prompt: Prompt, model: Model | None = None) -> int:
+    """The most input tokens that this prompt comes to. With no model: for any, and either way of calling tools."""
+    bound = _REQUEST_FRAMING + _size(prompt.instructions) + bound_of_turns(prompt.turns)
+    if prompt.tools or prompt.calls:
+        # A compatible server may be a gateway to Claude.
+        may_be_claude = model is None or model.provider == "anthropic" or "claude" in model.model.lower()
+        bound += _CLAUDE_LESSON if may_be_claude else _TEMPLATE_LESSON
+    # A schema can go twice: in the instructions, and as the response format.
+    if prompt.output_schema is not None:
+        bound += (_RESPACED + 1) * _size(prompt.output_schema) + 3 * _ITEM_FRAMING
+    goes_twice = model is None or model.tool_calls == "schema"
+    return bound + sum(_bound_of_tool(tool, goes_twice) for tool in prompt.tools)
+
+
+def _bound_of_tool(tool: ToolOffer, goes_twice: bool) -> int:
+    users_bytes = _size(ToolOffer(tool.name, tool.description, tool.parameters)) - tool.fixed_bytes
+    fixed = math.ceil(tool.fixed_bytes / _FIXED_BYTES_A_TOKEN)
+    once = _RESPACED * users_bytes + fixed + _ITEM_FRAMING
+    return once + users_bytes + fixed + _ITEM_FRAMING if goes_twice else once
+
+
+def _size(value: object) -> int:
+    return len(msgspec.json.encode(value))

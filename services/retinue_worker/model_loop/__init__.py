@@ -1,1 +1,0 @@
-"""Agents that a model drives: each request and each tool call is recorded once."""

@@ -1,0 +1,56 @@
+"""Tell a model how each of its tool calls ended."""
+
+from msgspec.structs import replace
+
+from retinue_core.formats import delimiters
+from retinue_core.formats.values import from_json
+from retinue_proto import limits
+from retinue_proto.base import Outcome, Problem, RetinueError
+from retinue_proto.catalog import Agent
+from retinue_proto.conversation import ToolResult, ToolUse
+from retinue_worker.durable.children import QUESTION_TIMED_OUT
+from retinue_worker.durable.job import Job
+
+NO_ANSWER = "Nobody answered. Go on as best you can without an answer."
+TOO_MANY_CALLS = Problem("invalid", f"A turn may make {limits.CALLS_PER_TURN} calls. Make this one again.")
+ONE_HANDOFF = Problem("invalid", "An earlier hand-off of this turn was taken, so this one was not.")
+
+
+def as_text(result: bytes) -> str:
+    """A JSON string is shown as its text, and any other value as JSON."""
+    text: str = from_json(result) if result.startswith(b'"') else result.decode()
+    return text
+
+
+def clipped(text: str, task: int) -> str:
+    return delimiters.clipped(text, f"Task {task}")
+
+
+def refused(call: ToolUse, problem: Problem) -> ToolResult:
+    return ToolResult(call.id, call.name, f"{problem.code}: {problem.message}", is_error=True)
+
+
+def raise_if_fatal(agent: Agent, call: ToolUse, outcome: Outcome) -> None:
+    """What ends the job. Anything else is for the model to deal with."""
+    error = outcome.error
+    if error and error.code == "expired" and call.name == "ask_user" and agent.ask_user.on_timeout == "fail":
+        raise RetinueError(QUESTION_TIMED_OUT.code, QUESTION_TIMED_OUT.message)
+    # A child that ran out may have had a budget of its own. If it was this job's, its next request ends it.
+    if error and error.code == "budget" and call.name not in ("delegate", "ask_colleague"):
+        raise RetinueError(error.code, error.message)
+
+
+async def edit_notice(job: Job, task: int, outcome: Outcome) -> str:
+    if outcome.edited_args is None:
+        return ""
+    return f"A person changed the arguments to {clipped((await job.blobs.read(outcome.edited_args)).decode(), task)}.\n"
+
+
+async def result_of(job: Job, call: ToolUse, task: int, outcome: Outcome) -> ToolResult:
+    if outcome.error is None:
+        result = ToolResult(call.id, call.name, clipped(as_text(await job.blobs.read(outcome.result)), task))
+    elif call.name == "ask_user" and outcome.error.code == "expired":
+        result = ToolResult(call.id, call.name, NO_ANSWER)
+    else:
+        result = refused(call, outcome.error)
+    return replace(result, content=await edit_notice(job, task, outcome) + result.content)

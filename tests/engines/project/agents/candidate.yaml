@@ -1,0 +1,1 @@
+prompt: You are candidate.

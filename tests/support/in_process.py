@@ -1,0 +1,233 @@
+"""The real kernel, projection and worker in the test's own process, with no broker and a clock that the test sets."""
+
+import asyncio
+import contextlib
+import hashlib
+import itertools
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from retinue_core.bus.blobs import BlobStore
+from retinue_core.catalog.briefs import Resolver, make_brief
+from retinue_core.formats.values import from_json, to_json
+from retinue_core.service.database import Database
+from retinue_projection.history import SCHEMA, History
+from retinue_projection.recall import task_history
+from retinue_projection.views import SessionView
+from retinue_proto import codec
+from retinue_proto import events as ev
+from retinue_proto.base import Blob
+from retinue_proto.commands import Command, Decide, Release, Start, Tick
+from retinue_proto.subjects import BUILT_IN_ROUTE
+from retinue_proto.tasks import ROOT_TASK, Decision, Prior, TaskSpec
+from retinue_proto.work import AttemptId
+from retinue_scheduler.kernel.decide import decide
+from retinue_scheduler.kernel.state import State
+from retinue_worker.durable.attempt import Attempt
+from retinue_worker.durable.runtime import Runtime
+from retinue_worker.host.routing import routes_of, run_attempt
+
+
+class MemoryBlobs(BlobStore):
+    def __init__(self):
+        self._contents = {}
+
+    async def put(self, content):
+        blob = Blob(hashlib.sha256(content).hexdigest(), len(content))
+        self._contents[blob.digest] = content
+        return blob
+
+    async def get(self, blob):
+        return self._contents[blob.digest]
+
+
+class Pending(NamedTuple):
+    stored: asyncio.Future
+    verdict: asyncio.Future
+
+
+class Worker:
+    """It is its own Link. Once it has died, nothing that it sends arrives."""
+
+    namespace = "in-process"
+
+    def __init__(self, world, name):
+        self.world, self.blobs = world, world.blobs
+        self.runtime = Runtime(name, self, world.registry, world.threads, world.clients)
+        self.routes = routes_of(world.registry)
+        self.attempts = {}
+        self.is_dead = False
+
+    def ask(self, command):
+        loop = asyncio.get_running_loop()
+        pending = Pending(loop.create_future(), loop.create_future())
+        if not self.is_dead:
+            self.world.before_command(command)
+        if not self.is_dead:
+            verdict = self.world.send(command)
+            self.world.after_command(command)
+        if not self.is_dead:
+            loop.call_soon(_resolve, pending.stored, None)
+            loop.call_soon(_resolve, pending.verdict, verdict)
+        return pending
+
+    def tell(self, command, is_urgent=True):
+        return self.ask(command).stored
+
+    async def history(self, query):
+        return await task_history(self.world.history, query)
+
+    async def catalog(self, digest):
+        return self.world.catalog
+
+    async def source(self, source_id):
+        return None
+
+    def has_lapsed_since(self, moment):
+        return False
+
+    def take(self, offer):
+        attempt = self.attempts[offer] = Attempt(self.runtime, offer)
+        task = attempt.task = self.world.tasks.create_task(run_attempt(attempt, lambda: asyncio.sleep(0)))
+        task.add_done_callback(lambda _: (self.attempts.pop(offer), self.world.changed.set()))
+
+    def die(self):
+        self.is_dead = True
+        for attempt in self.attempts.values():
+            if attempt.task:
+                attempt.task.cancel()
+        while self.runtime.journals:
+            self.runtime.journals.popitem()
+
+
+class World:
+    """`clients` are what the worker's process would hold, such as its Providers."""
+
+    def __init__(self, catalog, registry, database, threads, tasks, clients):
+        self.catalog, self.registry, self.threads, self.tasks, self.clients = catalog, registry, threads, tasks, clients
+        self.now = 1_800_000_000.0
+        self.blobs, self.history, self.commits = MemoryBlobs(), History(database), []
+        self.changed = asyncio.Event()
+        self.requests = {}  # The open ones, by session and task.
+        self.before_command = self.after_command = lambda command: None  # Hear of each that a worker sends.
+        self._database, self._state, self._names = database, State(), itertools.count(1)
+        self._effects, self._views, self._roots = {}, {}, {}
+        self.worker = Worker(self, "worker-0")
+
+    def send(self, command):
+        # Through the codec, as everything between services goes.
+        commit, verdict, effects = decide(self._state, codec.unpack(codec.pack(command), Command), self.now)
+        self._effects.update(((effect.session, effect.task), effect) for effect in effects)
+        if commit:
+            self._fold(commit)
+        self.changed.set()
+        return verdict
+
+    async def delegate(self, agent, brief):
+        return self._start(await Resolver(self.catalog, self.blobs, self.worker.source).job(agent, make_brief(brief)))
+
+    def start_mission(self, name, input):
+        return self._start(TaskSpec("mission", name, BUILT_IN_ROUTE, input=to_json(input)))
+
+    def retry(self, session):
+        root = self._roots[session]
+        return self._start(replace(root, priors=(Prior(session, ROOT_TASK), *root.priors)))
+
+    def decide(self, key, choice, **fields):
+        fields = {name: to_json(value) for name, value in fields.items()}
+        return self.send(Decide(*key, Decision("decision", choice, "owner", **fields)))
+
+    def kill_worker(self):
+        """A new one takes its place, with nothing in its cache."""
+        dead, self.worker = self.worker, Worker(self, f"worker-{next(self._names)}")
+        dead.die()
+        for effect in [effect for effect in self._effects.values() if effect.holder]:
+            self.send(Release(effect.session, effect.task, effect.attempt, "silent"))
+        self.changed.set()
+
+    async def settle(self):
+        """Run until nothing is left but timers, requests and blocked tasks."""
+        while self._dispatch():
+            await self.changed.wait()
+
+    def pass_time(self, until=None):
+        """By default, to the next moment at which something is due."""
+        due = {key: effect.due for key, effect in self._effects.items() if effect.due is not None}
+        self.now = min(due.values()) if until is None else until
+        for key in [key for key, moment in due.items() if moment <= self.now]:
+            self.send(Tick(*key))
+
+    async def outcome(self, session, person=None):
+        """Run the session to its end. `person` is given each request, and says what to decide."""
+        while True:
+            await self.settle()
+            if self._views[session].is_closed:
+                return (await self.history.ending(session)).outcome
+            if self.requests:
+                key, request = next(iter(self.requests.items()))
+                assert person, f"nobody is there to decide {request}"
+                choice, fields = person(request)
+                assert self.decide(key, choice, **fields).status == "ok"
+            else:
+                self.pass_time()
+
+    async def result(self, session, person=None):
+        outcome = await self.outcome(session, person)
+        assert outcome.status == "completed", outcome
+        return from_json(await self.blobs.read(outcome.result))
+
+    def events(self, *kinds):
+        return [event for commit in self.commits for event in commit.events if isinstance(event, kinds)]
+
+    def _start(self, root):
+        session = f"session-{next(self._names)}"
+        self._roots[session] = root
+        self.send(Start(session, b"request", "catalog", root, self.catalog.limits))
+        return session
+
+    def _dispatch(self):
+        """Whether any attempt is running."""
+        self.changed.clear()
+        worker = self.worker
+        for key, effect in self._effects.items():
+            id = AttemptId(*key, effect.attempt)
+            if effect.offer_on in worker.routes and not effect.blocked and id not in worker.attempts:
+                worker.take(id)
+            elif effect.holder and effect.aborting and id in worker.attempts:
+                worker.attempts[id].stop(aborting=True)
+        return bool(worker.attempts)
+
+    def _fold(self, commit):
+        self.commits.append(commit)
+        view = self._views.setdefault(commit.session, SessionView(commit.session))
+        self.history.record(view, commit, view.fold(commit, Counter()), len(self.commits))
+        self._database.advance(len(self.commits))
+        for event in commit.events:
+            if isinstance(event, ev.RequestOpened):
+                self.requests[commit.session, event.task] = event
+            elif isinstance(event, ev.RequestClosed):
+                del self.requests[commit.session, event.task]
+
+
+@contextlib.asynccontextmanager
+async def in_process(directory, catalog, registry, *clients):
+    """The projection keeps its database in `directory`."""
+    database = await Database.open(directory / "projection.db", SCHEMA)
+    try:
+        with ThreadPoolExecutor() as threads:
+            async with asyncio.TaskGroup() as tasks:
+                world = World(catalog, registry, database, threads, tasks, clients)
+                try:
+                    yield world
+                finally:
+                    world.worker.die()
+    finally:
+        await database.close()
+
+
+def _resolve(future, value):
+    if not future.done():
+        future.set_result(value)
