@@ -3,6 +3,7 @@
     pending --claim--> running --wait--> waiting --claim--> running --outcome--> completing --> ended
 
 A task stays `completing` for as long as ordinary work below it is live, which is often no time at all.
+docs/theory.md has every transition, and a test holds that table to this code.
 """
 
 from collections.abc import Iterable, Sequence
