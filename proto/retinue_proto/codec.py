@@ -1,4 +1,7 @@
-"""The envelope around every stored record and internal message: MessagePack `[format, body]`."""
+"""The envelope around every stored record and internal message: MessagePack `[format, body]`.
+
+The same record packs to other bytes in each format, so a signature or a fingerprint must never cover packed bytes.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -8,7 +11,7 @@ import msgspec
 
 from retinue_proto.base import Blob
 
-FORMAT = 1
+FORMAT = 2
 
 T = TypeVar("T")
 
@@ -16,10 +19,9 @@ T = TypeVar("T")
 class NewerFormat(Exception):
     """A reader must stop at such a record: skipping it would lose what it holds."""
 
-    def __init__(self, found: int) -> None:
+    def __init__(self, found: int, known: int = FORMAT, what: str = "data in format") -> None:
         super().__init__(
-            f"Found data in format {found}, but this release of Retinue reads up to format {FORMAT}. "
-            "Upgrade this service."
+            f"Found {what} {found}, but this release of Retinue reads only up to {known}. Upgrade this service."
         )
 
 
@@ -33,7 +35,7 @@ class Envelope(msgspec.Struct, array_like=True, frozen=True):
 _encode = msgspec.msgpack.Encoder().encode
 _decode_envelope = msgspec.msgpack.Decoder(Envelope).decode
 _decoder: Callable[[Any], msgspec.msgpack.Decoder[Any]] = cache(msgspec.msgpack.Decoder)
-_PLAIN = _encode((FORMAT, None))[:-1]
+_PLAIN = tuple(_encode((known, None))[:-1] for known in range(1, FORMAT + 1))
 
 
 def pack(record: object) -> bytes:
@@ -45,8 +47,12 @@ def pack_stored(blob: Blob) -> bytes:
 
 
 def is_plain(data: bytes) -> bool:
-    """Whether `data` is itself a record of this format, judged by its envelope's first bytes."""
+    """Whether `data` is itself a record, in a format that this release reads, judged by its envelope's first bytes."""
     return data.startswith(_PLAIN)
+
+
+def format_of(data: bytes) -> int:
+    return _decode_envelope(data).format
 
 
 def unpack_or_blob(data: bytes, shape: type[T]) -> T | Blob:

@@ -9,13 +9,14 @@ import msgspec
 from retinue_approvals import metrics
 from retinue_core.formats.fields import rfc3339
 from retinue_core.service.database import Database
+from retinue_core.service.migrations import Schema
 from retinue_proto import events as ev
 from retinue_proto.api import RequestFacts
 from retinue_proto.base import RequestKind
 from retinue_proto.subjects import request_id
 from retinue_proto.tasks import Decision, Escalation, TaskSpec
 
-SCHEMA = """
+_FORMAT_1 = """
 CREATE TABLE IF NOT EXISTS requests (
     position INTEGER PRIMARY KEY,  -- Of its opening in the trail.
     id TEXT NOT NULL UNIQUE, session TEXT NOT NULL,
@@ -30,6 +31,7 @@ CREATE TABLE IF NOT EXISTS trail (
 );
 CREATE INDEX IF NOT EXISTS trail_of_session ON trail (session);
 """
+SCHEMA: Schema = [_FORMAT_1]
 RECENT_REQUESTS = 512
 
 TrailEvent = Literal["opened", "escalated", "closed"]

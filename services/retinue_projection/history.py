@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import msgspec
 
 from retinue_core.service.database import Database
+from retinue_core.service.migrations import Schema
 from retinue_projection.memory import MEMORY_SCHEMA, Memory
 from retinue_projection.views import Change, Ending, SessionRecord, SessionView, TaskRecord, status_of, step_of
 from retinue_proto import events as ev
@@ -14,7 +15,7 @@ from retinue_proto.base import NO_USAGE, TaskStatus, Usage
 from retinue_proto.graph import Node
 from retinue_proto.tasks import SESSION, Note, TaskSpec
 
-SCHEMA = f"""{MEMORY_SCHEMA}
+_FORMAT_1 = f"""{MEMORY_SCHEMA}
 CREATE TABLE IF NOT EXISTS sessions (
     position INTEGER PRIMARY KEY,  -- Derived from the place in COMMITS, so a cursor survives a rebuild.
     id TEXT NOT NULL UNIQUE,
@@ -43,6 +44,7 @@ CREATE TABLE IF NOT EXISTS board (
     session TEXT, seq INTEGER, place INTEGER, agent TEXT NOT NULL, text TEXT NOT NULL, PRIMARY KEY (session, seq, place)
 ) WITHOUT ROWID;
 """
+SCHEMA: Schema = [_FORMAT_1]
 
 _SESSIONS_WITH_LIVE_TASKS = """
 SELECT sessions.id, position, sessions.record, tasks.id, tasks.record, node

@@ -14,6 +14,7 @@ from retinue_core.retention import checkpoints
 from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.database import Database, remove_database
 from retinue_core.service.lifecycle import Service
+from retinue_core.service.migrations import Schema
 from retinue_proto import codec
 from retinue_proto.retention import CheckpointTaken
 
@@ -25,7 +26,7 @@ _DIGEST = re.compile(rb"\xd9\x40([0-9a-f]{64})")
 log = logging.getLogger(__name__)
 
 
-async def open_database(service: Service, name: str, schema: str) -> Database:
+async def open_database(service: Service, name: str, schema: Schema) -> Database:
     """The service's own file if the log still continues it, and otherwise the latest checkpoint."""
     stores = service.stores
     path = service.settings.data_dir / stores.names.store(f"{name}.db")

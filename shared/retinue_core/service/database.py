@@ -11,20 +11,12 @@ from typing import Any
 
 import aiosqlite
 
-from retinue_proto.codec import FORMAT, NewerFormat
+from retinue_core.service.migrations import Schema, migrate
 
 FLUSH_DELAY = 0.5  # A read flushes at once, so this only sets how many changes share a transaction.
 MOST_QUEUED_ROWS = 50_000
 
 log = logging.getLogger(__name__)
-
-_SETUP = """
-PRAGMA auto_vacuum = INCREMENTAL;
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-CREATE TABLE IF NOT EXISTS position (only INTEGER PRIMARY KEY CHECK (only = 1), sequence INTEGER NOT NULL);
-INSERT OR IGNORE INTO position VALUES (1, 0);
-"""
 
 
 class Database:
@@ -43,7 +35,7 @@ class Database:
         self.before_flush: Callable[[], None] = lambda: None
 
     @classmethod
-    async def open(cls, path: Path, schema: str) -> "Database":
+    async def open(cls, path: Path, schema: Schema) -> "Database":
         """A damaged file is replaced by an empty one, which the log then fills again."""
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not _damage_marker(path).exists():
@@ -57,13 +49,11 @@ class Database:
         return await cls._open(path, schema)
 
     @classmethod
-    async def _open(cls, path: Path, schema: str) -> "Database":
+    async def _open(cls, path: Path, schema: Schema) -> "Database":
+        await asyncio.to_thread(migrate, path, schema)
         connection = await aiosqlite.connect(path)
         try:
-            [(found,)] = await connection.execute_fetchall("PRAGMA user_version")
-            if found > FORMAT:
-                raise NewerFormat(found)
-            await connection.executescript(f"{_SETUP} {schema} PRAGMA user_version = {FORMAT};")
+            await connection.executescript("PRAGMA synchronous = NORMAL")
             [(position,)] = await connection.execute_fetchall("SELECT sequence FROM position")
         except BaseException:
             await connection.close()
