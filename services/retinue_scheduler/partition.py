@@ -14,7 +14,7 @@ from retinue_core.bus.stores import Stores
 from retinue_core.service.eviction import AmortizedSweep
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Problem, RetinueError
-from retinue_proto.commands import BatchHead, CommandBatch, Verdict
+from retinue_proto.commands import BatchHead, Claim, CommandBatch, Verdict
 from retinue_proto.events import Commit
 from retinue_scheduler import metrics
 from retinue_scheduler.commit_log import CommitLog
@@ -138,10 +138,14 @@ class Partition:
 
     async def _read(self, delivery: Delivery) -> CommandBatch:
         try:
-            return await self._stores.unseal(delivery.body, CommandBatch)
+            batch = await self._stores.unseal(delivery.body, CommandBatch)
         except (ValueError, RetinueError) as error:
             await self._set_aside(delivery.body, error)
             return CommandBatch(None, [])
+        if codec.format_of(delivery.body) == codec.FORMAT:
+            return batch
+        # An earlier release cannot read a grant, so its claim would only put a `once` call in doubt.
+        return CommandBatch(batch.reply_to, [each for each in batch.commands if not isinstance(each.command, Claim)])
 
     async def _set_aside(self, body: bytes, error: Exception) -> None:
         metrics.SET_ASIDE.inc()

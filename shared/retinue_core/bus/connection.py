@@ -19,6 +19,7 @@ from retinue_core.bus.nats_client import NatsClient
 from retinue_core.config.settings import Settings
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
+from retinue_proto.codec import NewerFormat
 from retinue_proto.subjects import PART_HEADER, SERVICE_INBOX_PREFIX, Names
 
 CONNECT_TIMEOUT = 3.0
@@ -77,6 +78,7 @@ class Bus:
         self.names = Names(namespace)
         self.nats = NatsClient()
         self.closed = asyncio.Event()
+        self.newer_format: NewerFormat | None = None  # Set with `closed`, if a subscriber met such a message.
         self.on_disconnect: set[Callable[[], None]] = set()
         self.on_reconnect: set[Callable[[], None]] = set()
         self.waits_for_room = True  # A service outlasts a full store. A command says so and ends.
@@ -224,6 +226,10 @@ class Bus:
             reply.set_result(body)
 
     async def _note_error(self, error: Exception) -> None:
+        if isinstance(error, NewerFormat):  # What a callback raises ends here, and the process must not go on.
+            self.newer_format = error
+            self.closed.set()
+            return
         previous, self._last_error = self._last_error, error
         if refusal := explain_refusal(error):
             if self._connecting is None:

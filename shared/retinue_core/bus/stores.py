@@ -24,6 +24,7 @@ CLUSTER_REPLICAS = 3
 WRONG_LAST_SEQUENCE = 10071
 SET_ASIDE_MESSAGES = 10_000
 TRIM_SLICE = 256
+LAYOUT = "layout"
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -88,10 +89,17 @@ class Bucket(Generic[T]):
         except errors.KeyWrongLastSequenceError:
             raise Fenced from None
 
+    async def upgrade(self, key: str) -> None:
+        """Write a record again in today's format, unless it is in that already."""
+        entry = await self._values.get(key)
+        if entry.value and codec.format_of(entry.value) < codec.FORMAT:
+            await self._values.update(key, codec.pack(codec.unpack(entry.value, self._shape)), entry.revision)
+
 
 class Stores:
     blobs: Blobs
     partitions: int
+    layouts: Bucket[Layout]
     catalog: Bucket[Blob]
     sources: Bucket[Source]
     tokens: Bucket[TokenHolder]
@@ -141,7 +149,7 @@ class Stores:
         )
         await self.ensure_work_queue()
         catalog = await self._bucket(subjects.CATALOG)
-        self.catalog = Bucket(catalog, Blob)
+        self.catalog, self.layouts = Bucket(catalog, Blob), Bucket(catalog, Layout)
         self.sources = Bucket(await self._bucket(subjects.SOURCES), Source)
         self.tokens = Bucket(await self._bucket(subjects.TOKENS), TokenHolder)
         self.leases = Bucket(await self._bucket(subjects.LEASES), Lease)
@@ -149,10 +157,9 @@ class Stores:
         checkpoints = await self._bucket(subjects.CHECKPOINTS)
         self.checkpoints, self.pruning = Bucket(checkpoints, Checkpoint), Bucket(checkpoints, Pruning)
         self.blobs = await Blobs.open(self.bus, self.jetstream, self.replicas)
-        layouts = Bucket(catalog, Layout)
-        while (layout := (await layouts.read("layout"))[0]) is None:
+        while (layout := (await self.layouts.read(LAYOUT))[0]) is None:
             with contextlib.suppress(Fenced):
-                await layouts.swap("layout", Layout(partitions), 0)
+                await self.layouts.swap(LAYOUT, Layout(partitions), 0)
         self.partitions = layout.partitions
 
     async def _create_intake(self) -> None:

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from retinue_core.bus.connection import Bus, Unavailable
 from retinue_core.bus.readers import LogWentBackwards
-from retinue_core.bus.stores import Stores
+from retinue_core.bus.stores import LAYOUT, Stores
 from retinue_core.config.local import locate
 from retinue_core.config.settings import Settings
 from retinue_core.service.health import serve_health
@@ -104,13 +104,15 @@ class _Process:
         port = serve_health(settings.metrics_host, settings.metrics_port, self.why_unready)
         bus = await self._connect(settings)
         self._service = Service(settings, await Stores.open(bus, settings.partitions, settings.replicas), tasks)
+        # Every process reads the layout first, so from here on none of an earlier format can start and take work.
+        await bus.persist(functools.partial(self._service.stores.layouts.upgrade, LAYOUT))
         await self._start(self._service)
         # What start-up built stays for good, and a collection that skips it is much shorter.
         gc.freeze()
         gc.set_threshold(20_000, 20, 100)
         log.info("started", extra={"metrics_port": port})
         await bus.closed.wait()
-        raise Unavailable(f"NATS closed the connection for good: {bus.nats.last_error}.")
+        raise bus.newer_format or Unavailable(f"NATS closed the connection for good: {bus.nats.last_error}.")
 
     async def _connect(self, settings: Settings) -> Bus:
         """Containers start in any order, so the broker may come later."""
