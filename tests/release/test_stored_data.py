@@ -20,15 +20,16 @@ def test_every_format_version_has_its_data():
 
 
 @pytest.mark.parametrize("databases", ["kept", pytest.param("lost", marks=pytest.mark.slow)])
-async def test_format_1_opens_and_its_sessions_finish(tmp_path, databases):
+@pytest.mark.parametrize("folder", ["format_1", pytest.param("format_2", marks=pytest.mark.slow)])
+async def test_stored_data_opens_and_its_sessions_finish(tmp_path, folder, databases):
     if find_broker().version < (2, 10):
         pytest.skip("The data is a store of nats-server 2.10, which an earlier one cannot read.")
-    with tarfile.open(HERE / "format_1/data.tar.xz") as archive:
+    with tarfile.open(HERE / folder / "data.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     for file in tmp_path.glob("*.db*") if databases == "lost" else ():
         file.unlink()
 
-    with running(HERE / "format_1", tmp_path) as (system, server):
+    with running(HERE / folder, tmp_path) as (system, server):
         async with system.client() as client, system.client((tmp_path / "support.token").read_text()) as support:
             assert (await client.get("completed")).result == ["opened B", 100_000, "paid B", []]
             assert (await client.get("failed")).error.code == "rejected"

@@ -1,0 +1,3 @@
+prompt: You are the payer.
+tools: [pay]
+approvals: {deadline: 720h}
