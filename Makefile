@@ -37,7 +37,7 @@ chaos: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
 
 schemas: .venv/installed-dev
-	PYTHONPATH=tests $(BIN)/python -m schemas
+	$(BIN)/python -m retinue_core.generators
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -7,7 +7,7 @@ import msgspec
 from retinue_proto import limits
 from retinue_proto.api import ApiRequest, NextEscalation, SessionRequest, TaskId
 from retinue_proto.base import OutcomeStatus, Problem, RequestKind, TaskKind, TaskStatus, Usage
-from retinue_proto.tasks import Choice
+from retinue_proto.tasks import Choice, TaskSpec
 
 SessionStatus = OutcomeStatus | Literal["live", "refused"]
 # `tasks` and `running` need nobody. Each of the others is a reason why a session stands still.
@@ -47,6 +47,14 @@ class SessionSummary(msgspec.Struct, frozen=True):
     live_tasks: int
     usage: Usage
     retry_of: str | None
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What the compiler needs of a session to start it again. No client sees this."""
+
+    summary: SessionSummary
+    catalog: str  # The digest of the definitions that it pinned.
+    root: TaskSpec | None  # A refused request has none.
 
 
 class SessionPage(msgspec.Struct, frozen=True):

@@ -91,6 +91,9 @@ class Names:
     def watch_ack(self, server: str, watch: int | str, seq: int | str) -> str:
         return f"{self.namespace}.api.graph.ack.{server}.{watch}.{seq}"
 
+    def internal_api(self, verb: str) -> str:
+        return f"{self.namespace}.internal.api.{verb}"
+
     def commands(self, partition: int | str) -> str:
         return f"{self.namespace}.internal.commands.{partition}"
 

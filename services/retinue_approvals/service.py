@@ -4,10 +4,10 @@ import asyncio
 
 from retinue_approvals.inbox import REQUEST_TAG, SCHEMA, InboxStore
 from retinue_approvals.notices.notifier import Notifier
-from retinue_approvals.verbs import Verbs
+from retinue_approvals.verbs import InboxVerbs
 from retinue_core.bus.commands import Commands
 from retinue_core.config.settings import Settings
-from retinue_core.service.api import Api
+from retinue_core.service.api import serve_verbs
 from retinue_core.service.checkpointer import Checkpointer, open_database
 from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.lifecycle import Service, run_service
@@ -33,6 +33,6 @@ async def _start(service: Service) -> None:
     for loop in (database.run(), commands.run(), reader.run(inbox, notifier.hear), notifier.run()):
         service.tasks.create_task(loop)
     service.tasks.create_task(Checkpointer(service, "approvals", database, reader).run())
-    await Verbs(stores, inbox, reader, commands).serve(await Api.register(service, "approvals"))
+    await serve_verbs(service, "approvals", InboxVerbs(stores, inbox, reader, commands))
     service.why_unready = reader.why_unready
     service.wind_down = wind_down

@@ -16,9 +16,9 @@ from retinue_core.bus.stores import Stores
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.formats.fields import read_cursor, rfc3339
 from retinue_core.formats.values import to_json
-from retinue_core.service.api import Api
+from retinue_core.service.api import handles
 from retinue_core.service.commit_reader import CommitReader
-from retinue_proto import api, limits
+from retinue_proto import api, limits, verbs
 from retinue_proto.base import RetinueError, Value
 from retinue_proto.catalog import Catalog
 from retinue_proto.commands import Decide
@@ -27,7 +27,7 @@ from retinue_proto.tasks import Decision
 log = logging.getLogger(__name__)
 
 
-class Verbs:
+class InboxVerbs:
     def __init__(self, stores: Stores, inbox: InboxStore, reader: CommitReader, commands: Commands) -> None:
         self._stores = stores
         self._inbox = inbox
@@ -35,15 +35,11 @@ class Verbs:
         self._commands = commands
         self._catalogs = Catalogs(stores)
 
-    async def serve(self, server: Api) -> None:
-        await server.serve("token.check", api.TokenRequest, self._check_token)
-        await server.serve("inbox.list", api.InboxRequest, self._list)
-        await server.serve("inbox.decide", api.DecideRequest, self._decide)
-        await server.serve("audit.list", api.AuditRequest, self._audit)
-
+    @handles(verbs.TOKEN_CHECK)
     async def _check_token(self, asked: api.TokenRequest) -> api.Identity:
         return api.Identity((await identify(self._stores, self._catalogs, asked.token))[0])
 
+    @handles(verbs.INBOX_LIST)
     async def _list(self, asked: api.InboxRequest) -> api.Inbox:
         person, catalog = await self._identify(asked.token)
         page: list[api.OpenRequest] = []
@@ -75,10 +71,12 @@ class Verbs:
             api.NextEscalation(rfc3339(request.opened_at + ahead[0].at), ahead[0].to) if ahead else None,
         )
 
+    @handles(verbs.AUDIT_LIST)
     async def _audit(self, asked: api.AuditRequest) -> api.AuditPage:
         person, catalog = await self._identify(asked.token)
         return await audit_page(self._inbox, self._stores.blobs, catalog, person, asked)
 
+    @handles(verbs.INBOX_DECIDE)
     async def _decide(self, asked: api.DecideRequest) -> api.RecordedDecision:
         person = request = None
         try:

@@ -4,9 +4,10 @@ import hashlib
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from retinue_core.bus.stores import Stores
-from retinue_core.catalog.briefs import Brief, Resolver
+from retinue_core.catalog.briefs import Brief, Resolver, find_agent, job_spec
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.catalog.sources import read_source
 from retinue_core.errors.suggestions import suggestion
@@ -17,7 +18,8 @@ from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Catalog
 from retinue_proto.commands import Start
 from retinue_proto.missions import Mission
-from retinue_proto.tasks import OWN_MISSION, TaskSpec
+from retinue_proto.reports import Origin
+from retinue_proto.tasks import OWN_MISSION, ROOT_TASK, Prior, TaskSpec
 
 
 def fingerprint(*request: object) -> bytes:
@@ -51,14 +53,25 @@ class Compiler:
             raise RetinueError("invalid", misfit)
         name, digest, origin = named, self._digest, ""
         if not isinstance(name, str):
-            # A mission that comes with its request is pinned like any other: in a catalog, here one of its own.
-            name, origin = mission.name, OWN_MISSION
-            own = msgspec.structs.replace(self._catalog, missions=self._catalog.missions | {name: mission})
-            digest = (await self._catalogs.store(own)).digest
+            name, digest, origin = mission.name, await self._pin_own(mission), OWN_MISSION
         root = TaskSpec(
             "mission", name, subjects.BUILT_IN_ROUTE, input=await self._stores.blobs.value(content), signature=origin
         )
         return Start(session, fingerprint("mission", named, given), digest, root, self._catalog.limits)
+
+    async def retry(self, session: str, root: TaskSpec, pinned: str) -> Start:
+        """The new session pins the definitions in force now, since repairing those is the usual reason to retry."""
+        digest = self._digest
+        if root.kind == "agent":
+            job = job_spec(find_agent(self._catalog, root.name), root.input, root.evidence)
+            root = replace(job, priors=root.priors)
+        elif root.signature == OWN_MISSION:
+            digest = await self._pin_own((await self._catalogs.pinned(pinned)).missions[root.name])
+        elif root.name not in self._catalog.missions:
+            raise RetinueError("unknown_mission", f"The mission {root.name!r} is no longer deployed.")
+        # Stored with the session, so a repeat must give these bytes in every release.
+        same_retry = hashlib.sha256(f"retry {root.priors[0].session}".encode()).digest()[:16]
+        return Start(session, same_retry, digest, root, self._catalog.limits)
 
     def find_mission(self, named: str | dict[str, Any]) -> Mission:
         if not isinstance(named, str):
@@ -71,6 +84,27 @@ class Compiler:
         raise RetinueError(
             "unknown_mission", f"There is no mission {named[:80]!r}. {suggestion(named, self._catalog.missions)}"
         )
+
+    async def _pin_own(self, mission: Mission) -> str:
+        """A mission that comes with its request is pinned like any other: in a catalog, here one of its own."""
+        own = replace(self._catalog, missions=self._catalog.missions | {mission.name: mission})
+        return (await self._catalogs.store(own)).digest
+
+
+def root_to_retry(origin: Origin) -> TaskSpec:
+    """The session's root task, with that session as its newest prior."""
+    old, root = origin.summary, origin.root
+    if old.live_tasks:
+        mistake = f"Session {old.session} still has live tasks. Abort it first."
+    elif old.status == "completed":
+        mistake = f"Session {old.session} completed, so nothing is left to retry."
+    elif old.status == "refused" or root is None:
+        mistake = f"Session {old.session} was refused, and ran nothing. Correct the request and send it again."
+    elif len(root.priors) >= limits.RETRIES:
+        mistake = f"This request has been retried {limits.RETRIES} times. Send it anew."
+    else:
+        return replace(root, priors=(Prior(old.session, ROOT_TASK), *root.priors))
+    raise RetinueError("invalid", mistake)
 
 
 def why_input_misfits(mission: Mission, given: Any) -> str | None:

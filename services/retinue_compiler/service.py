@@ -1,13 +1,14 @@
 """The compiler process."""
 
+from retinue_compiler.controls import ControlVerbs
 from retinue_compiler.gate import Gate
 from retinue_compiler.intake import Intake
-from retinue_compiler.verbs import Verbs
+from retinue_compiler.verbs import StartVerbs
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.config.settings import Settings
-from retinue_core.service.api import Api
+from retinue_core.service.api import serve_verbs
 from retinue_core.service.lifecycle import Service, run_service
 
 
@@ -23,5 +24,6 @@ async def _start(service: Service) -> None:
     service.tasks.create_task(Gate(service.stores, admission).run())
     service.tasks.create_task(commands.run())
     service.tasks.create_task(intake.run())
-    await Verbs(service.stores, catalogs, commands, admission).serve(await Api.register(service, "compiler"))
+    starts = StartVerbs(service.stores, catalogs, commands, admission)
+    await serve_verbs(service, "compiler", starts, ControlVerbs(service.bus, commands))
     service.why_unready = intake.why_unready

@@ -16,32 +16,13 @@ from retinue_console.links import SignInCodes
 from retinue_console.responses import JSON, reply
 from retinue_console.streams import FrameStream, OpenStreams
 from retinue_core.formats.fields import random_session
-from retinue_proto import api, limits, reports
+from retinue_proto import api, limits, verbs
 from retinue_proto.base import RetinueError
 
 T = TypeVar("T", bound=api.ApiRequest)
+AnyVerb = verbs.Verb[Any, Any]
 log = logging.getLogger(__name__)
 
-READS: dict[str, type[api.ApiRequest]] = {
-    "token.check": api.TokenRequest,
-    "sessions.list": reports.ListRequest,
-    "session.describe": api.SessionRequest,
-    "session.get": api.SessionRequest,
-    "session.why": api.SessionRequest,
-    "session.history": reports.HistoryRequest,
-    "session.receipt": api.SessionRequest,
-    "graph.get": api.SessionRequest,
-    "task.describe": api.DescribeRequest,
-    "task.transcript": reports.TranscriptRequest,
-    "inbox.list": api.InboxRequest,
-}
-ACTIONS: dict[str, type[api.ApiRequest]] = {
-    "session.abort": api.AbortRequest,
-    "session.pause": api.SessionRequest,
-    "session.resume": api.SessionRequest,
-    "session.retry": reports.RetryRequest,
-    "inbox.decide": api.DecideRequest,
-}
 # The client repeats a call that got no answer, and these fields are what makes it take effect once.
 _ONCE_ONLY = {"key": secrets.token_hex, "new_session": random_session}
 
@@ -57,30 +38,35 @@ class Endpoints:
         self._codes = SignInCodes()
 
     def routes(self) -> list[Route]:
+        by_method = {"GET": self._read, "POST": self._act}
+        streamed = {verbs.GRAPH_WATCH: self._watch}
         return [
-            *(Route(f"/{verb}", partial(self._read, verb)) for verb in READS),
-            *(Route(f"/{verb}", partial(self._act, verb), methods=["POST"]) for verb in ACTIONS),
-            Route("/graph.watch", self._watch),
+            *(
+                Route(f"/{verb.name}", streamed.get(verb) or partial(by_method[verb.http], verb), methods=[verb.http])
+                for verb in verbs.PUBLIC
+                if verb.http
+            ),
             Route("/link.create", self._create_link, methods=["POST"]),
             Route("/link.redeem", self._redeem_link, methods=["POST"]),
         ]
 
-    async def _read(self, verb: str, request: Request) -> Response:
+    async def _read(self, verb: AnyVerb, request: Request) -> Response:
         caller = await self._caller(request)
         fields: dict[str, Any] = dict(request.query_params)
         if "ids" in fields:
             fields["ids"] = fields["ids"].split(",")
-        return await self._relay(verb, _shaped(fields, READS[verb], caller, strict=False))
+        return await self._relay(verb, _shaped(fields, verb.request, caller, strict=False))
 
-    async def _act(self, verb: str, request: Request) -> Response:
+    async def _act(self, verb: AnyVerb, request: Request) -> Response:
         caller = await self._caller(request)
-        fields, shape = await _body(request), ACTIONS[verb]
+        fields, shape = await _body(request), verb.request
         for name in _ONCE_ONLY.keys() & shape.__struct_fields__:
             if fields.get(name) is None:
                 fields[name] = _ONCE_ONLY[name]()
         response = await self._relay(verb, _shaped(fields, shape, caller))
         # The verbs that control a session take no token, so only this says who used them.
-        log.info("acted", extra={"verb": verb, "person": caller.person, "on": fields.get("session", fields.get("id"))})
+        target = fields.get("session", fields.get("id"))
+        log.info("acted", extra={"verb": verb.name, "person": caller.person, "on": target})
         return response
 
     async def _watch(self, request: Request) -> Response:
@@ -103,7 +89,7 @@ class Endpoints:
             raise NotSignedIn("Send `Authorization: Bearer TOKEN`, with a token from `retinue token PERSON`.")
         return await self._gateway.identify(token.strip())
 
-    async def _relay(self, verb: str, request: api.ApiRequest) -> Response:
+    async def _relay(self, verb: AnyVerb, request: api.ApiRequest) -> Response:
         return Response(await self._gateway.relay(verb, request), media_type=JSON)
 
 

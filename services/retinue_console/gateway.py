@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from retinue import Client
-from retinue_proto.api import Identity, TokenRequest
+from retinue_proto.api import TokenRequest
 from retinue_proto.base import RetinueError
+from retinue_proto.verbs import TOKEN_CHECK, Reply, Request, Verb
 
 
 class NotSignedIn(RetinueError):
@@ -30,14 +31,14 @@ class Gateway(Client):
     async def until_closed(self) -> None:
         await self._bus.closed.wait()
 
-    async def relay(self, verb: str, request: object) -> bytes:
+    async def relay(self, verb: Verb[Request, Reply], request: Request) -> bytes:
         """The verb's reply, as it came."""
         return await self._call(verb, request)
 
     async def identify(self, token: str) -> Caller:
         """Never cached, so a revoked token fails on its next use."""
         try:
-            return Caller((await self._ask("token.check", TokenRequest(token), Identity)).person, token)
+            return Caller((await self._ask(TOKEN_CHECK, TokenRequest(token))).person, token)
         except RetinueError as error:
             if error.code == "forbidden":
                 raise NotSignedIn(error.message) from None

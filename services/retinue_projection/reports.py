@@ -9,12 +9,12 @@ from retinue_core.auth.tokens import identify
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.formats.fields import read_cursor
-from retinue_core.service.api import Api
+from retinue_core.service.api import handles
 from retinue_projection import explanations, receipts
 from retinue_projection.happenings import happenings
 from retinue_projection.sessions import Sessions, summarise
 from retinue_projection.views import TaskRecord
-from retinue_proto import limits, reports
+from retinue_proto import limits, reports, verbs
 from retinue_proto.api import Result, SessionRequest
 from retinue_proto.base import RetinueError, size_of
 from retinue_proto.tasks import ROOT_TASK
@@ -23,7 +23,7 @@ LAST_POSITION = 2**63 - 1
 _URGENCY = {awaited: rank for rank, awaited in enumerate(get_args(reports.Awaited))}
 
 
-class Reports:
+class ReportVerbs:
     def __init__(self, sessions: Sessions, stores: Stores) -> None:
         self._sessions = sessions
         self._history = sessions.history
@@ -31,14 +31,7 @@ class Reports:
         self._stores = stores
         self._catalogs = Catalogs(stores)
 
-    async def serve(self, api: Api) -> None:
-        await api.serve("sessions.list", reports.ListRequest, self._list)
-        await api.serve("session.describe", SessionRequest, self._describe)
-        await api.serve("session.why", SessionRequest, self._why)
-        await api.serve("session.history", reports.HistoryRequest, self._tell_history)
-        await api.serve("session.receipt", SessionRequest, self._receipt)
-        await api.serve("task.transcript", reports.TranscriptRequest, self._transcript)
-
+    @handles(verbs.SESSIONS_LIST)
     async def _list(self, request: reports.ListRequest) -> reports.SessionPage:
         before = read_cursor(request.before) or LAST_POSITION
         await self._sessions.reader.catch_up()
@@ -49,9 +42,17 @@ class Reports:
             list(map(summarise, page)), str(page[-1].position) if len(views) > len(page) else None
         )
 
+    @handles(verbs.SESSION_DESCRIBE)
     async def _describe(self, request: SessionRequest) -> reports.SessionSummary:
         return summarise(await self._sessions.started(request.session))
 
+    @handles(verbs.SESSION_ORIGIN)
+    async def _origin(self, request: SessionRequest) -> reports.Origin:
+        view = await self._sessions.started(request.session)
+        specs = await self._history.specs(view.id, await self._history.tasks(view.id, [ROOT_TASK]))
+        return reports.Origin(summarise(view), view.summary.catalog, specs.get(ROOT_TASK))
+
+    @handles(verbs.SESSION_WHY)
     async def _why(self, request: SessionRequest) -> reports.Why:
         view = await self._sessions.started(request.session)
         summary, live = summarise(view), []
@@ -67,6 +68,7 @@ class Reports:
         tasks = [explanations.explain(view, *item, specs.get(item[0].id)) for item in page]
         return reports.Why(view.id, summary.status, summary.paused, tasks, len(live) - len(page))
 
+    @handles(verbs.SESSION_HISTORY)
     async def _tell_history(self, request: reports.HistoryRequest) -> reports.HistoryPage:
         view, seq = await self._sessions.started(request.session), read_cursor(request.after) or 0
         ended = math.inf
@@ -88,6 +90,7 @@ class Reports:
             raise RetinueError("unknown_task", f"Session {session} has no task {task}.")
         return records[0]
 
+    @handles(verbs.SESSION_RECEIPT)
     async def _receipt(self, request: SessionRequest) -> reports.Receipt:
         view = await self._sessions.started(request.session)
         records, ending = await self._history.all_tasks(view.id), await self._history.ending(view.id)
@@ -106,6 +109,7 @@ class Reports:
             spend=receipts.spend_by_name(records),
         )
 
+    @handles(verbs.TASK_TRANSCRIPT)
     async def _transcript(self, request: reports.TranscriptRequest) -> reports.Transcript:
         """It takes a token, because it shows arguments and evidence."""
         await identify(self._stores, self._catalogs, request.token)

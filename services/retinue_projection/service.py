@@ -2,25 +2,22 @@
 
 import functools
 
-from retinue_core.bus.admission import Admission
-from retinue_core.bus.commands import Commands
 from retinue_core.config.settings import Settings
 from retinue_core.formats.durations import parse_duration
 from retinue_core.retention.pruning import prune_regularly
-from retinue_core.service.api import Api
+from retinue_core.service.api import serve_verbs
 from retinue_core.service.checkpointer import Checkpointer, open_database
 from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service, run_service
-from retinue_projection.controls import Controls
 from retinue_projection.history import SCHEMA, History
 from retinue_projection.presence import Presence
 from retinue_projection.projector import Projector
 from retinue_projection.recall import RecallServer
-from retinue_projection.reports import Reports
+from retinue_projection.reports import ReportVerbs
 from retinue_projection.sessions import Sessions
 from retinue_projection.tracing import start_tracing
-from retinue_projection.verbs import Verbs
+from retinue_projection.verbs import SessionVerbs
 
 
 def run(settings: Settings) -> None:
@@ -30,12 +27,7 @@ def run(settings: Settings) -> None:
 async def _start(service: Service) -> None:
     stores = service.stores
     database = await open_database(service, "projection", SCHEMA)
-    history, reader, commands, presence = (
-        History(database),
-        CommitReader(stores, database),
-        Commands(stores),
-        Presence(),
-    )
+    history, reader, presence = History(database), CommitReader(stores, database), Presence()
     projector = Projector(stores, history, await history.live_statuses(), is_rebuild=database.is_rebuilt)
     if spans := start_tracing(service.settings.namespace):
         projector.on_change = spans.record
@@ -52,7 +44,6 @@ async def _start(service: Service) -> None:
 
     for loop in (
         database.run(),
-        commands.run(),
         projector.watches.run(),
         lead(),
         Checkpointer(service, "projection", database, reader, history.forget).run(),
@@ -64,12 +55,7 @@ async def _start(service: Service) -> None:
         service.tasks.create_task(ReplicaLease(stores, "pruning", service.instance).hold_for(pruner))
     await service.bus.subscribe(stores.names.heartbeat, presence.hear)
     await RecallServer(service.bus, service.tasks, projector, history, reader).serve()
-    api, sessions = await Api.register(service, "projection"), Sessions(projector, history, reader, presence)
-    for verbs in (
-        Verbs(sessions, commands),
-        Reports(sessions, stores),
-        Controls(sessions, stores, commands, Admission(stores, service.settings)),
-    ):
-        await verbs.serve(api)
+    sessions = Sessions(projector, history, reader, presence)
+    await serve_verbs(service, "projection", SessionVerbs(sessions), ReportVerbs(sessions, stores))
     service.why_unready = reader.why_unready
     service.wind_down = wind_down

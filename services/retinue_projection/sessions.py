@@ -29,18 +29,14 @@ class Sessions:
         await self.reader.catch_up()
         return await self.projector.views.find(session)
 
-    async def arrived(self, session: str) -> SessionView:
-        """As `find`, but JetStream acknowledges a published request a moment before its session starts."""
-        view = await self.find(session)
-        if view.seq:
-            return view
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(ARRIVAL_SECONDS):
-                await self.reader.until(lambda: view.seq > 0)
-        return await self.find(session)
-
     async def started(self, session: str) -> SessionView:
-        view = await self.arrived(session)
+        """It waits a little, because JetStream acknowledges a published request a moment before its session starts."""
+        view = await self.find(session)
+        if not view.seq:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(ARRIVAL_SECONDS):
+                    await self.reader.until(lambda: view.seq > 0)
+            view = await self.find(session)
         if not view.seq:
             raise RetinueError(
                 "unknown_session", f"There is no session {session[:80]!r}. One that is still queued has none yet."

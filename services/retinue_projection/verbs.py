@@ -1,47 +1,30 @@
 """Results, graphs and watches on the API."""
 
-from retinue_core.bus.commands import Commands
 from retinue_core.formats.fields import read_cursor, rfc3339
-from retinue_core.service.api import Api
+from retinue_core.service.api import handles
 from retinue_projection.sessions import Sessions
 from retinue_projection.views import SessionView, TaskRecord, status_of
-from retinue_proto import api, limits, subjects
+from retinue_proto import api, limits, subjects, verbs
 from retinue_proto.base import NULL, Blob, RetinueError, Usage, size_of
-from retinue_proto.commands import Abort
 from retinue_proto.graph import GraphAt
 
 LONGEST_INBOX = 256
 
 
-class Verbs:
-    def __init__(self, sessions: Sessions, commands: Commands) -> None:
+class SessionVerbs:
+    def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
         self._projector = sessions.projector
         self._history = sessions.history
-        self._commands = commands
 
-    async def serve(self, server: Api) -> None:
-        await server.serve("session.get", api.SessionRequest, self._get_session)
-        await server.serve("session.abort", api.AbortRequest, self._abort)
-        await server.serve("results.list", api.ResultsRequest, self._list_results)
-        await server.serve("task.describe", api.DescribeRequest, self._describe)
-        await server.serve("graph.get", api.SessionRequest, self._get_graph)
-        await server.serve("graph.watch", api.WatchRequest, self._watch)
-        await server.serve("graph.unwatch", api.WatchRequest, self._unwatch)
-
+    @handles(verbs.SESSION_GET)
     async def _get_session(self, request: api.SessionRequest) -> api.Result:
         view = await self._sessions.started(request.session)
         if view.summary.status != "live" and (ending := await self._history.ending(view.id)):
             return await self._projector.result_of(view.id, ending)
         return api.Result(view.id, "live", usage=view.usage)
 
-    async def _abort(self, request: api.AbortRequest) -> api.Result:
-        subjects.check_session(request.session)
-        await self._sessions.arrived(request.session)
-        # Sent even for a session not seen yet: its Start may be ahead of this in COMMANDS.
-        await self._commands.deliver(Abort(request.session, request.task, request.background))
-        return await self._get_session(request)
-
+    @handles(verbs.RESULTS_LIST)
     async def _list_results(self, request: api.ResultsRequest) -> api.ResultsPage:
         cursor = read_cursor(request.after) or 0
         await self._sessions.reader.catch_up()
@@ -56,6 +39,7 @@ class Verbs:
             cursor = position
         return api.ResultsPage(results, str(cursor))
 
+    @handles(verbs.TASK_DESCRIBE)
     async def _describe(self, request: api.DescribeRequest) -> api.Described:
         view = await self._sessions.started(request.session)
         records = {record.id: record for record in await self._history.tasks(view.id, request.ids)}
@@ -94,10 +78,12 @@ class Verbs:
             warnings=outcome.warnings if outcome else (),
         )
 
+    @handles(verbs.GRAPH_GET)
     async def _get_graph(self, request: api.SessionRequest) -> GraphAt:
         view = await self._sessions.started(request.session)
         return GraphAt(view.frame_seq, view.graph())
 
+    @handles(verbs.GRAPH_WATCH)
     async def _watch(self, request: api.WatchRequest) -> GraphAt:
         _check_watch(request)
         view = await self._sessions.find(request.session)
@@ -108,6 +94,7 @@ class Verbs:
             self._projector.watches.end(view.id, request.inbox)
         return GraphAt(view.frame_seq, view.graph())
 
+    @handles(verbs.GRAPH_UNWATCH)
     async def _unwatch(self, request: api.WatchRequest) -> GraphAt:
         _check_watch(request)
         view = await self._sessions.find(request.session)

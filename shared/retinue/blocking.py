@@ -1,30 +1,25 @@
 """The client, for scripts with no event loop."""
 
 import asyncio
+import inspect
 import os
 import threading
 from collections.abc import Callable, Coroutine, Iterator
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from retinue.client import Client
 from retinue.watch import Frame
 from retinue_core.bus.credentials import Credentials
 
-P = ParamSpec("P")
+if TYPE_CHECKING:  # `make schemas` writes this stub of the methods that the end of this module adds.
+    from retinue.blocking_methods import BlockingMethods
+else:
+    BlockingMethods = object
+
 T = TypeVar("T")
 
 
-def _blocking(
-    method: Callable[Concatenate[Client, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["BlockingClient", P], T]:
-    def call(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._wait(method(self._client, *args, **kwargs))
-
-    call.__doc__ = method.__doc__
-    return call
-
-
-class BlockingClient:
+class BlockingClient(BlockingMethods):
     """Use it as `with BlockingClient() as client`. It has the arguments and methods of Client."""
 
     def __init__(
@@ -60,33 +55,6 @@ class BlockingClient:
         finally:
             self._stop()
 
-    delegate = _blocking(Client.delegate)
-    start_mission = _blocking(Client.start_mission)
-    compile_mission = _blocking(Client.compile_mission)
-    run = _blocking(Client.run)
-    result = _blocking(Client.result)
-    get = _blocking(Client.get)
-    abort = _blocking(Client.abort)
-    results = _blocking(Client.results)
-    describe = _blocking(Client.describe)
-    graph = _blocking(Client.graph)
-    sessions = _blocking(Client.sessions)
-    summary = _blocking(Client.summary)
-    why = _blocking(Client.why)
-    history = _blocking(Client.history)
-    receipt = _blocking(Client.receipt)
-    transcript = _blocking(Client.transcript)
-    pause = _blocking(Client.pause)
-    resume = _blocking(Client.resume)
-    retry = _blocking(Client.retry)
-    inbox = _blocking(Client.inbox)
-    decide = _blocking(Client.decide)
-    approve = _blocking(Client.approve)
-    reject = _blocking(Client.reject)
-    answer = _blocking(Client.answer)
-    audit = _blocking(Client.audit)
-    put_source = _blocking(Client.put_source)
-
     def watch(self, session: str) -> Iterator[Frame]:
         """The graph as it is now, with no `ops`, then each frame until the session closes."""
         watch = self._wait(self._client.watch(session).__aenter__())
@@ -118,3 +86,16 @@ class BlockingClient:
         loop.call_soon_threadsafe(loop.stop)
         self._thread.join()
         loop.close()
+
+
+def _blocking(method: Callable[..., Coroutine[Any, Any, T]]) -> Callable[..., T]:
+    def call(self: BlockingClient, /, *args: Any, **kwargs: Any) -> T:
+        return self._wait(method(self._client, *args, **kwargs))
+
+    call.__doc__ = method.__doc__
+    return call
+
+
+for _name, _method in inspect.getmembers(Client, inspect.iscoroutinefunction):
+    if not _name.startswith("_"):
+        setattr(BlockingClient, _name, _blocking(_method))

@@ -1,35 +1,33 @@
 """The API of a running system, from Python."""
 
-import asyncio
+import functools
 import os
 import secrets
-import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import msgspec
 
 from retinue.results import ResultListener
 from retinue.watch import Frame, Watch
-from retinue_core.bus.connection import Bus, Unavailable
+from retinue_core.bus.calls import call
+from retinue_core.bus.connection import Bus
 from retinue_core.bus.credentials import Credentials, as_settings
 from retinue_core.config.local import locate
 from retinue_core.config.settings import Settings
 from retinue_core.formats.fields import random_session
-from retinue_core.formats.values import to_json
-from retinue_proto import api, limits, reports
+from retinue_proto import api, limits, reports, verbs
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.tasks import SESSION, Choice
 from retinue_proto.traces import TRACE_HEADER, traceparent_of
+from retinue_proto.verbs import Reply, Request, Verb
 
-REPLY_SECONDS = 10.0
 # A broadcast can be missed, so whoever waits for a result also asks, at these intervals.
 FIRST_POLL, LAST_POLL = 2.0, 30.0
 POLLS_PER_SECOND = 200  # Of one client, however many results it waits for.
 
-T = TypeVar("T")
 Brief = str | Mapping[str, Any] | DelegationInput
 
 
@@ -74,7 +72,7 @@ class Client:
     ) -> str:
         """Start an agent, and return the session once the request is durable. Its spans continue `traceparent`."""
         request = api.DelegateRequest(agent, brief, _own_id(session))
-        return (await self._ask("delegate", request, api.Started, traceparent)).session
+        return (await self._ask(verbs.DELEGATE, request, traceparent)).session
 
     async def start_mission(
         self,
@@ -86,10 +84,10 @@ class Client:
     ) -> str:
         """Start a mission, given by its name or as a whole config."""
         request = api.MissionRequest(mission, input, _own_id(session))
-        return (await self._ask("mission.start", request, api.Started, traceparent)).session
+        return (await self._ask(verbs.MISSION_START, request, traceparent)).session
 
     async def compile_mission(self, mission: str | dict[str, Any]) -> dict[str, Any]:
-        return await self._ask("mission.compile", api.MissionRequest(mission), dict[str, Any])
+        return await self._ask(verbs.MISSION_COMPILE, api.MissionRequest(mission))
 
     async def run(
         self, agent: str, brief: Brief, *, session: str | None = None, traceparent: str | None = None
@@ -108,74 +106,72 @@ class Client:
 
     async def get(self, session: str) -> api.Result:
         """The result, or `status == "live"`."""
-        return await self._ask("session.get", api.SessionRequest(session), api.Result)
+        return await self._ask(verbs.SESSION_GET, api.SessionRequest(session))
 
     async def abort(self, session: str, task: int | None = None) -> api.Result:
         """Abort a session, or one task of it, with all background work below."""
-        return await self._ask("session.abort", api.AbortRequest(session, task or SESSION), api.Result)
+        return await self._ask(verbs.SESSION_ABORT, api.AbortRequest(session, task or SESSION))
 
     async def results(self, after: str | None = None) -> api.ResultsPage:
-        return await self._ask("results.list", api.ResultsRequest(after), api.ResultsPage)
+        return await self._ask(verbs.RESULTS_LIST, api.ResultsRequest(after))
 
     async def describe(self, session: str, ids: Iterable[int]) -> list[api.TaskDetails]:
         wanted, tasks = list(ids), []
         for start in range(0, len(wanted), limits.PAGE_ITEMS):
             request = api.DescribeRequest(session, wanted[start : start + limits.PAGE_ITEMS])
-            tasks += (await self._ask("task.describe", request, api.Described)).tasks
+            tasks += (await self._ask(verbs.TASK_DESCRIBE, request)).tasks
         return tasks
 
     async def graph(self, session: str) -> Frame:
-        now = await self._ask("graph.get", api.SessionRequest(session), dict[str, Any])
+        now = msgspec.json.decode(await self._call(verbs.GRAPH_GET, api.SessionRequest(session)))
         return Frame(now["seq"], now["value"], [])
 
     def watch(self, session: str) -> Watch:
-        return Watch(self._bus, session, self._call)
+        return Watch(self._bus, session, functools.partial(self._call, verbs.GRAPH_WATCH))
 
     async def sessions(
         self, status: reports.SessionStatus | None = None, *, before: str | None = None, limit: int = 50
     ) -> reports.SessionPage:
         """Newest first. Pass a page's `cursor` as `before` for older ones."""
-        return await self._ask("sessions.list", reports.ListRequest(status, before, limit), reports.SessionPage)
+        return await self._ask(verbs.SESSIONS_LIST, reports.ListRequest(status, before, limit))
 
     async def summary(self, session: str) -> reports.SessionSummary:
-        return await self._ask("session.describe", api.SessionRequest(session), reports.SessionSummary)
+        return await self._ask(verbs.SESSION_DESCRIBE, api.SessionRequest(session))
 
     async def why(self, session: str) -> reports.Why:
         """What each live task is waiting for."""
-        return await self._ask("session.why", api.SessionRequest(session), reports.Why)
+        return await self._ask(verbs.SESSION_WHY, api.SessionRequest(session))
 
     async def history(self, session: str, after: str | None = None) -> reports.HistoryPage:
         """What happened, oldest first. A page has a `cursor` if there is more."""
-        return await self._ask("session.history", reports.HistoryRequest(session, after), reports.HistoryPage)
+        return await self._ask(verbs.SESSION_HISTORY, reports.HistoryRequest(session, after))
 
     async def receipt(self, session: str) -> reports.Receipt:
         """The brief, evidence, definitions, decisions, scores and spend behind a result."""
-        return await self._ask("session.receipt", api.SessionRequest(session), reports.Receipt)
+        return await self._ask(verbs.SESSION_RECEIPT, api.SessionRequest(session))
 
     async def transcript(self, session: str, task: int, after: str | None = None) -> reports.Transcript:
         """What a task was given and what it recorded. A page has a `cursor` if there is more."""
         request = reports.TranscriptRequest(session, self._token, task, after)
-        return await self._ask("task.transcript", request, reports.Transcript)
+        return await self._ask(verbs.TASK_TRANSCRIPT, request)
 
     async def pause(self, session: str) -> reports.SessionSummary:
         """Let running steps finish, and start no more. Deadlines, timers and timeouts keep counting."""
-        return await self._ask("session.pause", api.SessionRequest(session), reports.SessionSummary)
+        return await self._ask(verbs.SESSION_PAUSE, api.SessionRequest(session))
 
     async def resume(self, session: str) -> reports.SessionSummary:
-        return await self._ask("session.resume", api.SessionRequest(session), reports.SessionSummary)
+        return await self._ask(verbs.SESSION_RESUME, api.SessionRequest(session))
 
     async def retry(self, session: str, *, new_session: str | None = None) -> str:
         """Start a new session that takes over the finished work of one that did not complete."""
-        return (
-            await self._ask("session.retry", reports.RetryRequest(session, _own_id(new_session)), api.Started)
-        ).session
+        return (await self._ask(verbs.SESSION_RETRY, reports.RetryRequest(session, _own_id(new_session)))).session
 
     async def inbox(self, session: str | None = None) -> list[api.OpenRequest]:
         """The open requests that this client's person may decide, oldest first."""
-        page = await self._ask("inbox.list", api.InboxRequest(self._token, session), api.Inbox)
+        page = await self._ask(verbs.INBOX_LIST, api.InboxRequest(self._token, session))
         requests = page.requests
         while page.cursor:
-            page = await self._ask("inbox.list", api.InboxRequest(self._token, session, page.cursor), api.Inbox)
+            page = await self._ask(verbs.INBOX_LIST, api.InboxRequest(self._token, session, page.cursor))
             requests += page.requests
         return requests
 
@@ -189,7 +185,7 @@ class Client:
         note: str | None = None,
     ) -> api.RecordedDecision:
         request = api.DecideRequest(id, self._token, decision, args, answer, note, key=secrets.token_hex(16))
-        return await self._ask("inbox.decide", request, api.RecordedDecision)
+        return await self._ask(verbs.INBOX_DECIDE, request)
 
     async def approve(
         self, id: str, *, args: dict[str, Any] | None = None, note: str | None = None
@@ -207,14 +203,14 @@ class Client:
     ) -> api.AuditPage:
         """What happened to the requests that this client's person could decide. A page has a `cursor` if it goes on."""
         request = api.AuditRequest(self._token, session, after, since and since.astimezone())
-        return await self._ask("audit.list", request, api.AuditPage)
+        return await self._ask(verbs.AUDIT_LIST, request)
 
     async def put_source(
         self, source_id: str, revision: str, text: str, *, allowed_agents: Iterable[str] | None = None
     ) -> str:
         """Store a revision of a source, and return its digest."""
         request = api.SourceRequest(source_id, revision, text, None if allowed_agents is None else list(allowed_agents))
-        return (await self._ask("sources.put", request, api.SourceStored)).digest
+        return (await self._ask(verbs.SOURCES_PUT, request)).digest
 
     @property
     def _bus(self) -> Bus:
@@ -230,31 +226,13 @@ class Client:
             )
         return self._settings.token
 
-    async def _ask(self, verb: str, request: object, shape: type[T], traceparent: str | None = None) -> T:
+    async def _ask(self, verb: Verb[Request, Reply], request: Request, traceparent: str | None = None) -> Reply:
         valid = traceparent and traceparent_of({TRACE_HEADER: traceparent})
-        return msgspec.json.decode(
-            await self._call(verb, request, {TRACE_HEADER: valid} if valid else None), type=shape
-        )
+        reply = await self._call(verb, request, {TRACE_HEADER: valid} if valid else None)
+        return msgspec.json.decode(reply, type=verb.reply)
 
-    async def _call(self, verb: str, request: object, headers: dict[str, str] | None = None) -> bytes:
-        """Every verb is safe to repeat, because each start carries a session id and each decision a key."""
-        body, give_up_at, pause = to_json(request, "The request"), time.monotonic() + self._patience, 0.05
-        while True:
-            try:
-                reply = await self._bus.request(self._bus.names.api(verb), body, headers, timeout=REPLY_SECONDS)
-                if not reply.startswith(b'{"error"'):
-                    return reply
-                error = msgspec.json.decode(reply, type=api.ErrorReply).error
-                raise (
-                    Unavailable(error.message)
-                    if error.code == "unavailable"
-                    else RetinueError(error.code, error.message)
-                )
-            except Unavailable:
-                if time.monotonic() + pause > give_up_at or self._bus.closed.is_set():
-                    raise
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, 1.0)
+    async def _call(self, verb: Verb[Request, Reply], request: Request, headers: dict[str, str] | None = None) -> bytes:
+        return await call(self._bus, verb, request, headers, self._patience)
 
     async def _await_result(self, listener: ResultListener, ask_first: bool) -> api.Result:
         result, interval = await self._stored_result(listener.session) if ask_first else None, FIRST_POLL

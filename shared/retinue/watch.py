@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from retinue_core.bus.connection import Assembly, Bus
-from retinue_proto import limits
+from retinue_proto import limits, verbs
 from retinue_proto.api import WatchRequest
 
 SILENCE = 3 * limits.WATCH_HEARTBEAT
@@ -32,12 +32,12 @@ class Watch:
     frame that replaces the root.
     """
 
-    def __init__(self, bus: Bus, session: str, call: Callable[[str, object], Awaitable[bytes]]) -> None:
+    def __init__(self, bus: Bus, session: str, start: Callable[[WatchRequest], Awaitable[bytes]]) -> None:
         self.seq = 0
         self.value: dict[str, Any] = {"tasks": {}}
         self._bus = bus
         self._session = session
-        self._call = call
+        self._start = start
         self._subscription: Subscription | None = None
         # A message and where to acknowledge it. None says that messages may have been lost.
         self._arrived: asyncio.Queue[tuple[dict[str, Any], str] | None] = asyncio.Queue()
@@ -98,7 +98,7 @@ class Watch:
         self._arrived = arrived
         self._subscription = await self._bus.listen(self._bus.nats.new_inbox(), take)
         self._bus.on_reconnect.add(self._note_reconnect)
-        reply = await self._call("graph.watch", WatchRequest(self._session, self._subscription.subject))
+        reply = await self._start(WatchRequest(self._session, self._subscription.subject))
         start = msgspec.json.decode(reply)
         self.seq, self.value = start["seq"], start["value"]
 
@@ -109,7 +109,7 @@ class Watch:
             await self._bus.unsubscribe(subscription)
             if not self._has_ended:
                 request = msgspec.json.encode(WatchRequest(self._session, subscription.subject))
-                await self._bus.publish(self._bus.names.api("graph.unwatch"), request)
+                await self._bus.publish(verbs.GRAPH_UNWATCH.subject(self._bus.names), request)
 
     def _note_reconnect(self) -> None:
         self._arrived.put_nowait(None)

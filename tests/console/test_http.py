@@ -6,14 +6,15 @@ import psutil
 import pytest
 
 from retinue_cli.commands.up import way_in
-from retinue_console.endpoints import ACTIONS, READS
 from retinue_console.guards import Guards
 from retinue_core.auth.tokens import issue_token, revoke_token
 from retinue_core.config.settings import Settings
 from retinue_core.service.system_health import read_targets
-from retinue_proto import limits
+from retinue_proto import limits, verbs
 from retinue_proto.base import RetinueError
 from support.waiting import closed, open_requests, until
+
+ACTIONS = [verb.name for verb in verbs.PUBLIC if verb.http == "POST"]
 
 
 async def events(response):
@@ -37,7 +38,7 @@ async def token_of(system, person):
 
 
 async def test_every_call_needs_a_token_and_health_does_not(anonymous, system, owner_token):
-    calls = [("GET", verb) for verb in (*READS, "graph.watch")] + [("POST", verb) for verb in (*ACTIONS, "link.create")]
+    calls = [(verb.http, verb.name) for verb in verbs.PUBLIC if verb.http] + [("POST", "link.create")]
     for method, verb in calls:
         for headers in ({}, bearer("rt_guess"), {"Authorization": "Bearer"}, {"Cookie": f"token={owner_token}"}):
             response = await anonymous.request(method, f"/api/{verb}", headers=headers)

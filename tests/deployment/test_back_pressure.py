@@ -3,11 +3,13 @@
 import contextlib
 import json
 import signal
+import subprocess
 
 import nats.js.errors
 import pytest
 
 import retinue
+from deployment.brokers import CLEAN_ENVIRONMENT, RETINUE
 from deployment.composed import BACKLOG, get
 from retinue_cli.checkup.namespace import streams_of
 from retinue_cli.commands.doctor import examine
@@ -17,7 +19,7 @@ from retinue_core.bus.capacity import Capacity
 from retinue_core.config.settings import Settings
 from retinue_proto.commands import CommandBatch
 from support.plain import connect
-from support.waiting import until
+from support.waiting import closed, until
 
 MIB = 2**20
 
@@ -99,6 +101,33 @@ async def test_a_filling_store_refuses_requests_while_running_work_commits_and_a
 
         await until(is_open)
         assert (await plain.run("retinue.delegate.echo", b"Again"))["status"] == "completed"
+
+
+async def test_a_session_can_be_paused_and_aborted_but_not_retried_while_requests_are_refused(composed, name):
+    async with composed.stores() as stores, retinue.Client(composed.url) as client:
+        await until(lambda: is_accepting(composed))
+        await client.delegate("script", "await ctx.sleep('1d')", session=name)
+        async with store_filled(stores) as leave:
+            await leave(4 * MIB)
+            await until(lambda: not is_accepting(composed))
+            assert (await client.pause(name)).paused
+            assert not (await client.resume(name)).paused
+            await client.abort(name)
+            assert (await client.result(name)).status == "aborted"
+            await closed(client, name)
+            assert await refusal(client.retry(name))
+        await until(lambda: is_accepting(composed))
+
+
+async def test_an_abort_does_not_wait_for_a_deploy(start_broker, tmp_path):
+    url = start_broker('jetstream {store_dir: "."}').url
+    env = CLEAN_ENVIRONMENT | {"RETINUE_NATS_URL": url, "RETINUE_DATA": str(tmp_path), "RETINUE_METRICS_PORT": "0"}
+    with contextlib.ExitStack() as stack:
+        for service in ("compiler", "projection"):
+            stack.callback(stack.enter_context(subprocess.Popen([*RETINUE, "serve", service], env=env)).kill)
+        async with retinue.Client(url, patience=60) as client:
+            with pytest.raises(retinue.RetinueError, match="unknown_session"):
+                await client.abort("nobody")
 
 
 async def test_requests_stay_in_intake_while_the_scheduler_is_far_behind(composed, name):

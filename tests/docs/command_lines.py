@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 
 from docs.manual import ROOT
 from retinue_cli.arguments import cli
-from retinue_console.endpoints import ACTIONS, READS
+from retinue_proto.verbs import VERBS
 
 RETINUE = typer.main.get_command(cli)
 PACKAGE = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -61,12 +61,13 @@ def _docker(arguments):
 
 def _curl(arguments):
     [url] = [urlsplit(word) for word in arguments if word.startswith("http")]
-    verb = url.path.removeprefix("/api/")
+    verb = VERBS[url.path.removeprefix("/api/")]
     if "--json" in arguments:
-        shape, fields = ACTIONS[verb], json.loads(arguments[arguments.index("--json") + 1])
+        method, fields = "POST", json.loads(arguments[arguments.index("--json") + 1])
     else:
-        shape, fields = READS[verb], dict(parse_qsl(url.query))
-    msgspec.convert(fields | ({"token": "from the header"} if "token" in shape.__struct_fields__ else {}), shape)
+        method, fields = "GET", dict(parse_qsl(url.query))
+    assert verb.http == method
+    msgspec.convert(fields | ({"token": "from the header"} if verb.access == "token" else {}), verb.request)
 
 
 def _nats(arguments):

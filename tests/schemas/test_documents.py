@@ -1,41 +1,34 @@
 import ast
+import inspect
 import json
 
-import pytest
-
+from retinue import BlockingClient, Client
+from retinue_core.generators.__main__ import PUBLIC_API, SCHEMAS, generated_files
 from retinue_core.missions.compiler import compile_mission
 from retinue_core.missions.describe import describe_mission
-from schemas.documents import CHECKOUT, FOLDER, GENERATORS, generated_text
-from schemas.verbs import VERBS
+from retinue_proto import verbs
 
-ASYNCAPI = json.loads((FOLDER / "asyncapi.json").read_bytes())
-
-
-@pytest.mark.parametrize("name", GENERATORS)
-def test_a_generated_file_is_current(name):
-    is_current = (FOLDER / name).read_text("utf-8") == generated_text(name)
-    assert is_current, f"{name} is stale. Run `make schemas`."
+ASYNCAPI = json.loads((SCHEMAS / "asyncapi.json").read_bytes())
 
 
-def registrations():
-    """Each `serve("verb", Request, self._handler)` of the services: the verb, the request and the reply."""
-    for path in (CHECKOUT / "services").rglob("*.py"):
-        if ".serve(" not in (source := path.read_text("utf-8")):
-            continue
-        nodes = list(ast.walk(ast.parse(source)))
-        returns = {node.name: node.returns for node in nodes if isinstance(node, ast.AsyncFunctionDef)}
-        for node in nodes:
-            match node:
-                case ast.Call(ast.Attribute(attr="serve"), [verb, request, handler]):
-                    method = handler.body.func if isinstance(handler, ast.Lambda) else handler
-                    yield verb.value, *(ast.unparse(n).rpartition(".")[2] for n in (request, returns[method.attr]))
+def test_the_generated_files_are_current():
+    stale = [path.name for path, text in generated_files().items() if path.read_text("utf-8") != text]
+    assert not stale, "Run `make schemas`."
 
 
-def test_the_document_has_each_verb_as_its_service_registers_it():
-    registered = {verb: (request, reply.partition("[")[0]) for verb, request, reply in registrations()}
-    assert registered == {name: (verb.request.__name__, verb.reply.__name__) for name, verb in VERBS.items()}
-    addresses = {channel["address"] for channel in ASYNCAPI["channels"].values()}
-    assert {f"{{namespace}}.api.{verb}" for verb in registered} <= addresses
+def test_the_document_has_each_public_verb_and_no_internal_subject():
+    addresses = {channel["address"] or "" for channel in ASYNCAPI["channels"].values()}
+    assert {each for each in addresses if ".api." in each} == {f"{{namespace}}.api.{v.name}" for v in verbs.PUBLIC}
+    assert not any(".internal." in each for each in addresses)
+
+
+def test_the_blocking_client_and_its_stub_have_each_method_of_the_client():
+    def public(owner):
+        return {name for name, _ in inspect.getmembers(owner, inspect.isfunction) if not name.startswith("_")}
+
+    stub = ast.parse((PUBLIC_API / "blocking_methods.pyi").read_text("utf-8")).body[-1]
+    stubbed = {method.name for method in stub.body if isinstance(method, ast.FunctionDef)}
+    assert public(Client) == public(BlockingClient) == stubbed | {"watch"}
 
 
 def test_the_document_has_each_field_of_a_compiled_mission():

@@ -3,16 +3,18 @@
 import copy
 import json
 from functools import cache
+from pathlib import Path
 
 import jsonschema_rs
 import pytest
 from ruamel.yaml import YAML
 
 from retinue_core.catalog.briefs import read_brief
+from retinue_core.generators.__main__ import SCHEMAS
 from retinue_core.project.loader import load_project
 from retinue_proto.base import RetinueError
-from schemas.documents import CHECKOUT, FOLDER
 
+CHECKOUT = Path(__file__).parents[2]
 parse = YAML(typ="safe", pure=True).load
 FILES = {"project": "retinue.yaml", "agent": "agents/lead.json", "mission": "missions/main.json"}
 SETTINGS = parse("""
@@ -133,7 +135,7 @@ MISTAKES = [
 
 @cache
 def validator(kind):
-    return jsonschema_rs.Draft7Validator(json.loads((FOLDER / f"{kind}.schema.json").read_bytes()), offline=True)
+    return jsonschema_rs.Draft7Validator(json.loads((SCHEMAS / f"{kind}.schema.json").read_bytes()), offline=True)
 
 
 def objections(kind, data):

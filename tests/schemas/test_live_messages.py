@@ -5,13 +5,13 @@ import json
 import jsonschema_rs
 import pytest
 
-from schemas.documents import FOLDER
-from schemas.verbs import VERBS
+from retinue_core.generators.__main__ import SCHEMAS
+from retinue_proto import verbs
 from support.plain import connect, receive
 from support.system import BreakableSystem
 from support.waiting import until
 
-DOCUMENT = json.loads((FOLDER / "asyncapi.json").read_bytes())
+DOCUMENT = json.loads((SCHEMAS / "asyncapi.json").read_bytes())
 APP = """
 import retinue
 
@@ -93,4 +93,4 @@ async def test_every_verb_and_broadcast_fits(tmp_path):
             assert fitting("api.session.get.reply", await plain.api("session.get", session="c")) == ["ErrorReply"]
             stored = await plain.nats.request("retinue.delegate.lead", b"Refund", timeout=10)
             assert fitting("delegate.reply", json.loads(stored.data))
-    assert called == set(VERBS)
+    assert called == {verb.name for verb in verbs.PUBLIC}

@@ -1,17 +1,20 @@
-"""Serve `<namespace>.api.<verb>` as a NATS service, with JSON in and out."""
+"""Serve the verbs that the table gives a service, with JSON in and out."""
 
 import asyncio
+import functools
+import inspect
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import nats.micro
-from nats.micro.request import ERROR_CODE_HEADER, ERROR_HEADER, Request
-from nats.micro.service import Service as MicroService
+from nats.aio.msg import Msg
+from nats.micro.request import ERROR_CODE_HEADER, ERROR_HEADER
 
 from retinue_core.bus.readers import LogWentBackwards
 from retinue_core.service.lifecycle import Service
@@ -20,6 +23,7 @@ from retinue_proto.api import ErrorReply
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.codec import NewerFormat
 from retinue_proto.traces import traceparent_of
+from retinue_proto.verbs import VERBS, Owner, Reply, Request, Verb
 
 CALL_SECONDS = 8.0
 _STATUSES = {"internal": "500", "unavailable": "503", "overloaded": "503"}
@@ -28,54 +32,78 @@ CALLER_TRACE: ContextVar[str | None] = ContextVar("traceparent")
 CALL_BYTES: ContextVar[int] = ContextVar("bytes")
 
 T = TypeVar("T")
+# A method that answers a verb. Raw is for a reply that another service has already encoded.
+Handler = Callable[[T, Request], Awaitable[Reply | msgspec.Raw]]
 log = logging.getLogger(__name__)
 _encode = msgspec.json.Encoder().encode
 
 
-class Api:
-    def __init__(self, service: Service, registration: MicroService) -> None:
+class _Endpoint(NamedTuple):
+    handle: Callable[[Any], Awaitable[object]]
+    verb: Verb[Any, Any]
+    pool: str
+
+
+def handles(
+    verb: Verb[Request, Reply], pool: str = ""
+) -> Callable[[Handler[T, Request, Reply]], Handler[T, Request, Reply]]:
+    """Mark a method for `serve_verbs`. Each `pool` has its own limit on calls, so a flood in one spares the rest."""
+
+    def mark(method: Handler[T, Request, Reply]) -> Handler[T, Request, Reply]:
+        vars(method)["handles"] = verb, pool
+        return method
+
+    return mark
+
+
+async def serve_verbs(service: Service, name: Owner, *handlers: object) -> None:
+    """Serve the marked methods of `handlers`, which must be exactly one for each of this service's verbs."""
+    methods = (method for each in handlers for _, method in inspect.getmembers(each, inspect.ismethod))
+    endpoints = [_Endpoint(method, *method.handles) for method in methods if hasattr(method, "handles")]
+    handled = Counter(endpoint.verb.name for endpoint in endpoints)
+    owned = Counter(verb.name for verb in VERBS.values() if verb.service == name)
+    if handled != owned:
+        missing, extra = [*owned - handled], [*handled - owned]
+        raise LookupError(f"The {name} needs one handler for each of its verbs. Missing: {missing}. Extra: {extra}.")
+    bus, server, release = service.bus, _Server(service), ".".join(version("retinue").split(".")[:3])
+    registration = await nats.micro.add_service(bus.nats, name=f"{bus.names.namespace}-{name}", version=release)
+    for endpoint in endpoints:
+        verb, subject = endpoint.verb, endpoint.verb.subject(bus.names)
+        if verb.access == "services":  # Left out of what `$SRV` lists.
+            await bus.subscribe(subject, functools.partial(server.accept, endpoint), queue=name)
+        else:
+            accept = functools.partial(server.accept_public, endpoint)
+            await registration.add_endpoint(name=verb.name.replace(".", "-"), subject=subject, handler=accept)
+
+
+class _Server:
+    def __init__(self, service: Service) -> None:
         self._service = service
-        self._registration = registration
-        self._calls = 0
+        self._calls: Counter[str] = Counter()  # By pool.
 
-    @classmethod
-    async def register(cls, service: Service, name: str) -> "Api":
-        release = ".".join(version("retinue").split(".")[:3])
-        namespace = service.settings.namespace
-        return cls(service, await nats.micro.add_service(service.bus.nats, name=f"{namespace}-{name}", version=release))
+    async def accept_public(self, endpoint: _Endpoint, request: nats.micro.request.Request) -> None:
+        await self.accept(endpoint, request._msg)
 
-    async def serve(self, verb: str, shape: type[T], handle: Callable[[T], Awaitable[object]]) -> None:
-        decode = msgspec.json.Decoder(shape).decode
-
-        async def answer(body: bytes) -> object:
-            try:
-                request = decode(body or b"{}")
-            except (ValueError, RecursionError) as error:
-                fields = ", ".join(getattr(shape, "__struct_fields__", ()))
-                raise RetinueError("invalid", f"{error}. `{verb}` takes a JSON object with: {fields}.") from None
-            async with asyncio.timeout(CALL_SECONDS):
-                return await handle(request)
-
-        async def accept(request: Request) -> None:
-            # nats-py runs one callback at a time, and a call may wait for a commit.
-            if self._calls >= limits.CONCURRENT_CALLS:
-                return await self._reply(request, ErrorReply(Problem("unavailable", "Too many calls. Try again.")))
-            try:
-                self._service.tasks.create_task(call := self._call(verb, request, answer))
-            except RuntimeError:  # nats-py would answer it with an empty body.
-                call.close()
-                return await self._reply(request, ErrorReply(Problem("unavailable", "The service is stopping.")))
-            self._calls += 1
-            return None
-
-        subject = self._service.bus.names.api(verb)
-        await self._registration.add_endpoint(name=verb.replace(".", "-"), subject=subject, handler=accept)
-
-    async def _call(self, verb: str, request: Request, answer: Callable[[bytes], Awaitable[Any]]) -> None:
-        CALLER_TRACE.set(traceparent_of(request.headers))
-        CALL_BYTES.set(len(request.data))
+    async def accept(self, endpoint: _Endpoint, message: Msg) -> None:
+        # nats-py runs one callback at a time, and a call may wait for a commit.
+        if self._calls[endpoint.pool] >= limits.CONCURRENT_CALLS:
+            return await self._reply(message, ErrorReply(Problem("unavailable", "Too many calls. Try again.")))
         try:
-            reply = await answer(request.data)
+            self._service.tasks.create_task(call := self._call(endpoint, message))
+        except RuntimeError:  # nats-py would answer it with an empty body.
+            call.close()
+            return await self._reply(message, ErrorReply(Problem("unavailable", "The service is stopping.")))
+        self._calls[endpoint.pool] += 1
+        return None
+
+    async def _call(self, endpoint: _Endpoint, message: Msg) -> None:
+        CALLER_TRACE.set(traceparent_of(message.headers))
+        CALL_BYTES.set(len(message.data))
+        verb = endpoint.verb.name
+        try:
+            request = _decode(endpoint.verb, message.data)
+            async with asyncio.timeout(CALL_SECONDS):
+                reply = await endpoint.handle(request)
         except RetinueError as error:
             reply = ErrorReply(error.problem)
         except TimeoutError:
@@ -91,13 +119,20 @@ class Api:
             log.exception("a call failed", extra={"verb": verb})
             reply = ErrorReply(Problem("internal", f"`{verb}` met a fault. The service's log has the details."))
         finally:
-            self._calls -= 1
-        await self._reply(request, reply)
+            self._calls[endpoint.pool] -= 1
+        await self._reply(message, reply)
 
-    async def _reply(self, request: Request, reply: object) -> None:
-        bus, subject = self._service.bus, request._msg.reply
-        if bus.names.may_reply_to(subject):
-            await bus.publish(subject, _encode(reply), headers=_error_headers(reply))
+    async def _reply(self, message: Msg, reply: object) -> None:
+        if self._service.bus.names.may_reply_to(message.reply):
+            await self._service.bus.publish(message.reply, _encode(reply), headers=_error_headers(reply))
+
+
+def _decode(verb: Verb[Request, Reply], body: bytes) -> Request:
+    try:
+        return msgspec.json.decode(body or b"{}", type=verb.request)
+    except (ValueError, RecursionError) as error:
+        fields = ", ".join(verb.request.__struct_fields__)
+        raise RetinueError("invalid", f"{error}. `{verb.name}` takes a JSON object with: {fields}.") from None
 
 
 def _error_headers(reply: object) -> dict[str, str] | None:

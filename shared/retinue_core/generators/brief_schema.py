@@ -2,10 +2,10 @@
 
 import msgspec
 
+from retinue_core.generators.editor_schemas import DRAFT
 from retinue_core.parsing.hints import JsonSchema
 from retinue_proto import limits
 from retinue_proto.briefs import DelegationInput, SourceRef
-from schemas.editor_schemas import DRAFT
 
 _TEXT = {"type": "string", "pattern": r"\S"}
 

@@ -5,11 +5,10 @@ from typing import Any, get_args
 
 import msgspec
 
+from retinue_core.generators.brief_schema import brief_schema
 from retinue_core.parsing.hints import JsonSchema
-from retinue_proto import api, base, graph, limits, reports
+from retinue_proto import api, base, graph, limits, reports, verbs
 from retinue_proto.subjects import DEFAULT_NAMESPACE, PART_HEADER, SESSION_HEADER, TOKEN_RULE, WATCH_INBOX, Names
-from schemas.brief_schema import brief_schema
-from schemas.verbs import COMPILED_MISSION, TRACED, VERBS
 
 _NAMES = Names("{namespace}")
 _WATCHED = (graph.WireFrame, graph.WatchHeartbeat, graph.WatchEnd)
@@ -93,7 +92,7 @@ class _Document:
         return name
 
     def sent(self, shape: Any) -> str:
-        return self.message("CompiledMission" if shape == COMPILED_MISSION else shape.__name__, PART_HEADER)
+        return self.message("CompiledMission" if shape == verbs.MISSION_COMPILE.reply else shape.__name__, PART_HEADER)
 
     def channel(self, id: str, address: str | None, messages: list[str], **fields: Any) -> JsonSchema:
         """Gives the references by which an operation, or its reply, uses the channel."""
@@ -140,8 +139,8 @@ def _add_broadcasts(document: _Document) -> None:
 
 
 def _add_verbs(document: _Document) -> None:
-    for name, verb in VERBS.items():
-        headers = ("traceparent",) if name in TRACED else ()
+    for verb in verbs.PUBLIC:
+        name, headers = verb.name, ("traceparent",) if verb.traced else ()
         request = document.message(f"{name}.request", *headers, payload=_component("schemas", verb.request.__name__))
         on = document.channel(f"api.{name}", _NAMES.api(name), [request])
         replies = [document.sent(verb.reply), document.sent(api.ErrorReply)]
@@ -160,7 +159,7 @@ def _add_watches(document: _Document) -> None:
 
 
 def _schemas() -> JsonSchema:
-    shapes = [*(shape for verb in VERBS.values() for shape in (verb.request, verb.reply)), *_SENT, api.Acknowledgement]
+    shapes = [*(shape for verb in verbs.PUBLIC for shape in (verb.request, verb.reply)), *_SENT, api.Acknowledgement]
     _, schemas = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")
     classes = vars(base) | vars(api) | vars(graph) | vars(reports)
     for name, schema in schemas.items():

@@ -39,8 +39,8 @@ def agent_schema() -> JsonSchema:
 
 
 def project_schema() -> JsonSchema:
-    by_name = {"models": ModelFields, "mcp_servers": McpServerFields}
-    listed = {"sources": SourceFields, "rules": RuleFields, "notify": NotifyFields}
+    by_name: dict[str, type[Section]] = {"models": ModelFields, "mcp_servers": McpServerFields}
+    listed: dict[str, type[Section]] = {"sources": SourceFields, "rules": RuleFields, "notify": NotifyFields}
     definitions = _definitions(Outline, *by_name.values(), *listed.values())
     root = definitions.pop(_name(Outline))
     for keyword, sections in (("additionalProperties", by_name), ("items", listed)):
@@ -98,7 +98,11 @@ class _AsWritten(GenerateJsonSchema):
         field, default = self.generate_inner(schema["schema"]), schema.get("default")
         if not isinstance(default, str | int | float) or default == "":
             return field
-        return field | {"default": format_duration(default) if field.get("pattern") == DURATION_PATTERN else default}
+        is_duration = field.get("pattern") == DURATION_PATTERN
+        return field | {"default": format_duration(float(default)) if is_duration else default}
+
+    def sort(self, value: JsonSchema, parent_key: str | None = None) -> JsonSchema:
+        return value  # Fields stay in the order of their class.
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -131,10 +135,9 @@ def _or_quoted(type: str, digits: str, otherwise: str) -> JsonSchema:
 
 
 def _definitions(*shapes: type[Section]) -> dict[str, JsonSchema]:
-    generator = _AsWritten(ref_template=DEFINITIONS + "{model}")
-    generator.sort = lambda value, parent_key=None: value  # Fields stay in the order of their class.
-    inputs = [(shape, "validation", TypeAdapter(shape).core_schema) for shape in shapes]
-    return generator.generate_definitions(inputs)[1]
+    inputs: list[Any] = [(shape, "validation", TypeAdapter(shape).core_schema) for shape in shapes]
+    _, definitions = _AsWritten(ref_template=DEFINITIONS + "{model}").generate_definitions(inputs)
+    return {str(name): schema for name, schema in definitions.items()}
 
 
 def _document(title: str, description: str, root: JsonSchema, definitions: dict[str, JsonSchema]) -> JsonSchema:
@@ -198,7 +201,7 @@ def _sections_below(section: JsonSchema, definitions: dict[str, JsonSchema]) -> 
 
 
 def _dotted(section: JsonSchema, definitions: dict[str, JsonSchema]) -> JsonSchema:
-    found = {}
+    found: JsonSchema = {}
     for key, value in section["properties"].items():
         if name := _section_name(value):
             inner = definitions[name]["properties"] | _dotted(definitions[name], definitions)
@@ -218,7 +221,7 @@ def _docstrings(module: Any) -> dict[str, dict[str, str]]:
     """By class and field. pydantic can read these too, but then does so in every process that imports the models."""
     return {
         section.name: {
-            field.target.id: below.value.value
+            ast.unparse(field.target): ast.literal_eval(below.value)
             for field, below in pairwise(section.body)
             if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
         }

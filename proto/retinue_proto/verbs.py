@@ -1,0 +1,85 @@
+"""Every verb of the API. The services, the clients, the HTTP API and the AsyncAPI document all read this table."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from retinue_proto import api, graph, reports
+from retinue_proto.subjects import Names
+
+Request = TypeVar("Request", bound=api.ApiRequest)
+Reply = TypeVar("Reply")
+Owner = Literal["compiler", "projection", "approvals"]
+
+
+@dataclass(frozen=True)
+class Verb(Generic[Request, Reply]):
+    name: str
+    request: type[Request]
+    reply: type[Reply]
+    service: Owner
+    summary: str
+    _: KW_ONLY
+    # Who may call it on the broker. With `token`, the request has that field and the handler checks it.
+    access: Literal["anyone", "token", "services"] = "anyone"
+    http: Literal["GET", "POST"] | None = None  # How the console offers it, if at all. That always takes a token.
+    traced: bool = False  # Whether the session that it starts continues the caller's `traceparent`.
+
+    def subject(self, names: Names) -> str:
+        return names.internal_api(self.name) if self.access == "services" else names.api(self.name)
+
+
+# fmt: off
+DELEGATE = Verb("delegate", api.DelegateRequest, api.Started, "compiler",
+    "Give an agent a brief. The reply comes once it is durable.", traced=True)
+MISSION_START = Verb("mission.start", api.MissionRequest, api.Started, "compiler",
+    "Start a mission, given by name or as a whole config.", traced=True)
+MISSION_COMPILE = Verb("mission.compile", api.MissionRequest, dict[str, Any], "compiler",
+    "Show a mission's graph, and run nothing.")
+SOURCES_PUT = Verb("sources.put", api.SourceRequest, api.SourceStored, "compiler",
+    "Store a revision of a source. It never changes.")
+SESSION_GET = Verb("session.get", api.SessionRequest, api.Result, "projection",
+    "A session's result, with the status `live` until it has one.", http="GET")
+SESSION_ABORT = Verb("session.abort", api.AbortRequest, api.Result, "compiler",
+    "Abort a session, or one task with all below it.", http="POST")
+SESSION_PAUSE = Verb("session.pause", api.SessionRequest, reports.SessionSummary, "compiler",
+    "Start no more of a session's work.", http="POST")
+SESSION_RESUME = Verb("session.resume", api.SessionRequest, reports.SessionSummary, "compiler",
+    "Let a paused session go on.", http="POST")
+SESSION_RETRY = Verb("session.retry", reports.RetryRequest, api.Started, "compiler",
+    "Start a session that reuses this one's finished steps.", http="POST", traced=True)
+SESSION_ORIGIN = Verb("session.origin", api.SessionRequest, reports.Origin, "projection",
+    "What a session was started with.", access="services")
+SESSION_DESCRIBE = Verb("session.describe", api.SessionRequest, reports.SessionSummary, "projection",
+    "A session's status, times and spend.", http="GET")
+SESSION_WHY = Verb("session.why", api.SessionRequest, reports.Why, "projection",
+    "What each live task of a session waits for.", http="GET")
+SESSION_HISTORY = Verb("session.history", reports.HistoryRequest, reports.HistoryPage, "projection",
+    "What happened in a session, in order.", http="GET")
+SESSION_RECEIPT = Verb("session.receipt", api.SessionRequest, reports.Receipt, "projection",
+    "A session's input, evidence, decisions and spend.", http="GET")
+SESSIONS_LIST = Verb("sessions.list", reports.ListRequest, reports.SessionPage, "projection",
+    "Sessions, newest first.", http="GET")
+RESULTS_LIST = Verb("results.list", api.ResultsRequest, api.ResultsPage, "projection",
+    "Results, oldest first, with a cursor to miss none.")
+TASK_DESCRIBE = Verb("task.describe", api.DescribeRequest, api.Described, "projection",
+    "The name, times, spend and result of tasks.", http="GET")
+TASK_TRANSCRIPT = Verb("task.transcript", reports.TranscriptRequest, reports.Transcript, "projection",
+    "A task's input and recorded steps.", access="token", http="GET")
+GRAPH_GET = Verb("graph.get", api.SessionRequest, graph.GraphAt, "projection",
+    "A session's graph of live tasks.", http="GET")
+GRAPH_WATCH = Verb("graph.watch", api.WatchRequest, graph.GraphAt, "projection",
+    "The graph now, and then every frame on `inbox`.", http="GET")
+GRAPH_UNWATCH = Verb("graph.unwatch", api.WatchRequest, graph.GraphAt, "projection",
+    "End a watch.")
+INBOX_LIST = Verb("inbox.list", api.InboxRequest, api.Inbox, "approvals",
+    "The open requests to the person whose token this is.", access="token", http="GET")
+INBOX_DECIDE = Verb("inbox.decide", api.DecideRequest, api.RecordedDecision, "approvals",
+    "Decide a request. The first decision wins.", access="token", http="POST")
+AUDIT_LIST = Verb("audit.list", api.AuditRequest, api.AuditPage, "approvals",
+    "What happened to requests to people, in order.", access="token")
+TOKEN_CHECK = Verb("token.check", api.TokenRequest, api.Identity, "approvals",
+    "The person whose token this is.", access="token", http="GET")
+# fmt: on
+
+VERBS: dict[str, Verb[Any, Any]] = {verb.name: verb for verb in list(globals().values()) if isinstance(verb, Verb)}
+PUBLIC = [verb for verb in VERBS.values() if verb.access != "services"]

@@ -1,0 +1,107 @@
+# Written by `make schemas` from client.py.
+# ruff: noqa
+# fmt: off
+import functools
+import os
+import secrets
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, Self
+import msgspec
+from retinue.results import ResultListener
+from retinue.watch import Frame, Watch
+from retinue_core.bus.calls import call
+from retinue_core.bus.connection import Bus
+from retinue_core.bus.credentials import Credentials, as_settings
+from retinue_core.config.local import locate
+from retinue_core.config.settings import Settings
+from retinue_core.formats.fields import random_session
+from retinue_proto import api, limits, reports, verbs
+from retinue_proto.base import RetinueError
+from retinue_proto.briefs import DelegationInput
+from retinue_proto.tasks import SESSION, Choice
+from retinue_proto.traces import TRACE_HEADER, traceparent_of
+from retinue_proto.verbs import Reply, Request, Verb
+FIRST_POLL, LAST_POLL = (2.0, 30.0)
+POLLS_PER_SECOND = 200
+Brief = str | Mapping[str, Any] | DelegationInput
+
+class BlockingMethods:
+
+    def delegate(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None) -> str:
+        """Start an agent, and return the session once the request is durable. Its spans continue `traceparent`."""
+
+    def start_mission(self, mission: str | dict[str, Any], input: Any=None, *, session: str | None=None, traceparent: str | None=None) -> str:
+        """Start a mission, given by its name or as a whole config."""
+
+    def compile_mission(self, mission: str | dict[str, Any]) -> dict[str, Any]:
+        ...
+
+    def run(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None) -> api.Result:
+        """Delegate, and wait for the result."""
+
+    def result(self, session: str) -> api.Result:
+        """Wait until a session's request has ended, through any restart. Bound it with `asyncio.timeout`."""
+
+    def get(self, session: str) -> api.Result:
+        """The result, or `status == "live"`."""
+
+    def abort(self, session: str, task: int | None=None) -> api.Result:
+        """Abort a session, or one task of it, with all background work below."""
+
+    def results(self, after: str | None=None) -> api.ResultsPage:
+        ...
+
+    def describe(self, session: str, ids: Iterable[int]) -> list[api.TaskDetails]:
+        ...
+
+    def graph(self, session: str) -> Frame:
+        ...
+
+    def sessions(self, status: reports.SessionStatus | None=None, *, before: str | None=None, limit: int=50) -> reports.SessionPage:
+        """Newest first. Pass a page's `cursor` as `before` for older ones."""
+
+    def summary(self, session: str) -> reports.SessionSummary:
+        ...
+
+    def why(self, session: str) -> reports.Why:
+        """What each live task is waiting for."""
+
+    def history(self, session: str, after: str | None=None) -> reports.HistoryPage:
+        """What happened, oldest first. A page has a `cursor` if there is more."""
+
+    def receipt(self, session: str) -> reports.Receipt:
+        """The brief, evidence, definitions, decisions, scores and spend behind a result."""
+
+    def transcript(self, session: str, task: int, after: str | None=None) -> reports.Transcript:
+        """What a task was given and what it recorded. A page has a `cursor` if there is more."""
+
+    def pause(self, session: str) -> reports.SessionSummary:
+        """Let running steps finish, and start no more. Deadlines, timers and timeouts keep counting."""
+
+    def resume(self, session: str) -> reports.SessionSummary:
+        ...
+
+    def retry(self, session: str, *, new_session: str | None=None) -> str:
+        """Start a new session that takes over the finished work of one that did not complete."""
+
+    def inbox(self, session: str | None=None) -> list[api.OpenRequest]:
+        """The open requests that this client's person may decide, oldest first."""
+
+    def decide(self, id: str, decision: Choice, *, args: dict[str, Any] | None=None, answer: Any=None, note: str | None=None) -> api.RecordedDecision:
+        ...
+
+    def approve(self, id: str, *, args: dict[str, Any] | None=None, note: str | None=None) -> api.RecordedDecision:
+        ...
+
+    def reject(self, id: str, *, note: str | None=None) -> api.RecordedDecision:
+        ...
+
+    def answer(self, id: str, answer: Any) -> api.RecordedDecision:
+        ...
+
+    def audit(self, session: str | None=None, *, since: datetime | None=None, after: str | None=None) -> api.AuditPage:
+        """What happened to the requests that this client's person could decide. A page has a `cursor` if it goes on."""
+
+    def put_source(self, source_id: str, revision: str, text: str, *, allowed_agents: Iterable[str] | None=None) -> str:
+        """Store a revision of a source, and return its digest."""

@@ -1,0 +1,36 @@
+"""Call a verb, as a client or as another service."""
+
+import asyncio
+import time
+
+import msgspec
+
+from retinue_core.bus.connection import Bus, Unavailable
+from retinue_core.formats.values import to_json
+from retinue_proto.api import ErrorReply
+from retinue_proto.base import RetinueError
+from retinue_proto.verbs import Reply, Request, Verb
+
+REPLY_SECONDS = 10.0  # Longer than a service gives a call, so that its own word on a slow one arrives.
+
+
+async def call(
+    bus: Bus, verb: Verb[Request, Reply], request: Request, headers: dict[str, str] | None = None, patience: float = 0.0
+) -> bytes:
+    """The reply's JSON, as it came. A refusal is raised, and `unavailable` only after `patience` seconds of repeats.
+
+    Every verb is safe to repeat, because each start carries a session id and each decision a key.
+    """
+    body, give_up_at, pause = to_json(request, "The request"), time.monotonic() + patience, 0.05
+    while True:
+        try:
+            reply = await bus.request(verb.subject(bus.names), body, headers, timeout=REPLY_SECONDS)
+            if not reply.startswith(b'{"error"'):
+                return reply
+            error = msgspec.json.decode(reply, type=ErrorReply).error
+            raise Unavailable(error.message) if error.code == "unavailable" else RetinueError(error.code, error.message)
+        except Unavailable:
+            if time.monotonic() + pause > give_up_at or bus.closed.is_set():
+                raise
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, 1.0)
