@@ -4,14 +4,15 @@ import asyncio
 import base64
 import contextlib
 import hashlib
-import hmac
 import os
 import time
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
 import msgspec
+import standardwebhooks
 
 from retinue_approvals.notices.wording import slack_message
 from retinue_core.bus.connection import REQUEST_TIMEOUT, TRANSIENT, Bus
@@ -103,15 +104,14 @@ class _WebhookTarget:
         self.name = f"webhook:{urlsplit(definition.url).netloc}:{digest[:8]}"
         self._url = definition.url
         self._poster = poster
-        self._secret = _signing_key(definition.secret_env) if definition.secret_env else None
+        self._signer = standardwebhooks.Webhook(_signing_key(definition.secret_env)) if definition.secret_env else None
 
     async def send(self, notice: Notice, key: str, at: float) -> None:
         body = msgspec.json.encode({"type": f"request.{notice.event}", "timestamp": rfc3339(at), "data": notice})
-        now = str(int(time.time()))
-        headers = {"webhook-id": key, "webhook-timestamp": now}
-        if self._secret:
-            signature = hmac.digest(self._secret, f"{key}.{now}.".encode() + body, "sha256")
-            headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        now = datetime.now(UTC)
+        headers = {"webhook-id": key, "webhook-timestamp": str(int(now.timestamp()))}
+        if self._signer:
+            headers["webhook-signature"] = self._signer.sign(key, now, body.decode())
         await self._poster.post(self._url, body, headers)
 
 
@@ -141,6 +141,7 @@ def _required(variable: str) -> str:
 
 
 def _signing_key(variable: str) -> bytes:
+    """The library would read any secret as base64, and skip the characters that are not."""
     secret = _required(variable)
     if not secret.startswith(SECRET_PREFIX):
         return os.fsencode(secret)

@@ -4,8 +4,8 @@ import hashlib
 import io
 import platform
 import tarfile
-import urllib.request
-from http.client import HTTPException
+
+import httpx2
 
 from retinue_cli.broker.binary import FetchFailed
 from retinue_proto import limits
@@ -39,10 +39,15 @@ def fetch() -> bytes:
 
 
 def _download(name: str) -> bytes:
-    url = f"{RELEASES}/{TAG}/{name}"
+    url, content = f"{RELEASES}/{TAG}/{name}", bytearray()
     try:
-        with urllib.request.urlopen(url, timeout=limits.FETCH_SILENCE) as response:
-            content: bytes = response.read(limits.DOWNLOAD_BYTES)  # A longer file fails its checksum.
-    except (OSError, HTTPException) as error:
+        with httpx2.stream("GET", url, follow_redirects=True, timeout=limits.FETCH_SILENCE) as response:
+            if not response.is_success:
+                raise FetchFailed(f"cannot download {url}: HTTP {response.status_code}")
+            for chunk in response.iter_bytes():
+                content += chunk
+                if len(content) > limits.DOWNLOAD_BYTES:
+                    break  # It then fails its checksum.
+    except httpx2.HTTPError as error:
         raise FetchFailed(f"cannot download {url}: {error}") from None
-    return content
+    return bytes(content)

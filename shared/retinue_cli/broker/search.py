@@ -1,13 +1,13 @@
 """Find a nats-server, or fetch one into the user's cache."""
 
-import fcntl
 import os
 import shutil
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 from retinue_cli.broker import apt
 from retinue_cli.broker.binary import OLDEST, Binary, FetchFailed, probe
@@ -26,8 +26,7 @@ _INSTALL_COMMANDS = {
 
 
 def cache_folder() -> Path:
-    default = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    return Path(os.environ.get("XDG_CACHE_HOME") or default) / "retinue" / "nats-server"
+    return user_cache_path("retinue") / "nats-server"
 
 
 def find_broker(*, fetch: bool = True) -> Binary:
@@ -65,10 +64,11 @@ def _first_with_fsync(binaries: Iterable[Binary]) -> Binary | None:
 
 def _fetch_once(failures: list[str]) -> Binary | None:
     """Of several processes that come here together, one fetches and the rest use what it got."""
+    from filelock import FileLock
+
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
-        with (cache_folder() / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(cache_folder() / "lock"):
             return _first_with_fsync(_at_hand()) or _first_with_fsync(_fetched(failures))
     except OSError as error:
         failures.append(f"Could not fetch nats-server into {cache_folder()}: {error}")

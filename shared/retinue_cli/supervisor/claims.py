@@ -42,6 +42,7 @@ def claim_data(data: DataDirectory) -> Iterator[None]:
 
 
 def is_claimed(data: DataDirectory) -> bool:
+    """The lock is shared, which filelock's cannot be, so that two commands do not take each other for a system."""
     try:
         with (data.path / _LOCK_FILE).open() as lock:
             return not _try_lock(lock, fcntl.LOCK_SH)

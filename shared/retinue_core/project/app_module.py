@@ -1,7 +1,7 @@
 """Import a project's app.py."""
 
 import contextlib
-import importlib
+import importlib.util
 import sys
 import traceback
 from pathlib import Path
@@ -50,12 +50,13 @@ def _run(source: str, path: Path) -> ModuleType:
     directory = path.parent
     sys.path.insert(0, str(directory))
     _added_paths.append(str(directory))
-    module = ModuleType(_MODULE)
-    module.__file__ = str(path)
-    sys.modules[_MODULE] = module
+    spec = importlib.util.spec_from_file_location(_MODULE, path)
+    assert spec
+    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
     before = set(sys.modules)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # Standard output may be carrying `--json`.
+            # Not `exec_module`: it reads no UTF-16, and its cached bytecode can miss an edit made in the same second.
             exec(compile(source, path, "exec"), vars(module))
     finally:
         _added_modules.extend(name for name in set(sys.modules) - before if _is_neighbour(name, directory))

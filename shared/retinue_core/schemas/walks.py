@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
-from urllib.parse import unquote
 
 from retinue_core.errors.mistakes import Findings, KeyPath, Place
 from retinue_core.errors.suggestions import closest, quoted
@@ -123,13 +122,13 @@ def _referenced(root: dict[str, Any], reference: object) -> object:
     """The part of `root` that a `$ref` of the form `#/a/b` points to, or None."""
     if not isinstance(reference, str) or reference.partition("/")[0] != "#":
         return None
-    part: object = root
-    for token in reference.split("/")[1:]:
-        key = unquote(token).replace("~1", "/").replace("~0", "~")
-        if isinstance(part, list):
-            part = {str(index): item for index, item in enumerate(part)}
-        part = part.get(key) if isinstance(part, dict) else None
-    return part
+    from referencing import Registry, Resource  # It is slow to import, and most schemas have no `$ref`.
+    from referencing.exceptions import Unresolvable
+
+    try:
+        return Resource.opaque(root).pointer(reference[1:], Registry[Any]().resolver()).contents
+    except (Unresolvable, TypeError, ValueError):  # The last two: a name below a value that is no mapping.
+        return None
 
 
 def _unknown_keywords(schema: dict[str, Any], path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
