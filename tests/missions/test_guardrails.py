@@ -21,6 +21,12 @@ def guard(name, value, action="sanitize"):
         ("pii", "Call (202) 555-0143, 202-555-0143 or +44 20 7946 0958.", "Call [PHONE], [PHONE] or [PHONE]."),
         ("pii", "4111 1111 1111 1111 12/30, SSN 123-45-6789", "[CARD] 12/30, SSN [SSN]"),
         ("pii", "Pay GB82 WEST 1234 5698 7654 32 today", "Pay [IBAN] today"),
+        ("pii", "IBAN BE68 5390 0754 7034 BIC GKCCBEBB", "IBAN [IBAN] BIC GKCCBEBB"),
+        ("pii", "IBANBE68539007547034BIC, BE68 5390 0754 7034 2500 EUR", "IBAN[IBAN]BIC, [IBAN] 2500 EUR"),
+        ("pii", "FY24 BE68 5390 0754 7034 GB82 WEST 1234 5698 7654 32", "FY24 [IBAN] [IBAN]"),
+        ("pii", "MA64 0115 1900 0001 2050 0053 4921 Today", "[IBAN] Today"),  # Morocco is not in the registry.
+        ("pii", "2025 4111 1111 1111 1111 1230, 3782-822463-10005 1234", "2025 [CARD] 1230, [CARD] 1234"),
+        ("pii", "2010 4111 1111 1111 1111", "[CARD]"),  # Its first four groups pass the checksum too.
         ("pii", {"rows": [{"card": 4111111111111111, "n": 1}]}, {"rows": [{"card": "[CARD]", "n": 1}]}),
         ("pii", {"a@example.com": 1, "b@example.com": 2}, {"[EMAIL]": 1, "[EMAIL] 2": 2}),
         ("secrets", f"Use sk-{'a1' * 12} or AKIA{'X' * 16}", "Use [API_KEY] or [API_KEY]"),
@@ -45,6 +51,13 @@ def test_ordinary_values_pass(name):
     )
     value = [text, "4111 1111 1111 1112", 1700000000000, 2.5, True, None, {"max_tokens": 5, "password": ""}]
     assert guard(name, value, "block") == GuardrailResult(value)
+
+
+@pytest.mark.parametrize("unit", ["BE68 ", "BE68", "IBANBE68", "4111 ", "4", "+1 ", "a@", "a."])
+def test_a_long_run_of_near_misses_is_scanned_to_its_end(unit):
+    """A scan that took quadratic time would meet pytest's timeout."""
+    text = unit * (200_000 // len(unit))
+    assert guard("pii", f"{text}, BE68 5390 0754 7034 BIC").value.endswith(", [IBAN] BIC")
 
 
 def test_each_action_and_no_reason_quotes_the_value():

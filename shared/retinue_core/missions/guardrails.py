@@ -109,14 +109,18 @@ class _Redaction:
 
     def _text(self, text: str) -> str:
         for shape in self._shapes:
-            text = shape.pattern.sub(partial(self._replacement, shape), text)
+            text = self._without(shape, text)
         return text
 
-    def _replacement(self, shape: Shape, match: re.Match[str]) -> str:
-        start, end = match.span("value" if "value" in shape.pattern.groupindex else 0)
-        if not shape.confirms(match[0]) or _HIDDEN.fullmatch(match.string, start, end):
-            return match[0]
-        return match.string[match.start() : start] + self._hide(shape.label) + match.string[end : match.end()]
+    def _without(self, shape: Shape, text: str) -> str:
+        """Finds that overlap go under one label, since there is no telling which of them is the real one."""
+        parts: list[str] = []
+        done = 0
+        for start, end in shape.spans(text):
+            if not _HIDDEN.fullmatch(text, start, end):
+                parts += (text[done:start], self._hide(shape.label)) if start >= done else ()
+                done = max(done, end)
+        return "".join(parts) + text[done:]
 
     def _hide(self, label: str) -> str:
         self._found.add(label)

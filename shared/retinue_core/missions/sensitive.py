@@ -4,7 +4,7 @@ Each either starts only at the edge of a word or repeats a bounded number of tim
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 
@@ -12,22 +12,46 @@ from dataclasses import dataclass
 class Shape:
     label: str
     pattern: re.Pattern[str]  # If it has a group named `value`, only that part is sensitive.
-    confirms: Callable[[str], bool] = bool
+    measure: Callable[[str], int] = len  # How much of a match is sensitive, from its start. 0 if its checksum fails.
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """In order of their starts. They may overlap."""
+        for match in self.pattern.finditer(text):
+            part = self.pattern.groupindex.get("value", 0)
+            if length := self.measure(match[part]):
+                yield match.start(part), match.start(part) + length
 
 
-def _passes_luhn(text: str) -> bool:
-    digits = [int(character) for character in reversed(text) if character.isdigit()]
-    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+def _card_length(text: str) -> int:
+    from stdnum import luhn  # Here, since stdnum is slow to import.
+
+    return len(text) if luhn.is_valid(re.sub("[ -]", "", text)) else 0
 
 
-def _passes_mod_97(text: str) -> bool:
+def _iban_length(text: str) -> int:
+    """Its country fixes an IBAN's length, which tells it from whatever follows."""
+    from stdnum import numdb
+
+    layout = numdb.get("iban").info(text[:2])[0][1].get("bban", "")  # As in 4!a6!n8!n.
+    iban = re.match(rf"(?: ?\w){{{4 + sum(map(int, re.findall('[0-9]+', layout)))}}}", text)
+    return _whole_iban_length(iban[0]) if iban else 0
+
+
+def _whole_iban_length(text: str) -> int:
+    from stdnum.iso7064 import mod_97_10
+
     iban = text.replace(" ", "")
-    return len(iban) >= 15 and int("".join(str(int(character, 36)) for character in iban[4:] + iban[:4])) % 97 == 1
+    return len(text) if len(iban) >= 15 and mod_97_10.is_valid(iban[4:] + iban[:4]) else 0
 
 
-def _shape(label: str, pattern: str, confirms: Callable[[str], bool] = bool) -> Shape:
+def _shape(label: str, pattern: str, measure: Callable[[str], int] = len) -> Shape:
     # With ASCII edges, a match is also found between letters of a script that has no spaces.
-    return Shape(label, re.compile(pattern, re.ASCII), confirms)
+    return Shape(label, re.compile(pattern, re.ASCII), measure)
+
+
+def _checksummed(label: str, edge: str, pattern: str, measure: Callable[[str], int]) -> Shape:
+    """It only looks ahead, so a candidate that began a group too early does not use up the real number."""
+    return _shape(label, rf"{edge}(?=(?P<value>{pattern}))", measure)
 
 
 # Latin, Greek and Cyrillic. In a script without spaces, an address would take the words around it along.
@@ -37,11 +61,14 @@ PERSONAL = (
     _shape(
         "EMAIL", rf"[{_LETTER}\d_][{_LETTER}\d_.%+'-]{{0,63}}+@(?:[{_LETTER}\d-]{{1,63}}+\.){{1,8}}[{_LETTER}]{{2,24}}"
     ),
-    _shape("IBAN", r"\b[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?\b", _passes_mod_97),
-    _shape(
+    _checksummed("IBAN", r"(?:\b|(?<=IBAN))", r"[A-Z]{2}\d\d(?: ?[A-Z\d]){11,30}", _iban_length),
+    # Some countries use the form without being in the registry.
+    _shape("IBAN", r"\b[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?\b", _whole_iban_length),
+    _checksummed(
         "CARD",
-        r"(?<!\w)(?<!\d\.)[2-6]\d{3}(?:\d{9,15}|([ -])\d{4}\1\d{4}\1\d{4}|([ -])\d{6}\2\d{4,5})\b",
-        _passes_luhn,
+        r"(?<!\w)(?<!\d\.)",
+        r"[2-6]\d{3}(?:\d{9,15}|(?P<gap>[ -])(?:\d{4}(?P=gap)\d{4}(?P=gap)\d{4}|\d{6}(?P=gap)\d{4,5}))\b",
+        _card_length,
     ),
     _shape("SSN", r"(?<![\w-])(?!000|666|9)\d{3}-\d\d-\d{4}(?![\w-])"),
     _shape("PHONE", r"(?<![\w+])\+[1-9](?:[ ()-]{0,2}\d){7,14}\b"),
