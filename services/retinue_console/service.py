@@ -6,9 +6,6 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Iterator
-
-import uvicorn
 
 from retinue_console.app import build_app
 from retinue_console.gateway import Gateway
@@ -17,6 +14,7 @@ from retinue_core.bus.connection import Unavailable
 from retinue_core.config.local import locate
 from retinue_core.config.settings import Settings
 from retinue_core.service.health import serve_health
+from retinue_core.service.http import HttpServer
 from retinue_core.service.lifecycle import EXIT_FAULT, STOP_SECONDS, new_event_loop
 from retinue_core.service.logs import configure_logs
 from retinue_core.service.system_health import Address, SystemHealth, read_targets
@@ -29,22 +27,6 @@ RECONNECT_SECONDS = 0.1
 log = logging.getLogger(__name__)
 
 
-class _Server(uvicorn.Server):
-    stopping: asyncio.Event
-
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """The process has its own handlers, which also end the open streams."""
-        yield
-
-    async def main_loop(self) -> None:
-        """uvicorn's own wakes ten times a second. A tick of 0 renews the Date header."""
-        while not await self.on_tick(0):
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(1):
-                    await self.stopping.wait()
-
-
 class _Console:
     def __init__(self, settings: Settings) -> None:
         found = locate(settings)
@@ -55,31 +37,24 @@ class _Console:
             settings.metrics_host, serve_health(settings.metrics_host, settings.metrics_port, self._why_unready)
         )
         health = SystemHealth(found.namespace, {"console": self._metrics} | read_targets(settings.console_targets))
-        self._server = _Server(
-            uvicorn.Config(
-                build_app(settings, self._gateway, self._streams, health),
-                http="h11",
-                ws="none",
-                lifespan="off",
-                log_config=None,
-                log_level="warning",
-                access_log=False,
-                server_header=False,
-                proxy_headers=False,
-                limit_concurrency=limits.CONSOLE_CONNECTIONS,
-                timeout_graceful_shutdown=int(STOP_SECONDS),
-            )
+        self._server = HttpServer(
+            build_app(settings, self._gateway, self._streams, health),
+            self._streams.stopping,
+            log_level="warning",
+            access_log=False,
+            limit_concurrency=limits.CONSOLE_CONNECTIONS,
+            timeout_graceful_shutdown=int(STOP_SECONDS),
         )
 
     async def run(self) -> None:
-        self._server.stopping = self._streams.stopping
+        stop = self._streams.stopping.set
         for signum in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(signum, self._stop)
+            asyncio.get_running_loop().add_signal_handler(signum, stop)
         async with contextlib.AsyncExitStack() as stack:
             if not await self._connect(stack):
                 return
             lost = asyncio.create_task(self._gateway.until_closed())
-            lost.add_done_callback(lambda _: self._stop())
+            lost.add_done_callback(lambda _: stop())
             log.info("started", extra={"port": self._listener.getsockname()[1], "metrics_port": self._metrics.port})
             await self._server.serve([self._listener])
             if not lost.cancel():
@@ -87,7 +62,7 @@ class _Console:
 
     async def _connect(self, stack: contextlib.AsyncExitStack) -> bool:
         """Containers start in any order, so the broker may come later."""
-        while not self._server.should_exit:
+        while not self._streams.stopping.is_set():
             try:
                 await stack.enter_async_context(self._gateway)
             except Unavailable as error:
@@ -96,10 +71,6 @@ class _Console:
             else:
                 return True
         return False
-
-    def _stop(self) -> None:
-        self._server.should_exit = True
-        self._streams.stopping.set()
 
     def _why_unready(self) -> str | None:
         if self._streams.stopping.is_set():

@@ -3,21 +3,22 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
+from typing import NoReturn
 
 import msgspec
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from sse_starlette.sse import SendTimeoutError
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from retinue.watch import Watch
+from retinue.watch import Frame, Watch
 from retinue_console.gateway import Caller, Gateway
 from retinue_console.metrics import STREAMS
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 
-Write = Callable[[bytes], Awaitable[None]]
-# The second keeps nginx from holding events back.
-_HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
+_SEPARATOR = "\n"  # The page splits events at two of these.
 
 
 class OpenStreams:
@@ -49,54 +50,49 @@ class FrameStream(Response):
         self._session = session
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def write(chunk: bytes, more: bool = True) -> None:
-            async with asyncio.timeout(limits.WATCH_SILENCE):
-                await send({"type": "http.response.body", "body": chunk, "more_body": more})
-
-        with self._streams.admit(self._caller.person):
+        with self._streams.admit(self._caller.person), contextlib.suppress(SendTimeoutError):
             async with self._gateway.watch(self._session) as watch:
-                await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-                with contextlib.suppress(TimeoutError):
-                    await write(_event("graph", {"seq": watch.seq, "value": watch.value}))
-                    await write(await self._until_over(watch, receive, write), more=False)
+                await EventSourceResponse(
+                    self._events(watch),
+                    headers={"Content-Type": "text/event-stream"},
+                    ping=limits.TOKEN_RECHECK,
+                    ping_message_factory=lambda: ServerSentEvent(comment="alive", sep=_SEPARATOR),
+                    send_timeout=limits.WATCH_SILENCE,
+                )(scope, receive, send)
 
-    async def _until_over(self, watch: Watch, receive: Receive, write: Write) -> bytes:
-        """The stream's last event."""
-        endings = _relay(watch, write), self._check_token(write), _disconnect(receive), self._stop()
-        tasks = list(map(asyncio.create_task, endings))
+    async def _events(self, watch: Watch) -> AsyncIterator[ServerSentEvent]:
+        yield _event("graph", {"seq": watch.seq, "value": watch.value})
+        refusal = asyncio.create_task(self._until_refused())
         try:
-            return await next(asyncio.as_completed(tasks))
+            previous = watch.seq
+            while frame := await _next_frame(watch, refusal):
+                yield _event("frame", {"seq": frame.seq, "prev": previous, "ops": frame.ops})
+                previous = frame.seq
+            yield _event("end", {"seq": previous})
         except RetinueError as error:
-            return _event("error", error.problem)
+            yield _event("error", error.problem)
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            refusal.cancel()
 
-    async def _check_token(self, write: Write) -> bytes:
-        while True:
-            await asyncio.sleep(limits.TOKEN_RECHECK)
-            await self._gateway.identify(self._caller.token)
-            await write(b": alive\n\n")
-
-    async def _stop(self) -> bytes:
-        await self._streams.stopping.wait()
+    async def _until_refused(self) -> NoReturn:
+        while not self._streams.stopping.is_set():
+            try:
+                async with asyncio.timeout(limits.TOKEN_RECHECK):
+                    await self._streams.stopping.wait()
+            except TimeoutError:
+                await self._gateway.identify(self._caller.token)
         raise RetinueError("unavailable", "The console is stopping. Open the stream again.")
 
 
-async def _relay(watch: Watch, write: Write) -> bytes:
-    previous = watch.seq
-    async for frame in watch:
-        await write(_event("frame", {"seq": frame.seq, "prev": previous, "ops": frame.ops}))
-        previous = frame.seq
-    return _event("end", {"seq": previous})
+async def _next_frame(watch: Watch, refusal: asyncio.Task[NoReturn]) -> Frame | None:
+    """None once the session has closed. A refusal goes before a frame that is ready too."""
+    frame = asyncio.ensure_future(anext(watch, None))
+    try:
+        await asyncio.wait([frame, refusal], return_when=asyncio.FIRST_COMPLETED)
+        return (refusal if refusal.done() else frame).result()
+    finally:
+        frame.cancel()
 
 
-async def _disconnect(receive: Receive) -> bytes:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    return b""
-
-
-def _event(name: str, data: object) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (name.encode(), msgspec.json.encode(data))
+def _event(name: str, data: object) -> ServerSentEvent:
+    return ServerSentEvent(msgspec.json.encode(data).decode(), event=name, sep=_SEPARATOR)

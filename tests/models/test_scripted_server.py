@@ -6,6 +6,7 @@ import resource
 import threading
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -117,6 +118,24 @@ def test_a_fault_of_the_script_is_a_500_and_is_raised_at_the_end(script, error):
     with pytest.raises(error), ScriptedModelServer(script) as server:
         status, _ = post(server)
     assert status == 500
+
+
+def test_the_end_of_the_block_cuts_a_request_whose_script_still_blocks():
+    asked, released = threading.Event(), threading.Event()
+
+    def script(_):
+        asked.set()
+        released.wait()
+        return "Too late"
+
+    with ThreadPoolExecutor(1) as client:
+        try:
+            with ScriptedModelServer(script) as server:
+                reply = client.submit(post, server)
+                assert asked.wait(60)
+            assert isinstance(reply.exception(60), ConnectionError)
+        finally:
+            released.set()
 
 
 async def test_a_thousand_scripts_block_at_once(server):

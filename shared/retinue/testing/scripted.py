@@ -1,21 +1,25 @@
 """A scripted model server, for tests: it speaks the providers' wire formats on loopback and says what it is told."""
 
+import asyncio
 import json
+import math
 import os
 import socket
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, NamedTuple, Self
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from retinue.testing import scripted_replies as replies
 from retinue.testing import scripted_requests as requests
 from retinue.testing.scripted_types import Script, ScriptedAnswer, ScriptedFailure, ScriptedReply, ScriptedRequest
 
+if TYPE_CHECKING:
+    from starlette.types import Receive, Scope, Send
+
 __all__ = ["ScriptedFailure", "ScriptedModelServer", "ScriptedReply", "ScriptedRequest"]
 
-_KEY_VARIABLE = "SCRIPTED_MODEL_KEY"
+KEY_VARIABLE = "SCRIPTED_MODEL_KEY"
+PLACEHOLDER_KEY = "scripted-placeholder"
 _FORMATS = {
     "/v1/chat/completions": (requests.read_chat, replies.chat_body, replies.chat_events),
     "/v1/responses": (requests.read_responses, replies.responses_body, replies.responses_events),
@@ -58,27 +62,50 @@ class ScriptedModelServer:
     @property
     def url(self) -> str:
         """Anthropic's SDK takes this as its base URL, and OpenAI's takes it with `/v1` added."""
-        return f"http://127.0.0.1:{self._listener.server_address[1]}"
+        return f"http://127.0.0.1:{self._port}"
 
     def model_config(self, provider: str = "openai-compatible", **extra: Any) -> dict[str, Any]:
         """An entry for `models` in retinue.yaml."""
         base_url = self.url if provider == "anthropic" else f"{self.url}/v1"
         entry = {"provider": provider, "model": "scripted", "base_url": base_url}
         if provider != "openai-compatible" and self.api_key is None:
-            entry["api_key_env"] = _KEY_VARIABLE
+            entry["api_key_env"] = KEY_VARIABLE
         return entry | extra
 
     def __enter__(self) -> Self:
+        # pytest loads this module at every start, and these are slow to import.
+        from anyio import CapacityLimiter
+        from anyio.from_thread import start_blocking_portal
+
+        from retinue_core.service.http import serving
+
         # Two of the providers need some key, and a test should neither need nor use a real one.
-        os.environ.setdefault(_KEY_VARIABLE, "scripted-placeholder")
-        self._listener = _Listener(self._respond)
-        threading.Thread(target=self._listener.serve_forever, args=(0.02,), daemon=True).start()
+        os.environ.setdefault(KEY_VARIABLE, PLACEHOLDER_KEY)
+        with ExitStack() as stack:
+            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+            portal = stack.enter_context(start_blocking_portal())
+            self._port, self._threads = listener.getsockname()[1], portal.call(CapacityLimiter, math.inf)
+            stack.enter_context(portal.wrap_async_context_manager(serving(self._serve, listener)))
+            self._running = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._listener.stop()
+        self._running.close()
         if self._errors:
             raise self._errors[0]
+
+    async def _serve(self, scope: "Scope", receive: "Receive", send: "Send") -> None:
+        from anyio.to_thread import run_sync
+        from starlette.requests import ClientDisconnect, Request
+        from starlette.responses import Response
+
+        request = Request(scope, receive)
+        key = request.headers.get("X-Api-Key") or request.headers.get("Authorization", "").removeprefix("Bearer ")
+        # Tests kill clients in mid-request, and end while a script still blocks.
+        with suppress(ClientDisconnect, asyncio.CancelledError):
+            asked = scope["path"], key or None, await request.body()
+            status, headers, content = await run_sync(self._respond, *asked, limiter=self._threads)
+            await Response(content, status, headers)(scope, receive, send)
 
     def _respond(self, path: str, api_key: str | None, content: bytes) -> _Response:
         if path not in _FORMATS:
@@ -123,59 +150,3 @@ def _failed(failure: ScriptedFailure) -> _Response:
     if (wait := failure.retry_after) is not None:
         headers["Retry-After"] = wait if isinstance(wait, str) else f"{wait:.15g}"
     return _Response(failure.status, headers, json.dumps(replies.error_body(failure)))
-
-
-class _Listener(ThreadingHTTPServer):
-    request_queue_size = socket.SOMAXCONN
-
-    def __init__(self, respond: Callable[[str, str | None, bytes], _Response]) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.respond = respond
-        self._connections: set[socket.socket] = set()
-
-    def process_request(self, request: Any, client_address: Any) -> None:
-        self._connections.add(request)
-        super().process_request(request, client_address)
-
-    def close_request(self, request: Any) -> None:
-        self._connections.discard(request)
-        super().close_request(request)
-
-    def stop(self) -> None:
-        """Open connections are cut too, so that a script that never returns holds up no client."""
-        self.shutdown()
-        self.server_close()
-        for connection in list(self._connections):
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    wbufsize = -1  # Buffered, so that the headers and the body leave together.
-    server: _Listener
-
-    def handle(self) -> None:
-        with suppress(OSError):  # Tests kill clients in mid-request.
-            super().handle()
-
-    def finish(self) -> None:
-        with suppress(OSError):
-            super().finish()
-
-    def do_POST(self) -> None:
-        size = int(self.headers.get("Content-Length", 0))
-        if len(content := self.rfile.read(size)) < size:
-            return
-        key = self.headers.get("X-Api-Key") or self.headers.get("Authorization", "").removeprefix("Bearer ")
-        response = self.server.respond(self.path.partition("?")[0], key or None, content)
-        body = response.content.encode()
-        self.send_response(response.status)
-        for name, value in (response.headers | {"Content-Length": str(len(body))}).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """The server's `requests` is the log."""

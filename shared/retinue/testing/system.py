@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from retinue.blocking import BlockingClient
 from retinue.client import Client
-from retinue.testing.scripted import ScriptedModelServer
+from retinue.testing.scripted import KEY_VARIABLE, PLACEHOLDER_KEY, ScriptedModelServer
 from retinue_core.auth.tokens import issue_token
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.stores import Stores
@@ -27,7 +27,6 @@ from retinue_proto.base import RetinueError
 
 START_SECONDS = 120.0  # The first start on a machine may fetch nats-server.
 STOP_SECONDS = 30.0
-_KEY_VARIABLE = "SCRIPTED_MODEL_KEY"
 
 T = TypeVar("T")
 
@@ -61,8 +60,8 @@ class System:
         self._has_console = console
         if model_server:
             # The Agents SDK makes its own client, from the last two.
-            key = model_server.api_key or "scripted-placeholder"
-            self.env |= {_KEY_VARIABLE: key, "OPENAI_API_KEY": key, "OPENAI_BASE_URL": f"{model_server.url}/v1"}
+            key = model_server.api_key or PLACEHOLDER_KEY
+            self.env |= {KEY_VARIABLE: key, "OPENAI_API_KEY": key, "OPENAI_BASE_URL": f"{model_server.url}/v1"}
 
     def __enter__(self) -> Self:
         try:
@@ -147,7 +146,7 @@ async def _redirect_models(server: ScriptedModelServer, stores: Stores) -> None:
     catalogs = Catalogs(stores)
     _, catalog = await catalogs.current()
     models = {
-        name: replace(model, base_url=server.model_config(model.provider)["base_url"], api_key_env=_KEY_VARIABLE)
+        name: replace(model, base_url=server.model_config(model.provider)["base_url"], api_key_env=KEY_VARIABLE)
         for name, model in catalog.models.items()
     }
     await catalogs.publish(replace(catalog, models=models))

@@ -22,7 +22,7 @@ from retinue_cli.connect import open_stores
 from retinue_cli.output import say
 from retinue_cli.supervisor.child import ChildProcess
 from retinue_cli.supervisor.claims import claim_data, claim_port
-from retinue_cli.supervisor.health import broker_answers, tell_health
+from retinue_cli.supervisor.health import broker_answers, serving_health
 from retinue_cli.supervisor.logs import ProcessLog
 from retinue_core.auth.tokens import issue_token, token_holder
 from retinue_core.bus.credentials import without_credentials
@@ -96,8 +96,7 @@ class Supervisor:
         try:
             async with AsyncExitStack() as servers, asyncio.TaskGroup() as tasks:
                 if CONSOLE not in self._children:
-                    server = asyncio.start_server(partial(tell_health, self._health), self._http.host, self._http.port)
-                    await servers.enter_async_context(await server)
+                    await servers.enter_async_context(serving_health(self._health, self._http))
                 alarm = tasks.create_task(self._raise_first_failure())
                 await self._start()
                 yield self._runtime()

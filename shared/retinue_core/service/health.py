@@ -1,12 +1,15 @@
-"""Serve /metrics, /healthz and /readyz from a thread, so that they answer while the event loop is busy."""
+"""Serve /metrics, /healthz and /readyz from a thread, so that they answer while the event loop is busy.
+
+prometheus_client has imported this server already. uvicorn would make every service slower to start.
+"""
 
 import threading
 from collections.abc import Callable, Iterable
-from socketserver import ThreadingMixIn
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
+from wsgiref.simple_server import WSGIRequestHandler, make_server
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 import prometheus_client
+from prometheus_client.exposition import ThreadingWSGIServer
 
 from retinue_proto.base import RetinueError
 
@@ -14,10 +17,6 @@ CONSUMER_LAG = prometheus_client.Gauge(
     "retinue_consumer_lag", "Messages that were still waiting when this service last read the stream.", ["stream"]
 )
 LATENCY_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
-
-
-class _Server(ThreadingMixIn, WSGIServer):
-    daemon_threads = True
 
 
 class _QuietHandler(WSGIRequestHandler):
@@ -45,7 +44,7 @@ def serve_health(host: str, port: int, why_unready: Callable[[], str | None]) ->
         return [f"{text}\n".encode()]
 
     try:
-        server = make_server(host, port, route, _Server, _QuietHandler)
+        server = make_server(host, port, route, ThreadingWSGIServer, _QuietHandler)
     except OSError as error:
         raise RetinueError(
             "unavailable", f"Cannot serve metrics on {host}:{port} ({error.strerror}). Set RETINUE_METRICS_PORT."

@@ -7,7 +7,18 @@ from typing import Any
 from pythonjsonlogger.json import JsonFormatter
 
 # At lower levels these print addresses, headers and statements, which may hold secrets or users' data.
-_QUIET = ("aiosqlite", "anthropic", "httpcore", "httpcore2", "httpx", "httpx2", "mcp", "nats", "openai")
+_QUIET = (
+    "aiosqlite",
+    "anthropic",
+    "httpcore",
+    "httpcore2",
+    "httpx",
+    "httpx2",
+    "mcp",
+    "nats",
+    "openai",
+    "sse_starlette",
+)
 
 
 class _Formatter(JsonFormatter):

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -11,7 +10,6 @@ from retinue_proto import limits
 from retinue_proto.base import RetinueError
 
 PATHS = ("/healthz", "/readyz", "/targets")
-NO_ANSWER = (OSError, TimeoutError, asyncio.IncompleteReadError, asyncio.LimitOverrunError)
 _TARGET = re.compile(r"([\w-]+)=([\w.-]+):(\d{1,5})")
 
 
@@ -63,20 +61,11 @@ def read_targets(text: str) -> dict[str, Address]:
 
 
 async def service_is_ready(address: Address) -> bool:
-    head = await exchange(address, b"GET /readyz HTTP/1.0\r\n\r\n", until=b"\r\n\r\n")
-    return head.split()[1:2] == [b"200"]
+    import httpx2
 
-
-async def exchange(address: Address, request: bytes, until: bytes) -> bytes:
-    with suppress(*NO_ANSWER):
-        async with asyncio.timeout(limits.PROBE_TIMEOUT):
-            reader, writer = await asyncio.open_connection(address.host, address.port)
-            try:
-                writer.write(request)
-                answer = await reader.readuntil(until)
-                if request:
-                    await reader.read()  # A service logs a traceback if its reader leaves early.
-                return answer
-            finally:
-                writer.close()
-    return b""
+    try:
+        # It is plain HTTP, so `verify=False` only spares each probe the loading of certificates.
+        async with asyncio.timeout(limits.PROBE_TIMEOUT), httpx2.AsyncClient(trust_env=False, verify=False) as http:
+            return (await http.get(f"http://{address}/readyz")).status_code == HTTPStatus.OK
+    except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError):
+        return False

@@ -1,0 +1,54 @@
+"""uvicorn, inside an event loop that has other work. It is slow to import, so import this where it is used."""
+
+import asyncio
+import contextlib
+import math
+import socket
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+
+
+class HttpServer(uvicorn.Server):
+    def __init__(self, app: ASGIApp, stopping: asyncio.Event, **options: Any) -> None:
+        plain: dict[str, Any] = {"http": "h11", "ws": "none", "lifespan": "off", "interface": "asgi3"}
+        plain |= {"server_header": False, "proxy_headers": False}
+        super().__init__(uvicorn.Config(app, log_config=None, **plain, **options))
+        self._stopping = stopping
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The process has its own handlers."""
+        yield
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second. A tick of 0 renews the Date header."""
+        while not await self.on_tick(0) and not self._stopping.is_set():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._stopping.wait()
+
+
+class _AbruptServer(HttpServer):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Open connections are cut, so that a request that is never answered holds up neither side."""
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+
+@contextlib.asynccontextmanager
+async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+    """Serve `app` for the length of the block. An idle connection stays open, as closing it races with its reuse."""
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or a body waits 40 ms behind its headers.
+    stopping = asyncio.Event()
+    server = _AbruptServer(app, stopping, timeout_keep_alive=math.inf, backlog=socket.SOMAXCONN)
+    running = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        stopping.set()
+        await running
