@@ -32,6 +32,13 @@ def report_json(value: object) -> None:
     print(json.dumps(msgspec.to_builtins(value)), flush=True)
 
 
+def report_either(as_json: bool, value: object, text: str) -> None:
+    if as_json:
+        report_json(value)
+    else:
+        report(text)
+
+
 def say(text: str) -> None:
     # A supervisor whose terminal has hung up must still be able to stop its processes.
     with suppress(OSError):

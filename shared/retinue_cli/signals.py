@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def run_until_signalled(command: Coroutine[Any, Any, T]) -> T:
-    """Raises Interrupted once a signalled command has wound down. A second Ctrl-C cuts the winding down short."""
+    """Raises Signalled once a signalled command has wound down. A second Ctrl-C cuts the winding down short."""
     received: list[int] = []
 
     async def guarded() -> T:

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from missions.configs import anchor, config, tool
-from retinue_cli.commands.projects import compile_mission as compile_command
+from retinue_cli.commands.projects import compile as compile_command
 from retinue_cli.mission_views import as_mermaid, as_tree
 from retinue_core.missions.compiler import compile_mission
 from retinue_core.missions.describe import describe_mission

@@ -1,1 +1,1 @@
-"""What each command does. Their arguments are declared in `retinue_cli.arguments`, which imports these on demand."""
+"""The commands. `--help` imports each module that declares one, so slow imports wait until a command runs."""

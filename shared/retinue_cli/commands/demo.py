@@ -15,9 +15,9 @@ from rich.table import Table
 import retinue_cli
 from retinue import Client
 from retinue_cli.commands.projects import load
-from retinue_cli.commands.work import Submission, end_with
 from retinue_cli.follow.displays import plain_console
 from retinue_cli.follow.requests import can_prompt, prompt
+from retinue_cli.follow.submission import Submission, end_with
 from retinue_cli.output import one_line, report, report_json, say
 from retinue_core.config.settings import Settings
 from retinue_core.errors.mistakes import Findings

@@ -1,12 +1,17 @@
-"""`retinue init`."""
+"""`retinue init` and `retinue schema`, which hand out files that ship in the package."""
 
+import json
 import os
 import shlex
 from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
 
 import retinue_cli
-from retinue_cli.commands.schemas import schema_file
-from retinue_cli.output import one_line, report, report_json
+import retinue_proto
+from retinue_cli.commands.options import Json
+from retinue_cli.output import one_line, report, report_either, report_json
 from retinue_proto.base import RetinueError
 
 _TEMPLATE = Path(retinue_cli.__file__).with_name("template")
@@ -24,9 +29,13 @@ _NEXT_COMMANDS = (
 )
 
 
-def init(directory: Path, json: bool) -> None:
+def init(
+    directory: Annotated[Path, Argument(metavar="DIR", help="It is created if need be. No file in it is overwritten.")],
+    json: Json = False,
+) -> None:
+    """Start a project from a template."""
     contents = {name: (_TEMPLATE / name).read_bytes() for name in _FILES}
-    contents |= {f"schemas/{name}.schema.json": schema_file(name) for name in _SCHEMAS}
+    contents |= {f"schemas/{name}.schema.json": _schema_file(name) for name in _SCHEMAS}
     _create(directory, contents)
     commands = [*_change_to(directory), *_NEXT_COMMANDS]
     if json:
@@ -38,6 +47,22 @@ def init(directory: Path, json: bool) -> None:
     for command in commands:
         report(f"  {one_line(command)}")
     return report("\nEach runs a system while it lasts. `retinue up` keeps one running, with a web console.")
+
+
+def schema(
+    name: Annotated[
+        Literal["agent", "mission", "project", "brief"],
+        Argument(metavar="NAME", help="agent, mission, project or brief"),
+    ],
+    as_line: Annotated[bool, Option("--json", help="Print it on one line.")] = False,
+) -> None:
+    """Print the JSON Schema of a kind of file, for editors."""
+    document = json.loads(_schema_file(name))
+    report_either(as_line, document, json.dumps(document, indent=2))
+
+
+def _schema_file(name: str) -> bytes:
+    return (Path(retinue_proto.__file__).with_name("schemas") / f"{name}.schema.json").read_bytes()
 
 
 def _create(directory: Path, contents: dict[str, bytes]) -> None:

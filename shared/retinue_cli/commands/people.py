@@ -6,19 +6,22 @@ import re
 import sys
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import typer
 from msgspec.structs import asdict
+from typer import Argument, Option
 
-from retinue import Client
 from retinue_cli.commands.inputs import json_option
-from retinue_cli.connect import Destination
-from retinue_cli.follow.requests import in_words, ways_to_decide
-from retinue_cli.output import as_json, inert, report, report_json
-from retinue_core.auth import tokens
-from retinue_core.auth.tokens import IssuedToken
-from retinue_proto.api import AuditEntry
-from retinue_proto.tasks import Choice
+from retinue_cli.commands.options import Data, Json, target
+from retinue_cli.output import as_json, inert, report_either, report_json
+
+if TYPE_CHECKING:
+    from retinue import Client
+    from retinue_proto.tasks import Choice
+
+Request = Annotated[str, Argument(metavar="ID", help="The request, as `retinue inbox` lists it.")]
+Note = Annotated[str | None, Option(metavar="TEXT", help="A remark, recorded with the decision.")]
 
 _JSON_COLUMNS = ("args", "edited_args", "answer")
 # Where a spreadsheet would see a formula begin. In many locales it starts a new cell at a semicolon or a tab,
@@ -26,67 +29,116 @@ _JSON_COLUMNS = ("args", "edited_args", "answer")
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\n]))(?=[\s\"]*[=+\-@＝＋－＠])")
 
 
-def inbox(target: Destination, session: str | None, json: bool) -> None:
-    requests = target.call(lambda client: client.inbox(session))
-    if json:
-        report_json({"requests": requests})
-    else:
-        line = target.command_line
-        shown = (f"{in_words(r, line)}\n{ways_to_decide(r.kind, r.id, line)}" for r in requests)
-        report("\n\n".join(shown) or "Nothing waits for you.")
+def inbox(
+    session: Annotated[str | None, Option(metavar="ID", help="Only this session's.")] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """List the open requests that you may decide."""
+    from retinue_cli.follow.requests import in_words, ways_to_decide
+
+    system = target(data)
+    requests, line = system.call(lambda client: client.inbox(session)), system.command_line
+    shown = (f"{in_words(r, line)}\n{ways_to_decide(r.kind, r.id, line)}" for r in requests)
+    report_either(json, {"requests": requests}, "\n\n".join(shown) or "Nothing waits for you.")
+
+
+def approve(
+    id: Request,
+    edit: Annotated[str | None, Option(metavar="JSON", help="New arguments for the call, or a budget's grant.")] = None,
+    note: Note = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Approve a request."""
+    _decide(id, "approve", note, data, json, args=json_option(edit, "--edit", dict[str, Any]))
+
+
+def reject(id: Request, note: Note = None, data: Data = None, json: Json = False) -> None:
+    """Reject a request."""
+    _decide(id, "reject", note, data, json)
+
+
+def answer(
+    id: Request,
+    text: Annotated[str, Argument(metavar="TEXT", help="The answer.")],
+    note: Note = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Answer a question."""
+    _decide(id, "answer", note, data, json, answer=text)
 
 
 def decide(
-    target: Destination,
-    id: str,
-    choice: Choice,
-    note: str | None,
-    json: bool,
-    edit: str | None = None,
-    answer: Any = None,
+    id: Request,
+    choice: Annotated[
+        Literal["done", "retry", "fail"],
+        Argument(metavar="CHOICE", help="done if it took effect, retry to run it again, or fail."),
+    ],
+    answer: Annotated[str | None, Option(metavar="JSON", help="The result of a call that is done.")] = None,
+    note: Note = None,
+    data: Data = None,
+    json: Json = False,
 ) -> None:
-    args = json_option(edit, "--edit", dict[str, Any])
-    decision = target.call(lambda client: client.decide(id, choice, args=args, answer=answer, note=note))
-    if json:
-        report_json(decision)
-    else:
-        report(f"Recorded for {decision.id}: {decision.decision}, by {decision.by}.")
+    """Settle a call whose outcome is unknown."""
+    _decide(id, choice, note, data, json, answer=json_option(answer, "--answer"))
 
 
-def token(target: Destination, person: str, json: bool) -> None:
-    issued = target.call_as_service(lambda stores: tokens.issue_token(stores, person))
-    if json:
-        report_json({"token": issued})
-    else:
-        report(issued)
+def _decide(id: str, choice: "Choice", note: Note, data: Data, json: bool, **details: Any) -> None:
+    decision = target(data).call(lambda client: client.decide(id, choice, note=note, **details))
+    report_either(json, decision, f"Recorded for {decision.id}: {decision.decision}, by {decision.by}.")
 
 
-def list_tokens(target: Destination, person: str | None, json: bool) -> None:
-    _report_tokens(target.call_as_service(lambda stores: tokens.list_tokens(stores, person)), json)
+def token(
+    person: Annotated[str | None, Argument(metavar="PERSON", help="One of the `people` in retinue.yaml.")] = None,
+    listing: Annotated[bool, Option("--list", help="List everyone's tokens, or PERSON's.")] = False,
+    revoke: Annotated[str | None, Option(metavar="ID", help="Revoke the token with this id, or this token.")] = None,
+    revoke_all: Annotated[bool, Option("--revoke-all", help="Revoke every token of PERSON.")] = False,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Issue a person's RETINUE_TOKEN, or list or revoke tokens."""
+    from retinue_core.auth import tokens
 
-
-def revoke_token(target: Destination, which: str, json: bool) -> None:
-    _report_tokens(target.call_as_service(lambda stores: tokens.revoke_token(stores, which)), json)
-
-
-def revoke_tokens_of(target: Destination, person: str, json: bool) -> None:
-    _report_tokens(target.call_as_service(lambda stores: tokens.revoke_tokens_of(stores, person)), json)
-
-
-def _report_tokens(issued: list[IssuedToken], json: bool) -> None:
-    if json:
-        report_json({"tokens": issued})
-        return
+    match person, listing, revoke, revoke_all:
+        case str(name), False, None, False:
+            new = target(data).call_as_service(lambda stores: tokens.issue_token(stores, name))
+            return report_either(json, {"token": new}, new)
+        case _, True, None, False:
+            issued = target(data).call_as_service(lambda stores: tokens.list_tokens(stores, person))
+        case None, False, str(which), False:
+            issued = target(data).call_as_service(lambda stores: tokens.revoke_token(stores, which))
+        case str(name), False, None, True:
+            issued = target(data).call_as_service(lambda stores: tokens.revoke_tokens_of(stores, name))
+        case _:
+            raise typer.BadParameter("Give one of: PERSON, --list [PERSON], --revoke ID, PERSON --revoke-all.")
     width = max((len(token.person) for token in issued), default=0)
     lines = (
         f"{t.id}  {t.person:{width}}  issued {t.issued}" + (f"  revoked {t.revoked}" if t.revoked else "")
         for t in issued
     )
-    report("\n".join(lines) or "There are no tokens.")
+    return report_either(json, {"tokens": issued}, "\n".join(lines) or "There are no tokens.")
 
 
-def audit(target: Destination, session: str | None, since: datetime | None, after: str | None, as_csv: bool) -> None:
-    async def export(client: Client) -> None:
+def audit(
+    session: Annotated[str | None, Option(metavar="ID", help="Only this session's.")] = None,
+    since: Annotated[
+        datetime | None,
+        Option(parser=datetime.fromisoformat, metavar="TIME", help="As in 2031-05-01 or 2031-05-01T09:00Z."),
+    ] = None,
+    after: Annotated[str | None, Option(metavar="POSITION", help="Go on from an earlier export's last entry.")] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,
+    data: Data = None,
+    json: Annotated[bool, Option("--json", help="Print a JSON object a line, which is the default.")] = False,
+) -> None:
+    """Export what was asked of people, and who decided what."""
+    from retinue_proto.api import AuditEntry
+
+    if json and as_csv:
+        raise typer.BadParameter("Choose either --json or --csv.")
+
+    async def export(client: "Client") -> None:
         page = await client.audit(session, since=since, after=after)
         if as_csv:
             _write_csv_row(AuditEntry.__struct_fields__)
@@ -100,7 +152,7 @@ def audit(target: Destination, session: str | None, since: datetime | None, afte
                 return
             page = await client.audit(session, since=since, after=page.cursor)
 
-    target.call(export)
+    target(data).call(export)
     sys.stdout.flush()  # At exit it would be too late to report a full disk.
 
 

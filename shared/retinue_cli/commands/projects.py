@@ -1,44 +1,60 @@
-"""The commands that read a project's definitions."""
+"""The commands that check and publish a project, and the demo."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from retinue_cli.connect import Destination
+import typer
+from typer import Argument, Option
+
+from retinue_cli.commands.options import Data, Directory, Json, target
 from retinue_cli.mission_views import as_mermaid, as_tree
-from retinue_cli.output import counted, one_line, report, report_json, say
-from retinue_core.catalog import catalogs
+from retinue_cli.output import counted, one_line, report, report_either, report_json, say
 from retinue_core.config.settings import Settings
-from retinue_core.missions.describe import describe_mission
-from retinue_core.project.loader import Project, load_project
-from retinue_core.project.mission_file import load_mission_file
+
+if TYPE_CHECKING:
+    from retinue_core.project.loader import Project
 
 
-def load(settings: Settings) -> Project:
-    project = load_project(Path(settings.project))
-    for warning in project.warnings:
-        say(f"Warning: {warning}")
-    return project
+def demo(
+    yes: Annotated[bool, Option("--yes", "-y", help="Approve the report without asking.")] = False,
+    path: Annotated[
+        Path | None,
+        Option(exists=True, file_okay=False, metavar="P", help="A venv or site-packages folder. Default: Retinue's."),
+    ] = None,
+    report: Annotated[
+        Path | None, Option(dir_okay=False, metavar="FILE", help="Where to write. Default: a temporary folder.")
+    ] = None,
+    model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="Have this model add a written summary.")] = None,
+    model_url: Annotated[str | None, Option(metavar="URL", help="The address of that model's server.")] = None,
+    json: Json = False,
+) -> None:
+    """Run an example: a licence audit that needs no model key."""
+    from retinue_cli.commands import demo
+
+    demo.demo(path, report, model, model_url, yes, json)
 
 
-def lint(settings: Settings, json: bool) -> None:
-    project = load(settings)
-    if json:
-        catalog = project.catalog
-        names = {"agents": list(catalog.agents), "tools": list(catalog.tools), "missions": list(catalog.missions)}
-        report_json({**names, "mistakes": [], "warnings": project.warnings})
-    else:
-        report(f"No mistakes in {_contents(project)}.")
+def lint(directory: Directory = None, json: Json = False) -> None:
+    """Check a project, offline."""
+    project = load(Settings.load(project=directory))
+    catalog = project.catalog
+    names = {"agents": list(catalog.agents), "tools": list(catalog.tools), "missions": list(catalog.missions)}
+    report_either(
+        json, {**names, "mistakes": [], "warnings": project.warnings}, f"No mistakes in {_contents(project)}."
+    )
 
 
-def deploy(target: Destination, json: bool) -> None:
-    project = load(target.settings)
-    digest = target.call_as_service(lambda stores: catalogs.deploy(stores, project.catalog, project.sources))
-    if json:
-        report_json({"digest": digest, "warnings": project.warnings})
-    else:
-        report(f"Deployed {_contents(project)} as {digest[:12]}. A worker reads a changed app.py when it restarts.")
+def compile(
+    file: Annotated[Path, Argument(metavar="FILE", help="As in missions/welcome.yaml")],
+    json: Json = False,
+    mermaid: Annotated[bool, Option("--mermaid", help="Print a Mermaid flowchart.")] = False,
+) -> None:
+    """Show the graph that a mission's file compiles to, offline."""
+    from retinue_core.missions.describe import describe_mission
+    from retinue_core.project.mission_file import load_mission_file
 
-
-def compile_mission(file: Path, json: bool, mermaid: bool) -> None:
+    if json and mermaid:
+        raise typer.BadParameter("Choose either --json or --mermaid.")
     graph = describe_mission(load_mission_file(file))
     if json:
         return report_json(graph)
@@ -47,7 +63,27 @@ def compile_mission(file: Path, json: bool, mermaid: bool) -> None:
     return report(as_mermaid(graph) if mermaid else as_tree(graph))
 
 
-def _contents(project: Project) -> str:
+def deploy(directory: Directory = None, data: Data = None, json: Json = False) -> None:
+    """Publish a project's definitions to a running system."""
+    from retinue_core.catalog import catalogs
+
+    system = target(data, directory)
+    project = load(system.settings)
+    digest = system.call_as_service(lambda stores: catalogs.deploy(stores, project.catalog, project.sources))
+    text = f"Deployed {_contents(project)} as {digest[:12]}. A worker reads a changed app.py when it restarts."
+    report_either(json, {"digest": digest, "warnings": project.warnings}, text)
+
+
+def load(settings: Settings) -> "Project":
+    from retinue_core.project.loader import load_project
+
+    project = load_project(Path(settings.project))
+    for warning in project.warnings:
+        say(f"Warning: {warning}")
+    return project
+
+
+def _contents(project: "Project") -> str:
     catalog = project.catalog
     return (
         f"{counted(len(catalog.agents), 'agent')}, {counted(len(catalog.tools), 'tool')}, "

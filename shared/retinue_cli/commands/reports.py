@@ -2,25 +2,38 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import get_args
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
-from rich.cells import cell_len
+from typer import Option
 
-from retinue import Client
-from retinue_cli.connect import Destination
-from retinue_cli.output import as_json, counted, one_line, report, report_json, say
+from retinue_cli.commands.options import Data, Json, Session, target
+from retinue_cli.output import as_json, counted, one_line, report, report_either, report_json, say
 from retinue_proto import limits
 from retinue_proto.base import Usage
-from retinue_proto.reports import Explanation, Happening, Receipt, SessionStatus, SessionSummary
 
-_STATUSES: dict[str, SessionStatus] = {name: name for literal in get_args(SessionStatus) for name in get_args(literal)}
+if TYPE_CHECKING:
+    from retinue import Client
+    from retinue_cli.connect import Destination
+    from retinue_proto.reports import Explanation, Happening, Receipt, SessionSummary
 
 
-def ls(target: Destination, status: str | None, limit: int, before: str | None, json: bool) -> None:
-    if status is not None and status not in _STATUSES:
-        raise typer.BadParameter(f"{status!r} is not one of: {', '.join(_STATUSES)}.", param_hint="--status")
-    page = target.call(lambda client: client.sessions(_STATUSES.get(status or ""), before=before, limit=limit))
+def ls(
+    status: Annotated[
+        str | None, Option(metavar="S", help="Only those with this status, such as live or failed.")
+    ] = None,
+    limit: Annotated[int, Option(min=1, max=limits.PAGE_ITEMS, metavar="N", help="How many.")] = 20,
+    before: Annotated[str | None, Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """List sessions, newest first."""
+    from retinue_proto.reports import SessionStatus
+
+    statuses = {name: name for literal in get_args(SessionStatus) for name in get_args(literal)}
+    if status is not None and status not in statuses:
+        raise typer.BadParameter(f"{status!r} is not one of: {', '.join(statuses)}.", param_hint="--status")
+    page = target(data).call(lambda client: client.sessions(statuses.get(status), before=before, limit=limit))
     if json:
         return report_json(page)
     if not page.sessions:
@@ -35,23 +48,27 @@ def ls(target: Destination, status: str | None, limit: int, before: str | None, 
     return None
 
 
-def why(target: Destination, session: str, json: bool) -> None:
-    answer = target.call(lambda client: client.why(session))
+def why(session: Session, data: Data = None, json: Json = False) -> None:
+    """Say what each of a session's live tasks is waiting for."""
+    system = target(data)
+    answer = system.call(lambda client: client.why(session))
     if json:
         return report_json(answer)
     if not answer.tasks:
         return report(f"Session {session} waits for nothing. It ended: {answer.status}.")
     if answer.paused:
-        report(f"Session {session} is paused. `{target.command_line('resume', session)}` lets it go on.")
+        report(f"Session {session} is paused. `{system.command_line('resume', session)}` lets it go on.")
     for task in answer.tasks[: limits.TRACED_TASKS]:
-        report("\n  ".join(map(one_line, _explanation(task, target))))
+        report("\n  ".join(map(one_line, _explanation(task, system))))
     if rest := answer.omitted + len(answer.tasks[limits.TRACED_TASKS :]):
         report(f"And {counted(rest, 'more live task')}.")
     return None
 
 
-def history(target: Destination, session: str, json: bool) -> None:
-    async def pages(client: Client) -> list[Happening]:
+def history(session: Session, data: Data = None, json: Json = False) -> None:
+    """Show all that has happened in a session."""
+
+    async def pages(client: "Client") -> list["Happening"]:
         events: list[Happening] = []
         cursor: str | None = "0"
         while cursor:
@@ -59,29 +76,28 @@ def history(target: Destination, session: str, json: bool) -> None:
             events, cursor = events + page.events, page.cursor
         return events
 
-    events = target.call(pages)
-    if json:
-        return report_json({"events": events})
+    events = target(data).call(pages)
     rows = [(_local(e.at, "milliseconds"), f"#{e.task}" if e.task else "", e.event, e.detail) for e in events]
-    return report(_table(rows))
+    report_either(json, {"events": events}, _table(rows))
 
 
-def receipt(target: Destination, session: str, json: bool) -> None:
-    answer = target.call(lambda client: client.receipt(session))
-    return report_json(answer) if json else report(_table(list(_receipt_rows(answer))))
+def receipt(session: Session, data: Data = None, json: Json = False) -> None:
+    """Show the brief, evidence, decisions and spend behind a result."""
+    answer = target(data).call(lambda client: client.receipt(session))
+    report_either(json, answer, _table(list(_receipt_rows(answer))))
 
 
-def _explanation(task: Explanation, target: Destination) -> Iterator[str]:
+def _explanation(task: "Explanation", system: "Destination") -> Iterator[str]:
     yield f"#{task.task} {task.kind} {task.name}: {task.reason}"
     if task.next_escalation:
         yield f"At {_local(task.next_escalation.at)} it goes to {', '.join(task.next_escalation.to)} too."
     if task.until:
         yield f"{'It expires at' if task.request else 'Until'} {_local(task.until)}."
     if task.request:
-        yield f"It is {task.request} in `{target.command_line('inbox')}`."
+        yield f"It is {task.request} in `{system.command_line('inbox')}`."
 
 
-def _receipt_rows(answer: Receipt) -> Iterator[tuple[str, str]]:
+def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
     summary = answer.summary
     yield "Session", summary.session + (f", a retry of {summary.retry_of}" if summary.retry_of else "")
     if summary.name:
@@ -114,7 +130,7 @@ def _receipt_rows(answer: Receipt) -> Iterator[tuple[str, str]]:
         yield "Result", _brief_json(answer.result)
 
 
-def _status(summary: SessionSummary) -> str:
+def _status(summary: "SessionSummary") -> str:
     return f"{summary.status}, paused" if summary.paused else summary.status
 
 
@@ -139,6 +155,8 @@ def _brief_json(value: object) -> str:
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
     """One line a row, never wrapped or cut, so that it suits grep as well as a terminal."""
+    from rich.cells import cell_len
+
     cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     padded = (

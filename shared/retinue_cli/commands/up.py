@@ -8,10 +8,10 @@ from contextlib import suppress
 import typer
 from msgspec.structs import replace
 
-from retinue_cli.commands.console import sign_in_link
 from retinue_cli.commands.projects import load
 from retinue_cli.failures import Signalled
 from retinue_cli.output import report_json, say
+from retinue_cli.sign_in import sign_in_link
 from retinue_cli.signals import run_until_signalled
 from retinue_cli.supervisor.system import Supervisor, prepare_system
 from retinue_core.config.local import DataDirectory, Runtime, read_secret

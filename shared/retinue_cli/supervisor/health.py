@@ -4,10 +4,6 @@ import asyncio
 import socket
 from contextlib import AbstractAsyncContextManager, closing, suppress
 
-from starlette.responses import JSONResponse
-from starlette.types import Receive, Scope, Send
-
-from retinue_core.service.http import serving
 from retinue_core.service.system_health import Address, SystemHealth
 from retinue_proto import limits
 
@@ -23,6 +19,11 @@ async def broker_answers(address: Address, name: str) -> bool:
 
 
 def serving_health(health: SystemHealth, address: Address) -> AbstractAsyncContextManager[None]:
+    from starlette.responses import JSONResponse  # With a console, these slow imports are not needed.
+    from starlette.types import Receive, Scope, Send
+
+    from retinue_core.service.http import serving
+
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         status, content = await health.answer(scope["path"])
         await JSONResponse(content, status)(scope, receive, send)

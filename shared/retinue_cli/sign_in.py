@@ -1,10 +1,8 @@
-"""`retinue console`."""
+"""Gets a sign-in link from the console."""
 
+import httpx2
 import msgspec
 
-from retinue_cli.connect import Destination
-from retinue_cli.output import report, report_json
-from retinue_cli.signals import run_until_signalled
 from retinue_core.config.local import DataDirectory
 from retinue_core.config.settings import Settings
 from retinue_proto import limits
@@ -12,18 +10,8 @@ from retinue_proto.api import ErrorReply
 from retinue_proto.base import RetinueError
 
 
-def console(target: Destination, json: bool) -> None:
-    link = run_until_signalled(sign_in_link(target.located(as_service=False), target.is_local))
-    if json:
-        report_json({"url": link, "expires_in": limits.SIGN_IN_PERIOD})
-    else:
-        report(link)
-
-
 async def sign_in_link(settings: Settings, is_local: bool) -> str:
     """An address that signs in the person whose token is in `settings`, once and for a short time."""
-    import httpx2
-
     runtime = DataDirectory(settings.data_dir).runtime() if is_local else None
     if runtime and "console" not in runtime.pids:
         raise RetinueError("unavailable", "This system has no console. Run `retinue up` without --no-console.")

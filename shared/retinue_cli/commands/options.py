@@ -12,6 +12,7 @@ Json = Annotated[bool, Option("--json", help="Print only JSON on stdout.")]
 Data = Annotated[Path | None, Option(metavar="D", help="The data directory. Default: RETINUE_DATA, or .retinue")]
 Directory = Annotated[Path | None, Argument(metavar="DIR", help="The project. Default: RETINUE_PROJECT, or here.")]
 NewSession = Annotated[str | None, Option(metavar="ID", help="Name the session. A repeat starts nothing new.")]
+Session = Annotated[str, Argument(metavar="SESSION", help="Its id, as `retinue ls` lists it.")]
 
 
 def target(data: Path | None, project: Path | None = None) -> "Destination":

@@ -1,4 +1,4 @@
-"""The arguments of the commands that run a system and look after it."""
+"""The commands that run a system and look after it."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,9 +6,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from retinue_cli.arguments.common import Data, Directory, Json, target
+from retinue_cli.commands.options import Data, Directory, Json, target
+from retinue_cli.output import counted, report_either
 from retinue_core.config.settings import Settings
-from retinue_proto.limits import DEFAULT_RETENTION
+from retinue_core.formats.durations import parse_duration
+from retinue_proto.limits import DEFAULT_RETENTION, SIGN_IN_PERIOD
 
 
 def up(
@@ -31,9 +33,12 @@ def up(
 
 def console(data: Data = None, json: Json = False) -> None:
     """Print a link that signs you in to the console, once."""
-    from retinue_cli.commands import console
+    from retinue_cli.sign_in import sign_in_link
+    from retinue_cli.signals import run_until_signalled
 
-    console.console(target(data), json)
+    system = target(data)
+    link = run_until_signalled(sign_in_link(system.located(as_service=False), system.is_local))
+    report_either(json, {"url": link, "expires_in": SIGN_IN_PERIOD}, link)
 
 
 def serve(
@@ -68,6 +73,14 @@ def prune(
     json: Json = False,
 ) -> None:
     """Forget old sessions that have closed, and free their space."""
-    from retinue_cli.commands import sessions
+    from rich.filesize import decimal
 
-    sessions.prune(target(data), older_than, json)
+    from retinue_core.retention import pruning
+
+    try:
+        seconds = parse_duration(older_than)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--older-than") from None
+    done = target(data).call_as_service(lambda stores: pruning.prune(stores, seconds))
+    forgotten = f"{counted(done.sessions, 'session')} and {counted(done.values, 'large value')}"
+    report_either(json, done, f"Forgot {forgotten}. The broker holds {decimal(done.freed_bytes)} less.")

@@ -1,4 +1,4 @@
-"""Every command's arguments and help. Each imports its code only when it runs, which keeps `--help` quick."""
+"""The command line: every command, under its heading in `--help`."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from retinue_cli.arguments import people, projects, sessions, systems, work
-from retinue_cli.arguments.parser import Command, Group
+from retinue_cli.commands import init, people, projects, reports, sessions, systems, work
+from retinue_cli.parser import Command, Group
 
 _SECTIONS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Projects": (projects.demo, projects.init, projects.lint, projects.compile, projects.schema, projects.deploy),
+    "Projects": (projects.demo, init.init, projects.lint, projects.compile, init.schema, projects.deploy),
     "Systems": (systems.up, systems.console, systems.serve, systems.doctor, systems.prune),
     "Start work": (work.delegate, work.run),
-    "Look at sessions": (sessions.ls, sessions.graph, sessions.why, sessions.history, sessions.receipt),
+    "Look at sessions": (reports.ls, sessions.graph, reports.why, reports.history, reports.receipt),
     "Act on a session": (sessions.abort, sessions.pause, sessions.resume, sessions.retry),
     "People": (people.inbox, people.approve, people.reject, people.answer, people.decide, people.token, people.audit),
 }
