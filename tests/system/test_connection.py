@@ -58,3 +58,21 @@ async def test_a_broker_that_hangs_is_given_up_although_writes_are_buffered(own_
 async def test_a_refusal_has_the_headers_of_a_nats_service(plain):
     reply = await plain.nats.request("retinue.api.session.get", b"{", timeout=10)
     assert reply.headers == {"Nats-Service-Error": "invalid", "Nats-Service-Error-Code": "400"}
+
+
+@pytest.mark.parametrize("way", ["listen", "subscribe"])
+async def test_a_message_that_nats_py_cannot_parse_is_delivered_and_reading_goes_on(system, name, way):
+    heard = asyncio.Queue()
+    async with system.stores() as stores:
+        bus = stores.bus
+        await getattr(bus, way)(f"{name}.*", heard.put_nowait if way == "listen" else heard.put)
+        for subject, head in [(b"\xff", b"NATS/1.0\r\nA: b\r\n\r\n"), (b"a", b"NATS/1.0 \xff\xff\xff\r\n\r\n")]:
+            line = b"HPUB %s.%s \xfe %d %d\r\n" % (name.encode(), subject, len(head), len(head) + 2)
+            await bus.nats._send_command(line + head + b"hi\r\n")
+        await bus.publish(f"{name}.last", b"")
+        messages = [await heard.get() for _ in range(3)]
+    assert [(m.subject.removeprefix(f"{name}."), m.reply, m.headers, m.data) for m in messages] == [
+        ("\ufffd", "\ufffd", {"A": "b"}, b"hi"),
+        ("a", "\ufffd", None, b"hi"),
+        ("last", "", None, b""),
+    ]

@@ -1,4 +1,7 @@
-"""nats-py's client, mended where a service could not live with it."""
+"""nats-py's client, mended where a service could not live with it.
+
+The mends override private methods, so pyproject.toml pins its minor version.
+"""
 
 import asyncio
 import contextlib
@@ -48,26 +51,19 @@ class NatsClient(Client):
         super()._remove_sub(sid, max_msgs)
 
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
-        if (take := self._listeners.get(sid)) is None:
-            return await super()._process_msg(sid, subject, reply, data, headers)
+        """nats-py ends its read loop for good on a subject or header that it cannot parse, and anyone can send one."""
+        name, reply_to = subject.decode(errors="replace"), reply.decode(errors="replace")
         try:
-            take(self._build_message(sid, subject, reply, data, await self._process_headers(headers)))
+            parsed = await self._process_headers(headers) if headers else None
+        except (IndexError, UnicodeDecodeError):
+            parsed, headers = None, b""
+        if (take := self._listeners.get(sid)) is None:
+            return await super()._process_msg(sid, name.encode(), reply_to.encode(), data, headers)
+        try:
+            take(Msg(self, name, reply_to, data, parsed, _sid=sid))
         except Exception as error:
             await self._error_cb(error)
         return None
-
-    # nats-py ends its read loop for good on a subject or header that it cannot parse, and anyone can send one.
-
-    def _build_message(
-        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
-    ) -> Msg:
-        return Msg(self, subject.decode(errors="replace"), reply.decode(errors="replace"), data, headers, _sid=sid)
-
-    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
-        try:
-            return await super()._process_headers(headers) if headers else None
-        except (IndexError, UnicodeDecodeError):
-            return None
 
     # It can swallow a cancellation, and a job that outlives its lease would then never stop.
 
