@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 from retinue.watch import Frame, Watch
 from retinue_console.gateway import Caller, Gateway
 from retinue_console.metrics import STREAMS
+from retinue_core.bus.waits import wait_at_most
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 
@@ -75,12 +76,8 @@ class FrameStream(Response):
             refusal.cancel()
 
     async def _until_refused(self) -> NoReturn:
-        while not self._streams.stopping.is_set():
-            try:
-                async with asyncio.timeout(limits.TOKEN_RECHECK):
-                    await self._streams.stopping.wait()
-            except TimeoutError:
-                await self._gateway.identify(self._caller.token)
+        while not await wait_at_most(limits.TOKEN_RECHECK, self._streams.stopping):
+            await self._gateway.identify(self._caller.token)
         raise RetinueError("unavailable", "The console is stopping. Open the stream again.")
 
 

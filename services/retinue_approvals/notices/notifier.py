@@ -1,13 +1,13 @@
 """On one replica at a time, keep a sender running for each target that is deployed."""
 
 import asyncio
-import contextlib
 import logging
 
 from retinue_approvals import metrics
 from retinue_approvals.inbox import InboxStore
 from retinue_approvals.notices.sender import Sender
 from retinue_approvals.notices.targets import InboxSubject, Poster, Target, Unusable, make_target
+from retinue_core.bus.waits import wait_at_most
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.leases import ReplicaLease
@@ -63,9 +63,7 @@ class Notifier:
                     await self._follow_deploys(tasks)
                     for sender, _ in self._senders.values() if has_news else ():
                         sender.wake()
-                    with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(DEPLOY_POLL):
-                            await self._news.wait()
+                    if await wait_at_most(DEPLOY_POLL, self._news):
                         await asyncio.sleep(GATHER_SECONDS)
         finally:
             self._senders = {}

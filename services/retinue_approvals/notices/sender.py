@@ -1,7 +1,6 @@
 """Take the trail to one target. How far it got is in KV, so any replica can go on from there."""
 
 import asyncio
-import contextlib
 import hashlib
 import logging
 import time
@@ -13,6 +12,7 @@ from retinue_approvals.inbox import InboxStore, TrailEntry
 from retinue_approvals.notices.targets import Target, Undelivered
 from retinue_approvals.notices.wording import notice_of
 from retinue_core.bus.stores import Stores
+from retinue_core.bus.waits import wait_at_most
 from retinue_core.service.commit_reader import CommitReader
 from retinue_proto import limits
 from retinue_proto.catalog import NoticeProgress, Redelivery
@@ -57,9 +57,7 @@ class Sender:
             while not self._is_stopping:
                 self._woken.clear()
                 pause = await self._round()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(pause):
-                        await self._woken.wait()
+                await wait_at_most(pause, self._woken)
             await self._save()
         finally:
             metrics.PENDING.labels(name).set(0)

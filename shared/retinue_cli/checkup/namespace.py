@@ -1,7 +1,6 @@
 """Checks of a namespace: its streams, its services and its workers."""
 
 import asyncio
-import contextlib
 import re
 import time
 
@@ -13,6 +12,7 @@ from retinue_cli.output import counted
 from retinue_core.bus.backlog import command_backlog
 from retinue_core.bus.connection import Bus, Unavailable
 from retinue_core.bus.stores import CLUSTER_REPLICAS, Stores
+from retinue_core.bus.waits import wait_at_most
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_proto import codec, limits, subjects
 from retinue_proto.catalog import Catalog
@@ -119,8 +119,7 @@ async def check_workers(stores: Stores) -> Finding:
             has_all.set()
 
     subscription = await stores.bus.subscribe(stores.names.heartbeat, hear)
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(has_all.wait(), 3 * limits.HEARTBEAT_PERIOD)
+    await wait_at_most(3 * limits.HEARTBEAT_PERIOD, has_all)
     await stores.bus.unsubscribe(subscription)
     if not workers:
         return Finding("worker", "problem", "No worker is alive.", _start("worker"))

@@ -12,6 +12,7 @@ from retinue_cli.follow.displays import display_for_stderr
 from retinue_cli.follow.requests import CommandLine, in_words, ways_to_decide
 from retinue_cli.follow.tree import TaskNode, TaskTree
 from retinue_cli.output import counted, say
+from retinue_core.bus.waits import wait_at_most
 from retinue_proto import limits
 from retinue_proto.api import OpenRequest
 from retinue_proto.base import RetinueError
@@ -91,10 +92,7 @@ class Follower:
                 self._has_contact, spent = False, 0.0
             # A large graph is redrawn less often, which leaves the machine to the work.
             await asyncio.sleep(min(max(_REDRAW_SECONDS, 3 * spent), _RECHECK_SECONDS))
-            with suppress(TimeoutError):
-                # Not `wait_for`: on Python 3.11 it swallows a cancellation that comes together with the last frame.
-                async with asyncio.timeout(_RECHECK_SECONDS):
-                    await self._changed.wait()
+            await wait_at_most(_RECHECK_SECONDS, self._changed)
 
     async def _show(self, recheck: bool = False) -> None:
         self._tree.update(self._watch.value["tasks"], self._created)

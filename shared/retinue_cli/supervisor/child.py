@@ -13,6 +13,7 @@ from pathlib import Path
 from retinue_cli.output import say
 from retinue_cli.supervisor.logs import ProcessLog
 from retinue_cli.supervisor.tether import tethered_group
+from retinue_core.bus.waits import wait_at_most
 from retinue_core.service.lifecycle import EXIT_RESTART_CANNOT_HELP
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
@@ -47,9 +48,7 @@ class ChildProcess:
             if not self.has_been_ready and deaths >= limits.STARTUP_DEATHS:
                 raise self._failure(f"{ended}, and has failed to start {deaths} times.")
             say(f"{ended}. Restarting it{f' in {delay:g} s' if delay else ''}. Its log is {self.log.path}")
-            with suppress(TimeoutError):
-                async with asyncio.timeout(delay):
-                    await self._stop.wait()
+            await wait_at_most(delay, self._stop)
 
     def stop(self) -> None:
         self._stop.set()

@@ -11,6 +11,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from retinue_core.bus.connection import Bus, Unavailable
+from retinue_core.bus.waits import wait_at_most
 from retinue_proto import limits
 from retinue_proto.subjects import SERVER_REPORTS
 
@@ -111,9 +112,7 @@ class Capacity:
         subscription = await self._bus.subscribe(inbox, take)
         try:
             await self._bus.publish(SERVER_REPORTS, b"", inbox)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(REPORT_SECONDS):
-                    await complete.wait()
+            await wait_at_most(REPORT_SECONDS, complete)
         finally:
             await self._bus.unsubscribe(subscription)
         if not self._bus.is_connected:

@@ -10,12 +10,22 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
+from retinue_core.bus.waits import wait_at_most
+
+_PLAIN: dict[str, Any] = {
+    "interface": "asgi3",
+    "http": "h11",
+    "ws": "none",
+    "lifespan": "off",
+    "log_config": None,
+    "server_header": False,
+    "proxy_headers": False,
+}
+
 
 class HttpServer(uvicorn.Server):
     def __init__(self, app: ASGIApp, stopping: asyncio.Event, **options: Any) -> None:
-        plain: dict[str, Any] = {"http": "h11", "ws": "none", "lifespan": "off", "interface": "asgi3"}
-        plain |= {"server_header": False, "proxy_headers": False}
-        super().__init__(uvicorn.Config(app, log_config=None, **plain, **options))
+        super().__init__(uvicorn.Config(app, **_PLAIN, **options))
         self._stopping = stopping
 
     @contextlib.contextmanager
@@ -25,10 +35,9 @@ class HttpServer(uvicorn.Server):
 
     async def main_loop(self) -> None:
         """uvicorn's own wakes ten times a second. A tick of 0 renews the Date header."""
-        while not await self.on_tick(0) and not self._stopping.is_set():
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(1):
-                    await self._stopping.wait()
+        while not self._stopping.is_set():
+            await self.on_tick(0)
+            await wait_at_most(1, self._stopping)
 
 
 class _AbruptServer(HttpServer):
