@@ -11,21 +11,21 @@ import msgspec
 _STEERING = re.compile("\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out each character that a terminal would obey. Applied to JSON, it leaves the same JSON."""
     return _STEERING.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def one_line(text: str) -> str:
-    return inert(text).replace("\r", "\\r").replace("\n", "\\n").replace("\t", "\\t")
+    return escape_controls(text).replace("\r", "\\r").replace("\n", "\\n").replace("\t", "\\t")
 
 
 def as_json(value: object, indent: int | None = None) -> str:
-    return inert(json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=indent))
+    return escape_controls(json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=indent))
 
 
 def report(text: str) -> None:
-    print(inert(text), flush=True)
+    print(escape_controls(text), flush=True)
 
 
 def report_json(value: object) -> None:
@@ -42,7 +42,7 @@ def report_either(as_json: bool, value: object, text: str) -> None:
 def say(text: str) -> None:
     # A supervisor whose terminal has hung up must still be able to stop its processes.
     with suppress(OSError):
-        print(inert(text), file=sys.stderr, flush=True)
+        print(escape_controls(text), file=sys.stderr, flush=True)
 
 
 def counted(count: int, noun: str) -> str:

@@ -182,7 +182,7 @@ async def test_a_process_that_ignores_the_stop_is_killed(tmp_path, monkeypatch, 
     log = ProcessLog("deaf", tmp_path / "log")
     child = ChildProcess("deaf", ["/bin/sh", "-c", "trap '' TERM; echo up; sleep 100"], log, lambda: None)
     keeper = asyncio.create_task(child.keep_running())
-    await until(lambda: log.last_words)
+    await until(lambda: log.tail)
     child.stop()
     await keeper
     assert not psutil.pid_exists(child.pid)

@@ -5,7 +5,7 @@ import jsonpatch
 import psutil
 import pytest
 
-from retinue_cli.commands.up import way_in
+from retinue_cli.commands.up import console_banner
 from retinue_console.guards import Guards
 from retinue_core.auth.tokens import issue_token, revoke_token
 from retinue_core.config.settings import Settings
@@ -195,5 +195,5 @@ def test_a_wrong_setting_is_named():
 
 async def test_up_prints_a_link_on_a_terminal(system, monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    said = await way_in(Settings(data=str(system.data)), system.runtime)
+    said = await console_banner(Settings(data=str(system.data)), system.runtime)
     assert f"{system.runtime.http_url}/#/sign-in/" in said

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from retinue_cli.commands.inputs import json_option
 from retinue_cli.commands.options import Data, Json, target
-from retinue_cli.output import as_json, inert, report_either, report_json
+from retinue_cli.output import as_json, escape_controls, report_either, report_json
 
 if TYPE_CHECKING:
     from retinue import Client
@@ -166,5 +166,5 @@ def _cell(field: str, value: object) -> str:
         return ""
     is_text = isinstance(value, str) and field not in _JSON_COLUMNS
     # With its semicolons escaped, JSON needs no mark inside it and so stays exact.
-    text = inert(str(value)) if is_text else as_json(value).replace(";", "\\u003b")
+    text = escape_controls(str(value)) if is_text else as_json(value).replace(";", "\\u003b")
     return _FORMULA.sub("'", text)

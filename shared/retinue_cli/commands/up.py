@@ -39,7 +39,7 @@ def up(settings: Settings, port: int | None, console: bool, json: bool) -> None:
 
 async def _supervise(system: Supervisor, settings: Settings, console: bool, json: bool) -> None:
     async with system.running() as runtime:
-        link = await way_in(settings, runtime) if console else ""
+        link = await console_banner(settings, runtime) if console else ""
         say(
             f"Retinue is ready. Ctrl-C stops it.\n{link}"
             f"  NATS     {runtime.nats_url}\n"
@@ -51,7 +51,7 @@ async def _supervise(system: Supervisor, settings: Settings, console: bool, json
         await asyncio.Event().wait()
 
 
-async def way_in(settings: Settings, runtime: Runtime) -> str:
+async def console_banner(settings: Settings, runtime: Runtime) -> str:
     """A link signs its reader in as the owner, so it is shown only on a terminal, and never kept in a log."""
     elsewhere = [] if settings.data == Settings().data else ["--data", settings.data]
     command = shlex.join(["retinue", "console", *elsewhere])

@@ -85,7 +85,7 @@ class ChildProcess:
         _send(pid, signal.SIGKILL)
 
     def _failure(self, summary: str) -> RetinueError:
-        lines = [summary, *(f"  {line}" for line in self.log.last_words), f"Its log is {self.log.path}"]
+        lines = [summary, *(f"  {line}" for line in self.log.tail), f"Its log is {self.log.path}"]
         return RetinueError("unavailable", "\n".join(lines))
 
 
@@ -105,7 +105,7 @@ async def _pipe_to(log: ProcessLog) -> AsyncIterator[int]:
         with suppress(BlockingIOError):
             log.feed(os.read(reader, limits.MIB))  # More than a pipe holds.
 
-    log.last_words.clear()
+    log.tail.clear()
     loop.add_reader(reader, read)
     try:
         yield writer

@@ -11,7 +11,7 @@ from retinue_cli.output import one_line, say
 from retinue_proto import limits
 
 _SHOWN_LEVELS = ("warning", "error", "critical")
-_LAST_WORDS = 8
+_TAIL_LINES = 8
 _BROKER_LINE = re.compile(r"\[\d+\] \S+ \S+ \[(\w{3})\] (.*)")
 _BROKER_LEVELS = {"WRN": "warning", "ERR": "error", "FTL": "error"}
 _EXPECTED_OF_BROKER = "Plaintext passwords detected"  # Its configuration file is as private as the password file.
@@ -22,7 +22,7 @@ class ProcessLog:
         self.name = name
         self.path = path
         # Output since the last log record, which after a crash is the traceback.
-        self.last_words: deque[str] = deque(maxlen=_LAST_WORDS)
+        self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
         self._unfinished = b""
         self._file = RotatingFileHandler(
             path, maxBytes=limits.LOG_FILE_BYTES, backupCount=limits.OLD_LOG_FILES, encoding="utf-8"
@@ -48,9 +48,9 @@ class ProcessLog:
         self._file.handle(logging.makeLogRecord({"msg": text}))
         for line in text.split("\n"):
             if (record := _parse(line)) is None:
-                self.last_words.append(line[: limits.ERROR_CHARACTERS])
+                self.tail.append(line[: limits.ERROR_CHARACTERS])
                 continue
-            self.last_words.clear()
+            self.tail.clear()
             if record["level"] in _SHOWN_LEVELS:
                 say(f"{self.name}: {_readable(record)}")
 
