@@ -6,6 +6,7 @@ Each either starts only at the edge of a word or repeats a bounded number of tim
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,17 @@ def _card_length(text: str) -> int:
 
 def _iban_length(text: str) -> int:
     """Its country fixes an IBAN's length, which tells it from whatever follows."""
+    iban = _iban_extent(text[:2]).match(text)
+    return _whole_iban_length(iban[0]) if iban else 0
+
+
+@cache
+def _iban_extent(country: str) -> re.Pattern[str]:
     from stdnum import numdb
 
-    layout = numdb.get("iban").info(text[:2])[0][1].get("bban", "")  # As in 4!a6!n8!n.
-    iban = re.match(rf"(?: ?\w){{{4 + sum(map(int, re.findall('[0-9]+', layout)))}}}", text)
-    return _whole_iban_length(iban[0]) if iban else 0
+    [(_, entry)] = numdb.get("iban").info(country)
+    account = sum(map(int, re.findall("[0-9]+", entry.get("bban", ""))))  # A layout is written as in 4!a6!n8!n.
+    return re.compile(rf"\w{{4}}(?: ?\w){{{account}}}")
 
 
 def _whole_iban_length(text: str) -> int:
