@@ -10,9 +10,8 @@ from msgspec.structs import replace
 from missions.configs import CATALOG, anchor, config, human, mistakes, think, tool
 from retinue_core.missions.compiler import compile_mission
 from retinue_core.missions.discovery import Offer, best_matches, offer
-from retinue_core.missions.flow import Flow
+from retinue_core.missions.flow import Flow, choose_route
 from retinue_core.missions.prompts import best_thought, reasoning_prompt
-from retinue_core.missions.routing import choose_route
 from retinue_core.missions.templates import SKIPPED, fill
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Agent, Tool

@@ -3,5 +3,5 @@
 Compiling: `compiler` reads `config`, `steps` and `anchors` into `drafts`, orders them (`placement`) and finishes them
 (`linking`). `planning` does the same for steps that a model wrote. These import pydantic.
 
-Running: `templates`, `flow`, `prompts`, `plan_prompts`, `routing`, `discovery` and `guardrails`. These do not.
+Running: `templates`, `flow`, `prompts`, `plan_prompts`, `discovery` and `guardrails`. These do not.
 """

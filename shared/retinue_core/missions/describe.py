@@ -1,5 +1,6 @@
 """A compiled mission as JSON data, in the spelling of a MissionConfig."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -10,9 +11,9 @@ from retinue_proto.missions import (
     Executor,
     GuardrailExecutor,
     HumanExecutor,
+    MemoryPolicy,
     Mission,
     MissionNode,
-    Policies,
     ReasoningExecutor,
     RouterExecutor,
     SubgraphExecutor,
@@ -36,14 +37,14 @@ def describe_mission(mission: Mission) -> dict[str, Any]:
 
 def describe_node(node: MissionNode) -> dict[str, Any]:
     """A GraphNode, with its `phase`, what it `waitsFor`, and whether it is an `anchor`. What is unset is left out."""
-    executor, retry = node.executor, node.retry
+    executor, retry, policies = node.executor, node.retry, node.policies
     model = executor.model if isinstance(executor, ReasoningExecutor | AgentExecutor) else None
     iterates = isinstance(executor, ReasoningExecutor) and executor.most_turns > 1
     return _set(
         id=node.id,
         type=node.type,
         phase=node.phase,
-        waitsFor=list(node.waits_for),
+        waitsFor=node.waits_for,
         anchor=node.anchor and {"required": node.anchor.required},
         executorConfig=_executor_config(executor),
         executionMode="react_bounded" if iterates else "single_turn",
@@ -53,7 +54,10 @@ def describe_node(node: MissionNode) -> dict[str, Any]:
         retryPolicy=None
         if retry.max_attempts == 1
         else {"maxAttempts": retry.max_attempts, "backoff": retry.backoff, "backoffMs": round(retry.delay * 1000)},
-        **_policies(node.policies),
+        guardrailPolicy=policies.guardrails and _as_written(policies.guardrails),
+        memoryPolicy=policies.memory and _memory(policies.memory),
+        discoveryPolicy=policies.discovery and _as_written(policies.discovery),
+        personaPolicy=policies.personality and _as_written(policies.personality),
     )
 
 
@@ -62,14 +66,14 @@ def _executor_config(executor: Executor) -> dict[str, Any]:
         case ReasoningExecutor():
             return _set(
                 instructions=executor.instructions,
-                tools=None if executor.tools is None else list(executor.tools),
+                tools=executor.tools,
                 maxInternalIterations=executor.max_iterations,
                 parallelTools=executor.parallel_tools,
                 temperature=executor.temperature,
                 maxTokens=executor.max_tokens,
             )
-        case ToolExecutor(tool_name, args):
-            return {"toolName": tool_name, "args": args}
+        case ToolExecutor():
+            return _as_written(executor)
         case HumanExecutor(prompt, terms):
             ladder = [{"at": format_duration(step.at), "to": list(step.to)} for step in terms.escalation or ()]
             deadline = format_duration(terms.seconds)
@@ -81,34 +85,28 @@ def _executor_config(executor: Executor) -> dict[str, Any]:
         case SubgraphExecutor(mission, input):
             return _set(graphId=mission, inputMapping=input)
         case AgentExecutor(agent, brief, best_of):
-            fields = {field.replace("_conditions", "Conditions"): value for field, value in brief.items()}
-            return _set(agent=agent, **fields, bestOf=msgspec.json.decode(msgspec.json.encode(best_of)))
+            return _set(agent=agent, **brief, bestOf=msgspec.json.decode(msgspec.json.encode(best_of)))
 
 
-def _policies(policies: Policies) -> dict[str, Any]:
-    described: dict[str, Any] = {}
-    if guardrails := policies.guardrails:
-        described["guardrailPolicy"] = {
-            "input": list(guardrails.input),
-            "output": list(guardrails.output),
-            "onViolation": guardrails.on_violation,
-        }
-    if memory := policies.memory:
-        own_scope = None if memory.read_scope == memory.write_scope else memory.read_scope
-        described["memoryPolicy"] = {
-            "consistency": memory.consistency,
-            "scope": memory.write_scope,
-            "read": _set(maxTraces=memory.max_traces, scope=own_scope),
-            "write": {"autoEncode": memory.writes},
-        }
-    if discovery := policies.discovery:
-        described["discoveryPolicy"] = {"kind": discovery.kind, "fallback": discovery.fallback}
-    if persona := policies.personality:
-        described["personaPolicy"] = _set(
-            mood=persona.mood, adaptStyle=persona.adapt_style, traitRouting=persona.trait_routing, traits=persona.traits
-        )
-    return described
+def _memory(memory: MemoryPolicy) -> dict[str, Any]:
+    own_scope = None if memory.read_scope == memory.write_scope else memory.read_scope
+    return {
+        "consistency": memory.consistency,
+        "scope": memory.write_scope,
+        "read": _set(maxTraces=memory.max_traces, scope=own_scope),
+        "write": {"autoEncode": memory.writes},
+    }
+
+
+def _as_written(part: msgspec.Struct) -> dict[str, Any]:
+    """For a part that is stored with the fields that it is written with."""
+    return _set(**msgspec.structs.asdict(part))
 
 
 def _set(**fields: Any) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
+    """Those that are set, in camelCase, and with a list for each tuple."""
+    return {
+        re.sub("_(.)", lambda hump: hump[1].upper(), name): list(value) if isinstance(value, tuple) else value
+        for name, value in fields.items()
+        if value is not None
+    }

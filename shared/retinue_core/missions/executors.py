@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from retinue_core.errors.suggestions import quoted, suggestion
+from retinue_core.missions.flow import SUBJECTS
 from retinue_core.missions.policies import GuardrailNames
-from retinue_core.missions.routing import SUBJECTS
 from retinue_core.missions.sections import MissionSection
 from retinue_core.missions.templates import PLACEHOLDER
 from retinue_core.parsing.approvals import ApprovalFields

@@ -1,4 +1,4 @@
-"""How results pass through a mission's nodes.
+"""How results pass through a mission's nodes, and which route a router takes.
 
 `results` maps the id of every node that has ended to its result, or to SKIPPED. An answer about a node depends only on
 what the node waits for, so it is the same whichever of two parallel steps ends first.
@@ -9,8 +9,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from retinue_core.missions.templates import SKIPPED
+from retinue_core.schemas.validation import schema_problems
 from retinue_proto import limits
-from retinue_proto.missions import Mission, MissionNode, Route
+from retinue_proto.missions import Mission, MissionNode, Route, RouterExecutor
+
+SUBJECTS = ("input", "steps", "traits")  # What a route can see.
 
 
 class Flow:
@@ -62,6 +65,18 @@ class Flow:
                 seen.add(id)
                 heapq.heappush(latest_first, -self._positions[id])
         return sorted(shown, key=self._positions.__getitem__)
+
+
+def choose_route(node: MissionNode, input: Any, results: Mapping[str, Any]) -> Route | None:
+    """The first route whose `when` fits, or None to go on with the next node."""
+    assert isinstance(node.executor, RouterExecutor)
+    personality = node.policies.personality
+    seen = {
+        "input": input,
+        "steps": {id: result for id, result in results.items() if result is not SKIPPED},
+        "traits": personality.traits if personality and personality.trait_routing else {},
+    }
+    return next((route for route in node.executor.routes if not schema_problems(route.when, seen)), None)
 
 
 def _is_work(node: MissionNode, results: Mapping[str, Any]) -> bool:

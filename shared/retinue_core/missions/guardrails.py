@@ -37,7 +37,10 @@ def built_in_guardrail(name: str) -> Callable[[Any], Violation | None] | None:
     """None if `name` is not built in, and so is that of an `@app.guardrail`."""
     if length := _LENGTH.fullmatch(name):
         return partial(_check_length, int(length[1] or limits.GUARDED_CHARACTERS))
-    return {"pii": _check_pii, "secrets": _check_secrets}.get(name)
+    return {
+        "pii": lambda value: _Redaction(PERSONAL).violation(value, "personal data"),
+        "secrets": lambda value: _Redaction(SECRETS, SECRET_KEY).violation(value, "secrets"),
+    }.get(name)
 
 
 def enforce(name: str, returned: object, value: Any, on_violation: OnViolation) -> GuardrailResult:
@@ -61,14 +64,6 @@ def enforce(name: str, returned: object, value: Any, on_violation: OnViolation) 
         raise RetinueError("blocked", f"The guardrail {name!r} blocked a value that it cannot sanitize: {reason}")
     sanitized = from_json(to_json(returned.sanitized, f"What the guardrail {name!r} returned"))
     return GuardrailResult(sanitized, f"The guardrail {name!r} sanitized a value: {reason}")
-
-
-def _check_pii(value: Any) -> Violation | None:
-    return _Redaction(PERSONAL).violation(value, "personal data")
-
-
-def _check_secrets(value: Any) -> Violation | None:
-    return _Redaction(SECRETS, SECRET_KEY).violation(value, "secrets")
 
 
 class _Redaction:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from retinue_core.errors.mistakes import Findings, Place
 from retinue_core.errors.suggestions import quoted, suggestion
@@ -65,12 +65,7 @@ def require_default_model(user: str, place: Place, compilation: Compilation) -> 
 def _inherited(own: Policies, mission: Policies) -> Policies:
     if own == _NO_POLICIES:
         return mission
-    return Policies(
-        own.guardrails or mission.guardrails,
-        own.memory or mission.memory,
-        own.discovery or mission.discovery,
-        own.personality or mission.personality,
-    )
+    return Policies(*(policy or shared for policy, shared in zip(astuple(own), astuple(mission), strict=True)))
 
 
 class _Waits:

@@ -71,8 +71,7 @@ def plan_prompt(mission: Mission, input: Any, catalog: Catalog) -> ModelPrompt:
     if ids := ", ".join(dict.fromkeys(named)):
         task += f" Anchors are placed next to the steps with these ids, so include them: {ids}."
     steps = {"type": "array", "minItems": 1, "maxItems": most, "items": {"anyOf": _step_schemas(catalog, PHASES)}}
-    told = {"goal": sections.fill(mission.goal), "task": task}
-    return sections.prompt(f"{_WRITE}\n\n{_HOW_STEPS_WORK}", told, object_of({"steps": steps}))
+    return sections.prompt(f"{_WRITE}\n\n{_HOW_STEPS_WORK}", mission.goal, task, object_of({"steps": steps}))
 
 
 def revision_prompt(
@@ -83,17 +82,16 @@ def revision_prompt(
     open_nodes, later = mission.nodes[opening.start : opening.stop], mission.nodes[opening.stop :]
     sections = _sections(mission, input, results, catalog, [node for node in later if node.anchor])
     sections.add_work([*flow.work_shown_to(node, results), node.id])
-    sections.add_data("ids of the steps before the open ones", [node.id for node in mission.nodes[: opening.start]])
-    sections.add_data("open steps", [_outline(node) for node in open_nodes])
+    sections.data["ids of the steps before the open ones"] = [node.id for node in mission.nodes[: opening.start]]
+    sections.data["open steps"] = [_outline(node) for node in open_nodes]
     if fixed := [_outline(node) for node in later if not node.anchor]:
-        sections.add_data("later steps, which stay", fixed)
+        sections.data["later steps, which stay"] = fixed
     task = f"Keep or replace the open steps. Use at most {opening.most}, in the phases {', '.join(opening.phases)}."
     choices = _step_schemas(catalog, opening.phases)
     if open_nodes:
         choices.append(object_of({"keep": one_of([node.id for node in open_nodes])}))
     steps = {"anyOf": [{"type": "null"}, {"type": "array", "maxItems": opening.most, "items": {"anyOf": choices}}]}
-    told = {"goal": sections.fill(mission.goal), "task": task}
-    return sections.prompt(f"{_REVISE}\n\n{_HOW_STEPS_WORK}", told, object_of({"steps": steps}))
+    return sections.prompt(f"{_REVISE}\n\n{_HOW_STEPS_WORK}", mission.goal, task, object_of({"steps": steps}))
 
 
 def _sections(
@@ -110,9 +108,7 @@ def _sections(
         "agents": {agent.name: agent.description for agent in catalog.agents.values()},
         "anchors": [_outline(node) for node in anchors],
     }
-    for name, fact in facts.items():
-        if fact:
-            sections.add_data(name, fact)
+    sections.data |= {name: fact for name, fact in facts.items() if fact}
     return sections
 
 

@@ -2,41 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
-)
+import msgspec
+from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, ValidatorFunctionWrapHandler, WrapValidator
 
 from retinue_core.missions.guardrails import BUILT_IN_GUARDRAILS, built_in_guardrail
 from retinue_core.missions.sections import MissionSection
-from retinue_core.parsing.fields import (
-    Amount,
-    Boolean,
-    Count,
-    Name,
-    OneOrMany,
-    Text,
-    or_switch,
-    truth,
-    unknown_name,
-)
+from retinue_core.parsing.fields import Amount, Boolean, Count, Name, OneOrMany, Text, or_switch, switch, unknown_name
 from retinue_core.parsing.hints import narrowed, or_written_as
 from retinue_proto import limits
-from retinue_proto.missions import (
-    Consistency,
-    DiscoveryPolicy,
-    GuardrailPolicy,
-    MemoryPolicy,
-    MemoryScope,
-    OnViolation,
-    Personality,
-    Policies,
-)
+from retinue_proto.missions import Consistency, MemoryPolicy, MemoryScope, OnViolation, Policies
 
 
 def _known_guardrail(name: str, info: ValidationInfo) -> str:
@@ -60,14 +34,6 @@ class GuardrailFields(MissionSection):
     on_violation: OnViolation = "warn"
     """What an objection does. What cannot be sanitized is blocked."""
 
-    def policy(self) -> GuardrailPolicy:
-        return GuardrailPolicy(tuple(self.input), tuple(self.output), self.on_violation)
-
-
-def _switch(off: dict[str, Any]) -> BeforeValidator:
-    """True stands for a section's defaults, and false for `off`."""
-    return BeforeValidator(lambda value: {True: {}, False: off, None: value}[truth(value)])
-
 
 class _Read(MissionSection):
     max_traces: Annotated[Count, Field(le=limits.MOST_RECALLED_NOTES)] = limits.RECALLED_NOTES
@@ -88,9 +54,9 @@ class MemoryFields(MissionSection):
     """`live` acts at each node. The others read as of the start and write at the end, `journaled` only on success."""
     scope: MemoryScope | None = None
     """How far notes are shared. Unset means `mission`."""
-    read: Annotated[_Read, _switch({"max_traces": 0}), or_switch(True, False)] = _Read()
+    read: Annotated[_Read, switch(off={"max_traces": 0}), or_switch(True, False)] = _Read()
     """How notes are recalled, or false for not at all."""
-    write: Annotated[_Write, _switch({"auto_encode": False}), or_switch(True, False)] = _Write()
+    write: Annotated[_Write, switch(off={"auto_encode": False}), or_switch(True, False)] = _Write()
     """How notes are written, or false for not at all."""
 
     def policy(self) -> MemoryPolicy:
@@ -108,9 +74,6 @@ class DiscoveryFields(MissionSection):
     fallback: Literal["all", "error"] = "all"
     """With no match, offer everything or fail."""
 
-    def policy(self) -> DiscoveryPolicy:
-        return DiscoveryPolicy(self.kind, self.fallback)
-
 
 class PersonalityFields(MissionSection):
     mood: Text | None = None
@@ -121,9 +84,6 @@ class PersonalityFields(MissionSection):
     """Whether a router may branch on `traits`."""
     traits: Annotated[dict[Name, Annotated[Amount, Field(le=1)]], Field(max_length=limits.DEFINITION_NAMES)] = {}
     """Names, each with a strength from 0 to 1."""
-
-    def policy(self) -> Personality:
-        return Personality(self.mood, self.adapt_style, self.trait_routing, dict(self.traits))
 
 
 def _list_is_output(value: object, check: ValidatorFunctionWrapHandler) -> Any:
@@ -148,12 +108,9 @@ def policies_of(
     discovery: DiscoveryFields | None,
     personality: PersonalityFields | None,
 ) -> Policies:
-    return Policies(
-        guardrails.policy() if guardrails else None,
-        memory.policy() if memory else None,
-        discovery.policy() if discovery else None,
-        personality.policy() if personality else None,
-    )
+    """All but memory are stored with the fields that they are written with."""
+    alike = {"guardrails": guardrails, "discovery": discovery, "personality": personality}
+    return msgspec.convert(alike | {"memory": memory and memory.policy()}, Policies, from_attributes=True)
 
 
 class PolicyConfig(MissionSection):

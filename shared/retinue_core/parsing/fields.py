@@ -92,6 +92,11 @@ def _boolean(value: object) -> bool:
     return meant
 
 
+def switch(off: object) -> BeforeValidator:
+    """True stands for a section's defaults, and false for `off`."""
+    return BeforeValidator(lambda value: {True: {}, False: off, None: value}[truth(value)])
+
+
 def or_switch(*meanings: bool) -> Hint:
     """The hint for a section that may be written as a boolean of one of these `meanings`."""
     words = "true, false" if len(meanings) > 1 else str(meanings[0]).lower()

@@ -3,8 +3,6 @@
 import inspect
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
-
 from retinue_core.errors.mistakes import Findings, Place
 from retinue_core.parsing.approvals import LadderFields
 from retinue_core.parsing.best_of import BestOfFields
@@ -25,7 +23,7 @@ from retinue_core.parsing.fields import (
     name_of,
     or_switch,
     requiring,
-    truth,
+    switch,
 )
 from retinue_core.parsing.hints import narrowed
 from retinue_core.parsing.sections import Known, Section, validate
@@ -69,10 +67,6 @@ class _AskUserFields(Section):
 
 class _NoAsking(_AskUserFields):
     """What `ask_user: false` is read as."""
-
-
-def _ask_user_switch(value: object) -> object:
-    return {True: {}, False: _NoAsking(), None: value}[truth(value)]
 
 
 class _ColleaguesFields(Section):
@@ -129,7 +123,7 @@ class AgentFileFields(Section):
     """The agents that may take its conversation over. Each must be in `delegation.allow`."""
     approvals: _ApprovalsFields = _ApprovalsFields()
     """The deadline and the ladder of its approvals, where no rule or tool sets them."""
-    ask_user: Annotated[_AskUserFields, BeforeValidator(_ask_user_switch), or_switch(True, False)] | None = None
+    ask_user: Annotated[_AskUserFields, switch(off=_NoAsking()), or_switch(True, False)] | None = None
     """Its questions to a person, or false for none."""
     colleagues: _ColleaguesFields = _ColleaguesFields()
     """Questions to and from the other agents of its session."""

@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from retinue_core.catalog.briefs import find_agent, make_brief
 from retinue_core.formats.values import to_json
-from retinue_core.missions.personality import with_personality
+from retinue_core.missions.flow import choose_route
 from retinue_core.missions.plan_prompts import plan_prompt, revision_prompt
-from retinue_core.missions.prompts import ModelPrompt, reasoning_prompt, repair_prompt
-from retinue_core.missions.routing import choose_route
+from retinue_core.missions.prompts import ModelPrompt, reasoning_prompt, repair_prompt, with_personality
 from retinue_core.missions.templates import fill, fill_text
 from retinue_core.schemas.validation import schema_problems
 from retinue_proto import codec, limits
