@@ -5,17 +5,8 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from retinue_core.errors.mistakes import Place
+from retinue_core.missions import executors
 from retinue_core.missions.drafts import Compilation, Draft, meant_phase, stand_in
-from retinue_core.missions.executors import (
-    AgentFields,
-    CheckFields,
-    ExecutorFields,
-    GmiFields,
-    HumanFields,
-    RouterFields,
-    SubgraphFields,
-    ToolFields,
-)
 from retinue_core.missions.node_checks import check_node
 from retinue_core.missions.node_options import NodeOptions
 from retinue_core.missions.sections import MissionSection, NodeId, written
@@ -23,14 +14,14 @@ from retinue_core.parsing.fields import Boolean
 from retinue_core.parsing.sections import validate
 from retinue_proto.missions import PHASES, Anchor, Phase
 
-NODE_TYPES: dict[str, type[ExecutorFields]] = {
-    "gmi": GmiFields,
-    "tool": ToolFields,
-    "human": HumanFields,
-    "guardrail": CheckFields,
-    "router": RouterFields,
-    "subgraph": SubgraphFields,
-    "agent": AgentFields,
+NODE_TYPES: dict[str, type[executors.ExecutorFields]] = {
+    "gmi": executors.GmiFields,
+    "tool": executors.ToolFields,
+    "human": executors.HumanFields,
+    "guardrail": executors.CheckFields,
+    "router": executors.RouterFields,
+    "subgraph": executors.SubgraphFields,
+    "agent": executors.AgentFields,
 }
 
 
@@ -73,7 +64,7 @@ def read_anchor(data: object, index: int, place: Place, compilation: Compilation
     node_data, node_place = written(data, place, "node")
     config, config_place = written(node_data, node_place, "executor_config")
     kind = str(written(node_data, node_place, "type")[0])
-    own = _executor_fields(kind, config, config_place, compilation)
+    own = _own_fields(kind, config, config_place, compilation)
     targets = [_target(*written(data, place, "constraints", side), compilation) for side in ("after", "before")]
 
     if fields is None or own is None:
@@ -90,7 +81,7 @@ def read_anchor(data: object, index: int, place: Place, compilation: Compilation
     return Draft(node, place, None if kind == "router" else config, config_place)
 
 
-def _executor_fields(kind: str, config: object, place: Place, compilation: Compilation) -> ExecutorFields | None:
+def _own_fields(kind: str, config: object, place: Place, compilation: Compilation) -> executors.ExecutorFields | None:
     config = {} if config is None else config
     if kind not in NODE_TYPES or not isinstance(config, dict):
         return None

@@ -6,22 +6,10 @@ from typing import Any
 import msgspec
 
 from retinue_core.formats.durations import format_duration
-from retinue_proto.missions import (
-    AgentExecutor,
-    Executor,
-    GuardrailExecutor,
-    HumanExecutor,
-    MemoryPolicy,
-    Mission,
-    MissionNode,
-    ReasoningExecutor,
-    RouterExecutor,
-    SubgraphExecutor,
-    ToolExecutor,
-)
+from retinue_proto import missions as compiled
 
 
-def describe_mission(mission: Mission) -> dict[str, Any]:
+def describe_mission(mission: compiled.Mission) -> dict[str, Any]:
     planner = mission.planner
     return {
         "name": mission.name,
@@ -35,11 +23,11 @@ def describe_mission(mission: Mission) -> dict[str, Any]:
     }
 
 
-def describe_node(node: MissionNode) -> dict[str, Any]:
+def describe_node(node: compiled.MissionNode) -> dict[str, Any]:
     """A GraphNode, with its `phase`, what it `waitsFor`, and whether it is an `anchor`. What is unset is left out."""
     executor, retry, policies = node.executor, node.retry, node.policies
-    model = executor.model if isinstance(executor, ReasoningExecutor | AgentExecutor) else None
-    iterates = isinstance(executor, ReasoningExecutor) and executor.most_turns > 1
+    model = executor.model if isinstance(executor, compiled.ReasoningExecutor | compiled.AgentExecutor) else None
+    iterates = isinstance(executor, compiled.ReasoningExecutor) and executor.most_turns > 1
     return _set(
         id=node.id,
         type=node.type,
@@ -61,9 +49,9 @@ def describe_node(node: MissionNode) -> dict[str, Any]:
     )
 
 
-def _executor_config(executor: Executor) -> dict[str, Any]:
+def _executor_config(executor: compiled.Executor) -> dict[str, Any]:
     match executor:
-        case ReasoningExecutor():
+        case compiled.ReasoningExecutor():
             return _set(
                 instructions=executor.instructions,
                 tools=executor.tools,
@@ -72,23 +60,23 @@ def _executor_config(executor: Executor) -> dict[str, Any]:
                 temperature=executor.temperature,
                 maxTokens=executor.max_tokens,
             )
-        case ToolExecutor():
+        case compiled.ToolExecutor():
             return _as_written(executor)
-        case HumanExecutor(prompt, terms):
+        case compiled.HumanExecutor(prompt, terms):
             ladder = [{"at": format_duration(step.at), "to": list(step.to)} for step in terms.escalation or ()]
             deadline = format_duration(terms.seconds)
             return {"prompt": prompt, "to": list(terms.to), "deadline": deadline, "escalation": ladder}
-        case GuardrailExecutor(guardrails, on_violation):
+        case compiled.GuardrailExecutor(guardrails, on_violation):
             return {"guardrailIds": list(guardrails), "onViolation": on_violation}
-        case RouterExecutor(routes):
+        case compiled.RouterExecutor(routes):
             return {"routes": [{"when": route.when, "to": route.to} for route in routes]}
-        case SubgraphExecutor(mission, input):
+        case compiled.SubgraphExecutor(mission, input):
             return _set(graphId=mission, inputMapping=input)
-        case AgentExecutor(agent, brief, best_of):
+        case compiled.AgentExecutor(agent, brief, best_of):
             return _set(agent=agent, **brief, bestOf=msgspec.json.decode(msgspec.json.encode(best_of)))
 
 
-def _memory(memory: MemoryPolicy) -> dict[str, Any]:
+def _memory(memory: compiled.MemoryPolicy) -> dict[str, Any]:
     own_scope = None if memory.read_scope == memory.write_scope else memory.read_scope
     return {
         "consistency": memory.consistency,

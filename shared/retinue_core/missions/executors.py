@@ -11,67 +11,40 @@ from retinue_core.missions.flow import SUBJECTS
 from retinue_core.missions.policies import GuardrailNames
 from retinue_core.missions.sections import MissionSection
 from retinue_core.missions.templates import PLACEHOLDER
+from retinue_core.parsing import fields
 from retinue_core.parsing.approvals import ApprovalFields
 from retinue_core.parsing.best_of import BestOfFields
-from retinue_core.parsing.fields import (
-    OR_LONE,
-    AgentName,
-    Amount,
-    Boolean,
-    Count,
-    ModelName,
-    OneOrMany,
-    PositiveCount,
-    Schema,
-    Text,
-    name_of,
-    requiring,
-)
 from retinue_core.parsing.hints import or_written_as
 from retinue_core.schemas.walks import field_names
 from retinue_proto import limits
-from retinue_proto.missions import (
-    DEFAULT_MODEL,
-    AgentExecutor,
-    Executor,
-    GuardrailExecutor,
-    GuardrailPolicy,
-    HumanExecutor,
-    Mission,
-    OnViolation,
-    ReasoningExecutor,
-    Route,
-    RouterExecutor,
-    SubgraphExecutor,
-    ToolExecutor,
-)
+from retinue_proto import missions as compiled
 from retinue_proto.subjects import is_token
 
-_ToolName = Annotated[Text, name_of("tool")]
+_ToolName = Annotated[fields.Text, fields.name_of("tool")]
 
 
 class ExecutorFields(MissionSection):
     @abstractmethod
-    def executor(self, text: str, mission: Mission) -> Executor:
+    def executor(self, text: str, mission: compiled.Mission) -> compiled.Executor:
         """`text` stands in for a task, prompt or instructions that the fields leave out."""
 
 
 class ReasoningFields(ExecutorFields):
-    instructions: Text | None = None
+    instructions: fields.Text | None = None
     """What the model is to do. Unset means the step's description, then the goal."""
-    model: ModelName = DEFAULT_MODEL
+    model: fields.ModelName = compiled.DEFAULT_MODEL
     """A name under `models` in retinue.yaml."""
-    tools: OneOrMany[_ToolName] | None = None
+    tools: fields.OneOrMany[_ToolName] | None = None
     """The tools that it may call. Unset means all of the project's."""
-    parallel_tools: Boolean | None = None
+    parallel_tools: fields.Boolean | None = None
     """Whether it may call several tools in one turn."""
-    temperature: Annotated[Amount, Field(le=2)] | None = None
+    temperature: Annotated[fields.Amount, Field(le=2)] | None = None
     """Replaces the model's setting."""
-    max_tokens: PositiveCount | None = None
+    max_tokens: fields.PositiveCount | None = None
     """Replaces the model's setting."""
 
-    def executor(self, text: str, mission: Mission) -> ReasoningExecutor:
-        return ReasoningExecutor(
+    def executor(self, text: str, mission: compiled.Mission) -> compiled.ReasoningExecutor:
+        return compiled.ReasoningExecutor(
             instructions=self.instructions or text,
             model=self.model,
             tools=None if self.tools is None else tuple(dict.fromkeys(self.tools)),
@@ -84,10 +57,10 @@ class ReasoningFields(ExecutorFields):
 class GmiFields(ReasoningFields):
     """An anchor's. A step has `maxIterations` instead."""
 
-    max_internal_iterations: Count = 0
+    max_internal_iterations: fields.Count = 0
     """Its model turns. 0 means unset, which allows 25."""
 
-    def executor(self, text: str, mission: Mission) -> ReasoningExecutor:
+    def executor(self, text: str, mission: compiled.Mission) -> compiled.ReasoningExecutor:
         return replace(super().executor(text, mission), max_iterations=self.max_internal_iterations or None)
 
 
@@ -97,29 +70,29 @@ class ToolFields(ExecutorFields):
     args: dict[str, Any] = Field(default_factory=dict)
     """Its arguments, which may hold placeholders."""
 
-    def executor(self, text: str, mission: Mission) -> Executor:
-        return ToolExecutor(self.tool_name, self.args)
+    def executor(self, text: str, mission: compiled.Mission) -> compiled.Executor:
+        return compiled.ToolExecutor(self.tool_name, self.args)
 
 
 class HumanFields(ExecutorFields, ApprovalFields):
-    prompt: Text | None = None
+    prompt: fields.Text | None = None
     """What the person is asked to approve. A rejection fails the mission."""
 
-    def executor(self, text: str, mission: Mission) -> Executor:
-        return HumanExecutor(self.prompt or text, self.terms())
+    def executor(self, text: str, mission: compiled.Mission) -> compiled.Executor:
+        return compiled.HumanExecutor(self.prompt or text, self.terms())
 
 
 class CheckFields(ExecutorFields):
     guardrail_ids: GuardrailNames | None = None
     """The guardrails that check the work so far. Unset means the mission's."""
-    on_violation: OnViolation | None = None
+    on_violation: compiled.OnViolation | None = None
     """What an objection does. What cannot be sanitized is blocked."""
 
-    def executor(self, text: str, mission: Mission) -> Executor:
+    def executor(self, text: str, mission: compiled.Mission) -> compiled.Executor:
         if self.guardrail_ids is not None:
-            return GuardrailExecutor(tuple(self.guardrail_ids), self.on_violation or "warn")
-        policy = mission.policies.guardrails or GuardrailPolicy()
-        return GuardrailExecutor(policy.output, self.on_violation or policy.on_violation)
+            return compiled.GuardrailExecutor(tuple(self.guardrail_ids), self.on_violation or "warn")
+        policy = mission.policies.guardrails or compiled.GuardrailPolicy()
+        return compiled.GuardrailExecutor(policy.output, self.on_violation or policy.on_violation)
 
 
 def _condition(when: dict[str, Any]) -> dict[str, Any]:
@@ -132,9 +105,9 @@ def _condition(when: dict[str, Any]) -> dict[str, Any]:
 
 
 class _RouteFields(MissionSection):
-    when: Annotated[Schema, AfterValidator(_condition)] = {}
+    when: Annotated[fields.Schema, AfterValidator(_condition)] = {}
     """A JSON Schema over `{input, steps, traits}`. Unset always matches."""
-    to: Text
+    to: fields.Text
     """The id of a later node, or `end`."""
 
 
@@ -142,18 +115,18 @@ class RouterFields(ExecutorFields):
     routes: Annotated[list[_RouteFields], Field(min_length=1, max_length=limits.ROUTES)]
     """The first that matches skips forward. With no match the mission goes on."""
 
-    def executor(self, text: str, mission: Mission) -> Executor:
-        return RouterExecutor(tuple(Route(route.when, route.to) for route in self.routes))
+    def executor(self, text: str, mission: compiled.Mission) -> compiled.Executor:
+        return compiled.RouterExecutor(tuple(compiled.Route(route.when, route.to) for route in self.routes))
 
 
 class SubgraphFields(ExecutorFields):
-    graph_id: Annotated[Text, name_of("mission")]
+    graph_id: Annotated[fields.Text, fields.name_of("mission")]
     """The mission to run."""
     input_mapping: dict[str, Any] | None = None
     """Its input, which may hold placeholders. Unset means this mission's."""
 
-    def executor(self, text: str, mission: Mission) -> Executor:
-        return SubgraphExecutor(self.graph_id, self.input_mapping)
+    def executor(self, text: str, mission: compiled.Mission) -> compiled.Executor:
+        return compiled.SubgraphExecutor(self.graph_id, self.input_mapping)
 
 
 def _unless_placeholder(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
@@ -164,13 +137,13 @@ def _unless_placeholder(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
 _OR_PLACEHOLDER = WrapValidator(_unless_placeholder)
 _PLACEHOLDER_HINT = or_written_as(type="string", pattern=f"^{PLACEHOLDER.pattern}$")
 _BRIEF_LIST = Field(max_length=limits.BRIEF_ENTRIES)
-_Sentences = Annotated[list[Text], _BRIEF_LIST, OR_LONE, _OR_PLACEHOLDER]
+_Sentences = Annotated[list[fields.Text], _BRIEF_LIST, fields.OR_LONE, _OR_PLACEHOLDER]
 
 
 class _Citation(MissionSection):
-    source_id: Text
+    source_id: fields.Text
     """A source of the project."""
-    revision: Text
+    revision: fields.Text
     """Its exact revision."""
 
 
@@ -179,22 +152,24 @@ _Evidence = Annotated[list[_Cited], _BRIEF_LIST, _OR_PLACEHOLDER, _PLACEHOLDER_H
 
 
 class AgentFields(ExecutorFields):
-    agent: Annotated[AgentName, requiring(is_token, "No agent can have this name. Write the name of one.")]
+    agent: Annotated[
+        fields.AgentName, fields.requiring(is_token, "No agent can have this name. Write the name of one.")
+    ]
     """The agent to delegate to."""
-    task: Text | None = None
+    task: fields.Text | None = None
     """What it is to do. Unset means the step's description, then the goal."""
     constraints: _Sentences = []
     """What it must keep to."""
     evidence: _Evidence = []
     """The sources that it is given to read."""
-    deliverable: Text | None = None
+    deliverable: fields.Text | None = None
     """What it is to hand back."""
     stop_conditions: _Sentences = []
     """When it is to stop."""
     best_of: BestOfFields | None = None
     """Runs several candidates, and keeps the best result."""
 
-    def executor(self, text: str, mission: Mission) -> Executor:
+    def executor(self, text: str, mission: compiled.Mission) -> compiled.Executor:
         evidence = self.evidence
         brief = {
             "task": self.task or text,
@@ -206,4 +181,4 @@ class AgentFields(ExecutorFields):
             "stop_conditions": self.stop_conditions,
         }
         best_of = self.best_of.best_of() if self.best_of else None
-        return AgentExecutor(self.agent, {field: value for field, value in brief.items() if value}, best_of)
+        return compiled.AgentExecutor(self.agent, {field: value for field, value in brief.items() if value}, best_of)

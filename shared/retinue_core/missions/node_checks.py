@@ -10,32 +10,24 @@ from retinue_core.parsing.approvals import warn_of_late_steps
 from retinue_core.parsing.best_of import warn_of_candidate
 from retinue_core.schemas.walks import warn_of_unknown_keywords
 from retinue_proto import limits
-from retinue_proto.missions import (
-    AgentExecutor,
-    GuardrailExecutor,
-    HumanExecutor,
-    MissionNode,
-    ReasoningExecutor,
-    RouterExecutor,
-    ToolExecutor,
-)
+from retinue_proto import missions as compiled
 
 
-def check_node(node: MissionNode, fields: object, place: Place, compilation: Compilation) -> None:
+def check_node(node: compiled.MissionNode, fields: object, place: Place, compilation: Compilation) -> None:
     """`fields` and `place` are those of the node's executor."""
     catalog, findings = compilation.catalog, compilation.findings
     match node.executor:
-        case HumanExecutor(terms=terms):
+        case compiled.HumanExecutor(terms=terms):
             warn_of_late_steps(terms, terms.seconds, place, findings)
-        case GuardrailExecutor(guardrails=()):
+        case compiled.GuardrailExecutor(guardrails=()):
             findings.warn(place, "This checks nothing. Name guardrails in `guardrailIds` or `policyConfig.guardrails`.")
-        case ReasoningExecutor(model=model) if str(written(fields, place, "model")[0] or model) != model:
+        case compiled.ReasoningExecutor(model=model) if str(written(fields, place, "model")[0] or model) != model:
             findings.warn(place.at("model"), "The node's `llm` names another model, so this is not read. Remove one.")
-        case RouterExecutor(routes):
+        case compiled.RouterExecutor(routes):
             for index, route in enumerate(routes):
                 if len(findings.warnings) < limits.MISSION_MISTAKES:
                     warn_of_unknown_keywords(route.when, place.at("routes", index, "when"), findings)
-        case ToolExecutor(name, args) if name in catalog.tools:
+        case compiled.ToolExecutor(name, args) if name in catalog.tools:
             tool = catalog.tools[name]
             check_argument_names(args, tool.parameters, f"The tool {quoted(name)}", place.at("args"), findings)
             if node.repeatable and tool.effect == "once":
@@ -44,7 +36,7 @@ def check_node(node: MissionNode, fields: object, place: Place, compilation: Com
                     "after a crash. Correct one of the two."
                 )
                 findings.warn(place, message)
-        case AgentExecutor(name, _, best_of, model) if name in catalog.agents:
+        case compiled.AgentExecutor(name, _, best_of, model) if name in catalog.agents:
             if best_of:
                 warn_of_candidate(
                     catalog.agents[name], best_of, catalog, written(fields, place, "best_of")[1], findings

@@ -1,6 +1,7 @@
 """Check that each placeholder names something that will exist when it is filled."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from retinue_core.errors.mistakes import Findings, Place
@@ -16,7 +17,7 @@ class References:
     def __init__(self, input_schema: dict[str, Any] | None, findings: Findings) -> None:
         self._schema = input_schema
         self._findings = findings
-        self._input_problems: dict[tuple[str, ...], str | None] = {}
+        self._input_problem = cache(self._find_input_problem)
 
     def check(self, template: object, place: Place, unavailable: Callable[[str], str | None]) -> None:
         """`unavailable` says why the result of a step cannot be used at `place`, or gives None if it can."""
@@ -24,16 +25,10 @@ class References:
             if len(self._findings.mistakes) >= limits.MISSION_MISTAKES:
                 return
             step = step_of(names)
-            if step is not None:
-                problem = unavailable(step)
-            elif (key := tuple(names)) in self._input_problems:
-                problem = self._input_problems[key]
-            else:
-                problem = self._input_problems[key] = self._input_problem(names)
-            if problem:
+            if problem := self._input_problem(*names) if step is None else unavailable(step):
                 self._findings.refuse(place.at(*path), problem)
 
-    def _input_problem(self, names: list[str]) -> str | None:
+    def _find_input_problem(self, *names: str) -> str | None:
         if self._schema is None:
             return None
         schemas: list[object] = [self._schema]

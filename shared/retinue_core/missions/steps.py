@@ -8,15 +8,8 @@ from pydantic import Field
 
 from retinue_core.errors.mistakes import Place
 from retinue_core.errors.suggestions import suggestion
+from retinue_core.missions import executors
 from retinue_core.missions.drafts import Compilation, Draft, stand_in
-from retinue_core.missions.executors import (
-    AgentFields,
-    CheckFields,
-    ExecutorFields,
-    HumanFields,
-    ReasoningFields,
-    ToolFields,
-)
 from retinue_core.missions.node_checks import check_node
 from retinue_core.missions.node_options import NodeOptions
 from retinue_core.missions.sections import NodeId, written
@@ -26,7 +19,7 @@ from retinue_proto import limits
 from retinue_proto.missions import PHASES, Mission, MissionNode, Phase, ReasoningExecutor
 
 
-class _Step(NodeOptions, ExecutorFields):
+class _Step(NodeOptions, executors.ExecutorFields):
     id: NodeId
     """Unique in the mission. `{{steps.<id>}}` stands for this step's result."""
     action: str
@@ -41,11 +34,11 @@ class _Step(NodeOptions, ExecutorFields):
     """It waits only for these steps and the anchors before it. Unset means all that comes before it."""
 
 
-class _ReasoningStep(_Step, ReasoningFields):
+class _ReasoningStep(_Step, executors.ReasoningFields):
     refused_keys = {"max_internal_iterations": "That is an anchor's field. In a step, write `maxIterations`."}
 
     def executor(self, text: str, mission: Mission) -> ReasoningExecutor:
-        executor, planner = ReasoningFields.executor(self, text, mission), mission.planner
+        executor, planner = executors.ReasoningFields.executor(self, text, mission), mission.planner
         iterations = self.max_iterations or None
         if planner.max_iterations:
             iterations = min(iterations or limits.JOB_REQUESTS, planner.max_iterations)
@@ -53,19 +46,19 @@ class _ReasoningStep(_Step, ReasoningFields):
         return replace(executor, max_iterations=iterations, parallel_tools=parallel_tools)
 
 
-class _ToolCallStep(_Step, ToolFields):
+class _ToolCallStep(_Step, executors.ToolFields):
     pass
 
 
-class _HumanInputStep(_Step, HumanFields):
+class _HumanInputStep(_Step, executors.HumanFields):
     pass
 
 
-class _ValidationStep(_Step, CheckFields):
+class _ValidationStep(_Step, executors.CheckFields):
     pass
 
 
-class _DelegateStep(_Step, AgentFields):
+class _DelegateStep(_Step, executors.AgentFields):
     pass
 
 

@@ -7,33 +7,23 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from retinue_core.errors.mistakes import Findings, Place
 from retinue_core.formats.durations import format_duration
-from retinue_core.parsing.fields import (
-    Duration,
-    OneOrMany,
-    Text,
-    Timeout,
-    between,
-    name_of,
-    or_switch,
-    requiring,
-    truth,
-)
+from retinue_core.parsing import fields
 from retinue_core.parsing.sections import Section, wrong
 from retinue_proto import limits
 from retinue_proto.tasks import ApprovalPolicy, Escalation
 
-Deciders = OneOrMany[Annotated[str, name_of("person or group")]]
+Deciders = fields.OneOrMany[Annotated[str, fields.name_of("person or group")]]
 
 
 class EscalationStep(Section):
-    at: Timeout
+    at: fields.Timeout
     """How long after the request was opened. Each step is later than the one before."""
-    to: Annotated[Deciders, requiring(bool, "Name at least one person or group.")]
+    to: Annotated[Deciders, fields.requiring(bool, "Name at least one person or group.")]
     """The people and groups who are told, and may then decide too."""
 
 
 def _off_is_empty(value: object) -> object:
-    if truth(value) is False:
+    if fields.truth(value) is False:
         return []
     if not isinstance(value, list | tuple):
         raise ValueError("Write `off`, or a list of steps such as [{at: 1h, to: [manager]}].")
@@ -41,16 +31,16 @@ def _off_is_empty(value: object) -> object:
 
 
 Ladder = Annotated[
-    list[EscalationStep], Field(max_length=limits.LADDER_STEPS), BeforeValidator(_off_is_empty), or_switch(False)
+    list[EscalationStep], Field(max_length=limits.LADDER_STEPS), BeforeValidator(_off_is_empty), fields.or_switch(False)
 ]
 
 
 class LadderFields(Section):
-    deadline: Annotated[Duration, between(limits.MIN_DEADLINE, limits.MAX_DEADLINE)] | None = None
+    deadline: Annotated[fields.Duration, fields.between(limits.MIN_DEADLINE, limits.MAX_DEADLINE)] | None = None
     """When the request expires, from 1m to 720h. With none set anywhere, 24h."""
     escalation: Ladder | None = None
     """The steps that bring in more people as time passes, or `off`."""
-    escalation_reason: Text | None = None
+    escalation_reason: fields.Text | None = None
     """Why escalation is off. Required with `escalation: off`."""
 
     @model_validator(mode="after")
@@ -84,13 +74,13 @@ class ApprovalFields(LadderFields):
 def _switch(value: object) -> object:
     if not isinstance(value, bool | str):
         return value
-    if (wanted := truth(value)) is None:
+    if (wanted := fields.truth(value)) is None:
         raise ValueError("Write true, false or a mapping such as {to: [manager], deadline: 4h}.")
     return {} if wanted else None
 
 
 # A tool's `approval`: true stands for the defaults.
-Approval = Annotated[ApprovalFields | None, BeforeValidator(_switch), or_switch(True, False)]
+Approval = Annotated[ApprovalFields | None, BeforeValidator(_switch), fields.or_switch(True, False)]
 
 
 def warn_of_late_steps(terms: ApprovalPolicy, deadline: float, place: Place, findings: Findings, of: str = "") -> None:

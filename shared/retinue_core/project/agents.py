@@ -4,27 +4,11 @@ import inspect
 from typing import Annotated, Any, Literal
 
 from retinue_core.errors.mistakes import Findings, Place
+from retinue_core.parsing import fields
 from retinue_core.parsing.approvals import LadderFields
 from retinue_core.parsing.best_of import BestOfFields
 from retinue_core.parsing.budgets import DelegationBytes, LimitsFields
 from retinue_core.parsing.dotted_keys import nest_dotted_keys
-from retinue_core.parsing.fields import (
-    AgentName,
-    Boolean,
-    Count,
-    Duration,
-    ModelName,
-    Name,
-    OneOrMany,
-    PositiveCount,
-    Schema,
-    Token,
-    between,
-    name_of,
-    or_switch,
-    requiring,
-    switch,
-)
 from retinue_core.parsing.hints import narrowed
 from retinue_core.parsing.sections import Known, Section, validate
 from retinue_core.project.registry import AgentCode
@@ -41,14 +25,15 @@ _NO_EFFECT = {
     },
     "openai-agents": {"prompt": "The SDK's agent has its own instructions. Remove this."},
 }
+_ToolName = Annotated[str, fields.name_of("tool", also=BUILT_IN_TOOLS), narrowed(examples=[*BUILT_IN_TOOLS])]
 
 
 class _DelegationFields(Section):
-    allow: OneOrMany[AgentName] = []
+    allow: fields.OneOrMany[fields.AgentName] = []
     """The agents that it may start."""
-    max_depth: PositiveCount = Delegation().max_depth
+    max_depth: fields.PositiveCount = Delegation().max_depth
     """The longest chain of delegations below it."""
-    max_children: Count | None = None
+    max_children: fields.Count | None = None
     """Delegations and hand-offs in one job. Unset means no limit."""
     best_of: BestOfFields | None = None
     """Runs each delegation as several candidates, and keeps the best result."""
@@ -59,7 +44,7 @@ class _ApprovalsFields(LadderFields):
 
 
 class _AskUserFields(Section):
-    timeout: Annotated[Duration, between(0.001, limits.MAX_DEADLINE)] = AskUser().timeout
+    timeout: Annotated[fields.Duration, fields.between(0.001, limits.MAX_DEADLINE)] = AskUser().timeout
     """How long a question waits for an answer, up to 720h."""
     on_timeout: Literal["continue", "fail"] = AskUser().on_timeout
     """With no answer, the agent is told so and goes on, or its job fails."""
@@ -70,17 +55,17 @@ class _NoAsking(_AskUserFields):
 
 
 class _ColleaguesFields(Section):
-    ask: OneOrMany[Annotated[str, name_of("agent", also=["parent"])]] | None = None
+    ask: fields.OneOrMany[Annotated[str, fields.name_of("agent", also=["parent"])]] | None = None
     """The agents that it may ask, where `parent` is its caller. Unset means any colleague, and [] nobody."""
-    answer: Boolean = Colleagues().answer
+    answer: fields.Boolean = Colleagues().answer
     """Whether it answers its colleagues."""
     max_questions: Annotated[
-        Count,
-        requiring(lambda n: n <= limits.COLLEAGUE_QUESTIONS, f"Write at most {limits.COLLEAGUE_QUESTIONS}."),
+        fields.Count,
+        fields.requiring(lambda n: n <= limits.COLLEAGUE_QUESTIONS, f"Write at most {limits.COLLEAGUE_QUESTIONS}."),
         narrowed(maximum=limits.COLLEAGUE_QUESTIONS),
     ] = Colleagues().max_questions
     """How many questions one job may ask."""
-    timeout: Annotated[Duration, between(0.001, limits.COLLEAGUE_TIMEOUT)] = Colleagues().timeout
+    timeout: Annotated[fields.Duration, fields.between(0.001, limits.COLLEAGUE_TIMEOUT)] = Colleagues().timeout
     """How long a question waits for its answer, up to 1h."""
 
     @property
@@ -97,21 +82,21 @@ class AgentFileFields(Section):
         "instructions": "Unknown key. Did you mean 'prompt'?",
     }
 
-    name: Token
+    name: fields.Token
     """How it is addressed. Unset means the file's stem."""
     runtime: Annotated[Literal["model", "python", "openai-agents"], narrowed(enum=["model"])] = "model"
     """A file's agent is run by a model. Other runtimes come from app.py."""
     description: str = ""
     """What it is for. Agents that may delegate to it read this."""
-    version: Name | None = None
+    version: fields.Name | None = None
     """Work that is pinned to a version runs on no other."""
     prompt: str = ""
     """Its instructions."""
-    model: ModelName | None = None
+    model: fields.ModelName | None = None
     """A name under `models` in retinue.yaml. Unset means `default`."""
-    tools: OneOrMany[Annotated[str, name_of("tool", also=BUILT_IN_TOOLS), narrowed(examples=[*BUILT_IN_TOOLS])]] = []
+    tools: fields.OneOrMany[_ToolName] = []
     """The tools that it may call: those of app.py and MCP servers, and built-in ones."""
-    output_schema: Schema | None = None
+    output_schema: fields.Schema | None = None
     """The JSON Schema that its result must fit."""
     limits: LimitsFields = LimitsFields()
     """Limits on its job and all below it."""
@@ -119,15 +104,15 @@ class AgentFileFields(Section):
     """Which agents it may start, and how many."""
     delegation_max_bytes: DelegationBytes | None = None
     """The same as `limits.delegation_max_bytes`."""
-    handoffs: OneOrMany[AgentName] = []
+    handoffs: fields.OneOrMany[fields.AgentName] = []
     """The agents that may take its conversation over. Each must be in `delegation.allow`."""
     approvals: _ApprovalsFields = _ApprovalsFields()
     """The deadline and the ladder of its approvals, where no rule or tool sets them."""
-    ask_user: Annotated[_AskUserFields, switch(off=_NoAsking()), or_switch(True, False)] | None = None
+    ask_user: Annotated[_AskUserFields, fields.switch(off=_NoAsking()), fields.or_switch(True, False)] | None = None
     """Its questions to a person, or false for none."""
     colleagues: _ColleaguesFields = _ColleaguesFields()
     """Questions to and from the other agents of its session."""
-    board: Boolean | None = None
+    board: fields.Boolean | None = None
     """Whether it may use its session's shared notes. Unset, a model is offered them where it can have a colleague."""
 
     @property
@@ -201,15 +186,15 @@ def code_agent(code: AgentCode, known: Known, findings: Findings) -> tuple[Agent
 
 def _agent(data: dict[str, Any], place: Place, known: Known, findings: Findings) -> tuple[Agent, Place] | None:
     data, place = nest_dotted_keys(data, place, findings)
-    fields = validate(AgentFileFields, data, place, known, findings)
-    if fields is None:
+    checked = validate(AgentFileFields, data, place, known, findings)
+    if checked is None:
         return None
-    if fields.delegation_max_bytes and fields.limits.delegation_max_bytes:
+    if checked.delegation_max_bytes and checked.limits.delegation_max_bytes:
         findings.refuse(place.at("delegation_max_bytes"), "This is also set under `limits`. Remove one.")
-    for tool, is_on in fields.switches.items():
-        if is_on is False and tool in fields.tools:
+    for tool, is_on in checked.switches.items():
+        if is_on is False and tool in checked.tools:
             findings.refuse(place.at("tools"), f"This definition also switches {tool} off. Remove one of the two.")
-    return fields.agent(), place
+    return checked.agent(), place
 
 
 def _unique(names: list[str]) -> tuple[str, ...]:

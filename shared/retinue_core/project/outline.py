@@ -9,14 +9,7 @@ from retinue_core.errors.mistakes import Findings, Place
 from retinue_core.parsing.budgets import LimitsFields
 from retinue_core.parsing.fields import Name, OneOrMany, name_of, requiring
 from retinue_core.parsing.sections import Known, Section, validate
-from retinue_core.project.entries import (
-    McpServerFields,
-    ModelFields,
-    Named,
-    NotifyFields,
-    RuleFields,
-    SourceFields,
-)
+from retinue_core.project import entries
 from retinue_proto.catalog import OWNER, Slack, Webhook
 from retinue_proto.limits import NOTICE_TARGETS
 
@@ -43,7 +36,7 @@ class Outline(Section):
     """The models, by name. An agent that names none uses `default`."""
     sources: list[Any] = []
     """Texts that a brief can cite as evidence."""
-    people: Named[Name, _PersonFields] = {}
+    people: entries.Named[Name, _PersonFields] = {}
     """Who can decide requests. `owner` always exists."""
     groups: dict[Name, Members] = {}
     """Lists of people, by name. A group can stand wherever `to` takes a person."""
@@ -62,13 +55,13 @@ class ProjectFile:
     """The entries that have no mistake of their own. Sources and rules are keyed by their position."""
 
     place: Place
-    models: dict[str, ModelFields]
-    sources: dict[int, SourceFields]
+    models: dict[str, entries.ModelFields]
+    sources: dict[int, entries.SourceFields]
     people: tuple[str, ...]
     groups: dict[str, tuple[str, ...]]
-    rules: dict[int, RuleFields]
+    rules: dict[int, entries.RuleFields]
     limits: LimitsFields
-    mcp_servers: dict[str, McpServerFields]
+    mcp_servers: dict[str, entries.McpServerFields]
     notify: tuple[Webhook | Slack, ...]
 
 
@@ -76,7 +69,7 @@ def read_project_file(data: object, place: Place, known: Known, findings: Findin
     """Each entry is checked by itself, so that a mistake in one does not keep the others from later checks."""
     outline = validate(Outline, data, place, known, findings) or Outline()
 
-    def entries(section: str, shape: type[S], container: type) -> dict[Any, S]:
+    def read_entries(section: str, shape: type[S], container: type) -> dict[Any, S]:
         listed: Any = data.get(section) if isinstance(data, dict) else None
         if not isinstance(listed, container):
             return {}
@@ -87,19 +80,19 @@ def read_project_file(data: object, place: Place, known: Known, findings: Findin
     for name in names_under(data, "groups"):
         if name in known.get("person", ()):
             findings.refuse(place.at("groups", name), "A person has this name. Rename the group.")
-    targets: dict[str | None, NotifyFields] = {}
-    for index, target in entries("notify", NotifyFields, list).items():
+    targets: dict[str | None, entries.NotifyFields] = {}
+    for index, target in read_entries("notify", entries.NotifyFields, list).items():
         if targets.setdefault(target.webhook or target.slack_env, target) is not target:
             findings.refuse(place.at("notify", index), "This target is already listed. Remove one.")
     return ProjectFile(
         place=place,
-        models=entries("models", ModelFields, dict),
-        sources=entries("sources", SourceFields, list),
+        models=read_entries("models", entries.ModelFields, dict),
+        sources=read_entries("sources", entries.SourceFields, list),
         people=tuple(dict.fromkeys((OWNER, *outline.people))),
         groups={name: tuple(members) for name, members in outline.groups.items()},
-        rules=entries("rules", RuleFields, list),
+        rules=read_entries("rules", entries.RuleFields, list),
         limits=outline.limits,
-        mcp_servers=entries("mcp_servers", McpServerFields, dict),
+        mcp_servers=read_entries("mcp_servers", entries.McpServerFields, dict),
         notify=tuple(target.definition() for target in targets.values()),
     )
 

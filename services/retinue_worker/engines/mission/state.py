@@ -12,19 +12,9 @@ from retinue_core.missions.plan_prompts import OpenSteps, open_steps
 from retinue_core.missions.templates import SKIPPED
 from retinue_core.schemas.validation import schema_problems
 from retinue_proto import limits
+from retinue_proto import missions as compiled
 from retinue_proto.base import Outcome, Problem, RetinueError
 from retinue_proto.catalog import Catalog
-from retinue_proto.missions import (
-    DEFAULT_MODEL,
-    GuardrailExecutor,
-    GuardrailPolicy,
-    HumanExecutor,
-    Mission,
-    MissionNode,
-    ReasoningExecutor,
-    RouterExecutor,
-    ToolExecutor,
-)
 from retinue_worker.engines.mission.agenda import Agenda
 from retinue_worker.engines.mission.notebook import Notebook
 from retinue_worker.engines.mission.stages import Purpose, Stage
@@ -34,7 +24,7 @@ from retinue_worker.tools.guardrails import Check, checks_of
 _DECIDED = ("rejected", "expired", "withdrawn", "aborted", "denied", "blocked", "budget", "unknown_outcome")
 # The same attempt would be refused again.
 _REFUSED = ("invalid", "oversized", "no_match")
-_NO_GUARDRAILS = GuardrailPolicy()
+_NO_GUARDRAILS = compiled.GuardrailPolicy()
 _IN_DOUBT = " The call may have taken effect, so it is not tried again."
 
 
@@ -71,18 +61,22 @@ class MissionState:
             self._begin(Stage("plan"))
 
     @property
-    def mission(self) -> Mission:
+    def mission(self) -> compiled.Mission:
         return self.agenda.flow.mission
 
-    def node_of(self, stage: Stage) -> MissionNode:
+    def node_of(self, stage: Stage) -> compiled.MissionNode:
         return self.agenda.flow.node(stage.node)
+
+    def executor_of(self, stage: Stage) -> compiled.Executor | None:
+        """None for a plan, a review or a repair."""
+        return self.node_of(stage).executor if stage.purpose == "node" else None
 
     def model_of(self, stage: Stage) -> str:
         executor = self.node_of(stage).executor if stage.node else None
-        return executor.model if isinstance(executor, ReasoningExecutor) else DEFAULT_MODEL
+        return executor.model if isinstance(executor, compiled.ReasoningExecutor) else compiled.DEFAULT_MODEL
 
     def checks_before(self, stage: Stage) -> list[Check]:
-        if stage.purpose == "node" and isinstance(self.node_of(stage).executor, GuardrailExecutor | RouterExecutor):
+        if isinstance(self.executor_of(stage), compiled.GuardrailExecutor | compiled.RouterExecutor):
             return []
         policy = self._guardrails(stage)
         return checks_of(policy.input, policy.on_violation)
@@ -93,9 +87,8 @@ class MissionState:
         return checks_of(policy.output, policy.on_violation) + self._checked_by.get(stage.node, [])
 
     def recalls(self, stage: Stage) -> bool:
-        if stage.purpose != "node" or not isinstance((node := self.node_of(stage)).executor, ReasoningExecutor):
-            return False
-        return bool(node.policies.memory and node.policies.memory.max_traces)
+        is_reasoning = isinstance(self.executor_of(stage), compiled.ReasoningExecutor)
+        return is_reasoning and bool((memory := self.node_of(stage).policies.memory) and memory.max_traces)
 
     def due(self) -> list[Stage]:
         ready = () if self.opening else self.agenda.ready
@@ -108,10 +101,10 @@ class MissionState:
             self.agenda.begin(stage.node)
             self.works[stage.work].checking = self.to_check(self.node_of(stage))
 
-    def to_check(self, node: MissionNode) -> dict[str, Any]:
-        return self.work_before(node) if isinstance(node.executor, GuardrailExecutor) else {}
+    def to_check(self, node: compiled.MissionNode) -> dict[str, Any]:
+        return self.work_before(node) if isinstance(node.executor, compiled.GuardrailExecutor) else {}
 
-    def work_before(self, node: MissionNode) -> dict[str, Any]:
+    def work_before(self, node: compiled.MissionNode) -> dict[str, Any]:
         results = self.agenda.results
         return {id: results[id] for id in self.agenda.flow.work_before(node, results)}
 
@@ -130,7 +123,7 @@ class MissionState:
             self._accept(stage, result["result"] if self._is_work(stage) else work.result | result)
         elif stage.purpose in ("plan", "review"):
             self._replan(stage, result)
-        elif stage.purpose == "node" and isinstance(self.node_of(stage).executor, GuardrailExecutor):
+        elif isinstance(self.executor_of(stage), compiled.GuardrailExecutor):
             self._take_checked(stage, result, outcome.warnings)
         elif self.checks_after(stage) and (self._is_work(stage) or self._has_note(stage, result)):
             work.result = result
@@ -141,7 +134,7 @@ class MissionState:
         if self.agenda.is_done and not (self.running or self._due or self.is_complete):
             self._conclude()
 
-    def _guardrails(self, stage: Stage) -> GuardrailPolicy:
+    def _guardrails(self, stage: Stage) -> compiled.GuardrailPolicy:
         return (self.node_of(stage) if stage.node else self.mission).policies.guardrails or _NO_GUARDRAILS
 
     def _first_part(self, stage: Stage) -> Stage:
@@ -154,7 +147,7 @@ class MissionState:
         return self.node_of(stage).produces
 
     def _has_note(self, stage: Stage, decision: Any) -> bool:
-        return isinstance(self.node_of(stage).executor, HumanExecutor) and bool(decision["note"])
+        return isinstance(self.node_of(stage).executor, compiled.HumanExecutor) and bool(decision["note"])
 
     def _recover(self, stage: Stage, error: Problem) -> None:
         if stage.purpose == "review" and error.code == "invalid_output":
@@ -171,10 +164,10 @@ class MissionState:
                 message += f" Tried {stage.attempt} times."
         raise RetinueError(error.code, safe_message(f"{_title(stage)}: {message}"))
 
-    def _is_once(self, node: MissionNode) -> bool:
-        executor = node.executor
-        is_once = isinstance(executor, ToolExecutor) and self._catalog.tools[executor.tool_name].effect == "once"
-        return is_once and not node.repeatable
+    def _is_once(self, node: compiled.MissionNode) -> bool:
+        if node.repeatable or not isinstance(node.executor, compiled.ToolExecutor):
+            return False
+        return self._catalog.tools[node.executor.tool_name].effect == "once"
 
     def _accept(self, stage: Stage, result: Any) -> None:
         self.works.pop(stage.work)
@@ -182,7 +175,7 @@ class MissionState:
             self.result, self.is_complete = result, True
             return
         node, skipped = self.node_of(stage), []
-        if isinstance(node.executor, RouterExecutor) and result["route"] is not None:
+        if isinstance(node.executor, compiled.RouterExecutor) and result["route"] is not None:
             skipped = self.agenda.flow.skipped_by(node, node.executor.routes[result["route"]])
         self.agenda.settle({node.id: result} | dict.fromkeys(skipped, SKIPPED))
         if any(self.agenda.flow.node(id).enforces for id in skipped):
@@ -193,7 +186,7 @@ class MissionState:
 
     def _take_checked(self, stage: Stage, checked: dict[str, Any], warnings: tuple[str, ...]) -> None:
         node, given, results = self.node_of(stage), self.works[stage.work].checking, self.agenda.results
-        assert isinstance(node.executor, GuardrailExecutor)
+        assert isinstance(node.executor, compiled.GuardrailExecutor)
         changed = {id: value for id, value in checked.items() if value != given[id]}
         if any(results[id] is not given[id] for id in changed):
             self._due[stage] = None  # A guardrail node beside it was first, and what that took out must stay out.

@@ -15,19 +15,10 @@ from retinue_core.missions.prompts import ModelPrompt, reasoning_prompt, repair_
 from retinue_core.missions.templates import fill, fill_text
 from retinue_core.schemas.validation import schema_problems
 from retinue_proto import codec, limits
+from retinue_proto import missions as compiled
 from retinue_proto.base import Outcome, RetinueError, TaskKind
 from retinue_proto.catalog import Agent
 from retinue_proto.memory import MemoryQuery
-from retinue_proto.missions import (
-    AgentExecutor,
-    GuardrailExecutor,
-    HumanExecutor,
-    MissionNode,
-    ReasoningExecutor,
-    RouterExecutor,
-    SubgraphExecutor,
-    ToolExecutor,
-)
 from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.tasks import Prior, TaskSpec
 from retinue_worker.durable import children
@@ -100,10 +91,9 @@ class Tasks:
         flow = state.agenda.flow
         if stage.purpose == "repair":
             return repair_prompt(state.result, state.mission.returns_schema)
-        if stage.purpose == "node":
-            node = state.node_of(stage)
-            is_reasoning = isinstance(node.executor, ReasoningExecutor)
-            return reasoning_prompt(flow, node, state.input, self._results) if is_reasoning else None
+        if executor := state.executor_of(stage):
+            is_reasoning = isinstance(executor, compiled.ReasoningExecutor)
+            return reasoning_prompt(flow, state.node_of(stage), state.input, self._results) if is_reasoning else None
         if opening := state.opening:
             prompt = revision_prompt(flow, state.node_of(stage), opening, state.input, self._results, catalog)
         else:
@@ -111,47 +101,47 @@ class Tasks:
         refused = state.works[stage.work].refused
         return prompt.correcting(*refused) if refused else prompt
 
-    def _given(self, node: MissionNode) -> Any:
+    def _given(self, node: compiled.MissionNode) -> Any:
         """What a node with no prompt works on, with its placeholders filled."""
         input, results = self._state.input, self._results
         match node.executor:
-            case ToolExecutor(args=args):
+            case compiled.ToolExecutor(args=args):
                 return fill(args, input, results)
-            case AgentExecutor(brief=brief):
+            case compiled.AgentExecutor(brief=brief):
                 texts = {key: fill_text(brief[key], input, results) for key in ("task", "deliverable") if key in brief}
                 return fill(brief, input, results) | texts
-            case SubgraphExecutor(input=mapping):
+            case compiled.SubgraphExecutor(input=mapping):
                 return input if mapping is None else fill(mapping, input, results)
-            case HumanExecutor(prompt=prompt):
+            case compiled.HumanExecutor(prompt=prompt):
                 work = self._state.work_before(node)
                 shown = {"results": work} if len(work) > 1 else dict(zip(["result"], work.values(), strict=False))
                 return {"prompt": fill_text(prompt, input, results)} | shown
         return self._state.to_check(node)
 
-    async def _node_task(self, node: MissionNode, given: Any) -> TaskSpec:
+    async def _node_task(self, node: compiled.MissionNode, given: Any) -> TaskSpec:
         job = self._job
         match node.executor:
-            case ToolExecutor(tool_name=name):
+            case compiled.ToolExecutor(tool_name=name):
                 call = await tool_task(job, name, _as_object(given))
                 return replace(call, once=call.once and not node.repeatable)
-            case HumanExecutor(terms=terms):
+            case compiled.HumanExecutor(terms=terms):
                 work = _as_object(given)
                 return await children.approval(job, node.id, work.pop("prompt", ""), terms, work or None)
-            case GuardrailExecutor(guardrails=names, on_violation=on_violation):
+            case compiled.GuardrailExecutor(guardrails=names, on_violation=on_violation):
                 return await guardrail_task(job, checks_of(names, on_violation), given)
-            case RouterExecutor(routes=routes):
+            case compiled.RouterExecutor(routes=routes):
                 route = choose_route(node, self._state.input, self._results)
                 choice = {"route": routes.index(route), "to": route.to} if route else {"route": None}
                 return TaskSpec("guardrail", "router", BUILT_IN_ROUTE, reused=Outcome("completed", to_json(choice)))
-            case SubgraphExecutor(mission=name):
+            case compiled.SubgraphExecutor(mission=name):
                 if problems := schema_problems(job.catalog.missions[name].input_schema, given):
                     raise RetinueError("invalid", f"The input does not fit the mission {name}: {'; '.join(problems)}")
                 return TaskSpec("mission", name, BUILT_IN_ROUTE, input=await job.store(given, "The input"))
         return await self._delegation(node, given)
 
-    async def _delegation(self, node: MissionNode, brief: Any) -> TaskSpec:
+    async def _delegation(self, node: compiled.MissionNode, brief: Any) -> TaskSpec:
         executor = node.executor
-        assert isinstance(executor, AgentExecutor)
+        assert isinstance(executor, compiled.AgentExecutor)
         spec = await self._job.resolve(executor.agent, make_brief(brief))
         agent = find_agent(self._job.catalog, executor.agent)
         prompt = with_personality(agent.prompt, node.policies.personality) if agent.runtime == "model" else agent.prompt
@@ -159,14 +149,14 @@ class Tasks:
             spec = replace(spec, definition=await self._job.pack(adapted))
         return await children.best_of(self._job, spec, executor.best_of)
 
-    async def _reasoning(self, node: MissionNode, prompt: ModelPrompt) -> TaskSpec:
+    async def _reasoning(self, node: compiled.MissionNode, prompt: ModelPrompt) -> TaskSpec:
         is_contested = node.follows_strategy and self._state.mission.planner.strategy == "tree-of-thought"
         return await reasoning_job(self._job, node, self._topic(node), prompt, is_contested)
 
-    def _topic(self, node: MissionNode) -> str:
+    def _topic(self, node: compiled.MissionNode) -> str:
         return fill_text(node.topic, self._state.input, self._results)[: limits.SEARCH_CHARACTERS]
 
-    async def _recall(self, node: MissionNode) -> list[str]:
+    async def _recall(self, node: compiled.MissionNode) -> list[str]:
         policy, job = node.policies.memory, self._job
         assert policy
         topic, most = self._topic(node), policy.max_traces
@@ -177,16 +167,16 @@ class Tasks:
 
     def _kind_and_name(self, stage: Stage) -> tuple[TaskKind, str]:
         """Under which a refusal is recorded."""
-        match self._state.node_of(stage).executor if stage.purpose == "node" else None:
-            case ToolExecutor(tool_name=name):
+        match self._state.executor_of(stage):
+            case compiled.ToolExecutor(tool_name=name):
                 return "tool", name
-            case AgentExecutor(agent=name):
+            case compiled.AgentExecutor(agent=name):
                 return "agent", name
-            case SubgraphExecutor(mission=name):
+            case compiled.SubgraphExecutor(mission=name):
                 return "mission", name
-            case HumanExecutor():
+            case compiled.HumanExecutor():
                 return "approval", stage.node
-            case GuardrailExecutor():
+            case compiled.GuardrailExecutor():
                 return "guardrail", stage.node
         return "agent", agent_name(self._job, stage.node or stage.purpose)
 
