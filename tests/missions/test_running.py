@@ -166,6 +166,6 @@ def test_what_a_node_is_offered():
 
 
 def test_what_a_runner_calls_for_each_node_imports_no_pydantic():
-    modules = ", ".join(f"retinue_core.missions.{name}" for name in ("plan_prompts", "routing", "discovery"))
+    modules = ", ".join(f"retinue_core.missions.{name}" for name in ("plan_prompts", "flow", "discovery"))
     code = f"import sys, retinue, {modules}; retinue.mission('m').goal('g'); sys.exit('pydantic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
