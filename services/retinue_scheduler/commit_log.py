@@ -89,11 +89,8 @@ class CommitLog:
         self._tail_bytes = 0
         if checkpoint:
             content = b"".join([part async for part in checkpoints.read(stores, checkpoint)])
-            position, snapshot, self._snapshot_bytes = (
-                checkpoint.position,
-                codec.unpack(content, Snapshot),
-                len(content),
-            )
+            position, snapshot = checkpoint.position, codec.unpack(content, Snapshot)
+            self._snapshot_bytes = len(content)
         self.epoch, self.consumed = snapshot.epoch, snapshot.consumed
         sweep = AmortizedSweep(snapshot.state.sessions, snapshot.state.pack_idle_sessions)
         # A fence that fails because the broker's data is older must not be taken for a rival's write.

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 
 import msgspec
+from nats.aio.msg import Msg
 
 from retinue_core.bus.commands import Commands, runs_within
 from retinue_core.bus.readers import Delivery, follow_log
@@ -16,16 +17,17 @@ from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.commands import BatchHead, Claim, CommandBatch, Verdict
 from retinue_proto.events import Commit
+from retinue_proto.retention import CheckpointTaken
 from retinue_scheduler import metrics
 from retinue_scheduler.commit_log import CommitLog
 from retinue_scheduler.dispatch import Dispatcher
 from retinue_scheduler.kernel.decide import decide
 from retinue_scheduler.kernel.effects import Effects, all_effects
 from retinue_scheduler.kernel.state import State
-from retinue_scheduler.snapshots import Snapshots
 from retinue_scheduler.timers import Timers
 from retinue_scheduler.trimming import Trimmer
 
+BACKLOG_POLL = 0.02
 UNPROCESSABLE = Problem("internal", "The scheduler met a fault on this command. Its log has the details.")
 
 log = logging.getLogger(__name__)
@@ -53,7 +55,7 @@ class Partition:
         self._log = CommitLog(stores, number)
         self._between_appends = asyncio.Lock()
         self._is_state_stored = False  # It stays false after an append fails, when the state is ahead of the log.
-        self._snapshots = Snapshots(stores, number, self._log)
+        self._snapshot_requests: asyncio.Queue[Msg | None] = asyncio.Queue()  # A prune's, or None for its own.
         self._poisoned: set[tuple[int, int]] = set()  # Commands that the kernel failed on, by sequence and place.
 
     async def own(self) -> None:
@@ -65,10 +67,9 @@ class Partition:
                 log.warning("reloading a partition after a fault", extra={"partition": self.number})
 
     async def _run_epoch(self) -> None:
-        commit_log = self._log
-        state = await commit_log.take_over()
+        state = await self._log.take_over()
         self._is_state_stored = True
-        log.info("took a partition over", extra={"partition": self.number, "epoch": commit_log.epoch})
+        log.info("took a partition over", extra={"partition": self.number, "epoch": self._log.epoch})
         timers = Timers(self._commands)
         dispatcher = Dispatcher(self._stores, self._commands, timers)
         sweep = AmortizedSweep(state.sessions, state.pack_idle_sessions)
@@ -83,22 +84,21 @@ class Partition:
                 tasks.create_task(dispatcher.run())
                 if self.number == 0:  # One owner trims for all.
                     tasks.create_task(Trimmer(self._stores).run())
-                tasks.create_task(self._snapshots.run(lambda: self._snapshot(state)))
+                tasks.create_task(self._save_snapshots(state))
                 subject = self._stores.names.commands(self.number)
-                reader = follow_log(self._stores, subjects.COMMANDS, subject, commit_log.consumed, can_wait=_can_wait)
+                reader = follow_log(self._stores, subjects.COMMANDS, subject, self._log.consumed, can_wait=_can_wait)
                 async with contextlib.aclosing(reader) as batches:
                     async for batch in batches:
                         async with self._between_appends:
-                            await self._process(batch, state, commit_log, dispatcher)
+                            await self._process(batch, state, dispatcher)
                         sweep()
-                        self._snapshots.note_append()
+                        if self._log.needs_snapshot and self._snapshot_requests.empty():
+                            self._snapshot_requests.put_nowait(None)
         finally:
             self.dispatcher = None
             self._stores.bus.on_reconnect.discard(dispatcher.note_reconnect)
 
-    async def _process(
-        self, batch: list[Delivery], state: State, commit_log: CommitLog, dispatcher: Dispatcher
-    ) -> None:
+    async def _process(self, batch: list[Delivery], state: State, dispatcher: Dispatcher) -> None:
         began, self._is_state_stored = time.perf_counter(), False
         commits: list[Commit] = []
         effects: list[Effects] = []
@@ -123,7 +123,7 @@ class Partition:
                     verdicts[commands.reply_to].append(verdict)
 
         # Appended even when nothing changed: the fence is what proves that these verdicts are still true.
-        await commit_log.append(commits, batch[-1].sequence)
+        await self._log.append(commits, batch[-1].sequence)
         self._is_state_stored = True
 
         for reply_to, answers in verdicts.items():
@@ -151,7 +151,28 @@ class Partition:
         metrics.SET_ASIDE.inc()
         await self._stores.set_aside("commands", body, error)
 
-    async def _snapshot(self, state: State) -> tuple[int, bytes] | None:
-        async with self._between_appends:
-            state.pack_idle_sessions()
-            return self._log.snapshot(state) if self._is_state_stored else None
+    async def _save_snapshots(self, state: State) -> None:
+        """When the log has grown, or when a prune asks."""
+        stores, names = self._stores, self._stores.names
+        subject = names.checkpoint(subjects.partition_key(self.number))
+        subscription = await stores.bus.subscribe(subject, self._snapshot_requests.put)
+        try:
+            while True:
+                if request := await self._snapshot_requests.get():
+                    # A prune must see every value that a queued command refers to.
+                    queued = await stores.last_on(subjects.COMMANDS, names.commands(self.number))
+                    while self._log.consumed < queued:
+                        await asyncio.sleep(BACKLOG_POLL)
+                elif not self._log.needs_snapshot:
+                    continue
+                async with self._between_appends:
+                    if not self._is_state_stored:
+                        return
+                    state.pack_idle_sessions()
+                    position, content = self._log.snapshot(state)
+                await self._log.save(position, content)
+                del content  # It is as large as the state, and the next may be hours away.
+                if request:
+                    await stores.bus.publish(request.reply, codec.pack(CheckpointTaken(position)))
+        finally:
+            await stores.bus.unsubscribe(subscription)

@@ -1,11 +1,11 @@
 """Wake the kernel when a task's time comes. The times are in the log, so this is only an index."""
 
 import asyncio
-import contextlib
 import heapq
 import time
 
 from retinue_core.bus.commands import Commands
+from retinue_core.bus.waits import wait_at_most
 from retinue_proto.commands import Tick
 
 # Paces ticks that the kernel finds early because the broker's clock is behind this machine's.
@@ -37,9 +37,8 @@ class Timers:
     async def run(self) -> None:
         while True:
             self._changed.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(self._heap[0][0] - time.time(), LONGEST_WAIT) if self._heap else None):
-                    await self._changed.wait()
+            pause = min(self._heap[0][0] - time.time(), LONGEST_WAIT) if self._heap else None
+            await wait_at_most(pause, self._changed)
             now = time.time()
             while self._heap and self._heap[0][0] <= now:
                 due, key = heapq.heappop(self._heap)
