@@ -61,6 +61,10 @@ class InboxItem(msgspec.Struct, omit_defaults=True, gc=False):
     def to_after(self, steps: int) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*self.opening.to, *(name for step in self.ladder[:steps] for name in step.to))))
 
+    def facts_after(self, steps: int) -> RequestFacts:
+        opening, to, deadline = self.opening, self.to_after(steps), rfc3339(self.opening.deadline)
+        return RequestFacts(self.id, opening.kind, self.session, opening.task, opening.path, to, deadline, opening.tool)
+
     def is_alive(self, now: float) -> bool:
         """The deadline holds even while no scheduler is there to close the request."""
         return self.closing is None and now < self.opening.deadline
@@ -75,11 +79,7 @@ class TrailEntry(NamedTuple):
 
     @property
     def facts(self) -> RequestFacts:
-        request, opening = self.request, self.request.opening
-        to, deadline = request.to_after(self.climbed), rfc3339(opening.deadline)
-        return RequestFacts(
-            request.id, opening.kind, request.session, opening.task, opening.path, to, deadline, opening.tool
-        )
+        return self.request.facts_after(self.climbed)
 
     @property
     def closure(self) -> ev.Closure | None:
@@ -193,12 +193,11 @@ class InboxStore:
             self.recent[identifier] = request
             metrics.OPEN.labels(event.kind).inc()
             return "opened", request
+        request = self.recent[identifier]
         if isinstance(event, ev.RequestEscalated):
-            request = self.recent[identifier]
             request.climbed += 1
             metrics.ESCALATIONS.inc()
             return "escalated", request
-        request = self.recent[identifier]
         request.closing, request.closed_at = event, commit.at
         metrics.OPEN.labels(request.opening.kind).dec()
         if awaited := self._awaited.get(identifier):

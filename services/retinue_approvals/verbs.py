@@ -5,7 +5,7 @@ import logging
 import time
 import uuid
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from retinue_approvals import checks, metrics
 from retinue_approvals.audit import audit_page, json_of
@@ -55,20 +55,13 @@ class InboxVerbs:
         return api.Inbox(page)
 
     async def _show(self, request: InboxItem) -> api.OpenRequest:
-        opening, ahead = request.opening, request.ladder[request.climbed :]
+        step, blobs = next(iter(request.ladder[request.climbed :]), None), self._stores.blobs
         return api.OpenRequest(
-            request.id,
-            opening.kind,
-            request.session,
-            opening.task,
-            opening.path,
-            request.to,
-            rfc3339(request.opened_at),
-            rfc3339(opening.deadline),
-            opening.tool,
-            await json_of(opening.args, self._stores.blobs),
-            await self._stores.blobs.text(opening.question),
-            api.NextEscalation(rfc3339(request.opened_at + ahead[0].at), ahead[0].to) if ahead else None,
+            **asdict(request.facts_after(request.climbed)),
+            opened=rfc3339(request.opened_at),
+            args=await json_of(request.opening.args, blobs),
+            question=await blobs.text(request.opening.question),
+            next_escalation=api.NextEscalation(rfc3339(request.opened_at + step.at), step.to) if step else None,
         )
 
     @handles(verbs.AUDIT_LIST)
