@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
+from cachetools import TTLCache
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from retinue_console.gateway import Caller, Gateway, NotSignedIn
-from retinue_console.links import SignInCodes
 from retinue_console.responses import JSON, reply
 from retinue_console.streams import FrameStream, OpenStreams
 from retinue_core.formats.fields import random_session
@@ -35,7 +35,9 @@ class Endpoints:
     def __init__(self, gateway: Gateway, streams: OpenStreams) -> None:
         self._gateway = gateway
         self._streams = streams
-        self._codes = SignInCodes()
+        # By the code that stands for each in a sign-in link, so that the token itself is never in an address.
+        # A restart voids the codes, and the oldest make way when there are too many.
+        self._linked_tokens: TTLCache[str, str] = TTLCache(limits.SIGN_IN_CODES, limits.SIGN_IN_PERIOD)
 
     def routes(self) -> list[Route]:
         by_method = {"GET": self._read, "POST": self._act}
@@ -75,11 +77,14 @@ class Endpoints:
         return FrameStream(self._gateway, self._streams, caller, asked.session)
 
     async def _create_link(self, request: Request) -> Response:
-        code = self._codes.issue((await self._caller(request)).token)
+        code = secrets.token_urlsafe(18)
+        self._linked_tokens[code] = (await self._caller(request)).token
         return reply({"code": code, "expires_in": limits.SIGN_IN_PERIOD})
 
     async def _redeem_link(self, request: Request) -> Response:
-        token = self._codes.redeem(_shaped(await _body(request, limits.KIB), _Redemption).code)
+        code = _shaped(await _body(request, limits.KIB), _Redemption).code
+        if (token := self._linked_tokens.pop(code, None)) is None:
+            raise NotSignedIn("That link has been used, or has expired. `retinue console` prints a new one.")
         return reply(await self._gateway.identify(token))
 
     async def _caller(self, request: Request) -> Caller:

@@ -6,17 +6,22 @@ import math
 import os
 import socket
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from retinue.testing import scripted_replies as replies
 from retinue.testing import scripted_requests as requests
-from retinue.testing.scripted_types import Script, ScriptedAnswer, ScriptedFailure, ScriptedReply, ScriptedRequest
+from retinue.testing.scripted_replies import ScriptedFailure, ScriptedReply
+from retinue.testing.scripted_requests import ScriptedRequest
 
 if TYPE_CHECKING:
     from starlette.types import Receive, Scope, Send
 
 __all__ = ["ScriptedFailure", "ScriptedModelServer", "ScriptedReply", "ScriptedRequest"]
+
+ScriptedAnswer = str | ScriptedReply | ScriptedFailure
+Script = Callable[[ScriptedRequest], ScriptedAnswer] | Sequence[ScriptedAnswer]
 
 KEY_VARIABLE = "SCRIPTED_MODEL_KEY"
 PLACEHOLDER_KEY = "scripted-placeholder"

@@ -3,13 +3,11 @@
 import json
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from retinue.testing.scripted_types import ScriptedFailure, ScriptedReply, ScriptedRequest
-
-Json = dict[str, Any]
+from retinue.testing.scripted_requests import Json, ScriptedRequest
 
 _BYTES_A_TOKEN = 4
 _ERROR_TYPES = {
@@ -19,6 +17,25 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
+
+
+@dataclass(frozen=True)
+class ScriptedReply:
+    """A call's arguments are a mapping, or text that is sent as it is. Tokens default to a quarter of the bytes."""
+
+    text: str = ""
+    calls: Sequence[tuple[str, Mapping[str, Any] | str]] = ()
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class ScriptedFailure:
+    """An HTTP error. `retry_after` is seconds, or the text of the Retry-After header."""
+
+    status: int
+    message: str = "The script failed this request."
+    retry_after: float | str | None = None
 
 
 class ScriptedCall(NamedTuple):

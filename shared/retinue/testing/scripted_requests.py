@@ -2,13 +2,31 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
-
-from retinue.testing.scripted_types import ScriptedRequest, ScriptedToolResult
+from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 
 _TOOL_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
+
+
+class ScriptedToolResult(NamedTuple):
+    name: str
+    content: str
+
+
+@dataclass(frozen=True)
+class ScriptedRequest:
+    """A request to the scripted model server, the same whichever provider's format it came in."""
+
+    model: str
+    instructions: str
+    user_text: str  # All that the user said, joined by blank lines.
+    tools: list[str]  # The names of those that may be called.
+    tool_results: list[ScriptedToolResult]
+    turn: int  # How many times the model has replied so far.
+    max_tokens: int | None
+    api_key: str | None = field(repr=False)
+    body: dict[str, Any] = field(repr=False)
 
 
 @dataclass

@@ -6,13 +6,19 @@ Each step is safe by itself, so a prune that is cut off, or that runs beside ano
 import asyncio
 import contextlib
 import functools
+import json
 import logging
 import time
+from collections.abc import Container
 
+from nats.js.api import ObjectInfo
+from nats.js.object_store import OBJ_ALL_META_PRE_TEMPLATE
+
+from retinue_core.bus.blobs import LASTING
 from retinue_core.bus.connection import TRANSIENT, Unavailable
+from retinue_core.bus.readers import follow_log
 from retinue_core.bus.stores import Stores
 from retinue_core.retention import checkpoints
-from retinue_core.retention.sweep import sweep
 from retinue_proto import codec, limits, subjects
 from retinue_proto.retention import CheckpointTaken, PruneReport
 
@@ -41,7 +47,9 @@ async def prune(stores: Stores, older_than: float) -> PruneReport:
         await stores.bus.persist(functools.partial(stores.trim, subjects.COMMITS, subject, min(head, floor)))
 
     referred_to = {digest for database in databases for digest in database.digests}
-    values = await sweep(stores, referred_to, began - min(max(older_than, limits.SHORTEST_GRACE), limits.LONGEST_GRACE))
+    values = await _sweep(
+        stores, referred_to, began - min(max(older_than, limits.SHORTEST_GRACE), limits.LONGEST_GRACE)
+    )
     forgotten = sum(database.forgotten_sessions for database in databases)
     return PruneReport(forgotten, values, max(0, size - await _stored_bytes(stores)))
 
@@ -74,6 +82,27 @@ async def _wait_for_readers(stores: Stores, floor: int) -> None:
                 for reader in await stores.jetstream.consumers_info(stream)
             ):
                 await asyncio.sleep(0.05)
+
+
+async def _sweep(stores: Stores, referred_to: Container[str], written_before: float) -> int:
+    """Delete the values that nothing refers to, and return how many. The store must not be empty.
+
+    A value is written before the commit that refers to it, and writing one that exists renews its time. So a recent
+    one may be on its way into the log, and stays.
+    """
+    descriptions, deleted = OBJ_ALL_META_PRE_TEMPLATE.format(bucket=stores.names.store(subjects.BLOBS)), 0
+    unused = []
+    async with contextlib.aclosing(follow_log(stores, subjects.BLOB_STREAM, descriptions, 0)) as batches:
+        async for batch in batches:
+            for delivery in batch:
+                info = ObjectInfo.from_response(json.loads(delivery.body))
+                if delivery.stored_at < written_before and info.description != LASTING and info.name not in referred_to:
+                    unused.append((info, delivery.sequence))
+            if not batch[-1].behind:
+                break
+    for info, sequence in unused:
+        deleted += await stores.blobs.delete_unless_renewed(info, sequence)
+    return deleted
 
 
 async def _stored_bytes(stores: Stores) -> int:
