@@ -55,6 +55,7 @@ class Blobs(BlobStore):
         self._jetstream = jetstream
         self._objects = objects
         self._bucket = bus.names.store(subjects.BLOBS)
+        self._stream = OBJ_STREAM_TEMPLATE.format(bucket=self._bucket)
         self._just_written: TTLCache[str, None] = TTLCache(1024, limits.SHORTEST_GRACE / 5)
         self._cache: LRUCache[str, bytes] = LRUCache(CACHE_BYTES, getsizeof=len)
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -100,7 +101,7 @@ class Blobs(BlobStore):
             tombstone = await self._rewrite(info.evolve(deleted=True), sequence)
         except TRANSIENT:
             return False
-        stream, chunks = OBJ_STREAM_TEMPLATE.format(bucket=info.bucket), _chunks_subject(info)
+        stream, chunks = self._stream, _chunks_subject(info)
         await self._bus.persist(lambda: self._jetstream.purge_stream(stream, subject=chunks))
         await self._bus.persist(lambda: self._jetstream.purge_stream(stream, tombstone + 1, self._subject(info.name)))
         return True
@@ -123,17 +124,13 @@ class Blobs(BlobStore):
             await self._objects.put(blob.digest, content, ObjectMeta(description=description))
 
     async def _has_its_chunks(self, info: ObjectInfo) -> bool:
-        stream = await self._jetstream.stream_info(
-            OBJ_STREAM_TEMPLATE.format(bucket=info.bucket), _chunks_subject(info)
-        )
+        stream = await self._jetstream.stream_info(self._stream, _chunks_subject(info))
         return sum((stream.state.subjects or {}).values()) == (info.chunks or 0)
 
     async def _describe(self, digest: str) -> tuple[ObjectInfo, int] | None:
         """As ObjectStore.get_info, but with the sequence that a fence needs."""
         try:
-            message = await self._jetstream.get_last_msg(
-                OBJ_STREAM_TEMPLATE.format(bucket=self._bucket), self._subject(digest)
-            )
+            message = await self._jetstream.get_last_msg(self._stream, self._subject(digest))
         except errors.NotFoundError:
             return None
         info = ObjectInfo.from_response(json.loads(message.data or b""))
@@ -153,13 +150,12 @@ class Blobs(BlobStore):
             info = await self._objects.get_info(blob.digest)
         except errors.NotFoundError:
             raise RetinueError("lost_value", f"The Object Store no longer holds {blob.digest}.") from None
-        stream = OBJ_STREAM_TEMPLATE.format(bucket=info.bucket)
         subject = _chunks_subject(info)
         chunks: list[bytes] = []
         sequence = 0
         with contextlib.suppress(errors.NotFoundError):
             for _ in range(info.chunks or 0):
-                chunk = await self._jetstream.get_msg(stream, sequence + 1, subject, direct=True, next=True)
+                chunk = await self._jetstream.get_msg(self._stream, sequence + 1, subject, direct=True, next=True)
                 chunks.append(chunk.data or b"")
                 sequence = chunk.seq or 0
         content = b"".join(chunks)

@@ -87,12 +87,12 @@ class _Server:
     async def accept(self, endpoint: _Endpoint, message: Msg) -> None:
         # nats-py runs one callback at a time, and a call may wait for a commit.
         if self._calls[endpoint.pool] >= limits.CONCURRENT_CALLS:
-            return await self._reply(message, ErrorReply(Problem("unavailable", "Too many calls. Try again.")))
+            return await self._reply(message, Problem("unavailable", "Too many calls. Try again."))
         try:
             self._service.tasks.create_task(call := self._call(endpoint, message))
         except RuntimeError:  # nats-py would answer it with an empty body.
             call.close()
-            return await self._reply(message, ErrorReply(Problem("unavailable", "The service is stopping.")))
+            return await self._reply(message, Problem("unavailable", "The service is stopping."))
         self._calls[endpoint.pool] += 1
         return None
 
@@ -105,26 +105,29 @@ class _Server:
             async with asyncio.timeout(CALL_SECONDS):
                 reply = await endpoint.handle(request)
         except RetinueError as error:
-            reply = ErrorReply(error.problem)
+            reply = error.problem
         except TimeoutError:
-            reply = ErrorReply(
-                Problem("unavailable", f"`{verb}` was not confirmed in time. It may still take effect. Try again.")
-            )
+            reply = Problem("unavailable", f"`{verb}` was not confirmed in time. It may still take effect. Try again.")
         except sqlite3.DatabaseError:
             log.exception("a call could not read the database", extra={"verb": verb})
-            reply = ErrorReply(Problem("unavailable", "The service cannot read its database just now. Try again."))
+            reply = Problem("unavailable", "The service cannot read its database just now. Try again.")
         except (NewerFormat, LogWentBackwards):
             raise
         except Exception:
             log.exception("a call failed", extra={"verb": verb})
-            reply = ErrorReply(Problem("internal", f"`{verb}` met a fault. The service's log has the details."))
+            reply = Problem("internal", f"`{verb}` met a fault. The service's log has the details.")
         finally:
             self._calls[endpoint.pool] -= 1
         await self._reply(message, reply)
 
     async def _reply(self, message: Msg, reply: object) -> None:
+        headers = None
+        if isinstance(reply, Problem):
+            # A client of NATS services knows a failure by these. Its message may quote the caller, so is in the body.
+            headers = {ERROR_HEADER: reply.code, ERROR_CODE_HEADER: _STATUSES.get(reply.code, "400")}
+            reply = ErrorReply(reply)
         if self._service.bus.names.may_reply_to(message.reply):
-            await self._service.bus.publish(message.reply, _encode(reply), headers=_error_headers(reply))
+            await self._service.bus.publish(message.reply, _encode(reply), headers=headers)
 
 
 def _decode(verb: Verb[Request, Reply], body: bytes) -> Request:
@@ -133,11 +136,3 @@ def _decode(verb: Verb[Request, Reply], body: bytes) -> Request:
     except (ValueError, RecursionError) as error:
         fields = ", ".join(verb.request.__struct_fields__)
         raise RetinueError("invalid", f"{error}. `{verb.name}` takes a JSON object with: {fields}.") from None
-
-
-def _error_headers(reply: object) -> dict[str, str] | None:
-    """By which a client of NATS services knows a failure. The message, which may quote the caller, is in the body."""
-    if not isinstance(reply, ErrorReply):
-        return None
-    code = reply.error.code
-    return {ERROR_HEADER: code, ERROR_CODE_HEADER: _STATUSES.get(code, "400")}

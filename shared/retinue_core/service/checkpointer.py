@@ -6,6 +6,7 @@ import logging
 import re
 import sqlite3
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from nats.aio.msg import Msg
@@ -48,52 +49,45 @@ async def open_database(service: Service, name: str, schema: Schema) -> Database
     return database
 
 
+@dataclass
 class Checkpointer:
-    def __init__(
-        self,
-        service: Service,
-        name: str,
-        database: Database,
-        reader: CommitReader,
-        forget: Callable[[float], Awaitable[int]] | None = None,
-    ) -> None:
-        """`forget` drops the sessions that closed before a time, and says how many."""
-        self._stores = service.stores
-        self._name = name
-        self._database = database
-        self._reader = reader
-        self._forget = forget
-        self._forgotten_before = 0.0
-        self._requests: asyncio.Queue[Msg] = asyncio.Queue()
+    service: Service
+    name: str
+    database: Database
+    reader: CommitReader
+    # Drops the sessions that closed before a time, and says how many.
+    forget: Callable[[float], Awaitable[int]] | None = None
+    _forgotten_before: float = 0.0
 
     async def run(self) -> None:
         """One replica answers a prune. The others learn of it a little later."""
-        bus = self._stores.bus
-        await bus.subscribe(bus.names.checkpoint(self._name), self._requests.put, queue=self._name)
+        bus = self.service.bus
+        requests: asyncio.Queue[Msg] = asyncio.Queue()
+        await bus.subscribe(bus.names.checkpoint(self.name), requests.put, queue=self.name)
         while True:
             request = None
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(FOLLOW_PERIOD):
-                    request = await self._requests.get()
-            await self._reader.catch_up()
+                    request = await requests.get()
+            await self.reader.catch_up()
             forgotten = await self._forget_old_sessions()
             if request:
                 await bus.publish(request.reply, codec.pack(await self._checkpoint(forgotten)))
 
     async def _forget_old_sessions(self) -> int:
-        closed_before = (await checkpoints.pruning(self._stores)).closed_before
-        if self._forget is None or closed_before <= self._forgotten_before:
+        closed_before = (await checkpoints.pruning(self.service.stores)).closed_before
+        if self.forget is None or closed_before <= self._forgotten_before:
             return 0
         self._forgotten_before = closed_before
-        return await self._forget(closed_before)
+        return await self.forget(closed_before)
 
     async def _checkpoint(self, forgotten: int) -> CheckpointTaken:
-        await self._database.flush()
-        copy = self._database.path.with_suffix(".checkpoint")
+        await self.database.flush()
+        copy = self.database.path.with_suffix(".checkpoint")
         try:
-            position, digests = await asyncio.to_thread(_copy_and_scan, self._database.path, copy)
+            position, digests = await asyncio.to_thread(_copy_and_scan, self.database.path, copy)
             with copy.open("rb") as content:
-                await checkpoints.save(self._stores, self._name, position, content)
+                await checkpoints.save(self.service.stores, self.name, position, content)
         finally:
             copy.unlink(missing_ok=True)
         return CheckpointTaken(position, digests, forgotten)

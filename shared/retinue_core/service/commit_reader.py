@@ -1,13 +1,13 @@
 """Follow all of COMMITS from where a service's database left off."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from retinue_core.bus.coalescing import CoalescedRead
 from retinue_core.bus.readers import expect_at_least, follow_log
 from retinue_core.bus.stores import Stores
+from retinue_core.bus.waits import wait_at_most
 from retinue_core.retention import checkpoints
 from retinue_core.service.database import Database
 from retinue_core.service.health import CONSUMER_LAG
@@ -94,6 +94,4 @@ class CommitReader:
     async def _rest(self) -> None:
         if not self._callers:
             self._called.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._rest_seconds):
-                    await self._called.wait()
+            await wait_at_most(self._rest_seconds, self._called)

@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import uuid
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -39,7 +39,7 @@ class Service:
     tasks: asyncio.TaskGroup
     why_unready: Callable[[], str | None] = lambda: "starting"
     # Runs on a signal, while the background tasks are still alive.
-    wind_down: Callable[[], Awaitable[None]] | None = None
+    wind_down: Callable[[], Coroutine[Any, Any, None]] | None = None
 
     @property
     def bus(self) -> Bus:
@@ -82,7 +82,7 @@ class _Process:
                 tasks.create_task(self._serve(tasks))
                 await self._stopping.wait()
                 if self._service and self._service.wind_down:
-                    await asyncio.wait([tasks.create_task(_run(self._service.wind_down))], timeout=STOP_SECONDS)
+                    await asyncio.wait([tasks.create_task(self._service.wind_down())], timeout=STOP_SECONDS)
                 raise _Stop
         except* _Stop:
             log.info("stopped")
@@ -122,10 +122,6 @@ class _Process:
             except Unavailable as error:
                 log.warning("%s", error.message)
                 await asyncio.sleep(0.1)
-
-
-async def _run(action: Callable[[], Awaitable[None]]) -> None:
-    await action()
 
 
 def _first(error: BaseException) -> BaseException:
