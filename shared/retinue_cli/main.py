@@ -11,6 +11,7 @@ from retinue_cli.failures import EXIT_REFUSED, Signalled
 from retinue_cli.output import counted, report_json, say
 from retinue_cli.streams import prepare_streams
 from retinue_proto.base import RetinueError
+from retinue_proto.codec import NewerFormat
 
 
 def main() -> NoReturn:
@@ -22,6 +23,8 @@ def main() -> NoReturn:
         _fail("usage", f"{error.format_message()}\nSee `{command} --help`.", error.exit_code)
     except RetinueError as error:
         _fail(error.code, error.message, EXIT_REFUSED, getattr(error, "mistakes", None))
+    except NewerFormat as error:
+        _fail("newer_format", str(error), EXIT_REFUSED)
     except Signalled as signal:
         _report_error("interrupted", "The command was stopped by a signal.")
         sys.exit(signal.exit_code)
