@@ -8,6 +8,9 @@ TaskStatus = Literal["pending", "running", "waiting", "completing"]
 OutcomeStatus = Literal["completed", "failed", "aborted", "faulted", "orphaned"]
 JoinPolicy = Literal["allSettled", "failFast"]
 RequestKind = Literal["approval", "question", "unknown_outcome", "budget"]
+# How far a tool call got that did not complete. not_done: its function was never entered, or raised NotDone.
+# unknown: it was cut off, or it returned something that could not be recorded.
+CallEnd = Literal["not_done", "raised", "unknown"]
 TaskKind = Literal["mission", "agent", "tool", "best_of", "guardrail", "colleague", "timer"] | RequestKind
 
 
@@ -61,6 +64,7 @@ class Outcome(Message, frozen=True):
     edited_args: Value | None = None  # What a tool call ran with, if a person changed it.
     scores: dict[int, float] | None = None  # Of a best-of's candidates, by task id.
     warnings: tuple[str, ...] = ()
+    call_end: CallEnd | None = None
 
 
 def failure(code: str, message: str, status: OutcomeStatus = "failed") -> Outcome:

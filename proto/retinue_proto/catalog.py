@@ -17,6 +17,12 @@ Schema = dict[str, Any]
 OWNER = "owner"  # The person who may always decide.
 
 
+class ToolRetry(Message, frozen=True):
+    attempts: int  # The first included.
+    backoff: float = limits.TOOL_BACKOFF
+    max_backoff: float = limits.TOOL_MAX_BACKOFF
+
+
 class Tool(Message, frozen=True):
     name: str
     parameters: Schema
@@ -25,6 +31,10 @@ class Tool(Message, frozen=True):
     version: str | None = None
     approval: ApprovalPolicy | None = None  # None: only a rule can make a call wait for a person.
     server: str | None = None  # The MCP server that has it. None: a function of the project.
+    declares_effect: bool = False  # If not, `effect` is the default.
+    timeout: float | None = None  # Of one attempt.
+    retry: ToolRetry | None = None
+    isolate: bool = False
 
 
 class AskUser(Message, frozen=True):

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from retinue_proto.base import Message, Outcome, Problem, Usage, Value
+from retinue_proto.doubts import Doubt
 from retinue_proto.memory import MemoryNote
 from retinue_proto.tasks import SESSION, Budget, Decision, Entry, Handoff, Note, Reservation, TaskSpec, Wait
 
@@ -19,6 +20,9 @@ class Start(_Command, frozen=True):
     root: TaskSpec
     budget: Budget = Budget()
     traceparent: str | None = None
+    context: bytes = b""  # A JSON object, if the request had one.
+    labels: dict[str, str] = {}
+    doubts: tuple[Doubt, ...] = ()  # That the session which this one retries left.
 
 
 class Refuse(_Command, frozen=True):
@@ -55,6 +59,7 @@ class Step(_Command, frozen=True):
     outcome: Outcome | None = None
     # How many refused steps this attempt has given up. It tells a repeat from another step with the same number.
     refused: int = 0
+    aborts: tuple[int, ...] = ()  # Children of its own.
 
 
 # yielded: stopped where it is safe to run again. silent: nobody knows how far it got.
@@ -125,7 +130,9 @@ class Grant(Message, frozen=True):
     parent_agent: str = ""  # Who speaks for the job above this task's job.
     # Those outcomes of the wait just ended that the scheduler had at hand. The projection has them all.
     outcomes: dict[int, Outcome] = {}
-    first_ended: tuple[int, ...] = ()  # What a wait `until_first` was narrowed to.
+    first_ended: tuple[int, ...] = ()  # What a wait `until_first` was narrowed to, in the order of their ends.
+    context: bytes = b""  # A JSON object, if the request had one.
+    labels: dict[str, str] = {}
 
 
 class Verdict(msgspec.Struct, omit_defaults=True):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from retinue_proto.base import Blob, JoinPolicy, Message, Outcome, Problem, RequestKind, Usage, Value
 from retinue_proto.commands import ReleaseCause
+from retinue_proto.doubts import Doubt
 from retinue_proto.memory import MemoryNote
 from retinue_proto.tasks import Budget, Decision, Entry, Handoff, Note, TaskSpec
 
@@ -19,6 +20,9 @@ class SessionStarted(_Event, frozen=True):
     catalog: str
     budget: Budget = Budget()
     traceparent: str | None = None
+    context: bytes = b""  # A JSON object, if the request had one.
+    labels: dict[str, str] = {}
+    doubts: tuple[Doubt, ...] = ()
 
 
 class SessionRefused(_Event, frozen=True):
@@ -32,7 +36,7 @@ class SessionPaused(_Event, frozen=True):
 
 
 class SessionClosed(_Event, frozen=True):
-    pass
+    doubts: tuple[Doubt, ...] = ()  # For a retry to start with.
 
 
 class _TaskEvent(_Event, frozen=True):

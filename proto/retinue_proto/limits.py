@@ -10,6 +10,8 @@ BRIEF_BYTES = MIB  # A brief must be smaller than this.
 BRIEF_ENTRIES = 64
 DEFAULT_DELEGATION_BYTES = 64 * KIB
 MISSION_INPUT_BYTES = MIB
+CONTEXT_BYTES = 16 * KIB
+LABELS = 16
 NAME_BYTES = 128
 QUEUED_REQUESTS = 1_000_000
 QUEUED_REQUEST_BYTES = 1024 * MIB
@@ -49,6 +51,12 @@ LONGEST_RETRY_AFTER = HOUR
 REPAIRS = 2  # Of an answer that does not fit its schema.
 CALLS_PER_TURN = 128
 MODEL_RESULT_BYTES = 64 * KIB  # A model sees this much of a tool's result.
+
+# Tool calls
+TOOL_ATTEMPTS = 100
+TOOL_BACKOFF = 1.0
+TOOL_MAX_BACKOFF = 5 * MINUTE
+LONG_CALL = 10 * MINUTE  # `doctor` points out a call that has run for longer.
 
 # Retention
 SNAPSHOT_TAIL_BYTES = 4 * MIB  # Of a partition's log, after which its state is saved.

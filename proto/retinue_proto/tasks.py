@@ -106,7 +106,10 @@ class TaskSpec(Message, frozen=True):
 
     # A tool call
     once: bool = False
+    declared_once: bool = False  # The tool says so itself, and so an exception is no proof that it did nothing.
     gated: bool = False
+    repeats: str = ""  # The session in which the same call may have taken effect.
+    edited_args: Value | None = None  # What a person changed the same call to before. They replace `input`.
 
     # A request, or the requests that the kernel opens on this task's behalf
     terms: ApprovalPolicy = ApprovalPolicy()

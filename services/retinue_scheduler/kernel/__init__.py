@@ -6,6 +6,7 @@ tree        ownership, joins and aborts
 attempts    what workers do: claim, step, release
 spawning    new tasks, and the delegation limits that admit them
 ledger      budgets
+doubts      calls that may have taken effect, and so do not run again unasked
 people      requests, their ladders and decisions
 effects     what the service must do for a task, derived from state alone
 """

@@ -7,8 +7,9 @@ import msgspec
 
 from retinue_proto import events as ev
 from retinue_proto import limits
-from retinue_proto.base import Outcome
+from retinue_proto.base import Outcome, Value
 from retinue_proto.tasks import SESSION, Budget, Delegation
+from retinue_scheduler.kernel import doubts
 from retinue_scheduler.kernel.state import TIMEOUT, Ended, Holder, JobState, Session, State, Task, earlier
 
 # The default cap on a job's own requests has no name in a definition.
@@ -31,7 +32,9 @@ def apply_event(state: State, session: Session, event: ev.Event, now: float) -> 
     elif isinstance(event, ev.SessionStarted):
         state.used_ids.add(session.id, event.fingerprint)
         state.sessions[session.id] = session
-        session.catalog = event.catalog
+        session.catalog, session.context, session.labels = event.catalog, event.context, event.labels
+        for doubt in event.doubts:
+            doubts.add(session, doubt)
         caps = {"max_requests": float(limits.SESSION_REQUESTS)} | caps_of(event.budget)
         asks = event.budget.on_exceed == "ask"
         session.jobs[SESSION] = JobState(
@@ -71,6 +74,7 @@ def _created(session: Session, event: ev.TaskCreated, now: float) -> None:
     above = session.jobs[parent.job if parent else SESSION]
     task = Task(event.task, event.parent, event.conversation, spec, above.id, now, spec.phase)
     task.needs_clearance = spec.gated
+    _edit(task, spec.edited_args)
     task.wakes_at = now + spec.delay if spec.kind == "timer" else None
     task.times_out_at = _after(now, spec.timeout)
     if parent and not task.is_background:
@@ -116,7 +120,7 @@ def _open_job(session: Session, task: Task, delegation: Delegation, above: JobSt
 
 @_folds(ev.TaskRefused)
 def _refused(session: Session, event: ev.TaskRefused, now: float) -> None:
-    session.ended[event.task] = _remains(event.parent, Outcome("failed", error=event.problem))
+    session.ended[event.task] = _remains(session, event.parent, Outcome("failed", error=event.problem))
     session.next_id = event.task + 1
     if event.spec.placement == "background":
         parent = session.tasks[event.parent]
@@ -181,7 +185,7 @@ def _released(session: Session, event: ev.TaskReleased, now: float) -> None:
     task.blocked = event.cause == "blocked" and not task.abort_requested
     if event.cause == "silent":
         task.silences += 1
-        task.needs_clearance = task.spec.once
+        task.needs_clearance = task.was_cut_off
     if not task.abort_requested:
         task.status = "pending"
 
@@ -190,9 +194,13 @@ def _released(session: Session, event: ev.TaskReleased, now: float) -> None:
 def _cleared(session: Session, event: ev.CallCleared, now: float) -> None:
     task = session.tasks[event.task]
     task.needs_clearance = False
-    if event.edited_args is not None:
-        task.edited_args = event.edited_args
-        task.spec = msgspec.structs.replace(task.spec, input=event.edited_args)
+    _edit(task, event.edited_args)
+
+
+def _edit(task: Task, args: Value | None) -> None:
+    if args is not None:
+        task.edited_args, task.asked_args = args, task.asked_args or task.spec.input
+        task.spec = msgspec.structs.replace(task.spec, input=args)
 
 
 @_folds(ev.Spent)
@@ -248,6 +256,7 @@ def _reached(session: Session, event: ev.OutcomeReached, now: float) -> None:
     _let_go(session, task)
     _stop_waiting(session, task)
     task.status, task.outcome = "completing", event.outcome
+    doubts.note_outcome(session, task, event.outcome)
     if event.outcome.status != "completed" or task.abort_requested:
         task.times_out_at = None
 
@@ -257,7 +266,7 @@ def _ended(session: Session, event: ev.TaskEnded, now: float) -> None:
     task = session.tasks.pop(event.task)
     outcome = task.outcome
     assert outcome and not task.below
-    session.ended[task.id] = _remains(task.parent, outcome)
+    session.ended[task.id] = _remains(session, task.parent, outcome)
     if task.is_background:
         for ancestor in session.ancestors(task.id):
             session.background_below[ancestor].remove(task.id)
@@ -293,9 +302,9 @@ def _closed(session: Session, event: ev.RequestClosed, now: float) -> None:
             session.jobs[job].budget_request = None
 
 
-def _remains(parent: int, outcome: Outcome) -> Ended:
+def _remains(session: Session, parent: int, outcome: Outcome) -> Ended:
     is_small = len(msgspec.msgpack.encode(outcome)) <= limits.KEPT_RESULT_BYTES
-    return Ended(parent, outcome.status, outcome if is_small else None)
+    return Ended(parent, outcome.status, outcome if is_small else None, len(session.ended))
 
 
 def _set_next_rung(request: Task) -> None:

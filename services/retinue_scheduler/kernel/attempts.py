@@ -79,7 +79,7 @@ def release(txn: Transaction, command: Release) -> Verdict:
     txn.emit(ev.TaskReleased(task.id, command.cause, command.reason))
     txn.touch(task.id)
     if task.needs_clearance and not task.abort_requested:
-        people.hold_for_person(txn, task, "unknown_outcome", CUT_OFF)
+        people.hold_for_person(txn, task, "unknown_outcome", command.reason or CUT_OFF)
     elif task.silences >= limits.SILENT_ATTEMPTS:
         tree.reach(txn, task, KEEPS_DYING)
     elif command.cause == "blocked" and task.abort_requested and task.has_abort_handler and not task.below:
@@ -111,7 +111,7 @@ def _verdict(session: Session, task: Task) -> Verdict:
 
 
 def _check(session: Session, task: Task, command: Step) -> Problem | None:
-    if mistake := _mistake_in(task, command):
+    if mistake := _mistake_in(session, task, command):
         return Problem("invalid_step", f"Task {task.id} sent a step that {mistake}.")
     if task.abort_requested and (command.spawns or command.wait or command.reserve or command.handoff):
         return Problem("aborted", "An abort handler may record steps, but not start or wait for other tasks.")
@@ -124,12 +124,14 @@ def _check(session: Session, task: Task, command: Step) -> Problem | None:
     return tree.check_wait(session, task, command.wait, command.spawns) if command.wait else None
 
 
-def _mistake_in(task: Task, command: Step) -> str | None:
+def _mistake_in(session: Session, task: Task, command: Step) -> str | None:
     """Events are applied as they are decided, so a step that cannot be carried out whole must not be begun."""
     if (command.reserve, command.wait, command.outcome).count(None) < 2:
         return "has more than one of `reserve`, `wait` and `outcome`"
     if command.wait and not all(0 <= position < len(command.spawns) for position in command.wait.on_spawned):
         return "waits on a spawn that it does not have"
+    if any(other in session.tasks and session.parent_of(other) != task.id for other in command.aborts):
+        return "aborts a task that is not its child"
     if command.handoff and task.job != task.id:
         return "hands off, which only an agent can do"
     if command.reserve and command.reserve.output_tokens < 1:
@@ -143,6 +145,7 @@ def _start_work(txn: Transaction, task: Task, command: Step) -> None:
     session, first = txn.session, task.first_child
     if command.handoff:
         txn.emit(ev.HandedOff(task.id, command.handoff))
+    tree.abort(txn, command.aborts)
     for spec in command.spawns:
         spawning.spawn(txn, task, spec)
     for child in range(first, first + len(command.spawns)):
@@ -187,4 +190,6 @@ def _grant(session: Session, task: Task) -> Grant:
         "".join(session.job_above(job).path[-1:]),
         outcomes,
         task.on if task.until_first else (),
+        session.context,
+        session.labels,
     )

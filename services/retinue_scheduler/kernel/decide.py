@@ -41,7 +41,17 @@ def _open(txn: Transaction, command: cmd.Start | cmd.Refuse) -> Verdict:
         message = f"Session {command.session} belongs to a request with another body. Choose a new id."
         return Verdict("refused", Problem("conflict", message))
     if not is_repeat and isinstance(command, cmd.Start):
-        txn.emit(ev.SessionStarted(command.fingerprint, command.catalog, command.budget, command.traceparent))
+        txn.emit(
+            ev.SessionStarted(
+                command.fingerprint,
+                command.catalog,
+                command.budget,
+                command.traceparent,
+                command.context,
+                command.labels,
+                command.doubts,
+            )
+        )
         tree.create(txn, None, command.root)
     elif not is_repeat and isinstance(command, cmd.Refuse):
         txn.emit(ev.SessionRefused(command.fingerprint, command.problem, command.conflicts_with))

@@ -9,7 +9,7 @@ from retinue_proto import limits
 from retinue_proto.base import Problem
 from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.tasks import CHOICES, Handoff, TaskSpec
-from retinue_scheduler.kernel import ledger, people, tree
+from retinue_scheduler.kernel import doubts, ledger, people, tree
 from retinue_scheduler.kernel.state import JobState, Session, Task
 from retinue_scheduler.kernel.transaction import Transaction
 
@@ -22,7 +22,7 @@ def spawn(txn: Transaction, parent: Task, spec: TaskSpec) -> None:
     if problem := _refusal(session, parent, spec):
         txn.emit(ev.TaskRefused(session.next_id, parent.id, msgspec.structs.replace(spec, refusal=None), problem))
     else:
-        tree.create(txn, parent, spec)
+        tree.create(txn, parent, doubts.gate_repeat(session, spec))
 
 
 def begin(txn: Transaction, task: Task) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import msgspec
 
 from retinue_proto.base import NO_USAGE, JoinPolicy, Outcome, OutcomeStatus, Problem, TaskStatus, Usage, Value
+from retinue_proto.doubts import BEFORE_CALL, Doubt
 from retinue_proto.tasks import SESSION, Delegation, TaskSpec
 from retinue_scheduler.kernel.used_ids import UsedIds
 
@@ -59,6 +60,7 @@ class Task(msgspec.Struct, omit_defaults=True):
     # A tool call that is gated, or was cut off, cannot be claimed until a person clears it.
     needs_clearance: bool = False
     edited_args: Value | None = None
+    asked_args: Value | None = None  # What `edited_args` replaced.
 
     wakes_at: float | None = None  # A timer's end, or a request's next rung or deadline.
     times_out_at: float | None = None  # By a task's own `timeout`. A job's limit is in Job.
@@ -80,9 +82,13 @@ class Task(msgspec.Struct, omit_defaults=True):
         return spec.kind in ("agent", "best_of") and self.spec.kind != "best_of" and self.job != SESSION
 
     @property
+    def may_be_in_call(self) -> bool:
+        """Whether a worker, alive or not, may have entered its function with no result recorded."""
+        return self.phase not in BEFORE_CALL and (self.holder is not None or self.silences > 0)
+
+    @property
     def was_cut_off(self) -> bool:
-        """Whether it is a `once` call that may have taken effect with no result recorded."""
-        return self.spec.once and self.silences > 0
+        return self.spec.once and self.silences > 0 and self.may_be_in_call
 
     @property
     def is_ready(self) -> bool:
@@ -125,6 +131,7 @@ class Ended(msgspec.Struct, frozen=True, gc=False):
     parent: int
     status: OutcomeStatus
     outcome: Outcome | None  # Kept only if it is small.
+    order: int = 0  # How many tasks of the session had ended before it.
 
 
 class Session(msgspec.Struct, omit_defaults=True):
@@ -139,6 +146,9 @@ class Session(msgspec.Struct, omit_defaults=True):
     notes: int = 0
     is_paused: bool = False
     overdue: dict[int, int | None] = {}  # Jobs that asked for more time and have none, with the request if it is open.
+    context: bytes = b""  # A JSON object, if the request had one.
+    labels: dict[str, str] = {}
+    doubts: dict[bytes, list[Doubt]] = {}  # Under each of their keys, oldest first.
 
     @property
     def is_idle(self) -> bool:

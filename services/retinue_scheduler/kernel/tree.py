@@ -13,6 +13,7 @@ import msgspec
 from retinue_proto import events as ev
 from retinue_proto.base import ABORTED, JoinPolicy, Outcome, Problem, failure
 from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION, TaskSpec, Wait
+from retinue_scheduler.kernel import doubts
 from retinue_scheduler.kernel.state import Session, Task
 from retinue_scheduler.kernel.transaction import Transaction
 
@@ -82,8 +83,9 @@ def _dependents(session: Session, task: Task) -> set[int]:
 def wait(
     txn: Transaction, task: Task, on: tuple[int, ...] = (), policy: JoinPolicy = "allSettled", until_first: bool = False
 ) -> None:
-    ended = tuple(other for other in on if other in txn.session.ended) if until_first else ()
-    txn.emit(ev.TaskWaiting(task.id, ended or on, policy, until_first))
+    ended = txn.session.ended
+    first = sorted(filter(ended.__contains__, on), key=lambda other: ended[other].order) if until_first else ()
+    txn.emit(ev.TaskWaiting(task.id, tuple(first) or on, policy, until_first))
     txn.touch(task.id)
     if policy == "failFast" and task.failures:
         abort(txn, on)
@@ -95,6 +97,7 @@ def reach(txn: Transaction, task: Task, outcome: Outcome) -> None:
     was_in_time = outcome.status == "completed" and task.holder and not task.holder.handling_abort
     if task.ends_with and outcome.status != "orphaned" and not was_in_time:
         outcome = task.ends_with
+    outcome = doubts.with_call_end(task, outcome)
     if task.edited_args is not None:
         outcome = msgspec.structs.replace(outcome, edited_args=task.edited_args)
     txn.emit(ev.OutcomeReached(task.id, outcome))
@@ -146,7 +149,7 @@ def settle(txn: Transaction) -> None:
         elif task.needs_clearance and not task.abort_requested:
             reach(txn, task, STILL_UNKNOWN if task.was_cut_off else WITHDRAWN)
     if txn.touched and not session.tasks:
-        txn.emit(ev.SessionClosed())
+        txn.emit(ev.SessionClosed(doubts.remaining(session)))
 
 
 def _end(txn: Transaction, task: Task) -> None:
