@@ -1,8 +1,10 @@
 """The worker process."""
 
+import asyncio
 import contextlib
 import os
 import resource
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,12 +17,15 @@ from retinue_core.service.lifecycle import Service, run_service
 from retinue_proto.work import AttemptId, Heartbeat
 from retinue_worker.durable.attempt import Attempt
 from retinue_worker.durable.runtime import Runtime
+from retinue_worker.host import isolated
 from retinue_worker.host.heartbeat import HeartbeatSender
 from retinue_worker.host.link import BrokerLink
 from retinue_worker.host.routing import routes_of
 from retinue_worker.host.worker import Worker
 from retinue_worker.llm.providers.pool import Providers
+from retinue_worker.tools.isolation import Isolation
 from retinue_worker.tools.mcp import McpClients
+from retinue_worker.tools.resources import Resources
 
 
 def run(settings: Settings) -> None:
@@ -49,13 +54,17 @@ async def _start(service: Service, registry: Registry) -> None:
     # The heartbeat's thread reads `attempts`, and copying its keys is atomic.
     heartbeat = HeartbeatSender(settings, lambda: Heartbeat(name, routes, tuple(attempts)))
     link, mcp = BrokerLink(stores, heartbeat), McpClients(Path(settings.project))
-    runtime = Runtime(name, link, registry, ThreadPoolExecutor(settings.worker_slots, "step"), (Providers(), mcp))
+    # Slots bound the threads in use. One that was abandoned must not keep a later call from getting its own.
+    threads = ThreadPoolExecutor(sys.maxsize, "step")
+    asyncio.get_running_loop().set_default_executor(threads)  # The Agents SDK runs sync tools there.
+    resources, isolation = Resources(registry.resources), Isolation(isolated.command(Path(settings.project)))
+    runtime = Runtime(name, link, registry, threads, (resources, Providers(), mcp, isolation))
     worker = Worker(stores, runtime, attempts, service.tasks, settings.worker_slots)
 
     async def wind_down() -> None:
         await worker.drain()
         await link.flush()
-        await mcp.close()
+        await asyncio.gather(resources.close(), mcp.close())
 
     heartbeat.start()
     service.tasks.create_task(link.run())

@@ -8,7 +8,7 @@ from retinue.context import Context, Outcome, TaskFailed
 from retinue.watch import Frame
 from retinue_core.bus.credentials import Credentials
 from retinue_core.missions.violation import Violation
-from retinue_core.project.registry import CallKey
+from retinue_core.project.calls import CallKey, NotDone, ToolCall, Use
 from retinue_proto.api import Result
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
@@ -22,10 +22,13 @@ __all__ = [
     "Credentials",
     "DelegationInput",
     "Frame",
+    "NotDone",
     "Outcome",
     "Result",
     "RetinueError",
     "TaskFailed",
+    "ToolCall",
+    "Use",
     "Violation",
     "mission",
 ]

@@ -1,7 +1,9 @@
 """The decorators with which a project's app.py declares its code."""
 
+import functools
 import sys
 from collections.abc import Awaitable, Callable, Mapping
+from datetime import timedelta
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from retinue.builder import CompiledMission, MissionBuilder
@@ -21,6 +23,9 @@ class ToolOptions(TypedDict, total=False):
     effect: Effect
     approval: bool | Mapping[str, Any]
     version: str
+    timeout: str | timedelta
+    retry: Mapping[str, Any]
+    isolate: bool
 
 
 class App:
@@ -39,11 +44,21 @@ class App:
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         """Declare a tool, sync or async. Its annotations give the parameters, and its docstring the description.
 
-        `effect` says what may happen after a crash: `read` and `idempotent` calls run again, and a `once` call
-        (the default) goes to a person. `approval` is True, or `to`, `deadline` and `escalation`.
+        A call whose `effect` is `read` or `idempotent` may run again by itself. A `once` call that may have taken
+        effect runs again only if a person says so. `approval` is True, or `to`, `deadline` and `escalation`.
+        `timeout` is for one attempt. `retry` has `attempts`, `backoff` and `max_backoff`. With `isolate`, each call
+        runs in a process of its own, which is killed on a timeout or an abort.
         """
         place = _caller()
         return _decorate(function, options, lambda name, f: self._registry.add_tool(ToolCode(name, f, options, place)))
+
+    def resource(self, function: F, /) -> F:
+        """Declare what tools share, such as a pool of connections. A tool asks for it with `retinue.Use(function)`.
+
+        Each worker opens it once, on first use. If the function is a generator, the worker resumes it as it stops.
+        """
+        self._registry.resources[function] = _caller()
+        return function
 
     @overload
     def agent(self, function: AgentFunction, /, **fields: Any) -> AgentFunction: ...
@@ -117,7 +132,8 @@ def _decorate(first: Any, fields: Mapping[str, Any], add: Callable[[str, Any], N
     name = fields.get("name") if first is None or callable(first) else first
 
     def declare(function: F) -> F:
-        add(getattr(function, "__name__", "") if name is None else name, function)
+        named = function.func if isinstance(function, functools.partial) else function
+        add(getattr(function, "__name__", getattr(named, "__name__", "")) if name is None else name, function)
         return function
 
     return declare(first) if callable(first) else declare

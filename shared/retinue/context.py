@@ -3,10 +3,13 @@
 from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, overload
 
 from retinue_proto.base import JoinPolicy, OutcomeStatus, Problem, RetinueError
 from retinue_proto.briefs import DelegationInput
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
 class TaskFailed(RetinueError):
@@ -27,10 +30,19 @@ class Evidence:
     text: str
 
 
-class Call(Protocol):
-    """A child task. It starts whether or not it is awaited; await it, or pass it to `Context.join`."""
+class TypedCall(Protocol[T_co]):
+    def __await__(self) -> Generator[Any, None, T_co]: ...
 
-    def __await__(self) -> Generator[Any, None, Any]: ...
+
+class Call(TypedCall[Any], Protocol):
+    """A child task. It starts whether or not it is awaited; await it, or pass it to `Context.join` or `first`."""
+
+    @overload
+    def as_type(self, shape: type[T], /) -> TypedCall[T]: ...
+    @overload
+    def as_type(self, shape: Any, /) -> TypedCall[Any]: ...
+    def as_type(self, shape: Any, /) -> TypedCall[Any]:
+        """The same call, whose result is read as that type. One that does not fit raises TaskFailed with `invalid`."""
 
 
 class Context(Protocol):
@@ -44,11 +56,21 @@ class Context(Protocol):
     def session(self) -> str: ...
 
     @property
+    def context(self) -> Mapping[str, Any]:
+        """The `context` of the session's request."""
+
+    @property
+    def labels(self) -> Mapping[str, str]: ...
+
+    @property
     def evidence(self) -> Sequence[Evidence]:
         """The sources that the brief cites, at exactly the cited revisions."""
 
-    def step(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
-        """Run a function here and record its result. A crash before the record is stored runs it again."""
+    def step(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Call:
+        """Run a function here and record its result. A crash before the record is stored runs it again.
+
+        It runs only once it is awaited, and is no task, so `join` and `first` do not take it.
+        """
 
     def call(self, tool: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Call:
         """Call a tool as a task of its own, under its `effect`, its approval and the project's rules."""
@@ -61,8 +83,11 @@ class Context(Protocol):
         Background work outlives its caller. Awaiting it waits only for it to start, and gives its task id.
         """
 
-    def join(self, calls: Iterable[Call], policy: JoinPolicy = "allSettled") -> Awaitable[list[Outcome]]:
+    def join(self, calls: Iterable[TypedCall[Any]], policy: JoinPolicy = "allSettled") -> Awaitable[list[Outcome]]:
         """Wait for all of `calls`. Under `failFast`, the first that does not complete aborts the rest."""
+
+    def first(self, calls: Iterable[TypedCall[Any]]) -> Awaitable[tuple[int, Outcome]]:
+        """The place in `calls` of the first to end, and its outcome. The rest are aborted, and have ended by then."""
 
     def ask_user(self, question: str) -> Call:
         """Ask a person. It gives None if nobody answers."""

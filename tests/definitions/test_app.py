@@ -8,7 +8,7 @@ import pytest
 
 from retinue.app import App
 from retinue_core.project.app_module import load_registry
-from retinue_core.project.registry import CallKey
+from retinue_core.project.calls import CallKey
 from retinue_proto.base import RetinueError
 from retinue_proto.tasks import ApprovalPolicy, Delegation
 

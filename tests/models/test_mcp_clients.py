@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import McpServer
-from retinue_worker.tools.call import CallLost
+from retinue_worker.tools.invocation import CallLost
 from retinue_worker.tools.mcp import McpClients
 from retinue_worker.tools.mcp.connection import Connection
 

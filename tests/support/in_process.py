@@ -20,7 +20,7 @@ from retinue_projection.views import SessionView
 from retinue_proto import codec
 from retinue_proto import events as ev
 from retinue_proto.base import Blob
-from retinue_proto.commands import Command, Decide, Release, Start, Tick
+from retinue_proto.commands import Abort, Command, Decide, Release, Start, Tick
 from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.tasks import ROOT_TASK, Decision, Prior, TaskSpec
 from retinue_proto.work import AttemptId
@@ -29,6 +29,8 @@ from retinue_scheduler.kernel.state import State
 from retinue_worker.durable.attempt import Attempt
 from retinue_worker.durable.runtime import Runtime
 from retinue_worker.host.routing import routes_of, run_attempt
+from retinue_worker.tools.resources import Resources
+from support.waiting import until
 
 
 class MemoryBlobs(BlobStore):
@@ -56,7 +58,8 @@ class Worker:
 
     def __init__(self, world, name):
         self.world, self.blobs = world, world.blobs
-        self.runtime = Runtime(name, self, world.registry, world.threads, world.clients)
+        self.resources = Resources(world.registry.resources)
+        self.runtime = Runtime(name, self, world.registry, world.threads, (self.resources, *world.clients))
         self.routes = routes_of(world.registry)
         self.attempts = {}
         self.is_dead = False
@@ -126,15 +129,20 @@ class World:
         self.changed.set()
         return verdict
 
-    async def delegate(self, agent, brief):
-        return self._start(await Resolver(self.catalog, self.blobs, self.worker.source).job(agent, make_brief(brief)))
+    async def delegate(self, agent, brief, context=None, labels=None):
+        root = await Resolver(self.catalog, self.blobs, self.worker.source).job(agent, make_brief(brief))
+        return self._start(root, context=to_json(context) if context else b"", labels=labels or {})
 
     def start_mission(self, name, input):
         return self._start(TaskSpec("mission", name, BUILT_IN_ROUTE, input=to_json(input)))
 
     def retry(self, session):
         root = self._roots[session]
-        return self._start(replace(root, priors=(Prior(session, ROOT_TASK), *root.priors)))
+        closing = next(commit for commit in reversed(self.commits) if commit.session == session).events[-1]
+        return self._start(replace(root, priors=(Prior(session, ROOT_TASK), *root.priors)), doubts=closing.doubts)
+
+    def abort(self, session):
+        self.send(Abort(session))
 
     def decide(self, key, choice, **fields):
         fields = {name: to_json(value) for name, value in fields.items()}
@@ -152,6 +160,10 @@ class World:
         """Run until nothing is left but timers, requests and blocked tasks."""
         while self._dispatch():
             await self.changed.wait()
+
+    async def run_until(self, condition):
+        """For a moment at which an attempt is still running."""
+        await until(lambda: (self._dispatch(), condition())[1])
 
     def pass_time(self, until=None):
         """By default, to the next moment at which something is due."""
@@ -182,10 +194,10 @@ class World:
     def events(self, *kinds):
         return [event for commit in self.commits for event in commit.events if isinstance(event, kinds)]
 
-    def _start(self, root):
+    def _start(self, root, **fields):
         session = f"session-{next(self._names)}"
         self._roots[session] = root
-        self.send(Start(session, b"request", "catalog", root, self.catalog.limits))
+        self.send(Start(session, b"request", "catalog", root, self.catalog.limits, **fields))
         return session
 
     def _dispatch(self):

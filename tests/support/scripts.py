@@ -1,5 +1,7 @@
 """Shorthand for scripts of the scripted model server."""
 
+import re
+
 from retinue.testing import ScriptedReply
 
 
@@ -18,6 +20,11 @@ def who(request):
 
 def told(request):
     return [result.content for result in request.tool_results]
+
+
+def codes(request):
+    """Of each result, its error's code if it has one."""
+    return [found and found[1] for found in (re.match(r'{"error": ?"(\w+):', said) for said in told(request))]
 
 
 def by_agent(**scripts):

@@ -48,6 +48,7 @@ class Attempt:
         self._journal: Journal | None = None
         self._transcript: asyncio.Future[TaskHistory] | None = None
         self._probe: asyncio.Future[Verdict] | None = None  # The verdict of a step that did not wait for it.
+        self._verdict_due: asyncio.Future[Verdict] | None = None  # Of a command that is being waited for.
         self._objection: Verdict | None = None  # Such a verdict, if it was not `ok`.
         self._steps = self._committed = self._refused = 0
         self._confirmed_at = self._step_began = time.monotonic()
@@ -85,6 +86,11 @@ class Attempt:
             await self._settle(self._claim)
         if self._must_hand_back:
             raise Interrupted
+
+    async def between_steps(self) -> None:
+        while self._verdict_due:
+            await asyncio.wait([self._verdict_due])
+            await asyncio.sleep(0)  # Lets whoever asked for it take it in.
 
     def next_step(self, entries: tuple[Entry, ...]) -> Step:
         id = self.id
@@ -191,7 +197,11 @@ class Attempt:
     async def _settle(self, command: Claim | Step) -> Verdict:
         """Commands are decided in order, so this one's verdict covers the steps before it."""
         asked_at, steps = time.monotonic(), self._steps
-        verdict = await self._link.ask(command).verdict
+        due = self._verdict_due = self._link.ask(command).verdict
+        try:
+            verdict = await due
+        finally:
+            self._verdict_due = None
         self._drop_probe()
         # A claim is granted again even if a step before it was lost, which only that step's verdict tells.
         self._obey(self._objection if self._objection and command is self._claim else verdict)

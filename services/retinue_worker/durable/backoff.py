@@ -3,6 +3,7 @@
 from typing import NoReturn
 
 from retinue_proto.base import Message
+from retinue_proto.doubts import BACK_OFF
 from retinue_proto.tasks import RETRY_TIMER, TaskSpec, Wait
 from retinue_worker.durable import children
 from retinue_worker.durable.attempt import Interrupted
@@ -22,5 +23,5 @@ async def retry_timer(seconds: float, cause: str) -> TaskSpec:
 async def back_off(job: Job, seconds: float, cause: str, progress: Progress) -> NoReturn:
     """`progress` must count the failure."""
     timer = await retry_timer(seconds, cause)
-    await job.commit(progress, phase="back-off", spawns=(timer,), wait=Wait(on_spawned=(0,)))
+    await job.commit(progress, phase=BACK_OFF, spawns=(timer,), wait=Wait(on_spawned=(0,)))
     raise Interrupted

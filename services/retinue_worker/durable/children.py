@@ -50,6 +50,7 @@ async def question(job: Job, text: str) -> TaskSpec:
     assert caller
     if not caller.ask_user.is_allowed:
         raise RetinueError("not_allowed", f"{caller.name} has `ask_user: false`. Go on without asking.")
+    job.obey_rules("ask_user", lambda: {"question": text})
     policy = ApprovalPolicy(caller.approvals.to, caller.ask_user.timeout, caller.approvals.escalation)
     return TaskSpec("question", "ask_user", phase="open", terms=policy, question=await _text(job, text))
 
@@ -58,6 +59,7 @@ async def colleague(job: Job, name: str, text: str) -> TaskSpec:
     """The scheduler says whether such a colleague is running. The definitions say who may be asked."""
     caller, parent = job.speaker, job.parent_agent
     assert caller
+    job.obey_rules("ask_colleague", lambda: {"agent": name, "question": text})
     wanted = parent if name == "parent" else name
     if wanted not in job.catalog.agents:
         raise RetinueError("no_colleague", f"You have no colleague {name[:80]!r}. Go on without.")

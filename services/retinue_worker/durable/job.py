@@ -12,18 +12,22 @@ import random
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from retinue.context import Evidence
+from retinue_core.auth.rules import judge_built_in
 from retinue_core.catalog.briefs import Brief, Resolver, stored_brief
 from retinue_core.formats.values import from_json, to_json
 from retinue_proto import codec
-from retinue_proto.base import NO_USAGE, Outcome, RetinueError, Usage, Value
+from retinue_proto.base import Message, Outcome, RetinueError, Usage, Value
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent, Catalog
+from retinue_proto.commands import Grant
+from retinue_proto.doubts import BEFORE_CALL, CALL, PREPARE
 from retinue_proto.memory import MemoryNote, MemoryQuery
 from retinue_proto.tasks import Entry, Handoff, Note, Reservation, TaskSpec, Wait
-from retinue_proto.work import HistoryQuery
+from retinue_proto.work import AttemptId, HistoryQuery
 from retinue_worker.durable.attempt import Attempt, Interrupted
 from retinue_worker.durable.journal import Journal
 
@@ -42,6 +46,15 @@ class Progress(NamedTuple):
 NO_PROGRESS = Progress()
 
 
+class Handover(Message, frozen=True):
+    """All that a child process needs to open the same job."""
+
+    namespace: str
+    attempt: AttemptId
+    grant: Grant
+    catalog: Catalog
+
+
 class Job:
     journal: Journal  # Only an agent, a mission or a best-of has one. Other tasks start over at each attempt.
     # Of an agent's task: the agent that it started on, and the one that speaks for it after any hand-offs.
@@ -53,7 +66,11 @@ class Job:
         self._resolver: Resolver | None = None
         grant, link = attempt.grant, attempt.runtime.link
         self.namespace, self.session, self.task = link.namespace, attempt.id.session, attempt.id.task
-        self.spec, self.created = grant.spec, grant.created
+        self.attempt, self.spec, self.created = attempt.id.attempt, grant.spec, grant.created
+        self.labels = grant.labels
+        self.first_ended = grant.first_ended  # If its last wait was until the first: those that have, in order.
+        self.has_entered_call = False
+        self._phase = grant.phase
         self.path = grant.path  # The agents from the root down.
         self.parent_agent = grant.parent_agent
         self.is_aborting = grant.aborting  # This attempt is for the task's abort handler.
@@ -89,6 +106,16 @@ class Job:
 
     # What it can read
 
+    @property
+    def context(self) -> dict[str, Any]:
+        """Of the session's request. Each reader gets a copy of its own."""
+        context: dict[str, Any] = from_json(self._attempt.grant.context or b"{}")
+        return context
+
+    def handover(self) -> bytes:
+        grant = replace(self._attempt.grant, phase=self._phase)
+        return msgspec.msgpack.encode(Handover(self.namespace, self._attempt.id, grant, self.catalog))
+
     async def checkpoint(self, shape: type[T]) -> T:
         """As the attempt found it. Before the first, one with its defaults."""
         return await self.unpack(self._attempt.grant.checkpoint, shape) or shape()
@@ -106,8 +133,12 @@ class Job:
 
     async def resolve(self, agent: str, brief: Brief) -> TaskSpec:
         """The task of that agent, with its evidence pinned. One step reads each source once."""
+        self.obey_rules("delegate", lambda: {"agent": agent, **from_json(to_json(brief.input))})
         self._resolver = self._resolver or Resolver(self.catalog, self.blobs, self._runtime.link.source)
         return await self._resolver.job(agent, brief, self.path)
+
+    def obey_rules(self, built_in_tool: str, args: Callable[[], dict[str, Any]] = dict) -> None:
+        judge_built_in(self.catalog, built_in_tool, args, self.path)
 
     async def entries_of(self, task: int) -> list[Entry]:
         return (await self._attempt.history(self._query(task, transcript=True))).entries
@@ -137,10 +168,24 @@ class Job:
         """Call it before starting anything. After a stall, the last verdict may no longer be true."""
         await self._attempt.confirm()
 
+    async def prepare_call(self) -> None:
+        """Call it before waiting for anything that a tool needs, so that a crash meanwhile leaves no doubt.
+
+        Otherwise the claim itself stands for entering the function, which saves a commit.
+        """
+        if self.spec.once and self._phase not in BEFORE_CALL:
+            await self.commit(phase=PREPARE)
+
     async def enter_call(self) -> None:
         """From here on, a `once` call that is cut off goes to a person."""
+        if self._phase in BEFORE_CALL:
+            await self.commit(phase=CALL)
         await self.confirm()
-        self._attempt.in_once_call = self.spec.once
+        self.has_entered_call, self._attempt.in_once_call = True, self.spec.once
+
+    async def between_steps(self) -> None:
+        """Once this returns, another asyncio task that commits for this job can be cancelled with no step half done."""
+        await self._attempt.between_steps()
 
     async def run(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
         """Call the user's function, on a thread if it is not async. Whatever it raises is an Exception."""
@@ -169,6 +214,7 @@ class Job:
         spawns: tuple[TaskSpec, ...] = (),
         notes: tuple[Note, ...] = (),
         memories: tuple[MemoryNote, ...] = (),
+        aborts: tuple[int, ...] = (),
         wait: Wait | None = None,
         outcome: Outcome | None = None,
     ) -> None:
@@ -176,13 +222,16 @@ class Job:
         step = self._attempt.next_step(progress.entries)
         step = replace(step, checkpoint=progress.checkpoint, phase=phase, notes=notes, memories=memories)
         self._resolver = None
-        await self._attempt.commit(replace(step, spawns=spawns, wait=wait, outcome=outcome))
+        self._attempt.in_once_call &= phase not in BEFORE_CALL
+        await self._attempt.commit(replace(step, spawns=spawns, aborts=aborts, wait=wait, outcome=outcome))
+        self._phase = phase or self._phase
 
     async def finish(self, outcome: Outcome) -> None:
         await self._attempt.finish(outcome)
 
     async def hand_off(self, agent: str, progress: Progress) -> None:
         """The scheduler's consent shares a commit with `progress`, so a hand-off is counted once."""
+        self.obey_rules("handoff", lambda: {"agent": agent})
         target, step = self.catalog.agents[agent], self._attempt.next_step(progress.entries)
         await self._attempt.commit(
             replace(step, checkpoint=progress.checkpoint, handoff=Handoff(agent, target.delegation))
@@ -210,7 +259,6 @@ class Job:
                 pause = min(2 * pause, LAST_BUSY_PAUSE)
             else:
                 await self.confirm()
-                self.settle(NO_USAGE)
                 return verdict.output_tokens
 
     def settle(self, usage: Usage) -> None:
@@ -222,9 +270,9 @@ class Job:
         self._attempt.release("blocked", reason)
         raise Interrupted
 
-    def abandon(self) -> NoReturn:
+    def abandon(self, reason: str) -> NoReturn:
         """As after a crash: nobody knows how far the task got."""
-        self._attempt.release("silent")
+        self._attempt.release("silent", reason)
         raise Interrupted
 
     def _query(

@@ -1,11 +1,10 @@
 """Turn what the user's code returned or raised into an outcome."""
 
 import logging
-import traceback
 from collections.abc import Awaitable
 from typing import Any
 
-from retinue_core.errors.messages import problem_of, safe_message
+from retinue_core.errors.messages import describe, problem_of, safe_message
 from retinue_core.formats.values import from_json, to_json
 from retinue_core.schemas.validation import schema_problems
 from retinue_proto.base import Outcome, RetinueError, failure
@@ -45,8 +44,3 @@ def failed(job: Job, error: BaseException) -> Outcome:
             extra={"session": job.session, "task": job.task, "exception": describe(error)},
         )
     return Outcome("failed", error=problem_of(error))
-
-
-def describe(error: BaseException) -> str:
-    """A traceback with no secret in it."""
-    return "".join(map(safe_message, traceback.format_exception(error)))

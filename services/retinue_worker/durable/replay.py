@@ -21,7 +21,7 @@ Only while `drive` has nothing to do may a lone step record itself.
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from msgspec.structs import replace
 
@@ -32,6 +32,8 @@ from retinue_proto.tasks import Entry, TaskSpec, Wait
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.children import or_refusal
 from retinue_worker.durable.job import Job, Progress
+from retinue_worker.durable.reuse import RACE as RACE
+from retinue_worker.durable.reuse import Race
 
 # Code that swallows this many cancellations is left hanging, or it would spin for ever.
 MOST_CANCELLATIONS = 32
@@ -50,7 +52,7 @@ class Spawn:
 @dataclass(slots=True)
 class _Waiter:
     calls: Sequence[int]
-    policy: JoinPolicy | None  # None waits only for the calls to start.
+    policy: JoinPolicy | Literal["first"] | None  # None waits only for the calls to start.
     done: asyncio.Future[None]
 
 
@@ -66,6 +68,7 @@ class Replay:
         self._inherited: dict[int, Entry] = {}  # In a retry: by call, what an earlier run's step gave.
         self._spawns: list[Spawn] = []
         self._entries: list[tuple[Entry, asyncio.Future[None]]] = []
+        self._aborts: list[int] = []  # They go with `_entries`.
         self._waiters: list[_Waiter] = []
         self._starts: list[asyncio.Future[None]] = []
         self._steps_running = 0
@@ -81,17 +84,25 @@ class Replay:
 
     # What the coroutine does
 
-    def number(self, signature: str) -> int:
-        """Number the next call, and check it against the record."""
+    @property
+    def is_stopping(self) -> bool:
+        """Whether a cancellation of the coroutine may be this object's own doing."""
+        return self._cancellations is not None or self.job.is_aborting
+
+    def number(self, signature: str, former: str | None = None) -> int:
+        """Number the next call, and check it against the record. `former` is how format 1 would have signed it."""
         if self._handler_calls is None:
             call, self._calls = self._calls, self._calls + 1
         else:
             call = self._handler_calls = self._handler_calls - 1
         recorded = self.journal.entries.get(call) or self.journal.children.get(call)
-        if recorded and recorded.signature != signature:
+        if recorded and recorded.signature not in (signature, former):
             self._depart(f"call {abs(call)} was `{recorded.signature}`, and is now `{signature}`")
-        if self.journal.earlier and (entry := self.journal.earlier.follows(call, signature)):
-            self._inherited[call] = entry
+        if earlier := self.journal.earlier:
+            if former:
+                earlier.also_known_as(signature, former)
+            if entry := earlier.follows(call, signature):
+                self._inherited[call] = entry
         return call
 
     def spawn(self, spawn: Spawn) -> None:
@@ -99,7 +110,7 @@ class Replay:
             self._spawns.append(spawn)
             self._stirred.set()
 
-    async def wait(self, calls: Sequence[int], policy: JoinPolicy | None) -> None:
+    async def wait(self, calls: Sequence[int], policy: JoinPolicy | Literal["first"] | None) -> None:
         await self._go_on_if_alive()
         if any(call < 0 for call in calls):
             raise TaskFailed("aborted", "An abort handler may record steps, but not start other tasks.")
@@ -108,6 +119,25 @@ class Replay:
             self._waiters.append(waiter)
             self._stirred.set()
             await waiter.done
+
+    async def race(self, call: int, signature: str, calls: tuple[int, ...]) -> int:
+        """The first of `calls` to end. The step that records which also aborts the rest."""
+        inherited = self._inherited.pop(call, None)
+        if call not in self.journal.entries:
+            await self.wait(calls, None if inherited else "first")
+            ids = {self.journal.children[each].id: each for each in calls}
+            # In a retry, those that lost before end at once, and must not be taken for the first.
+            ended = sorted(filter(ids.__contains__, self.job.first_ended), key=self._was_aborted)
+            entry = inherited or Entry(call, signature, await self.job.store(Race(calls, ids[ended[0]]), "The race"))
+            self._aborts += ids
+            self._entries.append((entry, stored := asyncio.get_running_loop().create_future()))
+            self._stirred.set()
+            await stored
+        await self.wait(calls, "allSettled")
+        return int((await self.job.load(self.journal.entries[call].value))["winner"])
+
+    def _was_aborted(self, task: int) -> bool:
+        return self.journal.outcomes[task].status == "aborted"
 
     def child(self, call: int) -> tuple[int, Outcome]:
         """The task of a call that was waited for, and how it ended."""
@@ -182,7 +212,7 @@ class Replay:
     async def _commit(self) -> None:
         assert self.task
         spawns, self._spawns = self._spawns[: limits.SPAWNS_PER_STEP], self._spawns[limits.SPAWNS_PER_STEP :]
-        entries, self._entries = self._entries, []
+        entries, self._entries, aborts, self._aborts = self._entries, [], tuple(self._aborts), []
         specs = tuple([await self._spec(spawn) for spawn in spawns])
         wait = outcome = None
         if self._spawns or self._entries:
@@ -192,9 +222,9 @@ class Replay:
         elif not entries and not self._steps_running:
             wait = self._wait(spawns)
         results = tuple(entry for entry, _ in entries)
-        if specs or wait or outcome:
+        if specs or aborts or wait or outcome:
             try:
-                await self.job.commit(Progress(results), spawns=specs, wait=wait, outcome=outcome)
+                await self.job.commit(Progress(results), spawns=specs, aborts=aborts, wait=wait, outcome=outcome)
             except RetinueError as error:
                 await self.job.finish(outcomes.failed(self.job, error))
         elif results:
@@ -216,11 +246,12 @@ class Replay:
         waiters = [waiter for waiter in self._waiters if not waiter.done.done()]
         if not waiters or self.job.is_aborting or any(w.policy is None or self._is_over(w) for w in waiters):
             return None
-        waiters = [waiter for waiter in waiters if waiter.policy == "failFast"][:1] or waiters
+        waiters = [waiter for waiter in waiters if waiter.policy != "allSettled"][:1] or waiters
         calls = dict.fromkeys(call for waiter in waiters for call in waiter.calls)
         places, children = {spawn.call: place for place, spawn in enumerate(spawns)}, self.journal.children
         on = tuple(children[call].id for call in calls if call not in places)
-        return Wait(on, tuple(places[call] for call in calls if call in places), waiters[0].policy or "allSettled")
+        spawned, policy = tuple(places[call] for call in calls if call in places), waiters[0].policy
+        return Wait(on, spawned, "failFast" if policy == "failFast" else "allSettled", until_first=policy == "first")
 
     def _wake_waiters(self) -> bool:
         waiters, self._waiters = self._waiters, []
@@ -239,6 +270,9 @@ class Replay:
     def _is_over(self, waiter: _Waiter) -> bool:
         if waiter.policy is None:
             return all(call in self.journal.children for call in waiter.calls)
+        if waiter.policy == "first":
+            started = filter(None, map(self.journal.children.get, waiter.calls))
+            return not self.job.is_aborting and any(child.id in self.job.first_ended for child in started)
         # Work that the abort itself cut short was never seen to fail: the agent hears of the abort there.
         is_latest = self.job.is_aborting and self._calls >= self._recorded_calls
         for call in waiter.calls:

@@ -15,11 +15,17 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from retinue_proto.base import Outcome
+from retinue_proto.base import ABORTED, Message, Outcome
+from retinue_proto.doubts import may_have_taken_effect
 from retinue_proto.tasks import Entry, Prior, TaskSpec
 from retinue_proto.work import Child, TaskHistory
 
-IN_DOUBT = "In session {} this call was cut off, and it may have taken effect. Approve to run it again."
+RACE = "first of "  # Starts the signature of an entry that holds a Race.
+
+
+class Race(Message, frozen=True):
+    calls: tuple[int, ...]
+    winner: int  # The call that ended first.
 
 
 def signed(spec: TaskSpec) -> TaskSpec:
@@ -33,6 +39,7 @@ def signed(spec: TaskSpec) -> TaskSpec:
 class Counterpart(NamedTuple):
     prior: Prior
     outcome: Outcome
+    stands: bool
 
 
 class EarlierRun:
@@ -44,17 +51,23 @@ class EarlierRun:
         self._session = session
         # A node's earlier attempt may have left background work running, which must not start again.
         self._outcomes = {child.id: Outcome("completed") for child in history.children} | history.outcomes
+        self._lost: set[int] = set()  # Children that were aborted only because another ended first.
+        for entry in history.entries:
+            if entry.signature.startswith(RACE) and isinstance(entry.value, bytes):
+                self._note_race(msgspec.json.decode(entry.value, type=Race))
         # Each child is taken over once. Of equal calls, those that completed go first. Then comes the latest that
         # failed, which as a retry has the work of those before it.
         self._unclaimed: defaultdict[str, deque[Child]] = defaultdict(deque)
-        for child in sorted(history.children, key=lambda c: (0, c.id) if self._has_completed(c) else (1, -c.id)):
+        for child in sorted(
+            history.children, key=lambda c: (0, c.id) if self._went_well(c) or _is_timer(c) else (1, -c.id)
+        ):
             self._unclaimed[child.signature].append(child)
 
     def completed(self, call: int, signature: str) -> bool:
         if entry := self.entries.get(call):
             return call >= 0 and entry.signature == signature and entry.error is None
         child = self.children.get(call)
-        return child is not None and child.signature == signature and self._has_completed(child)
+        return child is not None and child.signature == signature and self._went_well(child)
 
     def calls(self, prefix: str) -> list[int]:
         return [call for call, child in self.children.items() if child.signature.startswith(prefix)]
@@ -63,10 +76,26 @@ class EarlierRun:
         child = unclaimed.popleft() if (unclaimed := self._unclaimed.get(signature)) else None
         if child is None or child.refusal:
             return None
-        return Counterpart(Prior(self._session, child.id), self._outcomes[child.id])
+        return Counterpart(
+            Prior(self._session, child.id),
+            self._outcomes[child.id],
+            self._went_well(child) and not (_is_timer(child) and child.id in self._lost),
+        )
 
-    def _has_completed(self, child: Child) -> bool:
-        return self._outcomes[child.id].error is None
+    def _went_well(self, child: Child) -> bool:
+        return self._outcomes[child.id].error is None or child.id in self._lost
+
+    def _note_race(self, race: Race) -> None:
+        """A race that a timer won has timed out, so it is run again in full, as any call that failed is."""
+        winner = self.children[race.winner]
+        if _is_timer(winner):
+            self._outcomes[winner.id] = ABORTED
+        elif self._went_well(winner):
+            self._lost.update(self.children[call].id for call in race.calls if call != race.winner)
+
+
+def _is_timer(child: Child) -> bool:
+    return child.signature.startswith("timer ")
 
 
 class EarlierWork:
@@ -75,15 +104,23 @@ class EarlierWork:
     def __init__(self, runs: list[EarlierRun], own_children: Iterable[Child]) -> None:
         self._runs = self._followed = runs
         self._was_heard: Callable[[TaskSpec], bool] = lambda _: False
-        for child in own_children:
-            self._claim(child.signature)
+        self._former: dict[str, str] = {}
+        self._own = list(own_children)  # Each has claimed its counterparts, in an earlier attempt.
+
+    def also_known_as(self, signature: str, former: str) -> None:
+        """`former` is how format 1 signed the same call."""
+        self._former[signature] = former
 
     def children(self, spawns: Iterable[TaskSpec]) -> tuple[TaskSpec, ...]:
+        while self._own:  # No sooner, since a replay must first have given their former signatures.
+            self._claim(self._own.pop().signature)
         return tuple(spec if spec.call is None else self._continued(spec) for spec in spawns)
 
     def follows(self, call: int, signature: str) -> Entry | None:
         """Give it every call in order. It has an entry for this one if an earlier run got here with no failure."""
-        self._followed = [run for run in self._followed if run.completed(call, signature)]
+        self._followed = [
+            run for run in self._followed if any(run.completed(call, name) for name in self._names(signature))
+        ]
         return self._followed[0].entries.get(call) if self._followed else None
 
     def latest_entries(self) -> Iterable[Entry]:
@@ -111,14 +148,18 @@ class EarlierWork:
 
     def _continued(self, spec: TaskSpec) -> TaskSpec:
         counterparts = self._claim(spec.signature)
-        for prior, outcome in counterparts:
-            if outcome.error is None or self._was_heard(spec):
+        for prior, outcome, stands in counterparts:
+            if stands or self._was_heard(spec):
                 return replace(spec, priors=(prior,), reused=outcome, gated=False)
-        for prior, outcome in counterparts:
-            if spec.once and outcome.error and outcome.error.code in ("unknown_outcome", "timeout"):
-                # A timeout that was meant for the call would not leave the person time to decide.
-                return replace(spec, gated=True, question=IN_DOUBT.format(prior.session), timeout=None)
-        return replace(spec, priors=(*spec.priors, *(prior for prior, _ in counterparts)))
+        # The kernel gates a repeat by its own record of doubts. Only this knows of those that format 1 left.
+        doubted = next((each.prior.session for each in counterparts if may_have_taken_effect(spec, each.outcome)), "")
+        edited = next((each.outcome.edited_args for each in counterparts if each.outcome.edited_args), None)
+        priors = (*spec.priors, *(each.prior for each in counterparts))
+        return replace(spec, priors=priors, repeats=doubted, edited_args=edited, gated=spec.gated or bool(edited))
 
     def _claim(self, signature: str) -> list[Counterpart]:
-        return [counterpart for run in self._runs if (counterpart := run.claim(signature))]
+        found = (next(filter(None, map(run.claim, self._names(signature))), None) for run in self._runs)
+        return [counterpart for counterpart in found if counterpart]
+
+    def _names(self, signature: str) -> tuple[str, ...]:
+        return (signature, self._former[signature]) if signature in self._former else (signature,)

@@ -4,25 +4,26 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from retinue_core.errors.messages import problem_of
+from retinue_core.errors.messages import describe, problem_of
 from retinue_core.project.registry import Registry
 from retinue_proto.base import Outcome
 from retinue_proto.codec import NewerFormat
 from retinue_proto.commands import Verdict
 from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
-from retinue_worker.durable import outcomes
 from retinue_worker.durable.attempt import Attempt, Interrupted
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.best_of import run_best_of
 from retinue_worker.engines.colleague import run_colleague
 from retinue_worker.engines.mission.runner import run_mission
 from retinue_worker.engines.model import run_model_agent
-from retinue_worker.engines.openai_agents import run_sdk_agent, run_sdk_tool
+from retinue_worker.engines.openai_agents import prepare_sdk_call, run_sdk_agent
 from retinue_worker.engines.python import run_python_agent
 from retinue_worker.tools.board import run_board_post, run_board_read
-from retinue_worker.tools.functions import run_function
+from retinue_worker.tools.call import call_tool
+from retinue_worker.tools.functions import prepare_function
 from retinue_worker.tools.guardrails import run_guardrail
-from retinue_worker.tools.mcp import run_mcp_tool
+from retinue_worker.tools.invocation import Prepare
+from retinue_worker.tools.mcp import prepare_mcp_call
 
 # It runs one attempt, until the task waits or ends.
 Handler = Callable[[Job], Awaitable[None]]
@@ -34,7 +35,7 @@ _BY_KIND: dict[str, Handler] = {
     "guardrail": run_guardrail,
 }
 _AGENTS: dict[str, Handler] = {"python": run_python_agent, "model": run_model_agent, "openai-agents": run_sdk_agent}
-_TOOLS: dict[str, Handler] = {"python": run_function, "openai-agents": run_sdk_tool}
+_TOOLS: dict[str, Prepare] = {"python": prepare_function, "openai-agents": prepare_sdk_call}
 _BUILT_IN_TOOLS: dict[str, Handler] = {"board_post": run_board_post, "board_read": run_board_read}
 
 log = logging.getLogger(__name__)
@@ -72,7 +73,7 @@ async def _handle(attempt: Attempt, verdict: Verdict) -> None:
     except NewerFormat:
         raise
     except Exception as error:
-        where = {"session": attempt.id.session, "task": attempt.id.task, "exception": outcomes.describe(error)}
+        where = {"session": attempt.id.session, "task": attempt.id.task, "exception": describe(error)}
         log.error("a task faulted", extra=where)
         if attempt.is_held:
             await attempt.finish(Outcome("faulted", error=problem_of(error)))
@@ -84,6 +85,10 @@ def _handler_of(job: Job) -> Handler:
         return _AGENTS[job.agent.runtime]
     if spec.kind != "tool":
         return _BY_KIND[spec.kind]
-    if spec.route == BUILT_IN_ROUTE:
-        return _BUILT_IN_TOOLS.get(spec.name, run_mcp_tool)
-    return _TOOLS[job.registry.tools[spec.name].runtime]
+    return _BUILT_IN_TOOLS.get(spec.name, lambda job: call_tool(job, preparation_of(job)))
+
+
+def preparation_of(job: Job) -> Prepare:
+    if job.spec.route == BUILT_IN_ROUTE:
+        return prepare_mcp_call
+    return _TOOLS[job.registry.tools[job.spec.name].runtime]

@@ -67,6 +67,9 @@ async def call_model(
     wanted = _reservation(job, backend.name, await backend.price(), input_tokens, backend.max_tokens)
     while True:
         granted, progress = await job.reserve(wanted, progress), NO_PROGRESS
+        # Unless this learns better: a tool's timeout may cancel it, and the provider may still have done it all.
+        cost = input_tokens * wanted.input_price + granted * wanted.output_price
+        job.settle(Usage(0, 0, input_tokens, granted, input_tokens + granted, cost))
         try:
             answer = await backend.send(request, granted)
         except ModelError as error:

@@ -10,6 +10,7 @@ from retinue_worker.durable.job import Job
 
 async def post_task(job: Job, text: str) -> TaskSpec:
     _check_access(job)
+    job.obey_rules("board_post", lambda: {"text": text})
     if not isinstance(text, str) or not text.strip() or len(text.encode()) > limits.NOTE_BYTES:
         raise RetinueError("invalid", f"A note is text of 1 to {limits.NOTE_BYTES} bytes. Shorten or split it.")
     return TaskSpec("tool", "board_post", BUILT_IN_ROUTE, "call", await job.store(text, "The note"))
@@ -17,6 +18,7 @@ async def post_task(job: Job, text: str) -> TaskSpec:
 
 async def read_task(job: Job) -> TaskSpec:
     _check_access(job)
+    job.obey_rules("board_read")
     return TaskSpec("tool", "board_read", BUILT_IN_ROUTE, "call")
 
 

@@ -1,25 +1,40 @@
-"""One tool call: the task that its caller asks for, and the attempt that carries it out."""
+"""One tool call: the task that its caller asks for, and the attempts that carry it out.
+
+    prepare --> enter --> invoke --> its result
+       `----------`---------`--> failed --> back-off --> prepare, or a person, or its error
+
+Nothing of the tool's own runs before `enter`. Whatever ends an attempt after that may have left an effect behind.
+"""
 
 import asyncio
+import contextlib
+import hashlib
+import random
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from retinue_core.auth.rules import judge_call, merge_policies
 from retinue_core.errors.suggestions import suggestion
-from retinue_proto.base import Outcome, RetinueError
+from retinue_core.formats.durations import format_duration
+from retinue_core.project.calls import RUNNING, NotDone, ToolCall
+from retinue_proto.base import CallEnd, Outcome, RetinueError, failure
 from retinue_proto.catalog import Tool
 from retinue_proto.codec import NewerFormat
+from retinue_proto.doubts import CALL
 from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
 from retinue_proto.tasks import TaskSpec
 from retinue_worker.durable import outcomes
-from retinue_worker.durable.job import Job
+from retinue_worker.durable.backoff import Failures, back_off
+from retinue_worker.durable.job import Job, Progress
+from retinue_worker.tools.invocation import CallLost, Prepare
+from retinue_worker.tools.isolation import Isolation
+from retinue_worker.tools.resources import Resources
+from retinue_worker.tools.retries import Failed, needs_person, pause_before_retry
 
-# Enters the tool's code, or sends the call to its server.
-Invocation = Callable[[], Awaitable[Outcome]]
-
-
-class CallLost(RetinueError):
-    """A call was sent and no answer came, so nobody knows whether it took effect."""
+# Tools that went on after they were cancelled. The event loop keeps only weak references to its tasks.
+_abandoned: set[asyncio.Task[Failed | Outcome]] = set()
 
 
 async def tool_task(job: Job, name: str, args: dict[str, Any]) -> TaskSpec:
@@ -30,33 +45,98 @@ async def tool_task(job: Job, name: str, args: dict[str, Any]) -> TaskSpec:
         "tool",
         name,
         BUILT_IN_ROUTE if tool.server else code_route("tool", name, tool.version),
-        phase="call",
+        phase=CALL,
         input=await job.store(args, "The arguments"),
         once=tool.effect == "once",
+        declared_once=tool.effect == "once" and tool.declares_effect,
         gated=needs_approval,
         terms=merge_policies([policy, job.speaker.approvals]) if job.speaker else policy,
     )
 
 
-async def call_tool(job: Job, prepare: Callable[[Job, Tool], Awaitable[Invocation]]) -> None:
-    """`prepare` is given the tool as the session pinned it, and must have no effect of its own."""
+async def call_tool(job: Job, prepare: Prepare) -> None:
+    tool = job.catalog.tools[job.spec.name]
+    if tool.isolate:
+        async with job.client(Isolation).child(job) as prepare:
+            ended = await _within_timeout(job, tool, prepare)
+    else:
+        ended = await _within_timeout(job, tool, prepare)
+    await (job.finish(ended) if isinstance(ended, Outcome) else _after_failure(job, tool, ended))
+
+
+async def try_once(job: Job, tool: Tool, prepare: Prepare, enter: Callable[[], Awaitable[None]]) -> Outcome | Failed:
+    RUNNING.set((_tool_call(job), job.client(Resources).use))
     try:
-        invoke = await prepare(job, job.catalog.tools[job.spec.name])
+        invoke = await prepare(job, tool)
     except NewerFormat:
         raise
     except Exception as error:
-        return await job.finish(outcomes.failed(job, error))
-    await job.enter_call()
+        return _failed(outcomes.failed(job, error), "not_done")
+    await enter()
     try:
         outcome = await invoke()
-    except CallLost:
-        job.abandon()
+    except CallLost as error:
+        return _failed(outcomes.failed(job, error), "unknown", was_cut_off=True)
     except (Exception, asyncio.CancelledError) as error:
         # A tool may raise CancelledError of its own accord, or turn ours into something else.
         if (task := asyncio.current_task()) and task.cancelling():
             raise asyncio.CancelledError from error
-        outcome = outcomes.failed(job, error)
-    return await job.finish(outcome)
+        outcome = raised(job, error)
+    # With no word on how far it got, it returned something that could not be recorded.
+    return outcome if outcome.error is None else _failed(outcome, outcome.call_end or "unknown")
+
+
+def raised(job: Job, error: BaseException) -> Outcome:
+    return replace(outcomes.failed(job, error), call_end="not_done" if isinstance(error, NotDone) else "raised")
+
+
+async def _within_timeout(job: Job, tool: Tool, prepare: Prepare) -> Outcome | Failed:
+    if tool.timeout is None:
+        return await try_once(job, tool, prepare, job.enter_call)
+    # In a task of its own, which is left behind if it will not stop.
+    attempt = asyncio.create_task(try_once(job, tool, prepare, job.enter_call))
+    try:
+        await asyncio.wait([attempt], timeout=tool.timeout)
+        await job.between_steps()
+        if attempt.done():
+            return attempt.result()
+    finally:
+        if attempt.cancel():
+            _abandoned.add(attempt)
+            attempt.add_done_callback(_forget)
+    late = failure("timeout", f"{tool.name} did not end within its timeout of {format_duration(tool.timeout)}.")
+    return _failed(late, "unknown" if job.has_entered_call else "not_done", was_cut_off=True)
+
+
+async def _after_failure(job: Job, tool: Tool, failed: Failed) -> None:
+    outcome, error = failed.outcome, failed.outcome.error
+    assert error
+    if needs_person(job.spec, failed):
+        job.abandon(f"{error.message} It may or may not have taken effect. Check, then decide.")
+    if error.code == "mcp_call_lost" and tool.retry is None:
+        job.abandon(error.message)  # It runs again, as after a crash.
+    failures = (await job.checkpoint(Failures)).failures + 1
+    if (pause := pause_before_retry(job.spec, tool.retry, outcome, failures, random.random())) is not None:
+        await back_off(job, pause, error.code, Progress((), await job.pack(Failures(failures))))
+    if tool.retry and failures > 1:
+        outcome = replace(outcome, error=replace(error, message=f"{error.message} Tried {failures} times."))
+    await job.finish(outcome)
+
+
+def _failed(outcome: Outcome, end: CallEnd, was_cut_off: bool = False) -> Failed:
+    return Failed(replace(outcome, call_end=end), was_cut_off)
+
+
+def _forget(attempt: asyncio.Task[Failed | Outcome]) -> None:
+    _abandoned.discard(attempt)
+    with contextlib.suppress(asyncio.CancelledError):
+        attempt.exception()  # Marks it as seen.
+
+
+def _tool_call(job: Job) -> ToolCall:
+    # The time is in the key because ids start again with a new data directory, and a payment provider remembers.
+    key = hashlib.sha256(repr((job.namespace, job.session, job.task, job.created)).encode()).hexdigest()[:32]
+    return ToolCall(job.session, job.task, job.attempt, key, job.context, dict(job.labels))
 
 
 def _find_tool(job: Job, name: str) -> Tool:

@@ -1,45 +1,43 @@
 """Tools that are the project's own functions."""
 
-import hashlib
 from typing import Any
 
 import msgspec
 from cachetools import LRUCache
 
+from retinue_core.formats.values import encode_sorted
+from retinue_core.project.calls import ToolCall
 from retinue_core.project.registry import ToolCode
 from retinue_proto.base import Outcome, RetinueError
 from retinue_proto.catalog import Tool
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.job import Job
-from retinue_worker.tools.call import Invocation, call_tool
+from retinue_worker.tools.invocation import Invocation
+from retinue_worker.tools.resources import Resources
 
 _ANNOTATIONS = ("description", "title")
 # Writing a function's JSON Schema takes longer than all the rest of a call.
 _comparisons: LRUCache[tuple[str, bytes], tuple[ToolCode, bool]] = LRUCache(4096)
 
 
-async def run_function(job: Job) -> None:
-    await call_tool(job, _prepare)
-
-
-async def _prepare(job: Job, pinned: Tool) -> Invocation:
-    code = job.registry.tools[pinned.name]
+async def prepare_function(job: Job, pinned: Tool) -> Invocation:
+    code, call, resources = job.registry.tools[pinned.name], ToolCall.current(), job.client(Resources)
     try:
-        kwargs = code.bind(await job.load(job.spec.input), call_key(job))
+        kwargs = code.bind(await job.load(job.spec.input), call.key)
     except RetinueError:
         block_if_changed(job, pinned, code, fits=False)
         raise
     block_if_changed(job, pinned, code, fits=True)
+    kwargs |= dict.fromkeys(code.signature.calls, call)
+    for name, resource in code.signature.resources.items():
+        if not resources.is_open(resource):
+            await job.prepare_call()
+        kwargs[name] = await resources.use(resource)
 
     async def invoke() -> Outcome:
         return await outcomes.completed(job, await job.run(code.function, **kwargs))
 
     return invoke
-
-
-def call_key(job: Job) -> str:
-    """The time is in it because ids start again with a new data directory, and a payment provider remembers."""
-    return hashlib.sha256(repr((job.namespace, job.session, job.task, job.created)).encode()).hexdigest()[:32]
 
 
 def block_if_changed(job: Job, pinned: Tool, code: ToolCode, fits: bool) -> None:
@@ -57,15 +55,24 @@ def _has_other_parameters(code: ToolCode, pinned: Tool) -> bool:
     key = code.name, msgspec.json.encode(pinned.parameters)
     compared, is_changed = _comparisons.get(key, (None, False))
     if compared is not code:
-        is_changed = _shape(code.parameters()) != _shape(pinned.parameters)
+        # Format 1 listed what `functools.partial` had bound.
+        properties = {k: v for k, v in pinned.parameters.get("properties", {}).items() if k not in code.bound}
+        is_changed = _shape({"properties": {}} | code.parameters()) != _shape(
+            pinned.parameters | {"properties": properties}
+        )
         _comparisons[key] = code, is_changed
     return is_changed
 
 
 def _shape(schema: Any) -> Any:
-    """A schema without its prose. A parameter named `description` maps to a schema, never to text."""
+    """A schema without its prose, and in no order, since a default or a choice that comes from a set has none.
+
+    A parameter named `description` maps to a schema, never to text.
+    """
     if isinstance(schema, dict):
         return {
-            key: _shape(value) for key, value in schema.items() if key not in _ANNOTATIONS or not isinstance(value, str)
+            key: list(map(_shape, value)) if key == "prefixItems" else _shape(value)
+            for key, value in schema.items()
+            if key not in _ANNOTATIONS or not isinstance(value, str)
         }
-    return [_shape(item) for item in schema] if isinstance(schema, list) else schema
+    return sorted(map(_shape, schema), key=encode_sorted) if isinstance(schema, list) else schema

@@ -1,6 +1,6 @@
 """Whether a tool call is denied or must wait for a person, and on what terms."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -20,12 +20,21 @@ def judge_call(catalog: Catalog, tool: Tool, args: dict[str, Any], path: tuple[s
     if problems := schema_problems(tool.parameters, args):
         raise RetinueError("invalid", f"The arguments do not fit {tool.name}: {'; '.join(problems)}.")
     rules = [rule for rule in catalog.rules if _matches(rule, tool.name, args, path)]
-    if any(rule.action == "deny" for rule in rules):
-        raise RetinueError("denied", f"A rule of this project denies this call of {tool.name}. Do without it.")
+    _obey_denials(rules, tool.name)
     sources = [rule.terms for rule in rules]
     if tool.approval:
         sources.append(tool.approval)
     return Clearance(bool(sources), merge_policies(sources))
+
+
+def judge_built_in(catalog: Catalog, tool: str, args: Callable[[], dict[str, Any]], path: tuple[str, ...]) -> None:
+    """Raises `denied`. A rule covers a built-in tool only by its very name, so that `*` leaves agents their teams."""
+    _obey_denials([rule for rule in catalog.rules if rule.tool == tool and _matches(rule, tool, args(), path)], tool)
+
+
+def _obey_denials(rules: list[Rule], tool: str) -> None:
+    if any(rule.action == "deny" for rule in rules):
+        raise RetinueError("denied", f"A rule of this project denies this call of {tool}. Do without it.")
 
 
 def merge_policies(sources: list[ApprovalPolicy]) -> ApprovalPolicy:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import traceback
 from collections.abc import Iterable
 
 from retinue_proto import limits
@@ -22,6 +23,14 @@ def safe_message(text: str, secret_variables: Iterable[str] = ()) -> str:
 
 
 def problem_of(error: BaseException) -> Problem:
+    """Of a group, as from an asyncio.TaskGroup, it is the first error that tells what went wrong."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     if isinstance(error, RetinueError):
         return Problem(safe_message(str(error.code)), safe_message(str(error.message)))
     return Problem("exception", safe_message(f"{type(error).__name__}: {error}"))
+
+
+def describe(error: BaseException) -> str:
+    """A traceback with no secret in it."""
+    return "".join(map(safe_message, traceback.format_exception(error)))

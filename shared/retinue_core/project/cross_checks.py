@@ -33,11 +33,10 @@ def cross_check(catalog: Catalog, places: Places, known: Known, findings: Findin
     _check_default_model(catalog, places, known, findings)
     for index, rule in enumerate(catalog.rules):
         place = places["rule", index]
-        if rule.tool in BUILT_IN_TOOLS:
-            findings.refuse(
-                place.at("tool"), "Rules do not cover built-in tools. Limit them in the agent's definition."
-            )
-        elif "tool" in known:
+        if rule.tool in BUILT_IN_TOOLS and rule.action == "ask":
+            message = "A rule can only deny a built-in tool. Write `action: deny`, or ask about the tools that act."
+            findings.refuse(place.at("action"), message)
+        elif "tool" in known and rule.tool not in BUILT_IN_TOOLS:
             _check_pattern("tool", rule.tool, known["tool"], place, findings)
         if "agent" in known:
             _check_pattern("agent", rule.agent, known["agent"], place, findings)

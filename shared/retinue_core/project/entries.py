@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
 from pydantic import BeforeValidator, model_validator
 
 from retinue_core.errors.mistakes import InvalidDefinitions, Place
@@ -23,7 +24,7 @@ from retinue_core.parsing.fields import (
 from retinue_core.parsing.hints import narrowed, or_written_as
 from retinue_core.parsing.sections import Section, wrong
 from retinue_core.parsing.text_files import read_text
-from retinue_core.project.tools import EffectFields, ToolName
+from retinue_core.project.tools import CallFields, ToolName
 from retinue_proto import limits
 from retinue_proto.api import SourceRequest
 from retinue_proto.catalog import McpServer, Model, Price, Rule, Slack, Tool, Webhook
@@ -181,7 +182,7 @@ class McpServerFields(Section):
     """With `command`: the worker's environment variables that the program gets."""
     token_env: Variable | None = None
     """With `url`: the environment variable that holds the bearer token."""
-    tools: Named[ToolName, EffectFields] = {}
+    tools: Named[ToolName, CallFields] = {}
     """The tools to use. The server's others stay hidden."""
 
     @model_validator(mode="after")
@@ -200,7 +201,7 @@ class McpServerFields(Section):
         return McpServer(tuple(self.command), self.url, tuple(self.pass_env), self.token_env)
 
     def tool_definitions(self, server: str) -> list[Tool]:
-        return [Tool(name, {}, effect=t.effect, approval=t.terms(), server=server) for name, t in self.tools.items()]
+        return [replace(fields.tool(name, {}), server=server) for name, fields in self.tools.items()]
 
 
 class NotifyFields(Section):

@@ -20,7 +20,7 @@ from retinue_core.project.cross_checks import cross_check
 from retinue_core.project.mission_file import read_mission
 from retinue_core.project.outline import ProjectFile, names_under, read_project_file
 from retinue_core.project.registry import Registry
-from retinue_core.project.tools import function_tool
+from retinue_core.project.tools import check_resources, function_tool
 from retinue_proto.api import SourceRequest
 from retinue_proto.catalog import OWNER, Agent, Catalog, Tool
 from retinue_proto.missions import Mission
@@ -155,6 +155,7 @@ class _Loader:
         for code in registry.tools.values():
             if tool := function_tool(code, known, self._findings):
                 self._define("tool", tools, tool.name, tool, code.place)
+        check_resources(registry, self._findings)
         for name, server in fields.mcp_servers.items():
             for tool in server.tool_definitions(name):
                 place = fields.place.at("mcp_servers", name, "tools", tool.name)

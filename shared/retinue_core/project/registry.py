@@ -4,7 +4,7 @@ Declaring never raises. `load_project` checks the declarations, so that it can r
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -20,15 +20,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Function = Callable[..., Any]
 CodeRuntime = Literal["python", "openai-agents"]
-
-
-class CallKey(str):
-    """A tool parameter of this type gets a key that is the same on every attempt of one call.
-
-    Pass it on as the idempotency key of whatever the tool calls. Callers and models never see the parameter.
-    """
-
-    __slots__ = ()
 
 
 @dataclass(frozen=True)
@@ -54,14 +45,22 @@ class ToolCode(_Code):
     def signature(self) -> "ToolSignature":
         from retinue_core.project.signatures import ToolSignature  # It imports pydantic, which is slow.
 
-        return ToolSignature(self.name, self.function, CallKey)
+        return ToolSignature(self.name, self.function)
+
+    @property
+    def annotations(self) -> Mapping[str, Any]:
+        return self.signature.annotations
+
+    @property
+    def bound(self) -> Collection[str]:
+        return self.signature.bound
 
     def parameters(self) -> dict[str, Any]:
         return self.signature.json_schema()
 
     def bind(self, args: dict[str, Any], key: str) -> dict[str, Any]:
         """The keyword arguments for one call, from JSON arguments. Raises RetinueError with `invalid`."""
-        return self.signature.bind(args, CallKey(key))
+        return self.signature.bind(args, key)
 
 
 @dataclass(frozen=True)
@@ -76,6 +75,7 @@ class Registry:
     graders: dict[str, Function] = field(default_factory=dict)
     colleague_handlers: dict[str, Function] = field(default_factory=dict)  # By the agent's name.
     guardrails: dict[str, Function] = field(default_factory=dict)
+    resources: dict[Function, Place] = field(default_factory=dict)
     missions: dict[str, tuple[Any, Place]] = field(default_factory=dict)  # Each config, unchecked.
     places: dict[tuple[str, str], Place] = field(default_factory=dict)  # By kind and name.
     mistakes: list[Mistake] = field(default_factory=list)

@@ -1,8 +1,11 @@
 """Read definitions off agents of the OpenAI Agents SDK. Importing this module imports the SDK."""
 
+import contextlib
 import inspect
+import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import agents as sdk
@@ -20,6 +23,7 @@ SdkHandoff = sdk.Handoff[Any, Any]
 GUARDED = "has guardrails or a `needs_approval` function, which run only for the SDK agents that own it."
 HOSTED_SEARCHES = (sdk.WebSearchTool, sdk.FileSearchTool)
 _OUTPUT_CAPS = {"max_tokens", "max_output_tokens", "max_completion_tokens"}
+_TOOL_OPTIONS = ("effect", "approval", "version", "timeout", "retry", "isolate")
 _DELEGATE = "Register it with app.openai_agent, and list it in `delegation.allow`."
 _REFUSED_FIELDS = {
     "session": "A job keeps its own conversation. Remove this, and put earlier messages in the brief.",
@@ -45,6 +49,14 @@ class SdkToolCode(ToolCode):
         """Whether it has checks that only a run of an SDK agent which owns it can make."""
         tool = self.function
         return bool(tool.tool_input_guardrails or tool.tool_output_guardrails or callable(tool.needs_approval))
+
+    @cached_property
+    def annotations(self) -> Mapping[str, Any]:
+        with contextlib.suppress(AttributeError, NameError, TypeError):
+            return typing.get_type_hints(self.function.__wrapped__, include_extras=True)
+        return {}
+
+    bound = ()
 
     def parameters(self) -> Schema:
         """A strict schema demands even the parameters that have defaults, which the SDK itself lets a call omit."""
@@ -98,8 +110,8 @@ def _adopt_tools(code: AgentCode, registry: Registry) -> list[Any]:
     own = {tool.name: tool for tool in code.function.tools if isinstance(tool, sdk.FunctionTool)}
     for name in {**own, **given}:
         options, place = given.get(name, {}), code.place.at("tools", str(name))
-        if not isinstance(options, Mapping) or options.keys() - {"effect", "approval", "version"}:
-            message = 'Give `effect`, `approval` or `version`, as in {"effect": "read"}.'
+        if not isinstance(options, Mapping) or options.keys() - _TOOL_OPTIONS:
+            message = f'Give any of {", ".join(_TOOL_OPTIONS)}, as in {{"effect": "read"}}.'
             registry.mistakes.append(place.mistake(message))
             options = {}
         if name in own:
@@ -121,7 +133,7 @@ def _adopt_tool(tool: sdk.FunctionTool, options: Mapping[str, Any], place: Place
         del registry.tools[tool.name]
     implied = {
         "description": tool.description,
-        "effect": "read" if tool._is_agent_tool else "once",
+        "effect": "read" if tool._is_agent_tool else None,
         "approval": tool.needs_approval is True,
     }
     registry.add_tool(SdkToolCode(tool.name, tool, {**implied, **options}, place, "openai-agents", options))

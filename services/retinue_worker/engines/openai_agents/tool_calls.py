@@ -81,7 +81,7 @@ class ToolCalls:
         job = self._replay.job
         self._ended[call.id] = task, await results.edit_notice(job, task, outcome)
         if outcome.error and outcome.result == NULL:
-            if outcome.error.code in _FATAL_CODES:
+            if outcome.error.code in _FATAL_CODES and outcome.call_end != "unknown":
                 raise RetinueError(outcome.error.code, f"The tool {tool.name} failed. {outcome.error.message}")
             return results.refused(call, outcome.error).content
         output = await job.load(outcome.result)

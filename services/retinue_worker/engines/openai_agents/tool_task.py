@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from retinue_core.catalog.briefs import stored_brief
 from retinue_core.formats.values import from_json
+from retinue_core.project.calls import ToolCall
 from retinue_core.project.sdk_agents import GUARDED, SdkAgentCode, SdkToolCode
 from retinue_core.schemas.validation import schema_problems
 from retinue_proto.base import NULL, Message, Outcome, RetinueError, Value
@@ -21,8 +22,9 @@ from retinue_worker.engines.openai_agents.metering import Meter, nested_runs, ru
 from retinue_worker.engines.openai_agents.run_context import Fields, RunContext
 from retinue_worker.llm.call import start_over
 from retinue_worker.llm.requests import ModelError
-from retinue_worker.tools.call import Invocation
-from retinue_worker.tools.functions import block_if_changed, call_key
+from retinue_worker.tools.call import raised
+from retinue_worker.tools.functions import block_if_changed
+from retinue_worker.tools.invocation import Invocation
 
 # A call that changed the run's context has the result {CHANGES: fields, OUTPUT: what it returned}.
 CHANGES, OUTPUT = "$context", "output"
@@ -52,7 +54,7 @@ async def prepare(job: Job, pinned: Tool) -> Invocation:
         raise RetinueError("not_allowed", f"{spec.name} {GUARDED} Delegate to one of them.")
     arguments = (await job.blobs.read(spec.input)).decode()
     block_if_changed(job, pinned, code, fits=not schema_problems(code.parameters(), from_json(arguments)))
-    origin = await job.unpack(spec.definition, CallOrigin) or CallOrigin(call_key(job), "")
+    origin = await job.unpack(spec.definition, CallOrigin) or CallOrigin(ToolCall.current().key, "")
     context = await _context(job, origin)
 
     async def invoke() -> Outcome:
@@ -92,7 +94,7 @@ async def _invoke(job: Job, tool: sdk.FunctionTool, arguments: str, origin: Call
     if changes or (origin.started_on and has_changes(result)):
         result = {CHANGES: changes, OUTPUT: result}
     outcome = await outcomes.completed(job, result)
-    return replace(outcomes.failed(job, handled[0]), result=outcome.result) if handled else outcome
+    return replace(raised(job, handled[0]), result=outcome.result) if handled else outcome
 
 
 async def _context(job: Job, origin: CallOrigin) -> RunContext:
@@ -101,6 +103,7 @@ async def _context(job: Job, origin: CallOrigin) -> RunContext:
     code = job.registry.agents.get(origin.started_on)
     if not isinstance(code, SdkAgentCode):
         raise RetinueError("unknown_agent", f"This worker cannot make the context of {origin.started_on}. Add it.")
+    await job.prepare_call()
     brief = stored_brief(await job.blobs.read(origin.brief))
     context = await RunContext.make(job, code.make_context, brief)
     context.apply(origin.context, 0)

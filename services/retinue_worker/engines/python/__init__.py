@@ -13,5 +13,5 @@ async def _start(job: Job) -> Replay:
     assert job.agent
     brief, evidence = await job.assignment()
     replay = Replay(job)
-    replay.start(job.registry.agents[job.agent.name].function, AgentContext(replay, job.agent, evidence), brief)
+    replay.start(AgentContext(replay, job.agent, evidence).run, job.registry.agents[job.agent.name].function, brief)
     return replay

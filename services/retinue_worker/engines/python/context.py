@@ -2,25 +2,25 @@
 
 import asyncio
 import functools
-import hashlib
-import inspect
-from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from retinue import context as public
 from retinue.context import Evidence, TaskFailed
 from retinue_core.catalog.briefs import make_brief
+from retinue_core.errors.messages import problem_of
 from retinue_core.formats.durations import parse_duration
-from retinue_core.formats.values import from_json, to_json
-from retinue_proto.base import JoinPolicy, TaskKind
+from retinue_proto.base import JoinPolicy, RetinueError, TaskKind, Value
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
 from retinue_proto.tasks import Entry, TaskSpec
 from retinue_worker.durable import children, outcomes
 from retinue_worker.durable.children import QUESTION_TIMED_OUT, printable_name
 from retinue_worker.durable.job import Job
-from retinue_worker.durable.replay import Replay, Spawn
+from retinue_worker.durable.replay import RACE, Replay, Spawn
+from retinue_worker.engines.python.arguments import Given, given_arguments, given_value
+from retinue_worker.engines.python.calls import AS_JSON, Call, Step
 from retinue_worker.tools import board
 from retinue_worker.tools.call import tool_task
 
@@ -28,16 +28,15 @@ OUT_OF_ORDER = (
     "Call `ctx` only from the agent's own coroutine, never from a step, a thread or another asyncio task: "
     "a replay could not repeat their order. To run calls side by side, make them first, then `await ctx.join(calls)`."
 )
+CANCELLED = (
+    "The agent cancelled its wait for a call or a step, as asyncio.timeout does, and a replay could not repeat that. "
+    'Use `await ctx.first([call, ctx.sleep("1m")])`, give the tool a `timeout`, or put the timeout inside the step.'
+)
 
 
-class Call:
-    def __init__(self, replay: Replay, number: int, result: Callable[[int], Awaitable[Any]]) -> None:
-        self.replay = replay
-        self.number = number
-        self._result = result
+_NOTHING = given_value(None, "")
 
-    def __await__(self) -> Generator[Any, None, Any]:
-        return self._result(self.number).__await__()
+T = TypeVar("T")
 
 
 class AgentContext(public.Context):
@@ -46,21 +45,30 @@ class AgentContext(public.Context):
         self._agent = agent
         self._evidence = evidence
         self._in_step = False
+        self._has_cancelled = False  # From then on, the agent is on a path that its record does not explain.
 
     @property
     def session(self) -> str:
         return self._replay.job.session
 
     @property
+    def context(self) -> Mapping[str, Any]:
+        return self._replay.job.context
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return dict(self._replay.job.labels)
+
+    @property
     def evidence(self) -> Sequence[Evidence]:
         return self._evidence
 
-    def step(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
+    def step(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Step:
         if not callable(function):
             raise TypeError("Give ctx.step the function and its arguments, as in ctx.step(load, path); do not call it.")
         named = function.func if isinstance(function, functools.partial) else function
         signature = f"step {getattr(named, '__name__', type(named).__name__)}"
-        return self._step(self._number(signature), signature, function, args, kwargs)
+        return Step(functools.partial(self._step, self._number(signature), signature, function, args, kwargs))
 
     def call(self, tool: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Call:
         tools = self._replay.job.registry.tools
@@ -69,82 +77,111 @@ class AgentContext(public.Context):
             raise TypeError(
                 f"{getattr(tool, '__name__', tool)!r} is not a tool. Decorate it with @app.tool, or use ctx.step."
             )
+        code = tools.get(name)
         if args:
-            if name not in tools:
+            if code is None or code.runtime != "python":
                 raise TypeError(f"Give the arguments of {name} by name.")
-            kwargs = dict(inspect.signature(tools[name].function).bind_partial(*args, **kwargs).arguments)
-        return self._spawn("tool", name, kwargs, lambda job, given: tool_task(job, name, given), self._result)
+            kwargs = code.signature.by_name(args, kwargs)
+        return self._spawn("tool", name, given_arguments(kwargs, code), lambda job, x: tool_task(job, name, x))
 
     def delegate(
         self, agent: str, brief: str | Mapping[str, Any] | DelegationInput, *, background: bool = False
     ) -> Call:
         if not isinstance(agent, str):
             raise TypeError('Give ctx.delegate the name of the agent, as in ctx.delegate("reviewer", task).')
-
-        result = self._started if background else self._result
-        return self._spawn(
-            "agent",
-            agent,
-            brief,
-            lambda job, given: children.delegation(job, agent, make_brief(given)),
-            result,
-            background,
-        )
+        given = given_value(brief, agent)
+        return self._spawn("agent", agent, given, lambda j, x: children.delegation(j, agent, make_brief(x)), background)
 
     def ask_user(self, question: str) -> Call:
-        return self._spawn("question", "ask_user", question, children.question, self._answer)
+        call = self._spawn("question", "ask_user", given_value(question, "ask_user"), children.question)
+        return Call(self._replay, call.number, self._answer)
 
     def ask_colleague(self, agent: str, question: str) -> Call:
-        return self._spawn(
-            "colleague", agent, question, lambda job, text: children.colleague(job, agent, text), self._result
-        )
+        given = given_value(question, agent)
+        return self._spawn("colleague", agent, given, lambda job, text: children.colleague(job, agent, text))
 
     def board_post(self, text: str) -> Call:
-        return self._spawn("tool", "board_post", text, board.post_task, self._result)
+        return self._spawn("tool", "board_post", given_value(text, "board_post"), board.post_task)
 
     def board_read(self) -> Call:
-        return self._spawn("tool", "board_read", None, lambda job, _: board.read_task(job), self._result)
+        return self._spawn("tool", "board_read", _NOTHING, lambda job, _: board.read_task(job))
 
     def sleep(self, duration: str | float | timedelta) -> Call:
         seconds = parse_duration(duration) if isinstance(duration, str) else duration
         seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
         # Its length is left out of the signature, since code often works it out from the time.
-        return self._spawn("timer", "sleep", None, lambda _, __: children.timer(seconds), self._result)
+        return self._spawn("timer", "sleep", _NOTHING, lambda _, __: children.timer(seconds))
 
-    def join(self, calls: Iterable[public.Call], policy: JoinPolicy = "allSettled") -> Awaitable[list[public.Outcome]]:
+    def join(
+        self, calls: Iterable[public.TypedCall[Any]], policy: JoinPolicy = "allSettled"
+    ) -> Awaitable[list[public.Outcome]]:
         if policy not in get_args(JoinPolicy):
             raise ValueError(f"The policy of a join is 'allSettled' or 'failFast', not {policy!r}.")
-        numbers = []
-        for call in calls:
-            if not isinstance(call, Call) or call.replay is not self._replay:
-                raise TypeError("ctx.join takes what ctx.delegate, ctx.call and their like return, but not steps.")
-            numbers.append(call.number)
-        return self._join(numbers, policy)
+        return self._join(self._own(calls, "join"), policy)
 
-    def _number(self, signature: str) -> int:
+    def first(self, calls: Iterable[public.TypedCall[Any]]) -> Awaitable[tuple[int, public.Outcome]]:
+        if not (own := self._own(calls, "first")):
+            raise ValueError("ctx.first needs at least one call.")
+        signature = f"{RACE}{len(own)}"
+        return self._first(self._number(signature), signature, own)
+
+    async def run(self, function: Callable[..., Any], brief: DelegationInput) -> Any:
+        """The agent's own function, which has no result to give once it has cancelled a wait."""
+        try:
+            result = await self._replay.job.run(function, self, brief)
+        except Exception as error:
+            if self._has_cancelled and (problem := problem_of(error)).message != CANCELLED:
+                raise RetinueError("not_durable", f"{CANCELLED} It then raised {problem.message}") from error
+            raise
+        self._check_path()
+        return result
+
+    def _check_path(self) -> None:
+        if self._has_cancelled:
+            raise RetinueError("not_durable", CANCELLED)
+
+    async def _awaiting(self, recorded: Awaitable[T]) -> T:
+        try:
+            return await recorded
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            self._has_cancelled |= bool(task and task.cancelling()) and not self._replay.is_stopping
+            raise
+
+    def _own(self, calls: Iterable[object], method: str) -> list[Call]:
+        calls = list(calls)
+        own = [call for call in calls if isinstance(call, Call) and call.replay is self._replay]
+        if len(own) < len(calls):
+            raise TypeError(f"ctx.{method} takes what ctx.delegate, ctx.call and their like return, but not steps.")
+        return own
+
+    def _number(self, signature: str, former: str | None = None) -> int:
         try:
             is_in_order = asyncio.current_task() is self._replay.task and not self._in_step
         except RuntimeError:
             is_in_order = False
         if not is_in_order:
             raise RuntimeError(OUT_OF_ORDER)
-        return self._replay.number(signature)
+        self._check_path()
+        return self._replay.number(signature, former)
 
     def _spawn(
         self,
         kind: TaskKind,
         name: str,
-        given: object,
+        given: Given,
         build: Callable[[Job, Any], Awaitable[TaskSpec]],
-        result: Callable[[int], Awaitable[Any]],
         background: bool = False,
     ) -> Call:
-        # Copied now, because the agent may change its objects before the next commit.
-        content = to_json(given, f"What was given to {name}")
-        signature = f"{kind} {printable_name(name)} #{hashlib.blake2b(content, digest_size=6).hexdigest()}"
-        number = self._number(signature)
-        self._replay.spawn(Spawn(number, signature, kind, name, lambda job: build(job, from_json(content)), background))
-        return Call(self._replay, number, result)
+        def spec(job: Job) -> Awaitable[TaskSpec]:
+            if given.refusal:
+                raise given.refusal
+            return build(job, given.form)
+
+        signature, former = (f"{kind} {printable_name(name)} #{each}" for each in (given.digest, given.former_digest))
+        number = self._number(signature, former if former != signature else None)
+        self._replay.spawn(Spawn(number, signature, kind, name, spec, background))
+        return Call(self._replay, number, self._started if background else self._result)
 
     async def _step(
         self,
@@ -153,6 +190,7 @@ class AgentContext(public.Context):
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
+        shapes: list[Any],
     ) -> Any:
         replay, cause = self._replay, None
 
@@ -169,36 +207,58 @@ class AgentContext(public.Context):
             finally:
                 self._in_step &= not is_inline
 
-        entry = await replay.step(number, work)
+        entry = await self._awaiting(replay.step(number, work))
         if entry.error:
             raise TaskFailed(entry.error.code, entry.error.message) from cause
-        return await replay.job.load(entry.value)
+        return await self._read(entry.value, shapes[-1])
 
-    async def _join(self, numbers: list[int], policy: JoinPolicy) -> list[public.Outcome]:
-        await self._replay.wait(numbers, policy)
-        ended = (self._replay.child(number)[1] for number in numbers)
-        return [public.Outcome(o.status, await self._replay.job.load(o.result), o.error) for o in ended]
+    async def _join(self, calls: list[Call], policy: JoinPolicy) -> list[public.Outcome]:
+        await self._awaiting(self._replay.wait([call.number for call in calls], policy))
+        return [await self._outcome(call) for call in calls]
 
-    async def _result(self, number: int) -> Any:
-        await self._replay.wait((number,), "allSettled")
-        _, outcome = self._replay.child(number)
+    async def _first(self, number: int, signature: str, calls: list[Call]) -> tuple[int, public.Outcome]:
+        numbers = tuple(call.number for call in calls)
+        place = numbers.index(await self._awaiting(self._replay.race(number, signature, numbers)))
+        return place, await self._outcome(calls[place])
+
+    async def _outcome(self, call: Call) -> public.Outcome:
+        _, outcome = self._replay.child(call.number)
+        try:
+            result = await self._read(outcome.result, AS_JSON if outcome.error else call.shape)
+        except TaskFailed as misfit:
+            return public.Outcome("failed", None, misfit.problem)
+        return public.Outcome(outcome.status, result, outcome.error)
+
+    async def _result(self, call: Call) -> Any:
+        await self._awaiting(self._replay.wait((call.number,), "allSettled"))
+        _, outcome = self._replay.child(call.number)
         if outcome.error:
             raise TaskFailed(outcome.error.code, outcome.error.message)
-        return await self._replay.job.load(outcome.result)
+        return await self._read(outcome.result, call.shape)
 
-    async def _started(self, number: int) -> int:
-        await self._replay.wait((number,), None)
-        child = self._replay.journal.children[number]
+    async def _started(self, call: Call) -> int:
+        await self._awaiting(self._replay.wait((call.number,), None))
+        child = self._replay.journal.children[call.number]
         if child.refusal:
             raise TaskFailed(child.refusal.code, child.refusal.message)
         return child.id
 
-    async def _answer(self, number: int) -> Any:
+    async def _answer(self, call: Call) -> Any:
         try:
-            return await self._result(number)
+            return await self._result(call)
         except TaskFailed as error:
             if error.code == "expired" and self._agent.ask_user.on_timeout == "fail":
                 raise TaskFailed(QUESTION_TIMED_OUT.code, QUESTION_TIMED_OUT.message) from None
             if error.code in ("expired", "rejected"):
                 return None
             raise
+
+    async def _read(self, value: Value, shape: Any) -> Any:
+        if shape is AS_JSON:
+            return await self._replay.job.load(value)
+        from retinue_core.formats.typed_values import decode_result  # It imports pydantic, which is slow.
+
+        try:
+            return decode_result(await self._replay.job.blobs.read(value), shape)
+        except RetinueError as error:
+            raise TaskFailed(error.code, error.message) from None

@@ -9,7 +9,7 @@ from retinue_proto.catalog import McpServer, Tool
 from retinue_proto.conversation import ToolOffer
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.job import Job
-from retinue_worker.tools.call import Invocation, call_tool
+from retinue_worker.tools.invocation import Invocation
 from retinue_worker.tools.mcp.connection import Connection
 
 
@@ -54,13 +54,10 @@ class McpClients:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
-async def run_mcp_tool(job: Job) -> None:
-    await call_tool(job, _prepare)
-
-
-async def _prepare(job: Job, tool: Tool) -> Invocation:
+async def prepare_mcp_call(job: Job, tool: Tool) -> Invocation:
     assert tool.server
     args = await job.load(job.spec.input)
+    await job.prepare_call()
     connection = await job.client(McpClients).connect(tool.server, job.catalog.mcp_servers[tool.server])
     if problems := schema_problems(connection.offer(tool.name).parameters, args):
         raise RetinueError("invalid", f"The arguments do not fit {tool.name}: {'; '.join(problems)}")

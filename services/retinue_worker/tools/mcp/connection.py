@@ -14,7 +14,7 @@ from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import McpServer
 from retinue_proto.conversation import ToolOffer
-from retinue_worker.tools.call import CallLost
+from retinue_worker.tools.invocation import CallLost
 from retinue_worker.tools.mcp.transports import Http, Stdio
 
 if TYPE_CHECKING:

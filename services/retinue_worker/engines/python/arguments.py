@@ -1,0 +1,54 @@
+"""What a Python agent gives a child: the JSON that is sent, and the digest by which a replay knows the call again."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from retinue_core.formats.values import UNENCODABLE, encode, encode_sorted, from_json, to_json, with_sets_sorted
+from retinue_core.project.registry import ToolCode
+from retinue_proto.base import RetinueError
+
+
+class Given(NamedTuple):
+    """It is a copy, since the agent may change its objects before the next commit."""
+
+    form: Any
+    digest: str  # The same in every process, whatever its hash seed and whichever tools it has.
+    former_digest: str | None  # As format 1 made it, from the bytes as they came.
+    # It is raised only when the child is built, so that a call which format 1 let through still replays.
+    refusal: RetinueError | None = None
+
+
+def given_value(value: object, name: str) -> Given:
+    return _given(value, lambda: with_sets_sorted(value, from_json(to_json(value, f"What was given to {name}"))))
+
+
+def given_arguments(kwargs: Mapping[str, Any], code: ToolCode | None) -> Given:
+    def write() -> dict[str, Any]:
+        from retinue_core.formats.typed_values import UNKNOWN, encode_argument
+
+        annotations = code.annotations if code else {}
+        otherwise = Any if code and code.runtime == "python" else UNKNOWN
+        return {key: encode_argument(key, value, annotations.get(key, otherwise)) for key, value in kwargs.items()}
+
+    return _given(kwargs, write)
+
+
+def _given(value: object, write: Callable[[], Any]) -> Given:
+    try:
+        content = encode(value)
+    except UNENCODABLE:
+        form = write()  # An annotation may know a way. If not, there is nothing to sign, so this raises at once.
+        return Given(form, _digest(encode_sorted(form)), None)
+    form = from_json(content)
+    if form == value:  # It is plain JSON already.
+        return Given(form, _digest(encode_sorted(form)), _digest(content))
+    digests = _digest(encode_sorted(with_sets_sorted(value, form))), _digest(content)
+    try:
+        return Given(write(), *digests)
+    except RetinueError as refusal:
+        return Given(None, *digests, refusal)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.blake2b(content, digest_size=6).hexdigest()

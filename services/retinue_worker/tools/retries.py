@@ -1,0 +1,33 @@
+"""What follows an attempt of a tool call that did not complete. There is no I/O here."""
+
+from typing import NamedTuple
+
+from retinue_proto.base import Outcome
+from retinue_proto.catalog import ToolRetry
+from retinue_proto.doubts import may_have_taken_effect
+from retinue_proto.tasks import TaskSpec
+
+# The same attempt would end in the same way.
+_FINAL_CODES = ("invalid", "oversized", "not_allowed", "not_durable", "unknown_tool", "unknown_agent")
+
+
+class Failed(NamedTuple):
+    outcome: Outcome
+    was_cut_off: bool = False  # By a timeout, or by the loss of its process or its server.
+
+
+def needs_person(call: TaskSpec, failed: Failed) -> bool:
+    """A call that raised has failed, whatever it did. Of one that was cut off, only a person can find out."""
+    return failed.was_cut_off and may_have_taken_effect(call, failed.outcome)
+
+
+def pause_before_retry(
+    call: TaskSpec, policy: ToolRetry | None, outcome: Outcome, failures: int, jitter: float
+) -> float | None:
+    """None: the call has failed. `failures` counts this one, and `jitter` is from 0 to 1."""
+    assert outcome.error
+    if policy is None or failures >= policy.attempts or outcome.error.code in _FINAL_CODES:
+        return None
+    if may_have_taken_effect(call, outcome):
+        return None
+    return min(policy.backoff * 2.0 ** (failures - 1) * (1 + jitter / 4), policy.max_backoff)
