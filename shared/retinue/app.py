@@ -72,7 +72,7 @@ class App:
     def openai_agent(self, sdk_agent: T, /, name: str | None = None, **fields: Any) -> T:
         """Declare an agent of the OpenAI Agents SDK, and return it unchanged. `fields` are those of an agent file.
 
-        `tools` may map each function tool to its `effect`, `approval` and `version`. `context` is a function from
+        `tools` may map each function tool to its options, such as `effect`. `context` is a function from
         the brief to the run's context object.
         """
         name = getattr(sdk_agent, "name", "") if name is None else name

@@ -13,6 +13,7 @@ from retinue_core.project.loader import load_project
 from retinue_worker.host import isolated
 from retinue_worker.llm.providers.pool import Providers
 from retinue_worker.tools.isolation import Isolation
+from retinue_worker.tools.mcp import McpClients
 from support.in_process import in_process
 
 HEAD = """
@@ -57,11 +58,13 @@ def project(tmp_path, load):
     @contextlib.asynccontextmanager
     async def run(code, **files):
         catalog, registry = load(code, **files)
-        providers, isolation = Providers(), Isolation(isolated.command(tmp_path / "project"))
-        async with in_process(tmp_path, catalog, registry, providers, isolation) as world:
+        folder = tmp_path / "project"
+        providers, mcp, isolation = Providers(), McpClients(folder), Isolation(isolated.command(folder))
+        async with in_process(tmp_path, catalog, registry, providers, mcp, isolation) as world:
             world.app = vars(sys.modules["app"])
             world.ran = world.app["ran"]
             yield world
         await providers.close()
+        await mcp.close()
 
     return run

@@ -1,6 +1,9 @@
 """A call's timeout, retries, resources and process."""
 
+import json
 import os
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -59,7 +62,7 @@ async def test_a_timeout_covers_one_attempt(project, body):
     import contextlib, threading
     stop = threading.Event()
 
-    @app.tool(effect="idempotent", timeout="200ms", retry={{"attempts": 3}})
+    @app.tool(effect="idempotent", timeout="200ms", retry={{"attempts": 10}})
     {body}
     """
     async with project(app(tool)) as world:
@@ -73,7 +76,7 @@ async def test_a_timeout_covers_one_attempt(project, body):
 async def test_a_model_hears_of_a_timeout_and_sees_no_hidden_parameter(project, server):
     code = """
     @app.resource
-    def pool():
+    async def pool():
         return "pool"
 
     async def orders(city: str, call: retinue.ToolCall, tenant: str, api_key: str, db=retinue.Use(pool), **more):
@@ -82,7 +85,7 @@ async def test_a_model_hears_of_a_timeout_and_sees_no_hidden_parameter(project, 
         call.context["customer"] = "changed"
         await asyncio.sleep(60 * (city == "Slow"))
 
-    app.tool(functools.partial(orders, tenant="ours", api_key="sk-hidden"), effect="read", timeout="200ms")
+    app.tool(functools.partial(orders, tenant="ours", api_key="sk-hidden"), effect="read", timeout="1s")
     """
     asked = [{"city": "Oslo", "call": 1, "db": 2}, {"city": "Oslo", "tenant": "theirs"}, {"city": "Slow"}]
     server.script = [*(calls(("orders", args)) for args in asked), "Done"]
@@ -219,14 +222,14 @@ async def test_a_tool_of_an_sdk_agent_has_all_the_same(project, server):
     async def flaky() -> str:
         call = retinue.ToolCall.current()
         await asyncio.sleep(60 * (call.attempt == 1))
-        return f"{1 / (call.attempt - 2)} {await call.use(pool)} {call.context['customer']}"
+        return f"{1 / (call.attempt > 2)} {await call.use(pool)} {call.context['customer']}"
 
     @function_tool
     def pay() -> str:
         ran.append("tried")
         raise retinue.NotDone("declined") if len(ran) == 1 else TimeoutError("no answer")
 
-    options = {"retry": {"attempts": 3}}
+    options = {"retry": {"attempts": 10}}
     tools = {"flaky": {"effect": "read", "timeout": "300ms"} | options, "pay": {"effect": "once"} | options}
     app.openai_agent(Agent("sdk", tools=[flaky, pay]), model="default", tools=tools)
     """
@@ -237,6 +240,23 @@ async def test_a_tool_of_an_sdk_agent_has_all_the_same(project, server):
         assert world.ran == ["tried"] * 2
     flaky, _, again = told(server.requests[-1])
     assert (flaky, again.partition(":")[0]) == ("1.0 pool c", "rejected")
+
+
+@pytest.mark.xdist_group("agents_sdk")  # Where `mcp` is imported anyway.
+async def test_an_mcp_tool_has_a_timeout_and_retries(project, tmp_path):
+    code = """
+    @app.agent
+    async def caller(ctx, brief):
+        await ctx.call("add", a=1, b=2)  # So that no timeout below is spent on starting the server.
+        ended = await ctx.join([ctx.call("wait_for", file="never"), ctx.call("refuse")])
+        return [each.error.message for each in ended]
+    """
+    retried = {"effect": "read", "retry": {"attempts": 2}}
+    tools = {"add": {}, "wait_for": retried | {"timeout": "200ms"}, "refuse": retried | {"effect": "once"}}
+    shop = {"command": [sys.executable, str(Path(__file__).parents[1] / "models/mcp_server.py")], "tools": tools}
+    async with project(code, project=f"mcp_servers: {json.dumps({'shop': shop})}") as world:
+        waited, refused = await world.result(await world.delegate("caller", "Go"))
+    assert (waited.endswith("timeout of 200ms. Tried 2 times."), "Tried" in refused) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -62,9 +62,9 @@ def test_every_section_reaches_the_catalog(load):
         "web": McpServer(url="http://127.0.0.1:9/mcp", token_env="TOKEN"),
     }
     assert [catalog.tools[name] for name in ("read", "delete_file", "fetch")] == [
-        Tool("read", {}, effect="read", server="files"),
+        Tool("read", {}, effect="read", server="files", declares_effect=True),
         Tool("delete_file", {}, approval=ApprovalPolicy(), server="files"),
-        Tool("fetch", {}, effect="once", server="web"),
+        Tool("fetch", {}, effect="once", server="web", declares_effect=True),
     ]
     assert unpack(pack(catalog), Catalog) == catalog
 

@@ -3,6 +3,7 @@
 from kernel.harness import ID, ROOT, agent, tool
 from retinue_proto.base import Outcome, Problem, Usage
 from retinue_proto.commands import Abort, Claim, Decide, Orphan, Refuse, Release, Start, Step, Tick
+from retinue_proto.doubts import PREPARE
 from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.tasks import (
     CHOICES,
@@ -72,9 +73,14 @@ class Chaos:
     def step(self):
         task = self.task(lambda task: task.holder)
         live = self.run.session.tasks.get(task)
-        fields = {"phase": self.pick(None, "think", "resume"), "notes": self.pick((), (), (Note("lead", "note"),))}
+        fields = {
+            "phase": self.pick(None, "think", "resume", PREPARE),
+            "notes": self.pick((), (), (Note("lead", "note"),)),
+        }
         if self.chance(0.4):
             fields["spawns"] = tuple(self.spec() for _ in range(self.pick(1, 2, 3)))
+        if self.chance(0.03):
+            fields["aborts"] = (self.task(),)
         if self.chance(0.08):
             fields["handoff"] = Handoff(self.pick(*NAMES), self.delegation())
         if live and live.reserved and self.chance(0.8):
@@ -138,7 +144,10 @@ class Chaos:
                 return self.agent(**fields)
             case "tool":
                 flags = {"once": self.chance(0.6), "gated": self.chance(0.3), "abort_handler": self.chance(0.2)}
-                return tool(timeout=self.pick(None, None, 30), **flags, **fields)
+                flags["declared_once"] = flags["once"] and self.chance(0.7)
+                # Few enough that the same call is asked for again, as by an agent, a node or a session that retries.
+                call = {"name": self.pick("send", "retried"), "input": self.pick(b'{"to":1}', b'{"to":2}')}
+                return tool(timeout=self.pick(None, None, 30), **call, **flags, **fields)
             case "timer":
                 return TaskSpec("timer", "sleep", delay=self.pick(0, 15, 500), **fields)
             case "request":

@@ -28,6 +28,13 @@ class Books:
         self.requests, self.addressees, self.closings = {}, {}, {}
         self.allowed = Counter()  # By call and choice.
         self.effects = Counter()
+        self.claims, self.called = Counter(), set()
+        self.latest_effects = {}  # By `once` call: the attempt that last had one.
+        self.consents = Counter()  # By call: the attempt after which a person last said to run it again.
+        # By tool and arguments: effects whose calls did not complete, here or in the sessions that this one retries.
+        self.unsettled = Counter()
+        self.repeats = set()  # Calls that were asked for while there was such an effect.
+        self.doubts = ()  # What the kernel left for a retry.
 
     def record(self, event, at):
         match event:
@@ -35,15 +42,26 @@ class Books:
                 self.open_budget(SESSION, event.budget)
             case ev.SessionPaused():
                 self.is_paused = event.paused
-            case ev.SessionClosed() | ev.SessionRefused():
+            case ev.SessionClosed():
+                self.is_closed, self.doubts = True, event.doubts
+            case ev.SessionRefused():
                 self.is_closed = True
+            case ev.OutcomeReached(task) if self.specs[task].once:
+                call = self.specs[task].name, self.specs[task].input
+                if event.outcome.status != "completed":
+                    self.unsettled[call] += self.latest_effects.get(task, 0) > self.consents[task]
+                elif self.allowed[task, "approve"]:
+                    self.unsettled -= Counter([call])
             case ev.TaskCreated():
                 self.parents[event.task], self.specs[event.task] = event.parent, event.spec
+                if event.spec.once and self.unsettled[event.spec.name, event.spec.input]:
+                    self.repeats.add(event.task)
                 if event.spec.delegation:
                     self.open_budget(event.task, event.spec.budget)
             case ev.AbortMarked():
                 self.aborted.add(event.task)
             case ev.TaskClaimed():
+                self.claims[event.task] += 1
                 assert not self.is_paused or event.task in self.aborted, "a paused session started work"
                 assert event.task in self.aborted or not self.is_overdue(event.task), "work started with no time left"
             case ev.Reserved():
@@ -74,7 +92,10 @@ class Books:
         names = {decision.by, *(group for group, members in CATALOG.groups.items() if decision.by in members)}
         assert decision.by == OWNER or not request.to or names & self.addressees[request.task], "an outsider decided"
         if request.tool:
-            self.allowed[self.parents[request.task], decision.choice] += 1
+            call = self.parents[request.task]
+            self.allowed[call, decision.choice] += 1
+            if decision.choice == "retry":
+                self.consents[call] = self.claims[call]
 
     def open_budget(self, job, budget):
         fields = msgspec.structs.asdict(budget)
@@ -126,14 +147,21 @@ class Auditor:
             if task.spec.kind in CHOICES
         }
 
-    def see_call(self, attempt, spec):
+    def see_call(self, attempt, spec, how):
         books, task = self.books[attempt.session], attempt.task
-        books.effects[task] += 1
         assert not spec.gated or books.allowed[task, "approve"], "a gated call ran before its approval"
-        assert not spec.once or books.effects[task] <= 1 + books.allowed[task, "retry"], "a once call ran twice"
-        if books.effects[task] == 1:
+        assert task not in books.repeats or books.allowed[task, "approve"], "a once call was repeated unasked"
+        if task not in books.called:
+            books.called.add(task)
             books.spend(task, tool_calls=1)
-        self.world.count("once call retried by a person" if spec.once and books.effects[task] > 1 else "tool call")
+        self.world.count(f"{'once' if spec.once else 'other'} call {how}")
+        # A tool that declares no effect is taken at its word when it raises.
+        if spec.once and how != "raises NotDone" and (how != "raises" or spec.declared_once):
+            books.effects[task] += 1
+            books.latest_effects[task] = max(attempt.attempt, books.latest_effects.get(task, 0))
+            assert books.effects[task] <= 1 + books.allowed[task, "retry"], "a once call ran twice"
+            if books.effects[task] > 1 or task in books.repeats:
+                self.world.count("once call retried by a person")
 
     def see_model_request(self, attempt, usage):
         self.books[attempt.session].spend(attempt.task, **msgspec.structs.asdict(usage) | {"requests": 1})

@@ -7,7 +7,9 @@ import pytest
 from retinue_approvals.inbox import InboxItem
 from retinue_projection import views
 from retinue_proto import events as ev
-from retinue_scheduler.kernel import apply, ledger, people, spawning, state
+from retinue_scheduler.kernel import apply, doubts, ledger, people, spawning, state
+from retinue_worker.tools import retries
+from simulation.workers import FAILURES
 from simulation.world import FAULTS, Failure, simulate
 
 SEEDS = 100
@@ -16,6 +18,7 @@ SEEDS = 100
 def test_the_invariants_hold_under_every_kind_of_fault():
     counts = sum(map(simulate, range(SEEDS)), Counter())
     assert counts.keys() >= {*FAULTS, "stale owner fenced", "once call retried by a person", "recovery from a snapshot"}
+    assert counts.keys() >= {"session retried", "call retried by its policy", *(f"once call {how}" for how in FAILURES)}
 
 
 def test_a_seed_replays_exactly():
@@ -31,6 +34,25 @@ def forget_that_a_call_was_cut_off(monkeypatch):
         session.tasks[event.task].needs_clearance = False
 
     monkeypatch.setitem(apply._FOLDS, ev.TaskReleased, released)
+
+
+def let_a_repeat_through(monkeypatch):
+    monkeypatch.setattr(doubts, "gate_repeat", lambda session, spec: spec)
+
+
+def leave_no_doubts_to_a_retry(monkeypatch):
+    monkeypatch.setattr(doubts, "remaining", lambda session: ())
+
+
+def take_an_exception_for_no_effect(monkeypatch):
+    def only_if_cut_off(call, outcome):
+        return call.once and outcome.call_end == "unknown"
+
+    monkeypatch.setattr(retries, "may_have_taken_effect", only_if_cut_off)
+
+
+def retry_a_call_that_timed_out(monkeypatch):
+    monkeypatch.setattr(retries, "may_have_taken_effect", lambda call, outcome: outcome.call_end == "raised")
 
 
 def open_the_gate(monkeypatch):
@@ -72,6 +94,10 @@ def never_expire_a_request(monkeypatch):
     ("damage", "complaint"),
     [
         (forget_that_a_call_was_cut_off, "a once call ran twice"),
+        (let_a_repeat_through, "a once call was repeated unasked"),
+        (leave_no_doubts_to_a_retry, "a once call was repeated unasked"),
+        (take_an_exception_for_no_effect, "a once call ran twice"),
+        (retry_a_call_that_timed_out, "a once call ran twice"),
         (open_the_gate, "a gated call ran before its approval"),
         (ignore_the_reservations_of_others, "a budget was overshot"),
         (work_on_while_asking_for_time, "with no time left"),

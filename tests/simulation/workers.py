@@ -3,13 +3,26 @@
 from dataclasses import dataclass
 
 from kernel.chaos import NAMES, PRICE
-from retinue_proto.base import Outcome, Usage
+from retinue_proto.base import Outcome, Problem, Usage
+from retinue_proto.catalog import ToolRetry
 from retinue_proto.commands import Claim, Command, Grant, Release, Step
-from retinue_proto.tasks import ROOT_TASK, Handoff, Reservation, Wait
+from retinue_proto.doubts import BACK_OFF, BEFORE_CALL, CALL, PREPARE
+from retinue_proto.tasks import ROOT_TASK, Handoff, Reservation, TaskSpec, Wait
 from retinue_proto.work import AttemptId
+from retinue_worker.tools import retries
 
 STEPS_OF_A_TASK = 5
 TASKS_THAT_SPAWN = 12
+POLICY = ToolRetry(attempts=3)
+FAILURES = {
+    how: retries.Failed(Outcome("failed", error=Problem(code, how), call_end=end), was_cut_off=code == "timeout")
+    for how, code, end in [
+        ("raises", "exception", "raised"),
+        ("raises NotDone", "exception", "not_done"),
+        ("times out", "timeout", "unknown"),
+        ("returns what cannot be recorded", "invalid", "unknown"),
+    ]
+}
 
 
 @dataclass
@@ -23,7 +36,8 @@ class Attempt:
     asked: Command | None = None
     reserved: Usage | None = None
     spent: Usage | None = None
-    has_called: bool = False
+    phase: str = ""
+    call: str | None = None  # How the tool's function ended, once it has been entered.
 
 
 class Worker:
@@ -43,7 +57,7 @@ class Worker:
         """It may notice the stall and confirm its claims. It may also have been just past that check."""
         self.is_silent = False
         for attempt in self.attempts.values():
-            if not (attempt.ticket or attempt.has_called or attempt.reserved) and self.world.chance(0.5):
+            if not (attempt.ticket or attempt.call or attempt.reserved) and self.world.chance(0.5):
                 self.ask(attempt, attempt.claim)
         unread, self.unread = self.unread, []
         for ticket, verdict in unread:
@@ -76,11 +90,11 @@ class Worker:
             self.hand_back(attempt)
         elif is_step:
             attempt.steps += 1
-            attempt.spent = None
+            attempt.spent, attempt.phase = None, asked.phase or attempt.phase
             if asked.reserve:
                 attempt.reserved = Usage(input_tokens=asked.reserve.input_tokens, output_tokens=verdict.output_tokens)
         elif not attempt.grant:
-            attempt.grant, attempt.steps = verdict.grant, verdict.grant.steps
+            attempt.grant, attempt.steps, attempt.phase = verdict.grant, verdict.grant.steps, verdict.grant.phase
 
     def resend(self):
         for attempt in () if self.is_silent else self.attempts.values():
@@ -96,16 +110,39 @@ class Worker:
             self.step(attempt, outcome=Outcome("aborted"))
         elif world.fault("worker hands a task back"):
             self.hand_back(attempt, world.chaos.pick("yielded", "blocked"))
-        elif spec.kind == "tool" and not attempt.has_called:
-            attempt.has_called = True
-            world.auditor.see_call(attempt.id, spec)
+        elif spec.kind == "tool":
+            self.call_tool(attempt, spec)
         elif attempt.reserved:
             attempt.spent, attempt.reserved = world.chaos.part_of(attempt.reserved), None
             world.auditor.see_model_request(attempt.id, attempt.spent)
-        elif spec.kind == "tool" or world.is_calm or attempt.steps >= STEPS_OF_A_TASK:
+        elif world.is_calm or attempt.steps >= STEPS_OF_A_TASK:
             self.step(attempt, outcome=Outcome("failed" if world.chance(0.1) else "completed"))
         else:
             self.step(attempt, **self.improvise(attempt.id.task))
+
+    def call_tool(self, attempt, spec):
+        """What follows a failure is the product's decision."""
+        world = self.world
+        if attempt.call is None and attempt.phase in BEFORE_CALL:
+            self.step(attempt, phase=CALL)
+        elif attempt.call is None and world.chance(0.15):
+            self.step(attempt, phase=PREPARE)
+        elif attempt.call is None:
+            attempt.call = "returns" if world.is_calm else world.chaos.pick("returns", "returns", *FAILURES)
+            world.auditor.see_call(attempt.id, spec, attempt.call)
+        elif attempt.call == "returns":
+            self.step(attempt, outcome=Outcome("completed"))
+        elif retries.needs_person(spec, failed := FAILURES[attempt.call]):
+            self.hand_back(attempt)
+        else:
+            failures, policy = int(attempt.grant.checkpoint or 0) + 1, POLICY if spec.name == "retried" else None
+            pause = retries.pause_before_retry(spec, policy, failed.outcome, failures, world.random.random())
+            if pause is None:
+                return self.step(attempt, outcome=failed.outcome)
+            world.count("call retried by its policy")
+            attempt.call, timer = None, TaskSpec("timer", "retry", delay=pause)
+            self.step(attempt, phase=BACK_OFF, checkpoint=b"%d" % failures, spawns=(timer,), wait=Wait((), (0,)))
+        return None
 
     def improvise(self, task):
         chaos, fields = self.world.chaos, {}
@@ -132,5 +169,5 @@ class Worker:
     def hand_back(self, attempt, cause="yielded"):
         id = attempt.id
         del self.attempts[id]
-        in_once_call = attempt.has_called and attempt.grant.spec.once
+        in_once_call = attempt.call and attempt.grant.spec.once
         self.world.command(Release(id.session, id.task, id.attempt, "silent" if in_once_call else cause))

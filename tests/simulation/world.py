@@ -69,7 +69,7 @@ class World:
         self.now, self.steps, self.is_calm = 0.0, 0, False
         self.in_flight, self.delayed = [], []
         self.broker, self.auditor = Broker(self.maybe_race), Auditor(self)
-        self.schedulers, self.starts = [], {}
+        self.schedulers, self.starts, self.unretried = [], {}, []
         self.workers = {name: Worker(self, name) for name in ("east", "west", "north")}
         self.projection, self.approvals = Projection(self), Approvals(self)
 
@@ -155,6 +155,13 @@ class World:
     def start_session(self):
         session = f"job-{len(self.starts)}"
         self.starts[session] = replace(self.chaos.start(), session=session)
+        books = self.auditor.books
+        if (closed := [each for each in self.unretried if books[each].is_closed]) and self.chance(0.7):
+            self.unretried.remove(earlier := closed[-1])
+            self.starts[session] = replace(self.starts[earlier], session=session, doubts=books[earlier].doubts)
+            books[session].unsettled = books[earlier].unsettled.copy()
+            self.count("session retried")
+        self.unretried.append(session)
         self.command(self.starts[session], is_retried=True)
         self.count("session")
 

@@ -24,7 +24,9 @@ from retinue_proto.commands import Abort, Command, Decide, Release, Start, Tick
 from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.tasks import ROOT_TASK, Decision, Prior, TaskSpec
 from retinue_proto.work import AttemptId
+from retinue_scheduler.kernel.apply import apply
 from retinue_scheduler.kernel.decide import decide
+from retinue_scheduler.kernel.effects import all_effects
 from retinue_scheduler.kernel.state import State
 from retinue_worker.durable.attempt import Attempt
 from retinue_worker.durable.runtime import Runtime
@@ -129,6 +131,13 @@ class World:
         self.changed.set()
         return verdict
 
+    def recover(self, commits):
+        """Go on from another process's log."""
+        for commit in commits:
+            apply(self._state, commit)
+            self._fold(commit)
+        self._effects = {(effect.session, effect.task): effect for effect in all_effects(self._state)}
+
     async def delegate(self, agent, brief, context=None, labels=None):
         root = await Resolver(self.catalog, self.blobs, self.worker.source).job(agent, make_brief(brief))
         return self._start(root, context=to_json(context) if context else b"", labels=labels or {})
@@ -168,6 +177,7 @@ class World:
     def pass_time(self, until=None):
         """By default, to the next moment at which something is due."""
         due = {key: effect.due for key, effect in self._effects.items() if effect.due is not None}
+        assert due or until, f"nothing is due, and no task can go on: {self.events(ev.TaskReleased)[-1:]}"
         self.now = min(due.values()) if until is None else until
         for key in [key for key, moment in due.items() if moment <= self.now]:
             self.send(Tick(*key))

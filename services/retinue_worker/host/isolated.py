@@ -90,6 +90,7 @@ async def _call(link: _WorkerLink, handover: Handover, registry: Registry) -> No
     attempt = Attempt(Runtime("isolated", link, registry, ThreadPoolExecutor(), (resources,)), handover.attempt)
     attempt.begin(Verdict(grant=handover.grant))
     job = await Job.open(attempt)
+    registry.tools[job.spec.name].parameters()  # Reading the signature is slow, and no part of the call's time.
     await link.next_stage()
     try:
         ended = await try_once(job, job.catalog.tools[job.spec.name], preparation_of(job), link.next_stage)

@@ -6,7 +6,6 @@ written, read back as the tool will read it, and compared. If no way gives what 
 
 import contextlib
 import dataclasses
-import functools
 import json
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, get_args
@@ -16,7 +15,7 @@ import pydantic
 from cachetools import LRUCache, cached
 
 from retinue_core.errors.mistakes import dotted
-from retinue_core.formats.values import encode, from_json, to_json, with_sets_sorted
+from retinue_core.formats.values import UNENCODABLE, encode, from_json, to_json, with_sets_sorted
 from retinue_proto.base import RetinueError
 
 UNKNOWN = object()  # The annotation of a parameter of a tool whose code this process lacks.
@@ -29,10 +28,18 @@ def encode_argument(name: str, value: object, annotation: Any) -> Any:
     """The JSON form in which `value` arrives whole at a parameter with that annotation. Raises `invalid`."""
     try:
         form = _by_own_types(value) if annotation is UNKNOWN else _led_by(_adapter(annotation), value)
-    except (TypeError, ValueError, OverflowError, RecursionError, RetinueError) as error:
-        reason = error.message.partition(". ")[0] if isinstance(error, RetinueError) else str(error).partition("\n")[0]
-        raise RetinueError("invalid", f"The argument {name!r} would not arrive whole: {reason}. {_FIX}") from None
-    return with_sets_sorted(value, form)
+    except pydantic.ValidationError as error:
+        reason = _first_problem(error)
+    except (*UNENCODABLE, RetinueError) as error:
+        reason = error.message.partition(". ")[0] if isinstance(error, RetinueError) else str(error)
+    else:
+        return with_sets_sorted(value, form)
+    raise RetinueError("invalid", f"The argument {name!r} would not arrive whole: {reason}. {_FIX}")
+
+
+def decode_argument(form: Any, annotation: Any) -> Any:
+    """Raises pydantic's ValidationError."""
+    return _read(_adapter(annotation), form)
 
 
 def decode_result(content: bytes, shape: Any) -> Any:
@@ -40,11 +47,15 @@ def decode_result(content: bytes, shape: Any) -> Any:
     try:
         return _reader(shape)(content)
     except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        reason = f"{dotted(first['loc'][1:]) or 'the result'}: {first['msg']}"
+        reason = _first_problem(error, skip=1)
     except msgspec.ValidationError as error:
         reason = str(error)
     raise RetinueError("invalid", f"The result is not a {getattr(shape, '__name__', shape)}. {reason}.")
+
+
+def _first_problem(error: pydantic.ValidationError, skip: int = 0) -> str:
+    first = error.errors()[0]
+    return ": ".join(filter(None, (dotted(first["loc"][skip:]), first["msg"])))
 
 
 def _led_by(adapter: pydantic.TypeAdapter[Any], value: object) -> Any:
@@ -55,32 +66,30 @@ def _led_by(adapter: pydantic.TypeAdapter[Any], value: object) -> Any:
         is_typed = False
     # Where the annotation does not name the value's type, the JSON form is what it asks for.
     takes_json = not is_typed or "'type': 'any'" in repr(adapter.core_schema)
-    fault: Exception | None = None
-    ways: list[Callable[[object], Any]] = [functools.partial(_dump, adapter), _json_form]
-    for write in ways:
-        try:
-            form = write(value)
-            arrived = adapter.validate_json(encode(form))
-        except (ValueError, TypeError, RetinueError) as error:
-            fault = fault if isinstance(error, pydantic.ValidationError) and fault else error
-            continue
-        if any(_is_same(each, arrived, takes_json) for each in wanted):
-            return form
-        fault = fault if isinstance(fault, UnicodeError) else ValueError(_difference(value, arrived))
-    assert fault
-    if isinstance(fault, pydantic.ValidationError):
-        first = fault.errors()[0]
-        raise ValueError(f"{dotted(first['loc'])}: {first['msg']}".lstrip(": "))
-    raise fault
+
+    def checked(form: Any) -> Any:
+        arrived = _read(adapter, form)
+        if not any(_is_same(each, arrived, takes_json) for each in wanted):
+            raise ValueError(_difference(value, arrived))
+        return form
+
+    with contextlib.suppress(*UNENCODABLE, RetinueError):
+        return checked(
+            _json_form(adapter.dump_python(value, mode="json", by_alias=True, round_trip=True, warnings="error"))
+        )
+    return checked(_json_form(value))
+
+
+def _read(adapter: pydantic.TypeAdapter[Any], form: Any) -> Any:
+    """As Python values first, so that text stays text wherever the annotation allows it."""
+    try:
+        return adapter.validate_python(form)
+    except pydantic.ValidationError:
+        return adapter.validate_json(encode(form))  # Only from JSON does a strict model take a date as text.
 
 
 def _json_form(value: object) -> Any:
     return from_json(to_json(value, "it"))
-
-
-def _dump(adapter: pydantic.TypeAdapter[Any], value: object) -> Any:
-    form = adapter.dump_python(value, mode="json", by_alias=True, round_trip=True, warnings="error")
-    return _json_form(form)
 
 
 def _by_own_types(value: object) -> Any:
@@ -132,6 +141,8 @@ def _difference(sent: Any, arrived: Any, path: tuple[str | int, ...] = ()) -> st
     for key, first, second in _pairs(sent, arrived) or ():
         if not _is_same(first, second, takes_json=False):
             return _difference(first, second, (*path, key if isinstance(key, int) else str(key)))
+    if isinstance(sent, _BINARY):
+        return f"{dotted(path) or 'it'} is bytes, which arrive only if they are UTF-8 and are annotated as bytes"
     before, after = type(sent).__name__, type(arrived).__name__
     return f"{dotted(path) or 'it'} would go from {before} to {'another ' * (before == after)}{after}"
 

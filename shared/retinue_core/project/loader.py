@@ -17,6 +17,7 @@ from retinue_core.parsing.sections import Known
 from retinue_core.project.agents import code_agent, file_agent
 from retinue_core.project.app_module import APP_FILE, load_registry
 from retinue_core.project.cross_checks import cross_check
+from retinue_core.project.effects import ask_for_effects
 from retinue_core.project.mission_file import read_mission
 from retinue_core.project.outline import ProjectFile, names_under, read_project_file
 from retinue_core.project.registry import Registry
@@ -100,6 +101,7 @@ class _Loader:
             notify=fields.notify,
         )
         cross_check(catalog, self._places, known, self._findings)
+        ask_for_effects(catalog, self._places, self._findings)
         if registry.uses_agents_sdk:
             from retinue_core.project.sdk_checks import check_sdk_agents
 

@@ -1,5 +1,6 @@
 """A tool's parameters, read from its function's annotations."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -9,7 +10,7 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
 from retinue_core.errors.mistakes import dotted
-from retinue_core.formats.values import to_json
+from retinue_core.formats.typed_values import decode_argument
 from retinue_core.project.calls import CallKey, Resource, ToolCall, Use
 from retinue_proto.base import RetinueError
 
@@ -60,10 +61,14 @@ class ToolSignature:
                 fields[field] = (annotation, ... if parameter.default is parameter.empty else parameter.default)
                 visible.append(parameter)
         self._positional = [each.name for each in visible if each.kind is each.POSITIONAL_OR_KEYWORD]
+        # A dataclass or a TypedDict among the parameters inherits this, and its own fields keep their names.
+        names = self._parameter_of_field
         config = pydantic.ConfigDict(
-            extra="allow" if open_ended else "forbid", alias_generator=self._parameter_of_field.__getitem__
+            extra="allow" if open_ended else "forbid", alias_generator=lambda field: names.get(field, field)
         )
-        self._model = pydantic.create_model("Arguments", __config__=config, __module__=function.__module__, **fields)
+        self._model: type[pydantic.BaseModel] = pydantic.create_model(
+            "Arguments", __config__=config, __module__=function.__module__, **fields
+        )
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """In the order of the parameters, which the signatures of format 1 depend on."""
@@ -80,8 +85,7 @@ class ToolSignature:
 
     def bind(self, args: dict[str, Any], key: str) -> dict[str, Any]:
         try:
-            # As JSON, in which a strict model takes a date as text.
-            checked = self._model.model_validate_json(to_json(args))
+            checked = self._validate(args)
         except pydantic.ValidationError as error:
             problems = (f"{dotted(e['loc']) or 'arguments'}: {e['msg']}" for e in error.errors()[:_PROBLEMS_SHOWN])
             message = f"The arguments do not fit the tool {self._tool!r}. {'; '.join(problems)}."
@@ -91,6 +95,17 @@ class ToolSignature:
         named = {parameter: getattr(checked, field) for field, parameter in self._parameter_of_field.items()}
         # Keys go last, so that a caller cannot supply one through `**kwargs`.
         return {**(checked.model_extra or {}), **named, **dict.fromkeys(self._keys, CallKey(key))}
+
+    def _validate(self, args: dict[str, Any]) -> pydantic.BaseModel:
+        try:
+            return self._model.model_validate(args)
+        except pydantic.ValidationError as error:
+            misfits = {str(problem["loc"][0]) for problem in error.errors() if problem["loc"]}
+        decoded = dict(args)
+        for name in misfits & self.annotations.keys() & args.keys():
+            with contextlib.suppress(pydantic.ValidationError):
+                decoded[name] = decode_argument(args[name], self.annotations[name])
+        return self._model.model_validate(decoded)
 
 
 def resource_of(parameter: inspect.Parameter) -> Resource | None:
