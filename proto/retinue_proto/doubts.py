@@ -36,9 +36,17 @@ def may_have_taken_effect(call: TaskSpec, outcome: Outcome) -> bool:
 _BY_CODE = {"unknown_outcome": "unknown", "timeout": "unknown", "exception": "raised", "tool_error": "raised"}
 
 
+def _number(text: str) -> float:
+    """A model may write 900 one time and 900.0 the next."""
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+_decode = msgspec.json.Decoder(float_hook=_number).decode
+
+
 def key_of(tool: str, args: Value) -> bytes:
-    """Equal for the same call, in whichever order its arguments were written. Stored ones must be the same bytes."""
+    """Equal for the same call, however its JSON was written. Stored ones must be the same bytes."""
     content = args.digest.encode() if isinstance(args, Blob) else args
     with contextlib.suppress(ValueError, RecursionError):
-        content = msgspec.json.encode(msgspec.json.decode(content), order="sorted")
+        content = msgspec.json.encode(_decode(content), order="sorted")
     return hashlib.sha256(msgspec.msgpack.encode((tool, content))).digest()[:16]

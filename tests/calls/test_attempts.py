@@ -242,6 +242,24 @@ async def test_a_tool_of_an_sdk_agent_has_all_the_same(project, server):
     assert (flaky, again.partition(":")[0]) == ("1.0 pool c", "rejected")
 
 
+@pytest.mark.xdist_group("agents_sdk")
+async def test_the_sdks_own_timeout_of_a_once_tool_goes_to_a_person(project, server):
+    code = """
+    from agents import Agent, function_tool
+
+    @function_tool(timeout=0.01)
+    async def pay() -> str:
+        await asyncio.sleep(60)
+
+    app.openai_agent(Agent("sdk", tools=[pay]), model="default", tools={"pay": {"effect": "once"}})
+    """
+    server.script = [calls(("pay", {}))]
+    async with project(code) as world:
+        await world.delegate("sdk", "Go")
+        await world.settle()
+        assert [request.kind for request in world.requests.values()] == ["unknown_outcome"]
+
+
 @pytest.mark.xdist_group("agents_sdk")  # Where `mcp` is imported anyway.
 async def test_an_mcp_tool_has_a_timeout_and_retries(project, tmp_path):
     code = """

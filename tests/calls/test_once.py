@@ -140,7 +140,7 @@ async def test_code_that_tries_again_through_another_job_asks_first(project):
 
 
 async def test_a_model_that_tries_again_asks_first_and_another_call_does_not(project, server):
-    same, other = '{"note": "x",  "amount": 900}', {"amount": 5, "note": "x"}
+    same, other = '{"note": "x",  "amount": 900.0}', {"amount": 5, "note": "x"}
     server.script = [calls(("pay", {"amount": 900, "note": "x"})), calls(("pay", other)), calls(("pay", same)), "Done"]
     async with project(ONCE, agents_payer="prompt: Pay.\ntools: [pay]") as world:
         world.app["ends"].append("raises")

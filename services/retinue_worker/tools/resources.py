@@ -59,7 +59,9 @@ class Resources:
                 value.set_result(opened)
                 self._holders.append((holder, stop))
                 await stop.wait()
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if holder.cancelling():
+                raise
             # Also when it breaks while open, as one with a task group of its own can.
             del self._values[resource]
             if value.done():

@@ -24,7 +24,7 @@ from retinue_worker.llm.call import start_over
 from retinue_worker.llm.requests import ModelError
 from retinue_worker.tools.call import raised
 from retinue_worker.tools.functions import block_if_changed
-from retinue_worker.tools.invocation import Invocation
+from retinue_worker.tools.invocation import CallLost, Invocation
 
 # A call that changed the run's context has the result {CHANGES: fields, OUTPUT: what it returned}.
 CHANGES, OUTPUT = "$context", "output"
@@ -88,7 +88,12 @@ async def _invoke(job: Job, tool: sdk.FunctionTool, arguments: str, origin: Call
         run_config=run_config(),
     )
     watched = dataclasses.replace(tool, _failure_error_function=explain, _use_default_failure_error_function=False)
-    output = await job.run(invoke_function_tool, function_tool=watched, context=tool_context, arguments=arguments)
+    if job.spec.declared_once:  # The SDK would give its own timeout as the call's result, as if all had gone well.
+        watched.timeout_behavior = "raise_exception"
+    try:
+        output = await job.run(invoke_function_tool, function_tool=watched, context=tool_context, arguments=arguments)
+    except sdk.ToolTimeoutError as error:
+        raise (CallLost("timeout", str(error)) if job.spec.declared_once else error) from None
     changes, result = context.changes_since(before), jsonable(output)
     # Data that a tool fetched may have the same keys, and must not be taken for changes.
     if changes or (origin.started_on and has_changes(result)):

@@ -130,8 +130,10 @@ class AgentContext(public.Context):
         try:
             result = await self._replay.job.run(function, self, brief)
         except Exception as error:
-            if self._has_cancelled and (problem := problem_of(error)).message != CANCELLED:
-                raise RetinueError("not_durable", f"{CANCELLED} It then raised {problem.message}") from error
+            if isinstance(error, TimeoutError):
+                self._check_path()
+            elif self._has_cancelled and (problem := problem_of(error)).message != CANCELLED:
+                raise RetinueError(problem.code, f"{problem.message} {CANCELLED}") from error
             raise
         self._check_path()
         return result
