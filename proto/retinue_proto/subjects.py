@@ -4,6 +4,7 @@ import functools
 import hashlib
 import re
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from retinue_proto import limits
@@ -13,7 +14,11 @@ DEFAULT_NAMESPACE = "retinue"
 NAMESPACE_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z"
 SERVICE_INBOX_PREFIX = "_SVC"
 SERVER_REPORTS = "$SYS.REQ.SERVER.PING.JSZ"  # Each server's JetStream settings and usage.
+# How a client of NATS services finds them: all of them, or by name and id.
+DISCOVERY = tuple(f"$SRV.{verb}{rest}" for verb in ("PING", "INFO", "STATS") for rest in ("", ".>"))
 SESSION_HEADER = "Retinue-Session"
+CONTEXT_HEADER = "Retinue-Context"
+LABELS_HEADER = "Retinue-Labels"
 PART_HEADER = "Retinue-Part"
 WATCH_INBOX = re.compile(r"_INBOX(\.[\w-]+)+", re.ASCII)
 ASSIGNED_SESSION = re.compile(r"s[0-9]+")
@@ -41,6 +46,22 @@ def check_chosen_session(session: str) -> None:
         )
 
 
+def header(headers: Mapping[str, str] | None, wanted: str) -> str | None:
+    """Some clients change the case of a header's name."""
+    return next((value for name, value in (headers or {}).items() if name.lower() == wanted.lower()), None)
+
+
+def was_pruned(session: str) -> str:
+    """`session.get` calls a pruned session `unknown_session`, so these words are how a client tells it apart."""
+    return f"Session {session} has been pruned, and its result is gone. Its id stays used, so choose a new one."
+
+
+def unknown_session(session: str, is_pruned: bool) -> RetinueError:
+    return RetinueError(
+        "unknown_session", was_pruned(session) if is_pruned else f"There is no session {session[:80]!r}."
+    )
+
+
 @functools.lru_cache(maxsize=4096)
 def code_route(kind: str, name: str, version: str | None) -> str:
     """The WORK route of one version of a user's agent or tool. Hashed, since a name may be in any script."""
@@ -58,6 +79,13 @@ def partition_key(partition: int) -> str:
 
 def assigned_session(intake_sequence: int) -> str:
     return f"s{intake_sequence}"
+
+
+def published_session(intake_sequence: int, headers: Mapping[str, str] | None) -> str:
+    """The id that a published request asks for. One with a bad id is refused under the id that it would be given."""
+    chosen = header(headers, SESSION_HEADER)
+    is_sound = chosen is not None and is_token(chosen) and not ASSIGNED_SESSION.fullmatch(chosen)
+    return chosen if chosen and is_sound else assigned_session(intake_sequence)
 
 
 def request_id(session: str, task: int) -> str:
@@ -158,5 +186,6 @@ TOKENS = "tokens"
 LEASES = "leases"
 CHECKPOINTS = "checkpoints"
 NOTICES = "notices"
+RETRIES = "retries"
 BLOBS = "blobs"
 BLOB_STREAM = f"OBJ_{BLOBS}"  # The stream behind that store.

@@ -31,6 +31,7 @@ PRIVATE = [
     "retinue.internal.work.built-in",
     "retinue.internal.heartbeat",
     "_SVC.guess",
+    "$SRV.OTHER",
 ]
 
 
@@ -190,3 +191,14 @@ async def test_the_services_of_one_namespace_neither_take_nor_answer_anothers_re
         assert (await receive(results))["result"]["task"] == "Ours"
     assert (await streams_of(stores))["retinue_b_INTAKE"].state.messages == 1
     await bus.close()
+
+
+@pytest.mark.parametrize("verb", ["PING", "INFO", "STATS"])
+async def test_a_public_client_discovers_the_services(deployed, verb):
+    async with connect(deployed.url) as plain:
+        replies = await plain.listen(plain.nats.new_inbox())
+        await plain.nats.publish(f"$SRV.{verb}", b"", replies.subject)
+        found = [await receive(replies) for _ in range(3)]
+        assert {each["name"] for each in found} == {"retinue-compiler", "retinue-projection", "retinue-approvals"}
+        one = await plain.nats.request(f"$SRV.{verb}.{found[0]['name']}.{found[0]['id']}", b"", timeout=10)
+        assert (json.loads(one.data)["id"], "internal" in json.dumps(found)) == (found[0]["id"], False)

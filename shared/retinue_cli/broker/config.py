@@ -8,7 +8,7 @@ import json
 
 from retinue_core.config.local import SERVICE_USER
 from retinue_proto import limits
-from retinue_proto.subjects import SERVER_REPORTS, Names
+from retinue_proto.subjects import DISCOVERY, SERVER_REPORTS, Names
 
 HOST = "127.0.0.1"
 
@@ -17,26 +17,27 @@ def broker_config(*, name: str, port: int, namespace: str, password: str, fsync:
     """The store is under the broker's working directory, so no path has to survive the broker's parser."""
     names = Names(namespace)
     intake = [names.delegate("*"), names.mission("*")]
-    api = names.api(">")
+    calls = [names.api(">"), *DISCOVERY]
+    window = f"{limits.REPLY_WINDOW:.0f}s"
     broadcasts = [names.graph("*"), names.result("*"), names.inbox("*"), "_INBOX.>"]
     core = {
         "jetstream": "enabled",
         "users": [{"user": SERVICE_USER, "password": password}],
         "exports": [
             *({"service": subject} for subject in intake),
-            # A large reply comes in several parts.
-            {"service": api, "response_type": "stream", "response_threshold": f"{limits.REPLY_WINDOW:.0f}s"},
+            # A large reply comes in several parts, and every service answers a discovery request.
+            *({"service": subject, "response_type": "stream", "response_threshold": window} for subject in calls),
             *({"stream": subject} for subject in broadcasts),
         ],
         "imports": [{"service": {"account": "SYS", "subject": SERVER_REPORTS}}],
     }
     # It has no user. Its reports tell the services how full the store is, and `doctor` whether writes are synced.
     system = {"exports": [{"service": SERVER_REPORTS, "response_type": "stream", "accounts": ["CORE"]}]}
-    permissions = {"publish": {"allow": [*intake, api]}, "subscribe": {"allow": broadcasts}}
+    permissions = {"publish": {"allow": [*intake, *calls]}, "subscribe": {"allow": broadcasts}}
     public = {
         "users": [{"user": "public", "password": "public", "permissions": permissions}],
         "imports": [
-            *({"service": {"account": "CORE", "subject": subject}} for subject in [*intake, api]),
+            *({"service": {"account": "CORE", "subject": subject}} for subject in [*intake, *calls]),
             *({"stream": {"account": "CORE", "subject": subject}} for subject in broadcasts),
         ],
     }

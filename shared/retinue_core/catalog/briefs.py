@@ -45,7 +45,8 @@ def read_brief(body: bytes) -> Brief:
             problem = "The brief is JSON inside a code fence or below a comment, so its fields would go unread."
             raise RetinueError("invalid", f"{problem} Send the JSON object alone.") from None
         value = text
-    return Brief(_as_input(value), len(body))
+    # Text such as `42` or `true` happens to be JSON too.
+    return Brief(_as_input(text if isinstance(value, int | float) else value), len(body))
 
 
 def _is_wrapped_brief(text: str) -> bool:
@@ -85,6 +86,12 @@ def _as_input(value: object) -> DelegationInput:
 
 def stored_brief(content: bytes) -> DelegationInput:
     return msgspec.json.decode(content, type=DelegationInput)
+
+
+def brief_again(content: bytes) -> Brief:
+    """From a stored brief. How its sender wrote it is not kept, so it is measured in its shortest form."""
+    brief = stored_brief(content)
+    return Brief(brief, len(brief.task.encode()) if brief == DelegationInput(brief.task) else len(content))
 
 
 def find_agent(catalog: Catalog, name: str) -> Agent:
