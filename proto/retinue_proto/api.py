@@ -20,12 +20,16 @@ class DelegateRequest(ApiRequest, frozen=True):
     agent: str
     input: Any
     session: str | None = None
+    context: dict[str, Any] | None = None
+    labels: dict[str, str] | None = None
 
 
 class MissionRequest(ApiRequest, frozen=True):
     mission: str | dict[str, Any]
     input: Any = None
     session: str | None = None
+    context: dict[str, Any] | None = None
+    labels: dict[str, str] | None = None
 
 
 class SessionRequest(ApiRequest, frozen=True):

@@ -175,5 +175,12 @@ class Layout(Message, frozen=True):
     partitions: int
 
 
+class RetryClaim(Message, frozen=True):
+    """The latest retry that a compiler set out to start for one request."""
+
+    session: str
+    retry_of: str
+
+
 class Lease(Message, frozen=True):
     holder: str  # Empty once given up.

@@ -7,6 +7,7 @@ import msgspec
 from retinue_proto import limits
 from retinue_proto.api import ApiRequest, NextEscalation, SessionRequest, TaskId
 from retinue_proto.base import OutcomeStatus, Problem, RequestKind, TaskKind, TaskStatus, Usage
+from retinue_proto.doubts import Doubt
 from retinue_proto.tasks import Choice, TaskSpec
 
 SessionStatus = OutcomeStatus | Literal["live", "refused"]
@@ -18,6 +19,7 @@ class ListRequest(ApiRequest, frozen=True):
     status: SessionStatus | None = None
     before: str | None = None
     limit: Annotated[int, msgspec.Meta(ge=1, le=limits.PAGE_ITEMS)] = 50
+    labels: Annotated[dict[str, str], msgspec.Meta(max_length=limits.LABELS)] | None = None  # It has all of these.
 
 
 class HistoryRequest(SessionRequest, frozen=True):
@@ -35,6 +37,10 @@ class RetryRequest(SessionRequest, frozen=True):
     new_session: str | None = None
 
 
+class LongCallsRequest(ApiRequest, frozen=True):
+    seconds: float
+
+
 class SessionSummary(msgspec.Struct, frozen=True):
     session: str
     kind: TaskKind | None  # Of its root task, like `name`. A refused request has none.
@@ -47,14 +53,41 @@ class SessionSummary(msgspec.Struct, frozen=True):
     live_tasks: int
     usage: Usage
     retry_of: str | None
+    retried_as: str | None = None
+    labels: dict[str, str] = {}
 
 
 class Origin(msgspec.Struct, frozen=True):
     """What the compiler needs of a session to start it again. No client sees this."""
 
-    summary: SessionSummary
+    family: list[SessionSummary]  # The request's first session and all its retries, oldest first.
+    # The rest is of the latest, from which a retry continues.
     catalog: str  # The digest of the definitions that it pinned.
     root: TaskSpec | None  # A refused request has none.
+    context: bytes
+    doubts: tuple[Doubt, ...]
+
+
+class Standing(msgspec.Struct, frozen=True):
+    """How far the request that owns a session id has come. No client sees this.
+
+    unsure: the queues are too long to have been searched in time.
+    """
+
+    state: Literal["unknown", "unsure", "in_intake", "in_commands", "started", "pruned"]
+    fingerprint: bytes = b""  # Once it is in COMMANDS, and until it is pruned.
+    sequence: int = 0  # In the queue that has it.
+
+    @property
+    def is_queued(self) -> bool:
+        return self.state in ("in_intake", "in_commands")
+
+
+class LongCall(msgspec.Struct, frozen=True):
+    session: str
+    task: int
+    tool: str
+    seconds: float  # For which its current attempt has run.
 
 
 class SessionPage(msgspec.Struct, frozen=True):
@@ -115,6 +148,8 @@ class CitedRevision(msgspec.Struct, frozen=True):
     revision: str
     digest: str
     tasks: list[int]
+    session: str | None = None  # Whose tasks those are.
+    reused: bool = False  # That is an earlier session, and this one took the work over.
 
 
 class SettledRequest(msgspec.Struct, frozen=True):
@@ -127,12 +162,16 @@ class SettledRequest(msgspec.Struct, frozen=True):
     by: str | None
     edited: bool
     note: str | None
+    session: str | None = None
+    reused: bool = False
 
 
 class BestOfScores(msgspec.Struct, frozen=True):
     task: int
     name: str
     scores: dict[int, float]
+    session: str | None = None
+    reused: bool = False
 
 
 class Receipt(msgspec.Struct, frozen=True):

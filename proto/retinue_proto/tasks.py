@@ -94,6 +94,7 @@ class TaskSpec(Message, frozen=True):
     priors: tuple[Prior, ...] = ()  # Newest first.
     reused: Outcome | None = None  # With which it ends at once: a prior's, or one that its caller knows already.
     step: str | None = None  # The id of the mission's node that it is for.
+    warnings: tuple[str, ...] = ()  # How it runs otherwise than its request asked.
 
     timeout: float | None = None  # Of a mission's node or a colleague's answer. A job's limit is in `budget`.
     # A packed record for the task's kind, where the catalog's definition does not say it all.

@@ -48,7 +48,11 @@ SESSION_RESUME = Verb("session.resume", api.SessionRequest, reports.SessionSumma
 SESSION_RETRY = Verb("session.retry", reports.RetryRequest, api.Started, "compiler",
     "Start a session that reuses this one's finished steps.", http="POST", traced=True)
 SESSION_ORIGIN = Verb("session.origin", api.SessionRequest, reports.Origin, "projection",
-    "What a session was started with.", access="services")
+    "What a session was started with, and its retries.", access="services")
+SESSION_STANDING = Verb("session.standing", api.SessionRequest, reports.Standing, "projection",
+    "How far the request that owns an id has come.", access="services")
+CALLS_LONG = Verb("calls.long", reports.LongCallsRequest, list[reports.LongCall], "projection",
+    "The tool calls that have been running for over so many seconds, longest first.", access="services")
 SESSION_DESCRIBE = Verb("session.describe", api.SessionRequest, reports.SessionSummary, "projection",
     "A session's status, times and spend.", http="GET")
 SESSION_WHY = Verb("session.why", api.SessionRequest, reports.Why, "projection",

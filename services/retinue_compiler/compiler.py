@@ -6,12 +6,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from retinue_compiler.attachments import NO_ATTACHMENTS, Attachments
 from retinue_core.bus.stores import Stores
-from retinue_core.catalog.briefs import Brief, Resolver, find_agent, job_spec
+from retinue_core.catalog.briefs import Brief, Resolver, brief_again
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.catalog.sources import read_source
 from retinue_core.errors.suggestions import suggestion
-from retinue_core.formats.values import to_json
+from retinue_core.formats.values import from_json, to_json
+from retinue_core.missions.effects import overruled, under_tools_effects
 from retinue_core.schemas.validation import schema_problems
 from retinue_proto import limits, subjects
 from retinue_proto.base import RetinueError
@@ -22,8 +24,10 @@ from retinue_proto.reports import Origin
 from retinue_proto.tasks import OWN_MISSION, ROOT_TASK, Prior, TaskSpec
 
 
-def fingerprint(*request: object) -> bytes:
+def fingerprint(kind: str, name: object, input: object, attached: Attachments) -> bytes:
     """Equal for the same request, however its JSON was laid out and whichever way it came in."""
+    # A request with no attachments has the fingerprint that format 1 gave it.
+    request = (kind, name, input) if attached == NO_ATTACHMENTS else (kind, name, input, attached)
     return hashlib.sha256(msgspec.json.encode(request, order="sorted")).digest()[:16]
 
 
@@ -41,11 +45,11 @@ class Compiler:
     async def current(cls, stores: Stores, catalogs: Catalogs) -> "Compiler":
         return cls(stores, catalogs, *await catalogs.current())
 
-    async def delegation(self, session: str, agent: str, brief: Brief) -> Start:
+    async def delegation(self, session: str, agent: str, brief: Brief, attached: Attachments) -> Start:
         root = await self._resolver.job(agent, brief)
-        return Start(session, fingerprint("delegate", agent, brief.input), self._digest, root, self._catalog.limits)
+        return self._start(session, fingerprint("delegate", agent, brief.input, attached), self._digest, root, attached)
 
-    async def mission(self, session: str, named: str | dict[str, Any], given: Any) -> Start:
+    async def mission(self, session: str, named: str | dict[str, Any], given: Any, attached: Attachments) -> Start:
         mission = self.find_mission(named)
         content = to_json(given, "The input")
         check_input_size(len(content))
@@ -54,31 +58,42 @@ class Compiler:
         name, digest, origin = named, self._digest, ""
         if not isinstance(name, str):
             name, digest, origin = mission.name, await self._pin_own(mission), OWN_MISSION
+        input = await self._stores.blobs.value(content)
         root = TaskSpec(
-            "mission", name, subjects.BUILT_IN_ROUTE, input=await self._stores.blobs.value(content), signature=origin
+            "mission", name, subjects.BUILT_IN_ROUTE, input=input, signature=origin, warnings=overruled(mission)
         )
-        return Start(session, fingerprint("mission", named, given), digest, root, self._catalog.limits)
+        return self._start(session, fingerprint("mission", named, given, attached), digest, root, attached)
 
-    async def retry(self, session: str, root: TaskSpec, pinned: str) -> Start:
-        """The new session pins the definitions in force now, since repairing those is the usual reason to retry."""
-        digest = self._digest
+    async def retry(self, session: str, origin: Origin) -> Start:
+        """It is checked against the definitions in force now, and pins them: a repair is the usual reason to retry."""
+        digest, root, latest = self._digest, origin.root, origin.family[-1]
+        assert root
+        content = await self._stores.blobs.read(root.input)
         if root.kind == "agent":
-            job = job_spec(find_agent(self._catalog, root.name), root.input, root.evidence)
-            root = replace(job, priors=root.priors)
+            root = replace(await self._resolver.job(root.name, brief_again(content)), input=root.input)
         elif root.signature == OWN_MISSION:
-            digest = await self._pin_own((await self._catalogs.pinned(pinned)).missions[root.name])
+            own = under_tools_effects((await self._catalogs.pinned(origin.catalog)).missions[root.name], self._catalog)
+            digest, root = await self._pin_own(own), replace(root, warnings=overruled(own))
         elif root.name not in self._catalog.missions:
             raise RetinueError("unknown_mission", f"The mission {root.name!r} is no longer deployed.")
+        elif misfit := why_input_misfits(self._catalog.missions[root.name], from_json(content)):
+            raise RetinueError("invalid", misfit)
+        root = replace(root, priors=tuple(Prior(earlier.session, ROOT_TASK) for earlier in reversed(origin.family)))
         # Stored with the session, so a repeat must give these bytes in every release.
-        same_retry = hashlib.sha256(f"retry {root.priors[0].session}".encode()).digest()[:16]
-        return Start(session, same_retry, digest, root, self._catalog.limits)
+        same_retry = hashlib.sha256(f"retry {latest.session}".encode()).digest()[:16]
+        start = Start(session, same_retry, digest, root, self._catalog.limits)
+        return replace(start, context=origin.context, labels=latest.labels, doubts=origin.doubts)
+
+    def _start(self, session: str, mark: bytes, digest: str, root: TaskSpec, attached: Attachments) -> Start:
+        budget = self._catalog.limits
+        return Start(session, mark, digest, root, budget, context=attached.context_json, labels=attached.labels)
 
     def find_mission(self, named: str | dict[str, Any]) -> Mission:
         if not isinstance(named, str):
             # Imported on first use: it brings in pydantic, which would slow every start.
             from retinue_core.missions.compiler import compile_mission
 
-            return compile_mission(named, self._catalog)
+            return under_tools_effects(compile_mission(named, self._catalog), self._catalog)
         if mission := self._catalog.missions.get(named):
             return mission
         raise RetinueError(
@@ -89,22 +104,6 @@ class Compiler:
         """A mission that comes with its request is pinned like any other: in a catalog, here one of its own."""
         own = replace(self._catalog, missions=self._catalog.missions | {mission.name: mission})
         return (await self._catalogs.store(own)).digest
-
-
-def root_to_retry(origin: Origin) -> TaskSpec:
-    """The session's root task, with that session as its newest prior."""
-    old, root = origin.summary, origin.root
-    if old.live_tasks:
-        mistake = f"Session {old.session} still has live tasks. Abort it first."
-    elif old.status == "completed":
-        mistake = f"Session {old.session} completed, so nothing is left to retry."
-    elif old.status == "refused" or root is None:
-        mistake = f"Session {old.session} was refused, and ran nothing. Correct the request and send it again."
-    elif len(root.priors) >= limits.RETRIES:
-        mistake = f"This request has been retried {limits.RETRIES} times. Send it anew."
-    else:
-        return replace(root, priors=(Prior(old.session, ROOT_TASK), *root.priors))
-    raise RetinueError("invalid", mistake)
 
 
 def why_input_misfits(mission: Mission, given: Any) -> str | None:

@@ -7,9 +7,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from retinue_compiler import metrics
+from retinue_compiler.attachments import NO_ATTACHMENTS, from_headers
 from retinue_compiler.compiler import Compiler, check_input_size, fingerprint
+from retinue_compiler.ownership import problem_with
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
+from retinue_core.bus.connection import Unavailable
 from retinue_core.bus.readers import Delivery, acknowledge, follow_queue
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.briefs import read_brief
@@ -50,26 +53,41 @@ class Intake:
         async for batch in follow_queue(self._stores, subjects.INTAKE, "compiler", _room):
             compiler = await Compiler.current(self._stores, self._catalogs)
             # Compiled one by one, so that of two requests for one id that this replica gets, the earlier wins.
-            commands = [await self._compile(compiler, delivery) for delivery in batch]
+            commands = [await self._admit(compiler, delivery) for delivery in batch]
             await asyncio.gather(*map(self._hand_over, batch, commands))
             lag.set(batch[-1].behind)
 
-    async def _compile(self, compiler: Compiler, delivery: Delivery) -> Start | Refuse:
+    async def hasten(self, sequence: int) -> None:
+        """Put a request into COMMANDS ahead of its turn, so that a command about it can follow.
+
+        It stays in INTAKE, and is a repeat when its turn comes.
+        """
+        if stored := await self._stores.message_at(subjects.INTAKE, sequence):
+            compiler = await Compiler.current(self._stores, self._catalogs)
+            delivery = Delivery(stored.subject, stored.data, stored.headers, "", sequence, 0, 0.0, 0)
+            # Not awaited, so that the caller's command goes into the same batch and no task is claimed in between.
+            self._commands.tell(await self._compile(compiler, delivery))
+
+    async def _admit(self, compiler: Compiler, delivery: Delivery) -> Start | Refuse:
         await self._admission.wait_for_room(len(delivery.body))
+        return await self._compile(compiler, delivery)
+
+    async def _compile(self, compiler: Compiler, delivery: Delivery) -> Start | Refuse:
         _, kind, name = delivery.subject.split(".", 2)
-        session = subjects.assigned_session(delivery.sequence)
+        session = subjects.published_session(delivery.sequence, delivery.headers)
         request: object = delivery.body
+        attached = NO_ATTACHMENTS
         try:
-            if (chosen := _chosen_session(delivery)) is not None:
+            if (chosen := subjects.header(delivery.headers, subjects.SESSION_HEADER)) is not None:
                 subjects.check_chosen_session(chosen)
-                session = chosen
+            attached = from_headers(delivery.headers)
             if kind == "delegate":
                 brief = read_brief(delivery.body)
                 request = brief.input
-                start = await compiler.delegation(session, name, brief)
+                start = await compiler.delegation(session, name, brief, attached)
             else:
                 request = _read_input(delivery.body)
-                start = await compiler.mission(session, name, request)
+                start = await compiler.mission(session, name, request, attached)
             return replace(start, traceparent=traceparent_of(delivery.headers))
         except RetinueError as error:
             problem = problem_of(error)
@@ -78,17 +96,22 @@ class Intake:
         except Exception as error:
             metrics.SET_ASIDE.inc()
             await self._stores.set_aside("intake", delivery.body, error)
-            problem, request = FAULT, delivery.body
-        return Refuse(session, fingerprint(kind, name, request), problem)
+            problem, request, attached = FAULT, delivery.body, NO_ATTACHMENTS
+        return Refuse(session, fingerprint(kind, name, request, attached), problem)
 
     async def _hand_over(self, delivery: Delivery, command: Start | Refuse) -> None:
         assigned = subjects.assigned_session(delivery.sequence)
         if command.session == assigned:
             await self._commands.tell(command)
-        elif conflict := (await self._commands.ask(command).verdict).problem:
-            # The id is another request's, so this one's refusal goes under the id that it would have been given.
-            command = Refuse(assigned, command.fingerprint, conflict, conflicts_with=command.session)
-            await self._commands.tell(command)
+        else:
+            try:
+                problem = await problem_with(self._stores, command.session, await self._commands.ask(command).verdict)
+            except Unavailable:
+                return  # INTAKE delivers it again.
+            if problem:
+                # The id is used, so this request's refusal goes under the id that it would have been given.
+                command = Refuse(assigned, command.fingerprint, problem, conflicts_with=command.session)
+                await self._commands.tell(command)
         await acknowledge(self._stores.bus, delivery)
         kind = delivery.subject.split(".")[1]
         metrics.REQUESTS[kind, "accepted" if isinstance(command, Start) else "refused"].inc()
@@ -98,12 +121,6 @@ class Intake:
 
 async def _room() -> int:
     return BATCH
-
-
-def _chosen_session(delivery: Delivery) -> str | None:
-    """Some clients change the case of a header's name."""
-    headers = delivery.headers or {}
-    return next((value for name, value in headers.items() if name.lower() == subjects.SESSION_HEADER.lower()), None)
 
 
 def _read_input(body: bytes) -> Any:

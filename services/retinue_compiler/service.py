@@ -3,6 +3,7 @@
 from retinue_compiler.controls import ControlVerbs
 from retinue_compiler.gate import Gate
 from retinue_compiler.intake import Intake
+from retinue_compiler.retries import RetryVerbs
 from retinue_compiler.verbs import StartVerbs
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
@@ -25,5 +26,6 @@ async def _start(service: Service) -> None:
     service.tasks.create_task(commands.run())
     service.tasks.create_task(intake.run())
     starts = StartVerbs(service.stores, catalogs, commands, admission)
-    await serve_verbs(service, "compiler", starts, ControlVerbs(service.bus, commands))
+    retries = RetryVerbs(service.stores, catalogs, commands, admission)
+    await serve_verbs(service, "compiler", starts, retries, ControlVerbs(service.bus, commands, intake))
     service.why_unready = intake.why_unready

@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from retinue_compiler import metrics
-from retinue_compiler.compiler import Compiler, root_to_retry, why_input_misfits
+from retinue_compiler.attachments import Attachments, attach
+from retinue_compiler.compiler import Compiler, why_input_misfits
+from retinue_compiler.ownership import start_session
 from retinue_core.bus.admission import Admission
-from retinue_core.bus.calls import call
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.briefs import make_brief
@@ -18,10 +18,9 @@ from retinue_core.catalog.sources import put_source
 from retinue_core.formats.fields import random_session
 from retinue_core.service.api import CALL_BYTES, CALLER_TRACE, handles
 from retinue_proto import verbs
-from retinue_proto.api import DelegateRequest, MissionRequest, SessionRequest, SourceRequest, SourceStored, Started
+from retinue_proto.api import DelegateRequest, MissionRequest, SourceRequest, SourceStored, Started
 from retinue_proto.base import RetinueError
 from retinue_proto.commands import Start
-from retinue_proto.reports import Origin, RetryRequest
 from retinue_proto.subjects import check_chosen_session
 
 
@@ -34,31 +33,17 @@ class StartVerbs:
 
     @handles(verbs.DELEGATE)
     async def _delegate(self, request: DelegateRequest) -> Started:
-        return await self._start(
-            "delegate",
-            request.session,
-            lambda compiler, session: compiler.delegation(session, request.agent, make_brief(request.input)),
-        )
+        def build(compiler: Compiler, session: str, attached: Attachments) -> Awaitable[Start]:
+            return compiler.delegation(session, request.agent, make_brief(request.input), attached)
+
+        return await self._start("delegate", request, build)
 
     @handles(verbs.MISSION_START)
     async def _start_mission(self, request: MissionRequest) -> Started:
-        given = {} if request.input is None else request.input
-        return await self._start(
-            "mission", request.session, lambda compiler, session: compiler.mission(session, request.mission, given)
-        )
+        def build(compiler: Compiler, session: str, attached: Attachments) -> Awaitable[Start]:
+            return compiler.mission(session, request.mission, {} if request.input is None else request.input, attached)
 
-    @handles(verbs.SESSION_RETRY)
-    async def _retry(self, request: RetryRequest) -> Started:
-        session = random_session() if request.new_session is None else request.new_session
-        check_chosen_session(session)
-        reply = await call(self._stores.bus, verbs.SESSION_ORIGIN, SessionRequest(request.session))
-        origin = msgspec.json.decode(reply, type=Origin)
-        root = root_to_retry(origin)
-        await self._admission.look()  # Retries are rare enough to afford a fresh look.
-        await self._admission.admit()
-        start = await (await Compiler.current(self._stores, self._catalogs)).retry(session, root, origin.catalog)
-        await self._commands.deliver(replace(start, traceparent=CALLER_TRACE.get()))
-        return Started(session)
+        return await self._start("mission", request, build)
 
     @handles(verbs.MISSION_COMPILE)
     async def _compile_mission(self, request: MissionRequest) -> dict[str, Any]:
@@ -68,6 +53,7 @@ class StartVerbs:
         mission = compiler.find_mission(request.mission)
         if request.session is not None:
             check_chosen_session(request.session)
+        attach(request.context, request.labels)
         graph = describe_mission(mission)
         if request.input and (misfit := why_input_misfits(mission, request.input)):
             graph["warnings"] = [*graph["warnings"], misfit]
@@ -79,14 +65,18 @@ class StartVerbs:
         return SourceStored(await put_source(self._stores, request))
 
     async def _start(
-        self, kind: str, chosen: str | None, build: Callable[[Compiler, str], Awaitable[Start]]
+        self,
+        kind: str,
+        request: DelegateRequest | MissionRequest,
+        build: Callable[[Compiler, str, Attachments], Awaitable[Start]],
     ) -> Started:
-        session = random_session() if chosen is None else chosen
+        session = random_session() if request.session is None else request.session
         try:
             check_chosen_session(session)
+            attached = attach(request.context, request.labels)
             await self._admission.admit(CALL_BYTES.get())
-            start = await build(await Compiler.current(self._stores, self._catalogs), session)
-            await self._commands.deliver(replace(start, traceparent=CALLER_TRACE.get()))
+            start = await build(await Compiler.current(self._stores, self._catalogs), session, attached)
+            await start_session(self._stores, self._commands, replace(start, traceparent=CALLER_TRACE.get()))
         except RetinueError:
             metrics.REQUESTS[kind, "refused"].inc()
             raise

@@ -57,6 +57,11 @@ class Endpoints:
         fields: dict[str, Any] = dict(request.query_params)
         if "ids" in fields:
             fields["ids"] = fields["ids"].split(",")
+        if "labels" in fields:
+            try:
+                fields["labels"] = msgspec.json.decode(fields["labels"], type=dict[str, str])
+            except ValueError as error:
+                raise RetinueError("invalid", f"`labels` must be a JSON object of texts ({error}).") from None
         return await self._relay(verb, _shaped(fields, verb.request, caller, strict=False))
 
     async def _act(self, verb: AnyVerb, request: Request) -> Response:

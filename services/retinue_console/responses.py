@@ -20,6 +20,7 @@ _STATUSES = {
     "already_decided": HTTPStatus.CONFLICT,
     "expired": HTTPStatus.CONFLICT,
     "withdrawn": HTTPStatus.CONFLICT,
+    "pruned": HTTPStatus.GONE,
     "oversized": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     "too_many": HTTPStatus.TOO_MANY_REQUESTS,
     "internal": HTTPStatus.INTERNAL_SERVER_ERROR,

@@ -14,8 +14,9 @@ def happenings(commit: ev.Commit) -> Iterator[Happening]:
     for event in commit.events:
         if told := _tell(event):
             yield Happening(commit.seq, at, getattr(event, "task", None), *told)
-        if isinstance(event, ev.OutcomeReached):
-            yield from (Happening(commit.seq, at, event.task, "warned", text) for text in event.outcome.warnings)
+        if isinstance(event, ev.TaskCreated | ev.OutcomeReached):
+            warnings = event.spec.warnings if isinstance(event, ev.TaskCreated) else event.outcome.warnings
+            yield from (Happening(commit.seq, at, event.task, "warned", text) for text in warnings)
 
 
 def _tell(event: ev.Event) -> tuple[str, str] | None:

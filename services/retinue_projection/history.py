@@ -1,5 +1,6 @@
 """What the projection keeps in SQLite: every session, task, commit and result."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
@@ -44,7 +45,15 @@ CREATE TABLE IF NOT EXISTS board (
     session TEXT, seq INTEGER, place INTEGER, agent TEXT NOT NULL, text TEXT NOT NULL, PRIMARY KEY (session, seq, place)
 ) WITHOUT ROWID;
 """
-SCHEMA: Schema = [_FORMAT_1]
+_LABELS_RETRIES_AND_PRUNED_IDS = """
+CREATE TABLE labels (
+    key TEXT, value TEXT, position INTEGER, session TEXT NOT NULL, PRIMARY KEY (key, value, position)
+) WITHOUT ROWID;
+CREATE INDEX labels_by_session ON labels (session);
+CREATE INDEX retries ON sessions (retry_of) WHERE retry_of IS NOT NULL;
+CREATE TABLE pruned (hash TEXT PRIMARY KEY) WITHOUT ROWID;
+"""
+SCHEMA: Schema = [_FORMAT_1, _LABELS_RETRIES_AND_PRUNED_IDS]
 
 _SESSIONS_WITH_LIVE_TASKS = """
 SELECT sessions.id, position, sessions.record, tasks.id, tasks.record, node
@@ -62,20 +71,27 @@ WITH RECURSIVE below (top, id, spent) AS (
 SELECT top, spent FROM below WHERE spent IS NOT NULL
 """
 
-# A session that is kept keeps those that it retries, since it, or a further retry, reads their finished work.
-_EXPIRED = """
-WITH RECURSIVE retried (id) AS (
-    SELECT retry_of FROM sessions WHERE retry_of IS NOT NULL AND (NOT closed OR closed >= :before)
-    UNION SELECT retry_of FROM sessions JOIN retried USING (id) WHERE retry_of IS NOT NULL
+# The sessions that meet a condition, with every other session of the same requests.
+_FAMILIES = """
+WITH RECURSIVE family (id, retry_of, position) AS (
+    SELECT id, retry_of, position FROM sessions WHERE {}
+    UNION SELECT kin.id, kin.retry_of, kin.position
+    FROM family CROSS JOIN sessions AS kin ON kin.id = family.retry_of OR kin.retry_of = family.id
 )
-SELECT id FROM sessions WHERE closed AND closed < :before AND id NOT IN retried ORDER BY position DESC
 """
+_FAMILY = _FAMILIES.format("id = ?") + "SELECT id FROM family ORDER BY position"
+# A request's sessions go together: a further retry reads their work, and must know if any of them completed. The first
+# goes first, so that what a prune leaves when it is cut off cannot pass for a whole family.
+_EXPIRED = _FAMILIES.format("retry_of IS NOT NULL AND (NOT closed OR closed >= :before)") + (
+    "SELECT id FROM sessions WHERE closed AND closed < :before AND id NOT IN (SELECT id FROM family) ORDER BY position"
+)
 _SESSION_COLUMNS = {
     "sessions": "id",
     "tasks": "session",
     "commits": "session",
     "results": "session",
     "board": "session",
+    "labels": "session",
 }
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -101,7 +117,10 @@ class History:
         row = view.id, step.task if step else SESSION, commit.seq, commit.at, _encode(commit.events)
         queue("INSERT INTO commits VALUES (?, ?, ?, ?, ?)", row)
         self._sessions[view.id] = view
-        view.position = view.position or position
+        if not view.position:
+            view.position = position
+            for key, value in view.summary.labels.items():
+                queue("INSERT INTO labels VALUES (?, ?, ?, ?)", (key, value, position, view.id))
         for record in change.records:
             self._tasks[view.id][record.id] = record
         if change.ending:
@@ -133,15 +152,20 @@ class History:
     async def forget(self, closed_before: float) -> int:
         """A few at a time, so that folding goes on meanwhile. Notes that other sessions can recall stay."""
         expired = [session for (session,) in await self._database.read(_EXPIRED, {"before": closed_before})]
-        deletes = [
-            f"DELETE FROM {t} WHERE {c} IN (SELECT value FROM json_each(?))" for t, c in _SESSION_COLUMNS.items()
+        statements = [
+            "INSERT OR IGNORE INTO pruned SELECT value FROM json_each(?)",
+            *(f"DELETE FROM {t} WHERE {c} IN (SELECT key FROM json_each(?))" for t, c in _SESSION_COLUMNS.items()),
         ]
         for start in range(0, len(expired), limits.PAGE_ITEMS):
-            await self._database.delete(deletes, (_json_list(expired[start : start + limits.PAGE_ITEMS]),))
+            hashes = {session: _hash(session) for session in expired[start : start + limits.PAGE_ITEMS]}
+            await self._database.delete(statements, (msgspec.json.encode(hashes).decode(),))
         await self._database.delete(
             ["DELETE FROM memory WHERE scope = 'session' AND session NOT IN (SELECT id FROM sessions)"]
         )
         return len(expired)
+
+    async def was_pruned(self, session: str) -> bool:
+        return bool(await self._database.read_stored("SELECT 1 FROM pruned WHERE hash = ?", (_hash(session),)))
 
     async def live_statuses(self) -> Counter[TaskStatus]:
         query = "SELECT status, count(*) FROM tasks INDEXED BY live_tasks WHERE status IS NOT NULL GROUP BY status"
@@ -161,11 +185,35 @@ class History:
                 if task:
                     view.records[task], view.nodes[task] = _record(record), _node(node)
 
-    async def sessions_before(self, position: int, status: str | None, most: int) -> list[str]:
-        """Newest first."""
-        condition, chosen = ("status = ? AND ", (status,)) if status else ("", ())
-        query = f"SELECT id FROM sessions WHERE {condition}position < ? ORDER BY position DESC LIMIT ?"
-        return [session for (session,) in await self._database.read(query, (*chosen, position, most))]
+    async def sessions_before(self, position: int, status: str | None, labels: dict[str, str], most: int) -> list[str]:
+        """Newest first. Each label is looked up by its key, its value and the position."""
+        tables = [*(f"labels AS label{n}" for n in range(len(labels))), "sessions"]
+        joined = tables[0] + "".join(f" CROSS JOIN {table} USING (position)" for table in tables[1:])
+        conditions = [f"label{n}.key = ? AND label{n}.value = ?" for n in range(len(labels))]
+        chosen = [text for pair in labels.items() for text in pair]
+        if status:
+            conditions, chosen = [*conditions, "status = ?"], [*chosen, status]
+        query = f"SELECT id FROM {joined} WHERE {' AND '.join([*conditions, 'position < ?'])} ORDER BY position DESC"
+        return [session for (session,) in await self._database.read(f"{query} LIMIT ?", (*chosen, position, most))]
+
+    async def family(self, session: str) -> list[str]:
+        """Its request's first session and all the retries, oldest first."""
+        return [member for (member,) in await self._database.read(_FAMILY, (session,))]
+
+    async def retries_of(self, sessions: Iterable[str]) -> dict[str, str]:
+        """Format 1 let a session have several, of which this gives the latest."""
+        query = "SELECT retry_of, id FROM sessions WHERE retry_of IN (SELECT value FROM json_each(?)) ORDER BY position"
+        return dict(await self._database.read(query, (_json_list(sessions),)))
+
+    async def opening(self, session: str) -> list[ev.Event]:
+        """The events of its first commit. Only they hold its context. None are left once it is pruned."""
+        query = "SELECT events FROM commits WHERE session = ? AND task = ? AND seq = 1"
+        rows = await self._database.read(query, (session, SESSION))
+        return _events(rows[0][0]) if rows else []
+
+    async def running(self) -> list[tuple[str, TaskRecord]]:
+        query = "SELECT session, record FROM tasks INDEXED BY live_tasks WHERE status = 'running'"
+        return [(session, _record(row)) for session, row in await self._database.read(query)]
 
     async def ending(self, session: str) -> Ending | None:
         rows = await self._database.read("SELECT ending FROM results WHERE session = ?", (session,))
@@ -228,6 +276,11 @@ class History:
     async def board(self, session: str) -> list[Note]:
         query = "SELECT agent, text FROM board WHERE session = ? ORDER BY seq, place"
         return [Note(*row) for row in await self._database.read(query, (session,))]
+
+
+def _hash(session: str) -> str:
+    """An id may tell of what was to be forgotten, and may be long."""
+    return hashlib.sha256(session.encode()).hexdigest()[:24]
 
 
 def _json_list(ids: Iterable[object]) -> str:

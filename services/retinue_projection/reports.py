@@ -35,27 +35,21 @@ class ReportVerbs:
     async def _list(self, request: reports.ListRequest) -> reports.SessionPage:
         before = read_cursor(request.before) or LAST_POSITION
         await self._sessions.reader.catch_up()
-        ids = await self._history.sessions_before(before, request.status, request.limit + 1)
+        ids = await self._history.sessions_before(before, request.status, request.labels or {}, request.limit + 1)
         views = [view for view in await self._projector.views.find_all(ids) if view.seq]  # Unless just pruned.
         page = views[: request.limit]
         return reports.SessionPage(
-            list(map(summarise, page)), str(page[-1].position) if len(views) > len(page) else None
+            await self._sessions.summaries(page), str(page[-1].position) if len(views) > len(page) else None
         )
 
     @handles(verbs.SESSION_DESCRIBE)
     async def _describe(self, request: SessionRequest) -> reports.SessionSummary:
-        return summarise(await self._sessions.started(request.session))
-
-    @handles(verbs.SESSION_ORIGIN)
-    async def _origin(self, request: SessionRequest) -> reports.Origin:
-        view = await self._sessions.started(request.session)
-        specs = await self._history.specs(view.id, await self._history.tasks(view.id, [ROOT_TASK]))
-        return reports.Origin(summarise(view), view.summary.catalog, specs.get(ROOT_TASK))
+        return await self._sessions.summary(await self._sessions.started(request.session))
 
     @handles(verbs.SESSION_WHY)
     async def _why(self, request: SessionRequest) -> reports.Why:
         view = await self._sessions.started(request.session)
-        summary, live = summarise(view), []
+        summary, live = summarise(view, None), []
         children = Counter(view.records[task].parent for task, node in view.nodes.items() if not node.background)
         out_of_time = explanations.asking_for_time(view)
         for task, node in view.nodes.items():
@@ -93,21 +87,27 @@ class ReportVerbs:
     @handles(verbs.SESSION_RECEIPT)
     async def _receipt(self, request: SessionRequest) -> reports.Receipt:
         view = await self._sessions.started(request.session)
-        records, ending = await self._history.all_tasks(view.id), await self._history.ending(view.id)
-        jobs = [record for record in records if record.kind in ("agent", "mission") and not record.refused]
-        specs = await self._history.specs(view.id, jobs)
+        own, ending = await self._work_of(view.id), await self._history.ending(view.id)
+        root = own.specs.get(ROOT_TASK)
+        earlier = [await self._work_of(prior.session) for prior in reversed(root.priors if root else ())]
+        evidence, decisions, best_of = receipts.gather(own, earlier)
         result = await self._projector.result_of(view.id, ending) if ending else Result(view.id, "live")
         return reports.Receipt(
-            summary=summarise(view),
-            input=await self._projector.json_of(specs[ROOT_TASK].input) if jobs else None,
+            summary=await self._sessions.summary(view),
+            input=await self._projector.json_of(root.input) if root else None,
             definitions=view.summary.catalog or None,
             result=result.result,
             error=result.error,
-            evidence=receipts.cited_revisions({job.id: specs[job.id] for job in jobs}),
-            decisions=receipts.settled_requests(view.id, records),
-            best_of=receipts.best_of_scores(records),
-            spend=receipts.spend_by_name(records),
+            evidence=evidence,
+            decisions=decisions,
+            best_of=best_of,
+            spend=receipts.spend_by_name(own.records.values()),
         )
+
+    async def _work_of(self, session: str) -> receipts.Work:
+        records = await self._history.all_tasks(session)
+        specs = await self._history.specs(session, filter(receipts.needs_spec, records))
+        return receipts.Work(session, records, specs)
 
     @handles(verbs.TASK_TRANSCRIPT)
     async def _transcript(self, request: reports.TranscriptRequest) -> reports.Transcript:

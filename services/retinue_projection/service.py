@@ -11,8 +11,10 @@ from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_projection.history import SCHEMA, History
+from retinue_projection.internal_verbs import InternalVerbs
 from retinue_projection.presence import Presence
 from retinue_projection.projector import Projector
+from retinue_projection.queues import Queues
 from retinue_projection.recall import RecallServer
 from retinue_projection.reports import ReportVerbs
 from retinue_projection.sessions import Sessions
@@ -55,7 +57,9 @@ async def _start(service: Service) -> None:
         service.tasks.create_task(ReplicaLease(stores, "pruning", service.instance).hold_for(pruner))
     await service.bus.subscribe(stores.names.heartbeat, presence.hear)
     await RecallServer(service.bus, service.tasks, projector, history, reader).serve()
-    sessions = Sessions(projector, history, reader, presence)
-    await serve_verbs(service, "projection", SessionVerbs(sessions), ReportVerbs(sessions, stores))
+    sessions = Sessions(projector, history, reader, presence, Queues(stores))
+    await serve_verbs(
+        service, "projection", SessionVerbs(sessions), ReportVerbs(sessions, stores), InternalVerbs(sessions)
+    )
     service.why_unready = reader.why_unready
     service.wind_down = wind_down

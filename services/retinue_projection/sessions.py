@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from dataclasses import dataclass
 
 from retinue_core.formats.fields import rfc3339
@@ -9,12 +10,15 @@ from retinue_core.service.commit_reader import CommitReader
 from retinue_projection.history import History
 from retinue_projection.presence import Presence
 from retinue_projection.projector import Projector
+from retinue_projection.queues import UNKNOWN, Queues
 from retinue_projection.views import SessionView
 from retinue_proto.base import RetinueError
-from retinue_proto.reports import SessionSummary
+from retinue_proto.reports import SessionSummary, Standing
+from retinue_proto.subjects import unknown_session
 
 # An id that is really unknown must still be answered within the half second that some clients wait by default.
 ARRIVAL_SECONDS = 0.15
+SEARCH_SECONDS = 0.35  # Of the queues. The wait for an arrival runs meanwhile.
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Sessions:
     history: History
     reader: CommitReader
     presence: Presence
+    queues: Queues
 
     async def find(self, session: str) -> SessionView:
         """The session as it is when this returns. One that has not started is empty, at `seq` 0."""
@@ -30,21 +35,42 @@ class Sessions:
         return await self.projector.views.find(session)
 
     async def started(self, session: str) -> SessionView:
-        """It waits a little, because JetStream acknowledges a published request a moment before its session starts."""
         view = await self.find(session)
-        if not view.seq:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(ARRIVAL_SECONDS):
-                    await self.reader.until(lambda: view.seq > 0)
-            view = await self.find(session)
-        if not view.seq:
+        if not view.seq and not (view := await self._arrival(view, time.monotonic())).seq:
+            if await self.history.was_pruned(session):
+                raise unknown_session(session, is_pruned=True)
             raise RetinueError(
                 "unknown_session", f"There is no session {session[:80]!r}. One that is still queued has none yet."
             )
         return view
 
+    async def locate(self, session: str) -> tuple[SessionView, Standing]:
+        """It also finds a request that is still queued, and that has no session yet."""
+        view, began, queued = await self.find(session), time.monotonic(), UNKNOWN
+        if not view.seq:
+            queued = await self.queues.find(session, SEARCH_SECONDS)
+            view = await self._arrival(view, began)
+        if view.seq:
+            return view, Standing("started")
+        return view, Standing("pruned") if await self.history.was_pruned(session) else queued
 
-def summarise(view: SessionView) -> SessionSummary:
+    async def summaries(self, views: list[SessionView]) -> list[SessionSummary]:
+        failed = [view.id for view in views if view.is_closed and view.summary.status not in ("completed", "refused")]
+        retries = await self.history.retries_of(failed) if failed else {}
+        return [summarise(view, retries.get(view.id)) for view in views]
+
+    async def summary(self, view: SessionView) -> SessionSummary:
+        return (await self.summaries([view]))[0]
+
+    async def _arrival(self, view: SessionView, asked_at: float) -> SessionView:
+        """It waits a little, because JetStream acknowledges a published request a moment before its session starts."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(asked_at + ARRIVAL_SECONDS - time.monotonic()):
+                await self.reader.until(lambda: view.seq > 0)
+        return await self.find(view.id)
+
+
+def summarise(view: SessionView, retried_as: str | None) -> SessionSummary:
     record = view.summary
     return SessionSummary(
         session=view.id,
@@ -58,4 +84,6 @@ def summarise(view: SessionView) -> SessionSummary:
         live_tasks=len(view.nodes),
         usage=view.usage,
         retry_of=record.retry_of,
+        retried_as=retried_as,
+        labels=record.labels,
     )

@@ -19,7 +19,12 @@ class SessionVerbs:
 
     @handles(verbs.SESSION_GET)
     async def _get_session(self, request: api.SessionRequest) -> api.Result:
-        view = await self._sessions.started(request.session)
+        view, standing = await self._sessions.locate(request.session)
+        if standing.state == "unsure":
+            message = f"There is no session {view.id[:80]!r}. It may be in a part of the queue not yet searched."
+            raise RetinueError("unknown_session", message)
+        if standing.state in ("unknown", "pruned"):
+            raise subjects.unknown_session(view.id, is_pruned=standing.state == "pruned")
         if view.summary.status != "live" and (ending := await self._history.ending(view.id)):
             return await self._projector.result_of(view.id, ending)
         return api.Result(view.id, "live", usage=view.usage)
@@ -75,7 +80,7 @@ class SessionVerbs:
             reused=record.reused,
             blocked=self._sessions.presence.why_blocked(view, record),
             step=record.step,
-            warnings=outcome.warnings if outcome else (),
+            warnings=record.warnings + (outcome.warnings if outcome else ()),
         )
 
     @handles(verbs.GRAPH_GET)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from retinue_proto import events as ev
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, Outcome, OutcomeStatus, Problem, TaskKind, TaskStatus, Usage
+from retinue_proto.doubts import Doubt
 from retinue_proto.graph import Completing, Node, NodeState, PatchOp, Pending, Running, TaskGraph, Waiting, WireFrame
 from retinue_proto.tasks import ROOT_TASK, SESSION
 
@@ -43,6 +44,8 @@ class TaskRecord(msgspec.Struct, omit_defaults=True, gc=False):
     blocked: str | None = None
     rungs_climbed: int = 0
     closing: ev.RequestClosed | None = None
+    claimed: float | None = None  # When its latest attempt began, if that is not its first.
+    warnings: tuple[str, ...] = ()  # Of its spec.
 
 
 class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
@@ -57,6 +60,8 @@ class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
     ended: float | None = None
     traceparent: str | None = None
     closed: float = 0.0
+    labels: dict[str, str] = {}
+    doubts: tuple[Doubt, ...] = ()  # That it left when it closed.
 
 
 class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -127,9 +132,11 @@ class SessionView:
                 case ev.StepRecorded(phase=None):
                     pass
                 case ev.SessionClosed():
-                    self.summary.closed = commit.at
+                    self.summary.closed, self.summary.doubts = commit.at, event.doubts
                 case ev.SessionStarted():
-                    self.summary = SessionRecord(commit.at, event.catalog, traceparent=event.traceparent)
+                    self.summary = SessionRecord(
+                        commit.at, event.catalog, traceparent=event.traceparent, labels=event.labels
+                    )
                 case ev.SessionPaused():
                     self.summary.paused = event.paused
                 case ev.SessionRefused():
@@ -172,12 +179,13 @@ class SessionView:
             event.task, event.parent, spec.kind, spec.name, spec.route, spec.call, spec.signature, commit.at, born
         )
         record.reused = bool(spec.reused and spec.priors) and isinstance(event, ev.TaskCreated)
-        record.step = spec.step
+        record.step, record.warnings = spec.step, spec.warnings
         return record
 
     def _note(self, event: ev.Event, record: TaskRecord, at: float) -> TaskRecord:
         match event:
             case ev.TaskClaimed():
+                record.claimed = at if record.started else None
                 record.started, record.blocked = record.started or at, None
                 record.attempts += 1
             case ev.OutcomeReached():

@@ -19,6 +19,7 @@ from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, reports, verbs
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
+from retinue_proto.subjects import was_pruned
 from retinue_proto.tasks import SESSION, Choice
 from retinue_proto.traces import TRACE_HEADER, traceparent_of
 from retinue_proto.verbs import Reply, Request, Verb
@@ -28,16 +29,19 @@ Brief = str | Mapping[str, Any] | DelegationInput
 
 class BlockingMethods:
 
-    def delegate(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None) -> str:
-        """Start an agent, and return the session once the request is durable. Its spans continue `traceparent`."""
+    def delegate(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None) -> str:
+        """Start an agent, and return the session once the request is durable. Its spans continue `traceparent`.
 
-    def start_mission(self, mission: str | dict[str, Any], input: Any=None, *, session: str | None=None, traceparent: str | None=None) -> str:
+        Its tools get `context` and `labels`, which no model sees. `sessions` can filter by the labels.
+        """
+
+    def start_mission(self, mission: str | dict[str, Any], input: Any=None, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None) -> str:
         """Start a mission, given by its name or as a whole config."""
 
     def compile_mission(self, mission: str | dict[str, Any]) -> dict[str, Any]:
         ...
 
-    def run(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None) -> api.Result:
+    def run(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None) -> api.Result:
         """Delegate, and wait for the result."""
 
     def result(self, session: str) -> api.Result:
@@ -58,8 +62,8 @@ class BlockingMethods:
     def graph(self, session: str) -> Frame:
         ...
 
-    def sessions(self, status: reports.SessionStatus | None=None, *, before: str | None=None, limit: int=50) -> reports.SessionPage:
-        """Newest first. Pass a page's `cursor` as `before` for older ones."""
+    def sessions(self, status: reports.SessionStatus | None=None, *, before: str | None=None, limit: int=50, labels: dict[str, str] | None=None) -> reports.SessionPage:
+        """Those that have all of `labels`, newest first. Pass a page's `cursor` as `before` for older ones."""
 
     def summary(self, session: str) -> reports.SessionSummary:
         ...
@@ -83,7 +87,10 @@ class BlockingMethods:
         ...
 
     def retry(self, session: str, *, new_session: str | None=None) -> str:
-        """Start a new session that takes over the finished work of one that did not complete."""
+        """Start a new session that takes over the finished work of one that did not complete.
+
+        A session has one retry. If that has failed too, this continues from it. If not, this is a `conflict`.
+        """
 
     def inbox(self, session: str | None=None) -> list[api.OpenRequest]:
         """The open requests that this client's person may decide, oldest first."""

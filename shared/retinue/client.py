@@ -20,6 +20,7 @@ from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, reports, verbs
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
+from retinue_proto.subjects import was_pruned
 from retinue_proto.tasks import SESSION, Choice
 from retinue_proto.traces import TRACE_HEADER, traceparent_of
 from retinue_proto.verbs import Reply, Request, Verb
@@ -68,10 +69,20 @@ class Client:
         await self._bus.close()
 
     async def delegate(
-        self, agent: str, brief: Brief, *, session: str | None = None, traceparent: str | None = None
+        self,
+        agent: str,
+        brief: Brief,
+        *,
+        session: str | None = None,
+        traceparent: str | None = None,
+        context: dict[str, Any] | None = None,
+        labels: dict[str, str] | None = None,
     ) -> str:
-        """Start an agent, and return the session once the request is durable. Its spans continue `traceparent`."""
-        request = api.DelegateRequest(agent, brief, _own_id(session))
+        """Start an agent, and return the session once the request is durable. Its spans continue `traceparent`.
+
+        Its tools get `context` and `labels`, which no model sees. `sessions` can filter by the labels.
+        """
+        request = api.DelegateRequest(agent, brief, _own_id(session), context, labels)
         return (await self._ask(verbs.DELEGATE, request, traceparent)).session
 
     async def start_mission(
@@ -81,21 +92,30 @@ class Client:
         *,
         session: str | None = None,
         traceparent: str | None = None,
+        context: dict[str, Any] | None = None,
+        labels: dict[str, str] | None = None,
     ) -> str:
         """Start a mission, given by its name or as a whole config."""
-        request = api.MissionRequest(mission, input, _own_id(session))
+        request = api.MissionRequest(mission, input, _own_id(session), context, labels)
         return (await self._ask(verbs.MISSION_START, request, traceparent)).session
 
     async def compile_mission(self, mission: str | dict[str, Any]) -> dict[str, Any]:
         return await self._ask(verbs.MISSION_COMPILE, api.MissionRequest(mission))
 
     async def run(
-        self, agent: str, brief: Brief, *, session: str | None = None, traceparent: str | None = None
+        self,
+        agent: str,
+        brief: Brief,
+        *,
+        session: str | None = None,
+        traceparent: str | None = None,
+        context: dict[str, Any] | None = None,
+        labels: dict[str, str] | None = None,
     ) -> api.Result:
         """Delegate, and wait for the result."""
         chosen = _own_id(session)
         async with ResultListener(self._bus, chosen, self._listeners) as listener:
-            await self.delegate(agent, brief, session=chosen, traceparent=traceparent)
+            await self.delegate(agent, brief, session=chosen, traceparent=traceparent, context=context, labels=labels)
             # An id of the caller's may belong to a request that has already ended.
             return await self._await_result(listener, ask_first=session is not None)
 
@@ -130,10 +150,15 @@ class Client:
         return Watch(self._bus, session, functools.partial(self._call, verbs.GRAPH_WATCH))
 
     async def sessions(
-        self, status: reports.SessionStatus | None = None, *, before: str | None = None, limit: int = 50
+        self,
+        status: reports.SessionStatus | None = None,
+        *,
+        before: str | None = None,
+        limit: int = 50,
+        labels: dict[str, str] | None = None,
     ) -> reports.SessionPage:
-        """Newest first. Pass a page's `cursor` as `before` for older ones."""
-        return await self._ask(verbs.SESSIONS_LIST, reports.ListRequest(status, before, limit))
+        """Those that have all of `labels`, newest first. Pass a page's `cursor` as `before` for older ones."""
+        return await self._ask(verbs.SESSIONS_LIST, reports.ListRequest(status, before, limit, labels))
 
     async def summary(self, session: str) -> reports.SessionSummary:
         return await self._ask(verbs.SESSION_DESCRIBE, api.SessionRequest(session))
@@ -163,7 +188,10 @@ class Client:
         return await self._ask(verbs.SESSION_RESUME, api.SessionRequest(session))
 
     async def retry(self, session: str, *, new_session: str | None = None) -> str:
-        """Start a new session that takes over the finished work of one that did not complete."""
+        """Start a new session that takes over the finished work of one that did not complete.
+
+        A session has one retry. If that has failed too, this continues from it. If not, this is a `conflict`.
+        """
         return (await self._ask(verbs.SESSION_RETRY, reports.RetryRequest(session, _own_id(new_session)))).session
 
     async def inbox(self, session: str | None = None) -> list[api.OpenRequest]:
@@ -246,7 +274,9 @@ class Client:
         try:
             result = await self.get(session)
         except RetinueError as error:
-            # A request that is still queued has no session yet.
+            if error.message == was_pruned(session):
+                raise RetinueError("pruned", error.message) from None
+            # Its request may be yet to be sent.
             if error.code not in ("unknown_session", "unavailable") or self._bus.closed.is_set():
                 raise
             return None

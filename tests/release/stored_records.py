@@ -3,7 +3,7 @@
 STORED = {
     "retinue_proto.events": "Append",
     "retinue_proto.commands": "CommandBatch",
-    "retinue_proto.catalog": "Catalog Source TokenHolder NoticeProgress Layout Lease",
+    "retinue_proto.catalog": "Catalog Source TokenHolder NoticeProgress Layout Lease RetryClaim",
     "retinue_proto.retention": "Checkpoint Pruning",
     "retinue_proto.graph": "Node",
     "retinue_scheduler.commit_log": "Snapshot",

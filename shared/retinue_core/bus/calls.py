@@ -14,6 +14,11 @@ from retinue_proto.verbs import Reply, Request, Verb
 REPLY_SECONDS = 10.0  # Longer than a service gives a call, so that its own word on a slow one arrives.
 
 
+async def ask(bus: Bus, verb: Verb[Request, Reply], request: Request) -> Reply:
+    """For a service that reads the reply itself."""
+    return msgspec.json.decode(await call(bus, verb, request), type=verb.reply)
+
+
 async def call(
     bus: Bus, verb: Verb[Request, Reply], request: Request, headers: dict[str, str] | None = None, patience: float = 0.0
 ) -> bytes:

@@ -92,18 +92,19 @@ class Commands:
         asked = self._asked[ticket] = Asked(msgspec.Raw(_encode(Ticketed(ticket, command))), self._lane_of(command))
         return asked
 
-    async def deliver(self, command: Command) -> None:
-        """Make a command durable, and raise its refusal if the scheduler is there to give one in time."""
-        asked = self.ask(command)
+    async def deliver(self, command: Command) -> Verdict | None:
+        """Make a command durable. If the scheduler is there to answer in time, give or raise its verdict."""
+        asked, silence = self.ask(command), Verdict()
         try:
             await asked.stored
-            timer = asyncio.get_running_loop().call_later(VERDICT_SECONDS, asked.answer, Verdict())
-            problem = (await asked.verdict).problem
+            timer = asyncio.get_running_loop().call_later(VERDICT_SECONDS, asked.answer, silence)
+            verdict = await asked.verdict
             timer.cancel()
         finally:
             asked.verdict.cancel()
-        if problem:
-            raise RetinueError(problem.code, problem.message)
+        if verdict.problem:
+            raise RetinueError(verdict.problem.code, verdict.problem.message)
+        return None if verdict is silence else verdict
 
     async def flush(self) -> None:
         """Wait until everything queued so far is durable."""

@@ -16,7 +16,7 @@ from retinue_core.bus.capacity import Capacity
 from retinue_core.bus.connection import CANNOT_RESERVE, REQUEST_TIMEOUT, TRANSIENT, Bus, Unavailable
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Blob, RetinueError
-from retinue_proto.catalog import Layout, Lease, NoticeProgress, Source, TokenHolder
+from retinue_proto.catalog import Layout, Lease, NoticeProgress, RetryClaim, Source, TokenHolder
 from retinue_proto.retention import Checkpoint, Pruning
 
 OPEN_TIMEOUT = 10.0
@@ -24,6 +24,7 @@ CLUSTER_REPLICAS = 3
 WRONG_LAST_SEQUENCE = 10071
 SET_ASIDE_MESSAGES = 10_000
 TRIM_SLICE = 256
+NO_MESSAGE = 10037
 LAYOUT = "layout"
 
 T = TypeVar("T")
@@ -53,6 +54,20 @@ class _StreamInfo(msgspec.Struct):
     error: _Refusal | None = None
 
 
+class StoredMessage(msgspec.Struct):
+    subject: str
+    seq: int
+    data: bytes = b""
+    hdrs: bytes = b""
+    headers: dict[str, str] | None = None  # Read from `hdrs`.
+
+
+class _MessageReply(msgspec.Struct):
+    message: StoredMessage | None = None
+    error: _Refusal | None = None
+
+
+_decode_message = msgspec.json.Decoder(_MessageReply).decode
 _decode_info = msgspec.json.Decoder(_StreamInfo).decode
 _decode_ack = msgspec.json.Decoder(_PublishAck).decode
 
@@ -107,6 +122,7 @@ class Stores:
     checkpoints: Bucket[Checkpoint]
     pruning: Bucket[Pruning]
     notices: Bucket[NoticeProgress]
+    retries: Bucket[RetryClaim]
 
     def __init__(self, bus: Bus, replicas: int | None = None) -> None:
         self.bus = bus
@@ -154,6 +170,7 @@ class Stores:
         self.tokens = Bucket(await self._bucket(subjects.TOKENS), TokenHolder)
         self.leases = Bucket(await self._bucket(subjects.LEASES), Lease)
         self.notices = Bucket(await self._bucket(subjects.NOTICES), NoticeProgress)
+        self.retries = Bucket(await self._bucket(subjects.RETRIES), RetryClaim)
         checkpoints = await self._bucket(subjects.CHECKPOINTS)
         self.checkpoints, self.pruning = Bucket(checkpoints, Checkpoint), Bucket(checkpoints, Pruning)
         self.blobs = await Blobs.open(self.bus, self.jetstream, self.replicas)
@@ -228,6 +245,17 @@ class Stores:
             return (await self.jetstream.get_msg(self.names.store(stream), after + 1, subject, next=True)).seq
         except errors.NotFoundError:
             return None
+
+    async def message_at(self, stream: str, sequence: int) -> StoredMessage | None:
+        """Its headers read as a subscriber's do. nats-py's `get_msg` has another parser, which mangles UTF-8."""
+        subject = f"$JS.API.STREAM.MSG.GET.{self.names.store(stream)}"
+        reply = _decode_message(await self.bus.request(subject, b'{"seq":%d}' % sequence))
+        if reply.error and reply.error.err_code != NO_MESSAGE:
+            raise Unavailable(f"JetStream said of {self.names.store(stream)}: {reply.error.description}.")
+        if reply.message:
+            with contextlib.suppress(IndexError, UnicodeDecodeError):
+                reply.message.headers = await self.bus.nats._process_headers(reply.message.hdrs)
+        return reply.message
 
     async def trim(self, stream: str, subject: str, before: int) -> None:
         """Delete a subject's messages below a sequence. The broker takes no appends meanwhile, so it gets breaks."""

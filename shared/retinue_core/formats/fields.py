@@ -1,6 +1,7 @@
 """The forms of the API's fields: session ids, times, cursors and addresses."""
 
 import datetime
+import re
 import secrets
 from urllib.parse import urlsplit
 
@@ -9,6 +10,10 @@ from retinue_proto.base import RetinueError
 
 def random_session() -> str:
     return f"r{secrets.token_hex(8)}"
+
+
+def is_random_session(session: str) -> bool:
+    return re.fullmatch("r[0-9a-f]{16}", session) is not None
 
 
 def rfc3339(seconds: float) -> str:

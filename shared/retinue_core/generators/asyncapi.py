@@ -7,7 +7,7 @@ import msgspec
 
 from retinue_core.generators.brief_schema import brief_schema
 from retinue_core.parsing.hints import JsonSchema
-from retinue_proto import api, base, graph, limits, reports, verbs
+from retinue_proto import api, base, graph, limits, reports, subjects, verbs
 from retinue_proto.subjects import DEFAULT_NAMESPACE, PART_HEADER, SESSION_HEADER, TOKEN_RULE, WATCH_INBOX, Names
 
 _NAMES = Names("{namespace}")
@@ -24,6 +24,14 @@ _PARAMETERS = {
 _HEADERS = {
     SESSION_HEADER: {
         "description": f"The session's id: {TOKEN_RULE}. Without it, the id is `s` and the acknowledgement's `seq`.",
+        "type": "string",
+    },
+    subjects.CONTEXT_HEADER: {
+        "description": f"A JSON object of up to {limits.CONTEXT_BYTES} bytes, for tools and agents' code.",
+        "type": "string",
+    },
+    subjects.LABELS_HEADER: {
+        "description": f"A JSON object of up to {limits.LABELS} texts, by which `sessions.list` filters.",
         "type": "string",
     },
     "traceparent": {"description": "W3C Trace Context. The root task's span becomes its child.", "type": "string"},
@@ -117,8 +125,9 @@ class _Document:
 
 
 def _add_requests(document: _Document) -> None:
-    headers, stored = (SESSION_HEADER, "traceparent"), [document.message("Stored")]
-    brief = document.message("Brief", *headers, description="Plain text that is not JSON is taken as the task.")
+    headers = SESSION_HEADER, subjects.CONTEXT_HEADER, subjects.LABELS_HEADER, "traceparent"
+    stored = [document.message("Stored")]
+    brief = document.message("Brief", *headers, description="Plain text is taken as the task.")
     on = document.channel("delegate", _NAMES.delegate("{agent}"), [brief])
     document.operation("delegate", "receive", "A brief, which JetStream keeps while services are down.", on, stored)
     payload = {"description": "It must fit the mission's `inputSchema`. Send {} for none."}

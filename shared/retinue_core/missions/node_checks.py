@@ -5,6 +5,7 @@ from typing import Any
 from retinue_core.errors.mistakes import Findings, Place
 from retinue_core.errors.suggestions import closest, quoted, suggestion
 from retinue_core.missions.drafts import Compilation
+from retinue_core.missions.effects import RUNS_AGAIN
 from retinue_core.missions.sections import written
 from retinue_core.parsing.approvals import warn_of_late_steps
 from retinue_core.parsing.best_of import warn_of_candidate
@@ -31,11 +32,7 @@ def check_node(node: compiled.MissionNode, fields: object, place: Place, compila
             tool = catalog.tools[name]
             check_argument_names(args, tool.parameters, f"The tool {quoted(name)}", place.at("args"), findings)
             if node.repeatable and tool.effect == "once":
-                message = (
-                    f"The tool {quoted(name)} has the effect `once`, but this node's effectClass lets it run again "
-                    "after a crash. Correct one of the two."
-                )
-                findings.warn(place, message)
+                findings.warn(place, f"The tool {quoted(name)} {RUNS_AGAIN}")
         case compiled.AgentExecutor(name, _, best_of, model) if name in catalog.agents:
             if best_of:
                 warn_of_candidate(

@@ -35,7 +35,7 @@ export function sessionView(signal, id) {
 
   async function control(verb) {
     if (verb === "abort" && !(await confirm("Abort this session?", ABORT, "Abort session"))) return;
-    if (controls.ariaBusy) return; // A second click on Retry would start a second session.
+    if (controls.ariaBusy) return; // A second click on Retry would be refused as a second retry.
     controls.ariaBusy = true;
     fill(refusal);
     try {
@@ -111,6 +111,7 @@ function figuresOf(summary) {
       : number(summary.tasks),
     ...spend(summary.usage),
     "Retry of": summary.retry_of && h("a", { href: sessionLink(summary.retry_of) }, summary.retry_of),
+    "Retried as": summary.retried_as && h("a", { href: sessionLink(summary.retried_as) }, summary.retried_as),
   });
 }
 

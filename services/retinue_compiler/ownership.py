@@ -1,0 +1,61 @@
+"""Send a Start, and make sure that the session which its caller will wait for is this request's.
+
+The scheduler gives an id to the first request that names it in COMMANDS. While the scheduler is away, the projection
+can say which one that is or will be.
+"""
+
+import asyncio
+import contextlib
+
+from retinue_core.bus.calls import ask
+from retinue_core.bus.commands import Commands
+from retinue_core.bus.connection import Unavailable
+from retinue_core.bus.stores import Stores
+from retinue_core.formats.fields import is_random_session
+from retinue_core.retention import checkpoints
+from retinue_proto import subjects, verbs
+from retinue_proto.api import SessionRequest
+from retinue_proto.base import Problem, RetinueError
+from retinue_proto.commands import Start, Verdict
+from retinue_proto.reports import Standing
+
+PROJECTION_SECONDS = 2.0
+
+
+async def start_session(stores: Stores, commands: Commands, start: Start) -> None:
+    """Returns once the request is durable. Raises `conflict`, `pruned`, or `unavailable` if nobody can tell."""
+    session, verdict = start.session, await commands.deliver(start)
+    if problem := await (problem_with(stores, session, verdict) if verdict else _foreseen_problem(stores, start)):
+        raise RetinueError(problem.code, problem.message)
+
+
+async def problem_with(stores: Stores, session: str, verdict: Verdict) -> Problem | None:
+    """The scheduler takes a repeat for a success, even if nothing is left of its session. It then gives no `seq`."""
+    if verdict.problem or verdict.seq or not (await checkpoints.pruning(stores)).closed_before:
+        return verdict.problem
+    state = (await _standing(stores, session)).state
+    return None if state == "started" else Problem("pruned", subjects.was_pruned(session))
+
+
+async def _foreseen_problem(stores: Stores, start: Start) -> Problem | None:
+    session, standing = start.session, Standing("unsure")
+    with contextlib.suppress(Unavailable):
+        standing = await _standing(stores, session)
+    if standing.state == "pruned":
+        return Problem("conflict", subjects.was_pruned(session))  # Only the scheduler knows which body it had.
+    if standing.fingerprint not in (b"", start.fingerprint):
+        return Problem("conflict", f"Session {session} belongs to a request with another body. Choose a new id.")
+    if standing.fingerprint or is_random_session(session):
+        return None
+    raise Unavailable(
+        f"The request is stored, but neither the scheduler nor the projection has said whether the id {session} "
+        "was free. Send the same request again to find out."
+    )
+
+
+async def _standing(stores: Stores, session: str) -> Standing:
+    try:
+        async with asyncio.timeout(PROJECTION_SECONDS):
+            return await ask(stores.bus, verbs.SESSION_STANDING, SessionRequest(session))
+    except TimeoutError:
+        raise Unavailable("The projection did not answer. Try again.") from None

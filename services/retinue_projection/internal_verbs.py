@@ -1,0 +1,54 @@
+"""What the compiler and `retinue doctor` ask of the projection. No client can."""
+
+import heapq
+import time
+
+from retinue_core.service.api import handles
+from retinue_projection.sessions import Sessions
+from retinue_proto import events as ev
+from retinue_proto import limits, reports, verbs
+from retinue_proto.api import SessionRequest
+from retinue_proto.subjects import unknown_session
+
+
+class InternalVerbs:
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+        self._history = sessions.history
+
+    @handles(verbs.SESSION_STANDING)
+    async def _standing(self, request: SessionRequest) -> reports.Standing:
+        view, standing = await self._sessions.locate(request.session)
+        if not view.seq:
+            return standing
+        match await self._history.opening(view.id):
+            case [ev.SessionStarted() | ev.SessionRefused() as first, *_]:
+                return reports.Standing("started", first.fingerprint)
+        return reports.Standing("pruned")
+
+    @handles(verbs.SESSION_ORIGIN)
+    async def _origin(self, request: SessionRequest) -> reports.Origin:
+        asked = await self._sessions.started(request.session)
+        family = await self._sessions.projector.views.find_all(await self._history.family(asked.id))
+        if not family or family[0].summary.retry_of or not all(view.seq for view in family):
+            raise unknown_session(asked.id, is_pruned=True)
+        summaries, latest = await self._sessions.summaries(family), family[-1]
+        match await self._history.opening(latest.id):
+            case [ev.SessionStarted(context=context), ev.TaskCreated(spec=root), *_]:
+                # A retry starts with its priors' doubts. Any other session ran beside it, as format 1 allowed.
+                passed_on = {prior.session for prior in root.priors}
+                doubts = tuple(doubt for view in family if view.id not in passed_on for doubt in view.summary.doubts)
+                return reports.Origin(summaries, latest.summary.catalog, root, context, doubts)
+        return reports.Origin(summaries, "", None, b"", ())
+
+    @handles(verbs.CALLS_LONG)
+    async def _long_calls(self, request: reports.LongCallsRequest) -> list[reports.LongCall]:
+        await self._sessions.reader.catch_up()
+        running, now = await self._history.running(), time.time()
+        calls = (
+            reports.LongCall(session, task.id, task.name, now - (task.claimed or task.started or now))
+            for session, task in running
+            if task.kind == "tool"
+        )
+        long = (call for call in calls if call.seconds > request.seconds)
+        return heapq.nlargest(limits.PAGE_ITEMS, long, key=lambda call: call.seconds)

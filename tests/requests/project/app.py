@@ -1,0 +1,69 @@
+"""A side effect is a line in a ledger. A session fails or waits until its test opens a gate."""
+
+import asyncio
+import json
+import os
+from pathlib import Path
+
+import retinue
+
+app = retinue.App()
+FOLDER = Path(os.environ.get("LEDGER", "."))
+
+
+def is_open(gate):
+    return (FOLDER / f"{gate}.gate").exists()
+
+
+@app.tool(effect="once")
+async def pay(ledger: str, hang: bool = False) -> str:
+    with (FOLDER / ledger).open("a") as file:
+        file.write(json.dumps("paid") + "\n")
+    while hang and not is_open(ledger):
+        await asyncio.sleep(0.01)
+    return "paid"
+
+
+@app.tool(effect="read")
+async def check(gate: str, amount: int = 0) -> str:
+    if not is_open(gate):
+        raise ValueError("Not yet.")
+    return "checked"
+
+
+@app.tool(effect="read", approval={"to": ["owner"]})
+async def sign(what: str) -> str:
+    return what
+
+
+@app.grader
+def longest(brief, result):
+    return len(result)
+
+
+@app.agent("echo", tools=[])
+async def echo(ctx, brief):
+    return brief.task
+
+
+@app.agent("payer")
+async def payer(ctx, brief):
+    await ctx.call(check, brief.task)
+    return await ctx.call(pay, brief.task)
+
+
+@app.agent("hanger")
+async def hanger(ctx, brief):
+    return await ctx.call(pay, brief.task, hang=True)
+
+
+@app.agent("reviewer", delegation={"allow": ["echo"], "max_depth": 3, "best_of": {"n": 2, "grader": "longest"}})
+async def reviewer(ctx, brief):
+    await ctx.call(sign, "review")
+    return await ctx.delegate("echo", {"task": "Read it", "evidence": [{"source_id": "policy", "revision": "r1"}]})
+
+
+@app.agent("lead", delegation={"allow": ["reviewer"], "max_depth": 3})
+async def lead(ctx, brief):
+    await ctx.delegate("reviewer", "Review")
+    return await ctx.call(check, brief.task)
