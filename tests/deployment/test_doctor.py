@@ -20,7 +20,8 @@ def test_a_healthy_system_passes(composed, binary):
     found = {finding["check"]: finding["status"] for finding in json.loads(done.stdout)["findings"]}
     old = {} if binary.can_fsync else {"version": "warning", "fsync": "problem"}
     checks = (
-        "version fsync max_payload storage accounts replicas lag aside compiler projection approvals scheduler worker"
+        "version fsync max_payload storage accounts replicas lag aside compiler projection calls approvals scheduler "
+        "worker"
     )
     assert found == dict.fromkeys(checks.split(), "ok") | old
     assert done.returncode == (1 if old else 0)

@@ -24,6 +24,8 @@ async def test_it_reaches_any_depth_through_a_chain_of_retries(client, system, n
         [own], [taken] = getattr(first, part), getattr(receipt, part)
         assert (own.session, own.reused, taken.session, taken.reused) == (name, False, name, True)
         assert all(getattr(own, field) == getattr(taken, field) for field in own.__struct_fields__ if field != "reused")
+    rows = system.command("receipt", last).stdout.splitlines()
+    assert [row.split()[0] for row in rows if f"(reused from {name})" in row] == ["Evidence", "Decision", "Best-of"]
 
 
 async def test_it_has_a_models_earlier_turns_and_not_what_was_done_again(client, server, name):

@@ -10,12 +10,14 @@ from nats.js.api import StreamInfo
 from retinue_cli.checkup.findings import Finding
 from retinue_cli.output import counted
 from retinue_core.bus.backlog import command_backlog
+from retinue_core.bus.calls import ask
 from retinue_core.bus.connection import Bus, Unavailable
 from retinue_core.bus.stores import CLUSTER_REPLICAS, Stores
 from retinue_core.bus.waits import wait_at_most
 from retinue_core.catalog.catalogs import Catalogs
-from retinue_proto import codec, limits, subjects
+from retinue_proto import codec, limits, subjects, verbs
 from retinue_proto.catalog import Catalog
+from retinue_proto.reports import LongCallsRequest
 from retinue_proto.subjects import code_route
 from retinue_proto.work import Heartbeat
 
@@ -127,6 +129,20 @@ async def check_workers(stores: Stores) -> Finding:
         fix = "Start a worker on the project that was deployed, or deploy the one that the workers have."
         return Finding("worker", "problem", f"No live worker has {_listed(list(missing.values()))}.", fix)
     return Finding("worker", "ok", "Live workers have every deployed agent and tool.")
+
+
+async def check_calls(bus: Bus) -> Finding:
+    """A tool has no timeout unless it is given one, so nothing else would end a call that hangs."""
+    try:
+        calls = await ask(bus, verbs.CALLS_LONG, LongCallsRequest(limits.LONG_CALL))
+    except Unavailable:
+        return Finding("calls", "unknown", "The projection did not say which tool calls are running.", "Read its log.")
+    period = f"over {limits.LONG_CALL / limits.MINUTE:g} minutes"
+    if not calls:
+        return Finding("calls", "ok", f"No tool call has run for {period}.")
+    named = [f"{c.tool} in session {c.session} (task {c.task}, {c.seconds / limits.MINUTE:.0f} min)" for c in calls]
+    fix = "Give the tool a `timeout`, which holds for new sessions. End one that hangs with `retinue abort SESSION`."
+    return Finding("calls", "warning", f"These tool calls have run for {period}: {_listed(named)}.", fix)
 
 
 def _code_of(catalog: Catalog) -> dict[str, str]:

@@ -75,3 +75,5 @@ async def _findings(bus: Bus, settings: Settings) -> AsyncIterator[Finding]:
     services = (namespace.check_service(bus, name) for name in ANSWERING_SERVICES)
     for finding in await asyncio.gather(*services, namespace.check_scheduler(stores), namespace.check_workers(stores)):
         yield finding
+        if (finding.check, finding.status) == ("projection", "ok"):
+            yield await namespace.check_calls(bus)

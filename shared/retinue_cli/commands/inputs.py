@@ -41,3 +41,14 @@ def json_option(text: str | None, option: str, shape: Any = Any) -> Any:
     except (ValueError, RecursionError) as error:
         advice = """Write JSON, as in '{"name": 1}', or '"some text"' with both kinds of quotes."""
         raise typer.BadParameter(f"{error}. {advice}", param_hint=option) from None
+
+
+def labels_option(texts: list[str] | None) -> dict[str, str] | None:
+    labels: dict[str, str] = {}
+    for text in texts or ():
+        key, equals, value = text.partition("=")
+        if not equals or key in labels:
+            advice = f"Write KEY=VALUE, as in tenant=acme, once for each key; got {text!r}."
+            raise typer.BadParameter(advice, param_hint="--label")
+        labels[key] = value
+    return labels or None

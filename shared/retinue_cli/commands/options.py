@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 Json = Annotated[bool, Option("--json", help="Print only JSON on stdout.")]
 Data = Annotated[Path | None, Option(metavar="D", help="The data directory. Default: RETINUE_DATA, or .retinue")]
 Directory = Annotated[Path | None, Argument(metavar="DIR", help="The project. Default: RETINUE_PROJECT, or here.")]
+Labels = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A label of the session. Repeatable.")]
 NewSession = Annotated[str | None, Option(metavar="ID", help="Name the session. A repeat starts nothing new.")]
 Session = Annotated[str, Argument(metavar="SESSION", help="Its id, as `retinue ls` lists it.")]
 

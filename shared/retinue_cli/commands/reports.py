@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, get_args
 import typer
 from typer import Option
 
-from retinue_cli.commands.options import Data, Json, Session, target
+from retinue_cli.commands.inputs import labels_option
+from retinue_cli.commands.options import Data, Json, Labels, Session, target
 from retinue_cli.output import as_json, counted, one_line, report, report_either, report_json, say
 from retinue_proto import limits
 from retinue_proto.base import Usage
@@ -15,13 +16,22 @@ from retinue_proto.base import Usage
 if TYPE_CHECKING:
     from retinue import Client
     from retinue_cli.connect import Destination
-    from retinue_proto.reports import Explanation, Happening, Receipt, SessionSummary
+    from retinue_proto.reports import (
+        BestOfScores,
+        CitedRevision,
+        Explanation,
+        Happening,
+        Receipt,
+        SessionSummary,
+        SettledRequest,
+    )
 
 
 def ls(
     status: Annotated[
         str | None, Option(metavar="S", help="Only those with this status, such as live or failed.")
     ] = None,
+    label: Labels = None,
     limit: Annotated[int, Option(min=1, max=limits.PAGE_ITEMS, metavar="N", help="How many.")] = 20,
     before: Annotated[str | None, Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
     data: Data = None,
@@ -33,11 +43,14 @@ def ls(
     statuses = {name: name for literal in get_args(SessionStatus) for name in get_args(literal)}
     if status is not None and status not in statuses:
         raise typer.BadParameter(f"{status!r} is not one of: {', '.join(statuses)}.", param_hint="--status")
-    page = target(data).call(lambda client: client.sessions(statuses.get(status), before=before, limit=limit))
+    labels = labels_option(label)
+    page = target(data).call(
+        lambda client: client.sessions(statuses.get(status), before=before, limit=limit, labels=labels)
+    )
     if json:
         return report_json(page)
     if not page.sessions:
-        return say(f"There is no {f'{status} ' if status else ''}session.")
+        return say(f"There is no {f'{status} ' if status else ''}session{' with those labels' if labels else ''}.")
     rows = [
         (s.session, _status(s), s.name or "-", _local(s.started), f"{s.live_tasks}/{s.tasks}", _spend(s.usage))
         for s in page.sessions
@@ -99,7 +112,10 @@ def _explanation(task: "Explanation", system: "Destination") -> Iterator[str]:
 
 def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
     summary = answer.summary
-    yield "Session", summary.session + (f", a retry of {summary.retry_of}" if summary.retry_of else "")
+    kin = {"a retry of": summary.retry_of, "retried as": summary.retried_as}
+    yield "Session", summary.session + "".join(f", {how} {other}" for how, other in kin.items() if other)
+    for key, value in summary.labels.items():
+        yield "Label", f"{key}={value}"
     if summary.name:
         yield "Mission" if summary.kind == "mission" else "Agent", summary.name
     yield "Status", _status(summary)
@@ -108,19 +124,18 @@ def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
         yield "Definitions", answer.definitions
         yield "Input" if summary.kind == "mission" else "Brief", _brief_json(answer.input)
     for cited in answer.evidence:
-        yield (
-            "Evidence",
-            f"{cited.source_id}@{cited.revision} ({cited.digest[:12]}), for {counted(len(cited.tasks), 'task')}",
-        )
+        citers = counted(len(cited.tasks), "task")
+        yield "Evidence", f"{_origin(cited)}{cited.source_id}@{cited.revision} ({cited.digest[:12]}), for {citers}"
     for settled in answer.decisions:
         what = f"{settled.decision} by {settled.by}" if settled.decision else settled.closure
         remarks = ", with other arguments" * settled.edited + (f": {settled.note}" if settled.note else "")
-        yield "Decision", f"{settled.id} {settled.kind} {settled.name}: {what} at {_local(settled.at)}{remarks}"
-    for contest in answer.best_of:
         yield (
-            "Best-of",
-            f"#{contest.task} {contest.name}: " + ", ".join(f"#{t} {s:g}" for t, s in contest.scores.items()),
+            "Decision",
+            f"{_origin(settled)}{settled.id} {settled.kind} {settled.name}: {what} at {_local(settled.at)}{remarks}",
         )
+    for contest in answer.best_of:
+        scores = ", ".join(f"#{task} {score:g}" for task, score in contest.scores.items())
+        yield "Best-of", f"{_origin(contest)}#{contest.task} {contest.name}: {scores}"
     for name, usage in answer.spend.items():
         yield "Spend", f"{name}: {_spend(usage)}"
     yield "Total", _spend(summary.usage)
@@ -128,6 +143,10 @@ def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
         yield "Error", f"{answer.error.code}: {answer.error.message}"
     elif summary.status == "completed":
         yield "Result", _brief_json(answer.result)
+
+
+def _origin(entry: "CitedRevision | SettledRequest | BestOfScores") -> str:
+    return f"(reused from {entry.session}) " if entry.reused else ""
 
 
 def _status(summary: "SessionSummary") -> str:

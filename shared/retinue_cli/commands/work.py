@@ -1,18 +1,19 @@
 """The commands that start work, or store what it cites."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from retinue_cli.commands.inputs import STDIN, file_or_stdin, json_option, text_or_stdin
-from retinue_cli.commands.options import Data, Json, NewSession, target
+from retinue_cli.commands.inputs import STDIN, file_or_stdin, json_option, labels_option, text_or_stdin
+from retinue_cli.commands.options import Data, Json, Labels, NewSession, target
 from retinue_cli.output import report_either
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput, SourceRef
 
+Context = Annotated[str | None, Option(metavar="JSON", help="An object for its tools, which no model sees.")]
 Detach = Annotated[bool, Option("--detach", help="Print the session's id and return. Needs a running system.")]
 Project = Annotated[Path | None, Option(metavar="DIR", help="The project to run if no system is running.")]
 
@@ -26,6 +27,8 @@ def delegate(
     ] = None,
     deliverable: Annotated[str | None, Option(metavar="TEXT", help="What to hand back.")] = None,
     stop_condition: Annotated[list[str] | None, Option(metavar="TEXT", help="When to stop. Repeatable.")] = None,
+    context: Context = None,
+    label: Labels = None,
     session: NewSession = None,
     detach: Detach = False,
     project: Project = None,
@@ -43,12 +46,17 @@ def delegate(
         if brief != DelegationInput(text):
             raise RetinueError("invalid", "Standard input holds a whole brief. Put the options' values in it.")
         brief = read_brief(text.encode()).input
-    submit(lambda client, id: client.delegate(agent, brief, session=id), session, detach, project, data, json)
+    attached = _attached(context, label)
+    submit(
+        lambda client, id: client.delegate(agent, brief, session=id, **attached), session, detach, project, data, json
+    )
 
 
 def run(
     mission: Annotated[str, Argument(metavar="MISSION", help="The stem of its file.")],
     input: Annotated[str, Option(metavar="JSON", help="The mission's input. - reads standard input.")] = "{}",
+    context: Context = None,
+    label: Labels = None,
     session: NewSession = None,
     detach: Detach = False,
     project: Project = None,
@@ -58,8 +66,15 @@ def run(
     """Start a mission, and follow it."""
     from retinue_cli.follow.submission import submit
 
-    value = json_option(input, "--input")
-    submit(lambda client, id: client.start_mission(mission, value, session=id), session, detach, project, data, json)
+    value, attached = json_option(input, "--input"), _attached(context, label)
+    submit(
+        lambda client, id: client.start_mission(mission, value, session=id, **attached),
+        session,
+        detach,
+        project,
+        data,
+        json,
+    )
 
 
 def put(
@@ -74,6 +89,10 @@ def put(
     text, allowed = file_or_stdin(file, limits.SOURCE_BYTES), allow or None
     digest = target(data).call(lambda client: client.put_source(source_id, revision, text, allowed_agents=allowed))
     report_either(json, {"digest": digest}, f"Stored revision {revision} of {source_id} as {digest[:12]}.")
+
+
+def _attached(context: str | None, labels: list[str] | None) -> dict[str, Any]:
+    return {"context": json_option(context, "--context", dict[str, Any]), "labels": labels_option(labels)}
 
 
 def _citation(text: str) -> SourceRef:

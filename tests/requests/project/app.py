@@ -41,9 +41,19 @@ def longest(brief, result):
     return len(result)
 
 
-@app.agent("echo", tools=[])
+@app.agent("echo")
 async def echo(ctx, brief):
     return brief.task
+
+
+@app.tool(effect="read")
+async def whose(call: retinue.ToolCall) -> list:
+    return [call.context, call.labels]
+
+
+@app.agent("asker")
+async def asker(ctx, brief):
+    return await ctx.call(whose)
 
 
 @app.agent("payer")
