@@ -10,6 +10,8 @@ from retinue_proto import limits, reports, verbs
 from retinue_proto.api import SessionRequest
 from retinue_proto.subjects import unknown_session
 
+SEARCH_SECONDS = 1.5  # Of the queues. The compiler waits a little longer.
+
 
 class InternalVerbs:
     def __init__(self, sessions: Sessions) -> None:
@@ -18,7 +20,7 @@ class InternalVerbs:
 
     @handles(verbs.SESSION_STANDING)
     async def _standing(self, request: SessionRequest) -> reports.Standing:
-        view, standing = await self._sessions.locate(request.session)
+        view, standing = await self._sessions.locate(request.session, SEARCH_SECONDS)
         if not view.seq:
             return standing
         match await self._history.opening(view.id):

@@ -44,11 +44,11 @@ class Sessions:
             )
         return view
 
-    async def locate(self, session: str) -> tuple[SessionView, Standing]:
+    async def locate(self, session: str, seconds: float = SEARCH_SECONDS) -> tuple[SessionView, Standing]:
         """It also finds a request that is still queued, and that has no session yet."""
         view, began, queued = await self.find(session), time.monotonic(), UNKNOWN
         if not view.seq:
-            queued = await self.queues.find(session, SEARCH_SECONDS)
+            queued = await self.queues.find(session, seconds)
             view = await self._arrival(view, began)
         if view.seq:
             return view, Standing("started")

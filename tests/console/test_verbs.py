@@ -21,6 +21,7 @@ from retinue_core.service.api import serve_verbs
 from retinue_proto import api, limits, verbs
 from retinue_proto.base import RetinueError
 from support.plain import connect
+from support.waiting import until
 
 # Enough to fill in what each request requires.
 FIELDS = {"session": "nobody", "id": "nobody-1", "task": 1, "decision": "approve", "token": "rt_wrong"}
@@ -48,8 +49,7 @@ async def test_a_verb_is_served_to_those_whom_the_table_names(verb, system, stor
     async with connect(system.runtime.nats_url) as plain:
         if verb.access == "services":
             await plain.nats.publish(verb.subject(stores.names), b"{}")
-            await plain.nats.flush()
-            assert "permissions violation" in str(plain.nats.last_error)
+            await until(lambda: "permissions violation" in str(plain.nats.last_error))
         else:
             reply = await plain.api(verb.name, **{name: FIELDS[name] for name in fields if name in FIELDS})
             is_forbidden = reply.get("error", {}).get("code") == "forbidden"
