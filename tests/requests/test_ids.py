@@ -31,14 +31,22 @@ async def test_with_the_scheduler_away_a_used_id_is_a_conflict_and_a_free_one_is
     assert [(await client.result(session)).result for session in (queued, made_up)] == ["First", "Mine"]
 
 
-async def test_with_the_scheduler_away_a_retry_takes_no_used_id_and_an_abort_is_kept(client, system, name):
+async def test_with_the_scheduler_away_a_retry_takes_no_used_id_and_controls_are_kept(client, plain, system, name):
     done, failed = (await client.run("echo", "First")).session, (await client.run("payer", name)).session
     with system.paused("scheduler"):
-        error, _ = await asyncio.gather(
-            refusal(client.retry(failed, new_session=done)), client.delegate("hanger", name, session=name)
+        error, _, held = await asyncio.gather(
+            refusal(client.retry(failed, new_session=done)),
+            client.delegate("hanger", name, session=name),
+            client.delegate("echo", "Held"),
         )
-        assert (error.code, (await client.abort(name)).status) == ("conflict", "live")
+        aborted, paused = await asyncio.gather(client.abort(name), plain.api("session.pause", session=held))
+        assert (error.code, aborted.status, paused["error"]["code"]) == ("conflict", "live", "unavailable")
     assert ((await client.result(name)).status, system.ledger.read(name)) == ("aborted", [])
+
+    async def is_paused():
+        return (await plain.api("session.describe", session=held)).get("paused")
+
+    await until(is_paused)
 
 
 async def test_with_the_projection_away_too_only_a_made_up_id_is_accepted(client, system, name):
