@@ -26,10 +26,10 @@ class Doubt(Message, frozen=True):
 
 def may_have_taken_effect(call: TaskSpec, outcome: Outcome) -> bool:
     """Whether `call` needs a person's consent to run, given that it has ended so before."""
-    if not call.once or outcome.error is None:
+    if not call.once or outcome.status == "completed":
         return False
     # Format 1 did not record how far a call got, and its error is all there is to go by.
-    end = outcome.call_end or _BY_CODE.get(outcome.error.code, "not_done")
+    end = outcome.call_end or _BY_CODE.get(outcome.error.code if outcome.error else "", "not_done")
     return end == "unknown" or (end == "raised" and call.declared_once)
 
 

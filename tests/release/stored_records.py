@@ -12,6 +12,7 @@ STORED = {
     "retinue_proto.conversation": "UserMessage Reply ToolResult",
     "retinue_worker.durable.backoff": "Failures",
     "retinue_worker.durable.children": "BestOfDefinition",
+    "retinue_worker.durable.reuse": "Race",
     "retinue_worker.tools.guard": "GuardedAgent",
     "retinue_worker.tools.guardrails": "Check",
     "retinue_worker.engines.model": "LoopCheckpoint",

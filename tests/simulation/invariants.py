@@ -13,6 +13,7 @@ from retinue_scheduler.kernel.state import State
 from simulation.readers import CATALOG
 
 COST_DUST = 1e-6
+RETRY_OF = "retry of "  # In place of a catalog. It tells a retry from a rival that took its id first.
 
 
 class Books:
@@ -136,6 +137,8 @@ class Auditor:
             assert commit.seq == books.seq and not books.is_closed, "a session's commits are out of order"
             for event in commit.events:
                 books.record(event, commit.at)
+                if isinstance(event, ev.SessionStarted) and event.catalog.startswith(RETRY_OF):
+                    books.unsettled = self.books[event.catalog.removeprefix(RETRY_OF)].unsettled.copy()
         self.consumed = append.consumed
         self.state = codec.pack(scheduler.state)
         changed = {commit.session for commit in append.commits}

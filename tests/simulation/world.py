@@ -13,7 +13,7 @@ from retinue_proto import codec
 from retinue_proto.commands import Abort, Pause, Ticketed
 from retinue_scheduler import commit_log
 from simulation.broker import Broker
-from simulation.invariants import Auditor
+from simulation.invariants import RETRY_OF, Auditor
 from simulation.readers import Approvals, Projection
 from simulation.scheduler import Scheduler
 from simulation.workers import Worker
@@ -158,8 +158,8 @@ class World:
         books = self.auditor.books
         if (closed := [each for each in self.unretried if books[each].is_closed]) and self.chance(0.7):
             self.unretried.remove(earlier := closed[-1])
-            self.starts[session] = replace(self.starts[earlier], session=session, doubts=books[earlier].doubts)
-            books[session].unsettled = books[earlier].unsettled.copy()
+            retry = replace(self.starts[earlier], catalog=RETRY_OF + earlier, doubts=books[earlier].doubts)
+            self.starts[session] = replace(retry, session=session)
             self.count("session retried")
         self.unretried.append(session)
         self.command(self.starts[session], is_retried=True)

@@ -24,7 +24,7 @@ def gate_repeat(session: Session, spec: TaskSpec) -> TaskSpec:
 
 def with_call_end(task: Task, outcome: Outcome) -> Outcome:
     """Unless its worker says otherwise, a call got as far as it may have."""
-    if task.spec.kind != "tool" or outcome.error is None or outcome.call_end or task.spec.reused:
+    if task.spec.kind != "tool" or outcome.status == "completed" or outcome.call_end or task.spec.reused:
         return outcome
     return replace(outcome, call_end="unknown" if task.may_be_in_call else "not_done")
 
@@ -36,7 +36,7 @@ def note_outcome(session: Session, task: Task, outcome: Outcome) -> None:
     if may_have_taken_effect(spec, outcome):
         keys = dict.fromkeys(key_of(spec.name, args) for args in (task.asked_args or spec.input, spec.input))
         add(session, Doubt(session.id, tuple(keys), task.edited_args))
-    elif spec.repeats and outcome.error is None:
+    elif spec.repeats and outcome.status == "completed":
         for doubt in session.doubts.get(key_of(spec.name, task.asked_args or spec.input), [])[-1:]:
             _remove(session, doubt)
 
