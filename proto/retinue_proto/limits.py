@@ -60,6 +60,7 @@ TOOL_ATTEMPTS = 100
 TOOL_BACKOFF = 1.0
 TOOL_MAX_BACKOFF = 5 * MINUTE
 ISOLATED_START = 2 * MINUTE  # For the process of a call with `isolate` to import app.py.
+RESOURCE_OPENING = 2 * MINUTE
 LONG_CALL = 10 * MINUTE  # `doctor` points out a call that has run for longer.
 
 # Retention

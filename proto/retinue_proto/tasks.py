@@ -108,6 +108,7 @@ class TaskSpec(Message, frozen=True):
     # A tool call
     once: bool = False
     declared_once: bool = False  # The tool says so itself, and so an exception is no proof that it did nothing.
+    call_key: bytes = b""  # As `doubts.key_of` gives it, but without the arguments that only spell out a default.
     gated: bool = False
     repeats: str = ""  # The session in which the same call may have taken effect.
     edited_args: Value | None = None  # What a person changed the same call to before. They replace `input`.

@@ -8,6 +8,7 @@ from retinue_projection.sessions import Sessions
 from retinue_proto import events as ev
 from retinue_proto import limits, reports, verbs
 from retinue_proto.api import SessionRequest
+from retinue_proto.doubts import Doubt, format_1_doubt
 from retinue_proto.subjects import unknown_session
 
 SEARCH_SECONDS = 1.5  # Of the queues. The compiler waits a little longer.
@@ -36,12 +37,21 @@ class InternalVerbs:
             raise unknown_session(asked.id, is_pruned=True)
         summaries, latest = await self._sessions.summaries(family), family[-1]
         match await self._history.opening(latest.id):
-            case [ev.SessionStarted(context=context), ev.TaskCreated(spec=root), *_]:
+            case [ev.SessionStarted(context=context, doubts=inherited), ev.TaskCreated(spec=root), *_]:
                 # A retry starts with its priors' doubts. Any other session ran beside it, as format 1 allowed.
                 passed_on = {prior.session for prior in root.priors}
-                doubts = tuple(doubt for view in family if view.id not in passed_on for doubt in view.summary.doubts)
-                return reports.Origin(summaries, latest.summary.catalog, root, context, doubts)
+                doubts = [doubt for view in family if view.id not in passed_on for doubt in view.summary.doubts]
+                for view in () if inherited else family:
+                    doubts += [doubt for doubt in await self._format_1_doubts(view.id) if doubt not in doubts]
+                return reports.Origin(summaries, latest.summary.catalog, root, context, tuple(doubts))
         return reports.Origin(summaries, "", None, b"", ())
+
+    async def _format_1_doubts(self, session: str) -> list[Doubt]:
+        calls = [task for task in await self._history.all_tasks(session) if task.kind == "tool"]
+        ran = [task for task in calls if task.outcome and task.outcome.error and not (task.refused or task.reused)]
+        specs = await self._history.specs(session, ran)
+        doubts = (format_1_doubt(session, specs[task.id], task.outcome) for task in ran if task.outcome)
+        return list(filter(None, doubts))
 
     @handles(verbs.CALLS_LONG)
     async def _long_calls(self, request: reports.LongCallsRequest) -> list[reports.LongCall]:

@@ -10,6 +10,7 @@ import pytest
 
 from retinue_core.errors.mistakes import InvalidDefinitions
 from retinue_proto import events as ev
+from retinue_proto import limits
 from support.scripts import calls, codes, told
 from support.waiting import until
 
@@ -157,6 +158,30 @@ async def test_resources_open_once_when_first_used_and_close_in_reverse(project)
         assert world.ran == ["open settings", "open pool", "open pool", "close pool", "close settings"]
 
 
+async def test_a_resource_that_hangs_while_it_opens_is_opened_again(project, monkeypatch):
+    monkeypatch.setattr(limits, "RESOURCE_OPENING", 0.01)
+    tool = """
+    @app.resource
+    async def pool():
+        ran.append("open")
+        if len(ran) == 1:
+            await asyncio.Event().wait()
+        return "pool"
+
+    @app.tool(effect="once")
+    async def use(pool: Annotated[str, retinue.Use(pool)]):
+        return pool
+
+    @app.agent
+    async def caller(ctx, brief):
+        return await ctx.call(use)
+    """
+    async with project(tool) as world:
+        hung = await world.outcome(await world.delegate("caller", "Go"))
+        assert (hung.error.code, hung.error.message) == ("timeout", "pool did not open within 0.01 s.")
+        assert await world.result(await world.delegate("caller", "Go")) == "pool"
+
+
 ISOLATED = """
 import pathlib, subprocess
 
@@ -207,6 +232,15 @@ async def test_an_abort_kills_an_isolated_call(project, tmp_path):
         world.abort(session)
         assert (await world.outcome(session)).status == "aborted"
     await until(lambda: are_gone(tmp_path / "project/pids"))
+
+
+async def test_an_isolated_call_runs_no_other_version_that_is_on_disk(project, tmp_path):
+    async with project(ISOLATED.format(timeout='1h", version="v1')) as world:
+        file = tmp_path / "project/app.py"
+        file.write_text(file.read_text().replace("v1", "v22"))
+        await world.delegate("caller", "return")
+        await world.run_until(lambda: world.events(ev.TaskReleased))
+        assert "no longer has this version of tool" in world.events(ev.TaskReleased)[0].reason
 
 
 @pytest.mark.xdist_group("agents_sdk")  # The SDKs take seconds to import, so one process does it.

@@ -1,6 +1,7 @@
 """`ctx.first`, `as_type`, what a replay cannot repeat, and rules on built-in tools."""
 
 import itertools
+import textwrap
 
 import pytest
 
@@ -76,6 +77,44 @@ async def test_a_retry_keeps_a_race_that_was_won_and_the_steps_after_it(project)
         world.ran.clear()
         assert await world.result(world.retry(first)) == [1, "quick", "aborted", 1.0, "stamped"]
         assert world.ran == ["stamp"]
+
+
+async def test_a_retry_runs_a_loser_again_unless_it_takes_over_that_race(project):
+    code = RACE + textwrap.dedent("""
+    @app.agent
+    async def fallback(ctx, brief):
+        with contextlib.suppress(retinue.TaskFailed):
+            await ctx.step(stamp)
+            return await ctx.call(work, "slow")
+        await ctx.first([ctx.call(work, "slow"), ctx.call(work, "quick")])
+        raise ValueError
+    """)
+    async with project("import contextlib" + code) as world:
+        world.app["hangs"].append("slow")
+        world.app["fails"].append(True)
+        first = await world.delegate("fallback", "Go")
+        assert (await world.outcome(first)).error.code == "exception"
+        world.app["hangs"].clear()
+        assert await world.result(world.retry(first)) == "slow"
+
+
+async def test_races_that_run_side_by_side_are_all_watched(project):
+    code = """
+    @app.tool(effect="once", approval=True)
+    def pay(): ...
+
+    @app.agent
+    async def racer(ctx, brief):
+        await asyncio.gather(ctx.first([ctx.sleep("2h")]), ctx.first([ctx.call(pay), ctx.sleep("1s")]))
+    """
+    async with project(code) as world:
+        session = await world.delegate("racer", "Go")
+        await world.run_until(lambda: world.requests)
+        await world.settle()
+        world.pass_time(world.now + 60)
+        await world.settle()
+        assert [event.closure for event in world.events(ev.RequestClosed)] == ["withdrawn"]
+        assert (await world.outcome(session)).status == "completed"
 
 
 async def test_of_calls_that_had_all_ended_the_earliest_wins(project):

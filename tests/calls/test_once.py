@@ -1,11 +1,15 @@
 """A `once` call that may have taken effect runs again only if a person says so, whoever asks for it."""
 
 import json
+import textwrap
 
 import pytest
 
 from retinue.testing import ScriptedFailure
 from retinue_proto import events as ev
+from retinue_proto.base import failure
+from retinue_proto.doubts import format_1_doubt, may_have_taken_effect
+from retinue_proto.tasks import TaskSpec
 from support.scripts import calls, told
 
 PAY = """
@@ -67,7 +71,7 @@ async def test_a_retry_of_the_session_asks_first_and_a_no_is_remembered(project,
         second = world.retry(first)
         key, request = await held(world)
         assert (request.kind, request.tool, world.ran) == ("approval", "pay", [900])
-        assert f"session {first}, but it may have taken effect" in request.question
+        assert f"session {first}, and may have taken effect" in request.question
         world.decide(key, "reject")
         assert (await world.outcome(second)).error.code == "rejected"
 
@@ -214,3 +218,101 @@ async def test_a_call_that_was_never_entered_just_runs_after_a_crash(project):
         world.app["gate"].set()
         await world.result(session)
         assert (world.ran, world.events(ev.RequestOpened)) == (["opening", "opening", "paid"], [])
+
+
+def with_agent(body, options='effect="once"'):
+    return PAY.format(options=options) + "\n@app.agent\nasync def twice(ctx, brief):\n" + textwrap.indent(body, "    ")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("amount=900", "amount=900, note=''"),
+        ("amount=900, note=''", "amount=900.0"),
+        ("amount=900, note='x' * 100_000", "note='x' * 100_000, amount=900"),
+    ],
+)
+async def test_the_same_call_is_known_however_it_is_written(project, first, second):
+    async with project(with_agent(f"await ctx.join([ctx.call(pay, {first})])\nawait ctx.call(pay, {second})")) as world:
+        world.app["ends"].append("raises")
+        await world.delegate("twice", "Go")
+        assert ((await held(world))[1].kind, world.ran) == ("approval", [900])
+
+
+async def test_a_call_that_a_person_has_yet_to_decide_on_holds_back_the_same_call(project):
+    body = "ctx.call(pay, 900)\nawait ctx.sleep('1m')\nawait ctx.call(pay, 900)"
+    async with project(with_agent(body, 'effect="once", timeout="200ms"')) as world:
+        world.app["ends"].append("hangs")
+        await world.delegate("twice", "Go")
+        await world.run_until(lambda: world.requests)
+        world.pass_time()
+        await world.settle()
+        assert ([each.kind for each in world.requests.values()], world.ran) == (["unknown_outcome", "approval"], [900])
+
+
+@pytest.mark.parametrize(("then", "requests"), [("pass", 1), ("await call", 0)])
+async def test_a_call_that_completed_but_lost_a_race_is_not_repeated_unasked(project, then, requests):
+    body = (
+        "timer = ctx.sleep(1)\nawait timer\ncall = ctx.call(pay, 900)\nawait ctx.sleep('1m')\n"
+        f"assert (await ctx.first([call, timer]))[0] == 1\n{then}\nawait ctx.call(pay, 900)"
+    )
+    async with project(with_agent(body)) as world:
+        await world.delegate("twice", "Go")
+        for _ in range(2):
+            await world.settle()
+            world.pass_time()
+        await world.settle()
+        assert (len(world.requests), world.ran) == (requests, [900] * (2 - requests))
+
+
+CALL = {"action": "tool_call", "toolName": "pay", "args": {"amount": 900}}
+
+
+async def test_an_effect_class_lets_no_policy_repeat_a_declared_call(project):
+    async with project(ONCE, missions_bill=mission(CALL | {"effectClass": "read"})) as world:
+        world.app["ends"].append("raises")
+        world.start_mission("bill", {})
+        assert ((await held(world))[1].kind, world.ran) == ("approval", [900])
+
+
+async def test_a_policy_keeps_an_edit_after_a_failure_that_left_no_doubt(project):
+    async with project(PAY.format(options='effect="once", approval=True'), missions_bill=mission(CALL)) as world:
+        world.app["ends"].append("declined")
+        session = world.start_mission("bill", {})
+        world.decide((await held(world))[0], "approve", args={"amount": 90})
+        world.decide((await held(world))[0], "approve")
+        assert (await world.result(session), world.ran) == ("paid", [90])
+
+
+async def test_the_workers_own_declaration_counts_in_a_session_whose_catalog_has_none(project, load):
+    files = {"missions_bill": mission(CALL)}
+    undeclared, _ = load(UNDECLARED, **files)
+    async with project(ONCE, **files) as world:
+        world.catalog = undeclared
+        world.app["ends"].append("raises")
+        world.start_mission("bill", {})
+        assert ((await held(world))[1].kind, world.ran) == ("approval", [900])
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "is_in_doubt"),
+    [
+        ("invalid", "The result cannot be recorded (object has no JSON form).", True),
+        ("oversized", "The value is 9000000 bytes as JSON, and the limit is 8388608.", True),
+        ("invalid", "The arguments do not fit pay.", False),
+        ("exception", "TimeoutError", True),
+        ("rejected", "Rejected by ops.", False),
+    ],
+)
+def test_a_failure_of_format_1_is_judged_by_its_error(code, message, is_in_doubt):
+    call = TaskSpec("tool", "pay", once=True, declared_once=True)
+    assert may_have_taken_effect(call, failure(code, message)) == is_in_doubt
+
+
+@pytest.mark.parametrize(("code", "requests"), [(ONCE, 1), (UNDECLARED, 0)])
+async def test_a_call_that_raised_under_format_1_holds_back_only_a_declared_one(project, code, requests):
+    call = TaskSpec("tool", "pay", input=b'{"amount":900}', once=True)
+    async with project(code) as world:
+        await world.delegate("clerk", "Go", doubts=(format_1_doubt("old", call, failure("exception", "It broke.")),))
+        await world.settle()
+        assert (len(world.requests), len(world.ran)) == (requests, 1 - requests)

@@ -12,6 +12,7 @@ from kernel.harness import ID, Run, graph_from_scratch
 from retinue_proto import codec, limits
 from retinue_proto import events as ev
 from retinue_proto.base import NO_USAGE
+from retinue_proto.doubts import PREPARE
 from retinue_proto.tasks import SESSION
 from retinue_scheduler.kernel.apply import apply
 from retinue_scheduler.kernel.effects import Effects, all_effects
@@ -97,14 +98,16 @@ def test_a_repeated_command_changes_nothing(seed, length):
 
 @for_any_run(150)
 def test_a_gated_or_cut_off_call_runs_only_after_a_person_lets_it(seed, length):
-    created, needs, marked, final = {}, {}, set(), set()
+    created, needs, phases, marked, final = {}, {}, {}, set(), set()
     for event in play(seed, length).events(ev.Event):
         match event:
             case ev.TaskCreated():
                 created[event.task] = event
                 if event.spec.gated:
                     needs[event.task] = "approve"
-            case ev.TaskReleased(cause="silent") if created[event.task].spec.once:
+            case ev.StepRecorded() if event.phase:
+                phases[event.task] = event.phase
+            case ev.TaskReleased(cause="silent") if created[event.task].spec.once and phases.get(event.task) != PREPARE:
                 needs[event.task] = "retry"
             case ev.RequestClosed(closure="decided"):
                 call = created[event.task].parent

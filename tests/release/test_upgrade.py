@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,10 @@ import pytest
 import retinue
 from release.fleet import ROOT, Fleet, broker, stores_on
 from release.stored_system import script
-from retinue.testing import ScriptedModelServer
+from retinue.testing import ScriptedFailure, ScriptedModelServer
 from retinue_core.bus.backlog import oldest_waiting
 from retinue_proto import subjects
+from support.scripts import calls
 from support.system import Ledger
 from support.waiting import open_requests, until
 
@@ -132,6 +134,45 @@ async def test_waiting_sessions_finish_after_an_upgrade_in_order(fleet, client, 
         assert await process.ended() == 3, process.output
         assert '"started"' not in process.output
     assert await stores.last_sequence(subjects.ASIDE) == 0
+
+
+RAISING = """
+import retinue
+app = retinue.App()
+
+@app.tool(effect="once")
+def pay(amount: int):
+    if amount == 900:
+        raise TimeoutError
+    return object()
+"""
+
+
+@pytest.mark.parametrize("amount", [900, 1])
+async def test_a_call_that_the_release_left_in_doubt_needs_a_person_in_a_retry(tmp_path, released, amount):
+    project = tmp_path / "project"
+    (project / "agents").mkdir(parents=True)
+    shutil.copy(PROJECT / "retinue.yaml", project)
+    (project / "app.py").write_text(RAISING)
+    (project / "agents/payer.yaml").write_text("prompt: Pay.\ntools: [pay]")
+    heard = [calls(("pay", {"amount": each})) for each in (900, 1)]
+    replies = [*heard, calls(("pay", {})), ScriptedFailure(400), calls(("pay", {"amount": amount}))]
+    async with broker(tmp_path / "broker") as url:
+        with ScriptedModelServer(replies) as server, Fleet(url, tmp_path, project) as fleet:
+            fleet.env |= {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": "scripted-placeholder"}
+            await fleet.command(released, "deploy")
+            old = await fleet.serve(released, "worker", *OTHERS)
+            token = json.loads(await fleet.command(released, "token", "support", "--json"))["token"]
+            async with retinue.Client(url, token=token) as client:
+                await client.delegate("payer", "Go", session="first")
+                assert (await client.result("first")).status == "failed"
+                for process in old.values():
+                    await process.stop()
+                await fleet.command(ROOT, "deploy")
+                await fleet.serve(ROOT, "worker", *OTHERS)
+                await client.retry("first", new_session="second")
+                [request] = await open_requests(client, "second")
+    assert "in session first, and may have taken effect" in request.question
 
 
 async def test_released_services_that_are_left_running_stop_and_lose_nothing(fleet, client, stores, released):

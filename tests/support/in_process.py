@@ -138,9 +138,9 @@ class World:
             self._fold(commit)
         self._effects = {(effect.session, effect.task): effect for effect in all_effects(self._state)}
 
-    async def delegate(self, agent, brief, context=None, labels=None):
+    async def delegate(self, agent, brief, context=None, labels=None, doubts=()):
         root = await Resolver(self.catalog, self.blobs, self.worker.source).job(agent, make_brief(brief))
-        return self._start(root, context=to_json(context) if context else b"", labels=labels or {})
+        return self._start(root, context=to_json(context) if context else b"", labels=labels or {}, doubts=doubts)
 
     def start_mission(self, name, input):
         return self._start(TaskSpec("mission", name, BUILT_IN_ROUTE, input=to_json(input)))

@@ -186,6 +186,8 @@ def _released(session: Session, event: ev.TaskReleased, now: float) -> None:
     if event.cause == "silent":
         task.silences += 1
         task.needs_clearance = task.was_cut_off
+        if task.was_cut_off:
+            doubts.note_cut_off(session, task)
     if not task.abort_requested:
         task.status = "pending"
 

@@ -149,6 +149,7 @@ class Session(msgspec.Struct, omit_defaults=True):
     context: bytes = b""  # A JSON object, if the request had one.
     labels: dict[str, str] = {}
     doubts: dict[bytes, list[Doubt]] = {}  # Under each of their keys, oldest first.
+    cut_off: dict[int, Doubt] = {}  # By the live task.
 
     @property
     def is_idle(self) -> bool:

@@ -66,6 +66,8 @@ class Replay:
         # Counts an abort handler's steps, which get negative numbers. None until the abort is raised in the agent.
         self._handler_calls: int | None = None
         self._inherited: dict[int, Entry] = {}  # In a retry: by call, what an earlier run's step gave.
+        # Signatures of calls that lost a race but completed all the same. The coroutine may think that they did not.
+        self._unheard: set[str] = set()
         self._spawns: list[Spawn] = []
         self._entries: list[tuple[Entry, asyncio.Future[None]]] = []
         self._aborts: list[int] = []  # They go with `_entries`.
@@ -126,23 +128,25 @@ class Replay:
         if call not in self.journal.entries:
             await self.wait(calls, None if inherited else "first")
             ids = {self.journal.children[each].id: each for each in calls}
-            # In a retry, those that lost before end at once, and must not be taken for the first.
-            ended = sorted(filter(ids.__contains__, self.job.first_ended), key=self._was_aborted)
+            ended = [task for task in self.job.first_ended if task in ids]
             entry = inherited or Entry(call, signature, await self.job.store(Race(calls, ids[ended[0]]), "The race"))
             self._aborts += ids
             self._entries.append((entry, stored := asyncio.get_running_loop().create_future()))
             self._stirred.set()
             await stored
         await self.wait(calls, "allSettled")
-        return int((await self.job.load(self.journal.entries[call].value))["winner"])
-
-    def _was_aborted(self, task: int) -> bool:
-        return self.journal.outcomes[task].status == "aborted"
+        winner = int((await self.job.load(self.journal.entries[call].value))["winner"])
+        losers = (self.journal.children[each] for each in calls if each != winner)
+        self._unheard |= {child.signature for child in losers if self.journal.outcomes[child.id].error is None}
+        return winner
 
     def child(self, call: int) -> tuple[int, Outcome]:
         """The task of a call that was waited for, and how it ended."""
-        task = self.journal.children[call].id
-        return task, self.journal.outcomes[task]
+        child = self.journal.children[call]
+        outcome = self.journal.outcomes[child.id]
+        if outcome.error is None:
+            self._unheard.discard(child.signature)
+        return child.id, outcome
 
     async def step(self, call: int, work: Callable[[], Awaitable[Entry]]) -> Entry:
         await self._go_on_if_alive()
@@ -237,6 +241,8 @@ class Replay:
 
     async def _spec(self, spawn: Spawn) -> TaskSpec:
         spec = await or_refusal(spawn.kind, spawn.name, lambda: spawn.build(self.job))
+        if spec.once and spawn.signature in self._unheard:
+            spec = replace(spec, repeats=self.job.session)
         return replace(
             spec, call=spawn.call, signature=spawn.signature, placement="background" if spawn.background else "task"
         )
@@ -246,7 +252,8 @@ class Replay:
         waiters = [waiter for waiter in self._waiters if not waiter.done.done()]
         if not waiters or self.job.is_aborting or any(w.policy is None or self._is_over(w) for w in waiters):
             return None
-        waiters = [waiter for waiter in waiters if waiter.policy != "allSettled"][:1] or waiters
+        races = [waiter for waiter in waiters if waiter.policy == "first"]
+        waiters = races or [waiter for waiter in waiters if waiter.policy == "failFast"][:1] or waiters
         calls = dict.fromkeys(call for waiter in waiters for call in waiter.calls)
         places, children = {spawn.call: place for place, spawn in enumerate(spawns)}, self.journal.children
         on = tuple(children[call].id for call in calls if call not in places)

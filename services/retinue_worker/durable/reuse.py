@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from retinue_proto.base import ABORTED, Message, Outcome
 from retinue_proto.doubts import may_have_taken_effect
+from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.tasks import Entry, Prior, TaskSpec
 from retinue_proto.work import Child, TaskHistory
 
@@ -52,9 +53,10 @@ class EarlierRun:
         # A node's earlier attempt may have left background work running, which must not start again.
         self._outcomes = {child.id: Outcome("completed") for child in history.children} | history.outcomes
         self._lost: set[int] = set()  # Children that were aborted only because another ended first.
+        self._lost_again: set[int] = set()  # Those of them whose race the retry has taken over.
         for entry in history.entries:
-            if entry.signature.startswith(RACE) and isinstance(entry.value, bytes):
-                self._note_race(msgspec.json.decode(entry.value, type=Race))
+            if race := _race_in(entry):
+                self._note_race(race)
         # Each child is taken over once. Of equal calls, those that completed go first. Then comes the latest that
         # failed, which as a retry has the work of those before it.
         self._unclaimed: defaultdict[str, deque[Child]] = defaultdict(deque)
@@ -69,6 +71,10 @@ class EarlierRun:
         child = self.children.get(call)
         return child is not None and child.signature == signature and self._went_well(child)
 
+    def take_over(self, call: int) -> None:
+        if race := _race_in(self.entries.get(call)):
+            self._lost_again |= self._lost.intersection(self.children[each].id for each in race.calls)
+
     def calls(self, prefix: str) -> list[int]:
         return [call for call, child in self.children.items() if child.signature.startswith(prefix)]
 
@@ -76,10 +82,10 @@ class EarlierRun:
         child = unclaimed.popleft() if (unclaimed := self._unclaimed.get(signature)) else None
         if child is None or child.refusal:
             return None
+        outcome = self._outcomes[child.id]
+        stands = outcome.error is None or child.id in self._lost_again
         return Counterpart(
-            Prior(self._session, child.id),
-            self._outcomes[child.id],
-            self._went_well(child) and not (_is_timer(child) and child.id in self._lost),
+            Prior(self._session, child.id), outcome, stands and not (_is_timer(child) and child.id in self._lost)
         )
 
     def _went_well(self, child: Child) -> bool:
@@ -92,6 +98,12 @@ class EarlierRun:
             self._outcomes[winner.id] = ABORTED
         elif self._went_well(winner):
             self._lost.update(self.children[call].id for call in race.calls if call != race.winner)
+
+
+def _race_in(entry: Entry | None) -> Race | None:
+    if entry and entry.signature.startswith(RACE) and isinstance(entry.value, bytes):
+        return msgspec.json.decode(entry.value, type=Race)
+    return None
 
 
 def _is_timer(child: Child) -> bool:
@@ -121,6 +133,8 @@ class EarlierWork:
         self._followed = [
             run for run in self._followed if any(run.completed(call, name) for name in self._names(signature))
         ]
+        for run in self._followed:
+            run.take_over(call)
         return self._followed[0].entries.get(call) if self._followed else None
 
     def latest_entries(self) -> Iterable[Entry]:
@@ -150,10 +164,14 @@ class EarlierWork:
         counterparts = self._claim(spec.signature)
         for prior, outcome, stands in counterparts:
             if stands or self._was_heard(spec):
+                if spec.refusal and spec.refusal.code == "invalid":  # Format 1 let more values through.
+                    spec = replace(spec, refusal=None, route=BUILT_IN_ROUTE)
                 return replace(spec, priors=(prior,), reused=outcome, gated=False)
-        # The kernel gates a repeat by its own record of doubts. Only this knows of those that format 1 left.
-        doubted = next((each.prior.session for each in counterparts if may_have_taken_effect(spec, each.outcome)), "")
-        edited = next((each.outcome.edited_args for each in counterparts if each.outcome.edited_args), None)
+        # The kernel gates a repeat by its own record of doubts. Only this knows of a `once` declared since.
+        doubts = (each.prior.session for each in counterparts if may_have_taken_effect(spec, each.outcome))
+        doubted = next(doubts, spec.repeats)
+        edits = (spec.edited_args, *(each.outcome.edited_args for each in counterparts))
+        edited = next(filter(None, edits), None)
         priors = (*spec.priors, *(each.prior for each in counterparts))
         return replace(spec, priors=priors, repeats=doubted, edited_args=edited, gated=spec.gated or bool(edited))
 

@@ -22,7 +22,7 @@ from retinue_proto.commands import Command, Release, Verdict
 from retinue_worker.durable.attempt import Attempt, Interrupted
 from retinue_worker.durable.job import Handover, Job
 from retinue_worker.durable.runtime import Runtime
-from retinue_worker.host.routing import preparation_of
+from retinue_worker.host.routing import preparation_of, routes_of
 from retinue_worker.tools.call import try_once
 from retinue_worker.tools.isolation import Channel, Report
 from retinue_worker.tools.resources import Resources
@@ -90,9 +90,14 @@ async def _call(link: _WorkerLink, handover: Handover, registry: Registry) -> No
     attempt = Attempt(Runtime("isolated", link, registry, ThreadPoolExecutor(), (resources,)), handover.attempt)
     attempt.begin(Verdict(grant=handover.grant))
     job = await Job.open(attempt)
-    registry.tools[job.spec.name].parameters()  # Reading the signature is slow, and no part of the call's time.
-    await link.next_stage()
     try:
+        if job.spec.route not in routes_of(registry):
+            job.block(
+                f"The app.py on disk no longer has this version of {job.spec.name}, which `isolate` imports for each "
+                "call. Start a worker from the earlier code, or abort the session."
+            )
+        registry.tools[job.spec.name].parameters()  # Reading the signature is slow, and no part of the call's time.
+        await link.next_stage()
         ended = await try_once(job, job.catalog.tools[job.spec.name], preparation_of(job), link.next_stage)
     except Interrupted:
         return

@@ -18,11 +18,12 @@ from msgspec.structs import replace
 from retinue_core.auth.rules import judge_call, merge_policies
 from retinue_core.errors.suggestions import suggestion
 from retinue_core.formats.durations import format_duration
+from retinue_core.formats.values import encode
 from retinue_core.project.calls import RUNNING, NotDone, ToolCall
 from retinue_proto.base import CallEnd, Outcome, RetinueError, failure
 from retinue_proto.catalog import Tool
 from retinue_proto.codec import NewerFormat
-from retinue_proto.doubts import CALL
+from retinue_proto.doubts import CALL, key_of
 from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
 from retinue_proto.tasks import TaskSpec
 from retinue_worker.durable import outcomes
@@ -41,14 +42,16 @@ async def tool_task(job: Job, name: str, args: dict[str, Any]) -> TaskSpec:
     """Under the project's rules and the tool's approval. Raises the refusal, if there is one."""
     tool = _find_tool(job, name)
     needs_approval, policy = judge_call(job.catalog, tool, args, job.path)
+    content = await job.store(args, "The arguments")
     return TaskSpec(
         "tool",
         name,
         BUILT_IN_ROUTE if tool.server else code_route("tool", name, tool.version),
         phase=CALL,
-        input=await job.store(args, "The arguments"),
+        input=content,
         once=tool.effect == "once",
         declared_once=tool.effect == "once" and tool.declares_effect,
+        call_key=key_of(name, encode(_without_defaults(tool, args))) if tool.effect == "once" else b"",
         gated=needs_approval,
         terms=merge_policies([policy, job.speaker.approvals]) if job.speaker else policy,
     )
@@ -87,7 +90,11 @@ async def try_once(job: Job, tool: Tool, prepare: Prepare, enter: Callable[[], A
 
 
 def raised(job: Job, error: BaseException) -> Outcome:
-    return replace(outcomes.failed(job, error), call_end="not_done" if isinstance(error, NotDone) else "raised")
+    code = job.registry.tools.get(job.spec.name)
+    # The session may be older than the declaration, or than the format that records one.
+    is_newly_once = code is not None and code.fields.get("effect") == "once" and not job.spec.declared_once
+    end: CallEnd = "not_done" if isinstance(error, NotDone) else "unknown" if is_newly_once else "raised"
+    return replace(outcomes.failed(job, error), call_end=end)
 
 
 async def _within_timeout(job: Job, tool: Tool, prepare: Prepare) -> Outcome | Failed:
@@ -137,6 +144,12 @@ def _tool_call(job: Job) -> ToolCall:
     # The time is in the key because ids start again with a new data directory, and a payment provider remembers.
     key = hashlib.sha256(repr((job.namespace, job.session, job.task, job.created)).encode()).hexdigest()[:32]
     return ToolCall(job.session, job.task, job.attempt, key, job.context, dict(job.labels))
+
+
+def _without_defaults(tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
+    schemas = tool.parameters.get("properties", {})
+    defaults = {key: each["default"] for key, each in schemas.items() if isinstance(each, dict) and "default" in each}
+    return {key: value for key, value in args.items() if key not in defaults or value != defaults[key]}
 
 
 def _find_tool(job: Job, name: str) -> Tool:

@@ -5,12 +5,13 @@ import contextlib
 import contextvars
 import inspect
 import logging
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from retinue_core.errors.messages import describe
 from retinue_core.project.calls import Resource
+from retinue_proto import limits
 from retinue_proto.base import RetinueError
 
 log = logging.getLogger(__name__)
@@ -55,8 +56,8 @@ class Resources:
         try:
             parameters = inspect.signature(resource, eval_str=True).parameters.values()
             needs = {each.name: await self.use(other) for each in parameters if (other := resource_of(each))}
-            async with _opened(resource, needs) as opened:
-                value.set_result(opened)
+            async with contextlib.AsyncExitStack() as stack:
+                value.set_result(await _in_time(resource, stack.enter_async_context(_opened(resource, needs))))
                 self._holders.append((holder, stop))
                 await stop.wait()
         except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -68,6 +69,18 @@ class Resources:
                 log.warning("a resource failed", extra={"resource": repr(resource), "exception": describe(error)})
             else:
                 value.set_exception(error if isinstance(error, Exception) else RuntimeError(f"it raised {error!r}"))
+
+
+async def _in_time(resource: Resource, opening: Awaitable[Any]) -> Any:
+    """Every call shares one opening, so one that hung would stop them all for as long as the worker lives."""
+    try:
+        async with asyncio.timeout(limits.RESOURCE_OPENING) as limit:
+            return await opening
+    except TimeoutError:
+        if limit.expired():
+            name = getattr(resource, "__name__", resource)
+            raise RetinueError("timeout", f"{name} did not open within {limits.RESOURCE_OPENING:g} s.") from None
+        raise
 
 
 @contextlib.asynccontextmanager

@@ -18,7 +18,7 @@ class Failed(NamedTuple):
 
 def needs_person(call: TaskSpec, failed: Failed) -> bool:
     """A call that raised has failed, whatever it did. Of one that was cut off, only a person can find out."""
-    return failed.was_cut_off and may_have_taken_effect(call, failed.outcome)
+    return failed.was_cut_off and call.once and may_have_taken_effect(call, failed.outcome)
 
 
 def pause_before_retry(

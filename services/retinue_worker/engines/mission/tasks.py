@@ -78,11 +78,14 @@ class Tasks:
         node = state.node_of(stage)
         spec = await (self._reasoning(node, prompt) if prompt else self._node_task(node, given))
         # A new attempt takes over what those before it finished, so it repeats none of their side effects.
-        earlier = (job.journal.children[call] for call, _ in reversed(work.failures[-limits.RETRIES :]))
+        earlier = [job.journal.children[call] for call, _ in reversed(work.failures[-limits.RETRIES :])]
+        edited = next(filter(None, (job.journal.outcomes[child.id].edited_args for child in earlier)), None)
         spec = replace(
             spec,
             timeout=node.timeout or None,
             priors=tuple(Prior(job.session, child.id) for child in earlier),
+            edited_args=edited,
+            gated=spec.gated or bool(edited),
         )
         return _signed(spec, stage, asked, spec.reused)
 
