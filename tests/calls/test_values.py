@@ -1,5 +1,6 @@
 """A value arrives equal to what was sent, or is refused with the reason."""
 
+import dataclasses
 import hashlib
 import json
 import math
@@ -7,20 +8,28 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from datetime import date
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Annotated, Any, Optional
+from uuid import UUID
 
+import msgspec
 import pydantic
 import pytest
+from typing_extensions import TypedDict
 
 from calls.replay_values import PROJECT
-from retinue_core.formats.typed_values import UNKNOWN, encode_argument
+from retinue_core.formats.typed_values import UNKNOWN, decode_result, encode_argument
+from retinue_core.formats.values import to_json
 from retinue_core.project.app_module import load_registry
 from retinue_core.project.loader import load_project
+from retinue_core.project.registry import ToolCode
 from retinue_proto import codec
 from retinue_proto import events as ev
 from retinue_proto.base import RetinueError
+from retinue_worker.engines.python.arguments import given_arguments
 from support.in_process import in_process
 
 SEEDS = range(25)
@@ -116,6 +125,173 @@ def test_a_refusal_says_where_and_why_and_quotes_no_value(value, annotation, rea
     with pytest.raises(RetinueError, match=reason) as caught:
         encode_argument("x", value, annotation)
     assert "sk-secret" not in caught.value.message
+
+
+DAY = date(2030, 1, 2)
+
+
+class Order(pydantic.BaseModel):
+    id: int
+
+
+class Rush(Order):
+    pass
+
+
+class Noted(pydantic.BaseModel):
+    id: int
+    tags: Sequence[str] = []
+
+
+@dataclasses.dataclass
+class Row:
+    id: int
+
+
+class Lax(pydantic.BaseModel):
+    price: Decimal = 0.1
+
+
+class Login(pydantic.BaseModel):
+    password: pydantic.SecretStr
+
+
+class Revealed(Login):
+    @pydantic.field_serializer("password")
+    def reveal(self, password):
+        return password.get_secret_value()
+
+
+class Event(pydantic.BaseModel):
+    when: date | str
+    meta: dict = {}
+
+
+class Entry(TypedDict):
+    when: date | str
+    meta: dict
+
+
+def arriving(value, annotation):
+    def tool(x, on: date): ...
+
+    tool.__annotations__["x"] = annotation
+    code = ToolCode("tool", tool)
+    given = given_arguments({"x": value, "on": DAY}, code)
+    if given.refusal:
+        raise given.refusal
+    return code.bind(given.form, "key")["x"]
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+@pytest.mark.parametrize(
+    ("value", "annotation", "arrived"),
+    [
+        (Order(id=1), Optional["Order"], Order(id=1)),
+        ([Order(id=1)], list["Order"], [Order(id=1)]),
+        (("a", "b"), Sequence[str], ["a", "b"]),
+        (Noted(id=1, tags=("a",)), Noted, Noted(id=1, tags=["a"])),
+        (PurePosixPath("/a"), str | PurePosixPath, "/a"),
+        (UUID(int=1), UUID | str, str(UUID(int=1))),
+        (Rush(id=1), Order, Order(id=1)),
+        (Lax(), Lax, Lax(price=Decimal("0.1"))),
+        (Row(1), Noted, Noted(id=1)),
+        (Order(id=1), Noted, Noted(id=1)),
+        (Hidden(), dict, {}),
+        (Revealed(password="p"), dict, {"password": "p"}),
+        (Event(when="now", meta={"on": DAY}), Event, Event(when="now", meta={"on": "2030-01-02"})),
+        ({"when": "now", "meta": {1: DAY}}, Entry, {"when": "now", "meta": {"1": "2030-01-02"}}),
+    ],
+)
+def test_a_value_that_loses_nothing_arrives(value, annotation, arrived):
+    assert arriving(value, annotation) == arrived
+
+
+@pytest.mark.parametrize("value", [["a"], ("a",), {"a"}])
+def test_a_collection_arrives_at_an_iterable(value):
+    assert list(arriving(value, Iterable[str])) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("value", "annotation", "reason"),
+    [
+        (Login(password="sk-secret"), dict, "password is a secret"),
+        ({"a": [Login(password="sk-secret")]}, Any, r"a\[0\].password is a secret"),
+        (pydantic.SecretStr("sk-secret"), Any, "cannot be recorded"),
+        (Hidden(token="sk-secret"), dict, "token is a field that its model excludes"),
+        ([Hidden(token="sk-secret")], Any, "excludes"),
+        (Event(when=DAY), Event, "when would go from date to str"),
+        ({"when": DAY, "meta": {}}, Entry, "when would go from date to str"),
+        ({DAY}, set[date | str], "from date to str"),
+        ({DAY: 1}, dict[date | str, int], "another dict"),
+        (datetime.fromisoformat("2030-01-02"), date | datetime, "from datetime to date"),
+        (Rush(id=1), Order | Rush, "from Rush to Order"),
+        (Noted(id=1, tags=["a"]), Order, "from Noted to Order"),
+        ({1: "a", "1": "b"}, dict, "another dict"),
+        ((math.inf,), Any, "no infinity"),
+        (iter("ab"), Iterable[str], "would not arrive whole"),
+    ],
+)
+def test_a_value_that_would_change_is_refused(value, annotation, reason):
+    with pytest.raises(RetinueError, match=reason) as caught:
+        arriving(value, annotation)
+    assert "sk-secret" not in caught.value.message
+
+
+def test_whatever_the_check_raises_waits_until_the_child_is_built():
+    def tool(x: Annotated[date, pydantic.AfterValidator(lambda _: {}["gone"])]): ...
+
+    refusal = given_arguments({"x": DAY}, ToolCode("tool", tool)).refusal
+    assert (refusal.code, "KeyError" in refusal.message) == ("invalid", True)
+
+
+def test_format_1_signed_extra_arguments_as_one_dict_only_beside_positional_ones():
+    def tool(a: int, **extra): ...
+
+    code = ToolCode("tool", tool)
+    mixed, named = given_arguments({"b": 2}, code, (1,)), given_arguments({"a": 1, "b": 2}, code)
+    assert (mixed.form, mixed.digest) == ({"a": 1, "b": 2}, named.digest)
+    assert mixed.former_digest == hashlib.blake2b(b'{"a":1,"extra":{"b":2}}', digest_size=6).hexdigest()
+    assert named.former_digest == hashlib.blake2b(b'{"a":1,"b":2}', digest_size=6).hexdigest()
+
+
+@pydantic.dataclasses.dataclass
+class Blob:
+    data: bytes
+
+
+class Holder(msgspec.Struct):
+    order: Order
+    path: PurePosixPath
+
+
+class Doubled(pydantic.BaseModel, extra="forbid"):
+    id: int
+
+    @pydantic.computed_field
+    def double(self) -> int:
+        return 2 * self.id
+
+
+@pytest.mark.parametrize(
+    ("value", "shape"),
+    [
+        (Blob(b"hi"), Blob),
+        ([Blob(b"\xff")], list[Blob]),
+        (Holder(Order(id=1), PurePosixPath("/a")), Holder),
+        (Doubled(id=1), Doubled),
+    ],
+)
+def test_a_result_is_read_back_as_its_own_type(value, shape):
+    assert decode_result(to_json(value), shape) == value
+
+
+@pytest.mark.parametrize(
+    ("content", "shape"), [(b'{"id":1,"other":2}', Doubled), (b'{"order":{},"path":"/a"}', Holder)]
+)
+def test_a_result_of_another_shape_is_refused(content, shape):
+    with pytest.raises(RetinueError, match="The result is not a"):
+        decode_result(content, shape)
 
 
 FORMER = """

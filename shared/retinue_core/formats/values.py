@@ -1,5 +1,6 @@
 """Users' values as JSON. This needs no annotations; `typed_values` is for where there are some."""
 
+import functools
 import json
 from collections.abc import Collection, Mapping, Set
 from pathlib import PurePath
@@ -10,6 +11,7 @@ import msgspec
 from retinue_proto.base import RetinueError
 
 UNENCODABLE = (TypeError, ValueError, OverflowError, RecursionError)
+_NESTED = (list, dict)
 
 
 def _plain(value: object) -> Any:
@@ -53,18 +55,28 @@ def _has_odd_float(value: object) -> bool:
 
 def with_sets_sorted(value: object, form: Any) -> Any:
     """`form` is the JSON form of `value`. A set's order differs from one process to the next, and this does not."""
+    if not isinstance(form, _NESTED):
+        return form
     value = value.root if getattr(value, "__pydantic_root_model__", False) else value  # type: ignore[attr-defined]
-    if isinstance(form, list) and isinstance(value, Collection) and len(value) == len(form):
+    if isinstance(form, list):
+        if not isinstance(value, Collection) or len(value) != len(form):
+            return form
         items = list(map(with_sets_sorted, value, form))
         return sorted(items, key=encode_sorted) if isinstance(value, Set) else items
-    if isinstance(form, dict):
-        parts = dict(zip(form, value.values(), strict=False)) if isinstance(value, Mapping) else _fields(value, form)
-        return {key: with_sets_sorted(parts.get(key), part) for key, part in form.items()}
-    return form
+    nested = [key for key, part in form.items() if isinstance(part, _NESTED)]
+    if not nested:
+        return form
+    if isinstance(value, Mapping):
+        parts = dict(zip(form, value.values(), strict=False))
+    else:
+        names = _field_names(value.__class__)
+        parts = {key: getattr(value, names.get(key, key), None) for key in nested}
+    return form | {key: with_sets_sorted(parts.get(key), form[key]) for key in nested}
 
 
-def _fields(value: object, keys: Collection[str]) -> dict[str, object]:
+@functools.lru_cache(1024)
+def _field_names(kind: Any) -> dict[str, str]:
     """By their keys in JSON, which may be aliases."""
-    names = {field.serialization_alias: name for name, field in getattr(type(value), "model_fields", {}).items()}
-    names |= zip(getattr(value, "__struct_encode_fields__", ()), getattr(value, "__struct_fields__", ()), strict=True)
-    return {key: getattr(value, names.get(key, key), None) for key in keys}
+    names = {field.serialization_alias: name for name, field in getattr(kind, "model_fields", {}).items()}
+    names |= zip(getattr(kind, "__struct_encode_fields__", ()), getattr(kind, "__struct_fields__", ()), strict=True)
+    return names

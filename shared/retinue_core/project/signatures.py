@@ -4,7 +4,8 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, get_origin
+from types import SimpleNamespace
+from typing import Annotated, Any, get_origin, get_type_hints
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
@@ -57,7 +58,7 @@ class ToolSignature:
                 self.calls.append(name)
             else:
                 field = f"parameter_{len(fields)}"
-                self._parameter_of_field[field], self.annotations[name] = name, annotation
+                self._parameter_of_field[field], self.annotations[name] = name, _resolved(annotation, function)
                 fields[field] = (annotation, ... if parameter.default is parameter.empty else parameter.default)
                 visible.append(parameter)
         self._positional = [each.name for each in visible if each.kind is each.POSITIONAL_OR_KEYWORD]
@@ -111,6 +112,19 @@ class ToolSignature:
 def resource_of(parameter: inspect.Parameter) -> Resource | None:
     marks = parameter.annotation.__metadata__ if get_origin(parameter.annotation) is Annotated else ()
     return next((mark.resource for mark in (*marks, parameter.default) if isinstance(mark, Use)), None)
+
+
+def _resolved(annotation: Any, function: Any) -> Any:
+    """`eval_str` leaves a quoted name inside an annotation, as in `list["Order"]`."""
+    scope = getattr(inspect.unwrap(function), "__globals__", None) or getattr(
+        inspect.getmodule(function), "__dict__", {}
+    )
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    try:
+        # With locals of its own, since typing would otherwise reuse what the name meant in another module.
+        return get_type_hints(holder, scope, {}, include_extras=True)["it"]
+    except NameError:
+        return annotation  # pydantic reports it with the schema.
 
 
 def _bound_names(function: Any) -> Iterator[str]:

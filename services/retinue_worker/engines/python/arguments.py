@@ -1,6 +1,8 @@
 """What a Python agent gives a child: the JSON that is sent, and the digest by which a replay knows the call again."""
 
+import contextlib
 import hashlib
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -20,34 +22,51 @@ class Given(NamedTuple):
 
 
 def given_value(value: object, name: str) -> Given:
-    return _given(value, lambda: with_sets_sorted(value, from_json(to_json(value, f"What was given to {name}"))))
+    return _given(value, lambda _: with_sets_sorted(value, from_json(to_json(value, f"What was given to {name}"))))
 
 
-def given_arguments(kwargs: Mapping[str, Any], code: ToolCode | None) -> Given:
-    def write() -> dict[str, Any]:
+def given_arguments(kwargs: Mapping[str, Any], code: ToolCode | None, args: tuple[Any, ...] = ()) -> Given:
+    named = code.signature.by_name(args, dict(kwargs)) if code and args else kwargs
+
+    def write(plain: Mapping[str, Any]) -> dict[str, Any]:
         from retinue_core.formats.typed_values import UNKNOWN, encode_argument
 
         annotations = code.annotations if code else {}
         otherwise = Any if code and code.runtime == "python" else UNKNOWN
-        return {key: encode_argument(key, value, annotations.get(key, otherwise)) for key, value in kwargs.items()}
+        return {
+            key: plain[key]
+            if key in plain and plain[key] == value
+            else encode_argument(key, value, annotations.get(key, otherwise))
+            for key, value in named.items()
+        }
 
-    return _given(kwargs, write)
+    given = _given(named, write)
+    if code and args and named.keys() - code.annotations.keys():
+        # Beside positional arguments, format 1 put those for `**extra` in a dict of their own.
+        with contextlib.suppress(*UNENCODABLE):
+            former = inspect.signature(code.function).bind_partial(*args, **kwargs).arguments
+            return given._replace(former_digest=_digest(encode(former)))
+    return given
 
 
-def _given(value: object, write: Callable[[], Any]) -> Given:
+def _given(value: object, write: Callable[[Any], Any]) -> Given:
+    """`write` gets the JSON form that needs no annotations, so as to keep the parts that are plain JSON already."""
     try:
         content = encode(value)
     except UNENCODABLE:
-        form = write()  # An annotation may know a way. If not, there is nothing to sign, so this raises at once.
+        form = write({})  # An annotation may know a way. If not, there is nothing to sign, so this raises at once.
         return Given(form, _digest(encode_sorted(form)), None)
     form = from_json(content)
     if form == value:  # It is plain JSON already.
         return Given(form, _digest(encode_sorted(form)), _digest(content))
     digests = _digest(encode_sorted(with_sets_sorted(value, form))), _digest(content)
     try:
-        return Given(write(), *digests)
+        return Given(write(form), *digests)
     except RetinueError as refusal:
         return Given(None, *digests, refusal)
+    except Exception as error:  # A validator or an `==` of the user's may raise anything.
+        message = f"Checking the arguments raised {type(error).__name__}: {error}"
+        return Given(None, *digests, RetinueError("invalid", message))
 
 
 def _digest(content: bytes) -> str:

@@ -78,11 +78,9 @@ class AgentContext(public.Context):
                 f"{getattr(tool, '__name__', tool)!r} is not a tool. Decorate it with @app.tool, or use ctx.step."
             )
         code = tools.get(name)
-        if args:
-            if code is None or code.runtime != "python":
-                raise TypeError(f"Give the arguments of {name} by name.")
-            kwargs = code.signature.by_name(args, kwargs)
-        return self._spawn("tool", name, given_arguments(kwargs, code), lambda job, x: tool_task(job, name, x))
+        if args and (code is None or code.runtime != "python"):
+            raise TypeError(f"Give the arguments of {name} by name.")
+        return self._spawn("tool", name, given_arguments(kwargs, code, args), lambda job, x: tool_task(job, name, x))
 
     def delegate(
         self, agent: str, brief: str | Mapping[str, Any] | DelegationInput, *, background: bool = False
