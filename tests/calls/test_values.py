@@ -148,6 +148,16 @@ class Row:
     id: int
 
 
+@dataclasses.dataclass
+class Keyed:
+    id: int
+
+    def __eq__(self, other):
+        return self.id == other.id
+
+    __hash__ = None
+
+
 class Lax(pydantic.BaseModel):
     price: Decimal = 0.1
 
@@ -195,6 +205,7 @@ def arriving(value, annotation):
         (UUID(int=1), UUID | str, str(UUID(int=1))),
         (Rush(id=1), Order, Order(id=1)),
         (Lax(), Lax, Lax(price=Decimal("0.1"))),
+        (Keyed(1), Keyed, Keyed(1)),
         (Row(1), Noted, Noted(id=1)),
         (Order(id=1), Noted, Noted(id=1)),
         (Hidden(), dict, {}),

@@ -133,7 +133,8 @@ def _change(sent: Any, arrived: Any, annotations: list[Any], path: _Path = ()) -
             content = to_json(str(sent) if isinstance(sent, pydantic.AnyUrl) else sent)
             if loss := _loss(sent, content, path):
                 return loss
-            if with_sets_sorted(sent, from_json(content)) == with_sets_sorted(sent, from_json(encode(arrived))):
+            forms = from_json(content), from_json(encode(arrived))
+            if forms[0] == forms[1] or with_sets_sorted(sent, forms[0]) == with_sets_sorted(sent, forms[1]):
                 return None
         if any(_converted(sent, option) == arrived for option in options):  # Such as a default of another type.
             return None
@@ -186,7 +187,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Set):
         return dict(enumerate(sorted(value, key=str)))
     if isinstance(value, pydantic.BaseModel):
-        return {name: getattr(value, name) for name in type(value).model_fields} | (value.model_extra or {})
+        return {name: getattr(value, name) for name in value.__pydantic_fields__} | (value.model_extra or {})
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.asdict(value)
     if dataclasses.is_dataclass(value):
@@ -196,6 +197,8 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
 
 def _loss(value: Any, content: bytes = b"", path: _Path = ()) -> str | None:
     """What `content`, the JSON of the whole, does not tell of `value`."""
+    if value is None or isinstance(value, (str, int, float, dt.date)):  # Most parts, and the checks below are slow.
+        return None
     if isinstance(value, _BINARY):
         return f"{dotted(path) or 'it'} is bytes, which arrive only if they are UTF-8 and are annotated as bytes"
     if isinstance(value, _SECRETS) and str(value) and encode(str(value)) in content:

@@ -69,7 +69,8 @@ def with_sets_sorted(value: object, form: Any) -> Any:
     if isinstance(value, Mapping):
         parts = dict(zip(form, value.values(), strict=False))
     else:
-        names = _field_names(value.__class__)
+        kind: Any = type(value)
+        names = _field_names(kind)
         parts = {key: getattr(value, names.get(key, key), None) for key in nested}
     return form | {key: with_sets_sorted(parts.get(key), form[key]) for key in nested}
 

@@ -35,7 +35,7 @@ def given_arguments(kwargs: Mapping[str, Any], code: ToolCode | None, args: tupl
         otherwise = Any if code and code.runtime == "python" else UNKNOWN
         return {
             key: plain[key]
-            if key in plain and plain[key] == value
+            if key in plain and _is_plain(value, plain[key])
             else encode_argument(key, value, annotations.get(key, otherwise))
             for key, value in named.items()
         }
@@ -57,16 +57,23 @@ def _given(value: object, write: Callable[[Any], Any]) -> Given:
         form = write({})  # An annotation may know a way. If not, there is nothing to sign, so this raises at once.
         return Given(form, _digest(encode_sorted(form)), None)
     form = from_json(content)
-    if form == value:  # It is plain JSON already.
+    if _is_plain(value, form):
         return Given(form, _digest(encode_sorted(form)), _digest(content))
     digests = _digest(encode_sorted(with_sets_sorted(value, form))), _digest(content)
     try:
         return Given(write(form), *digests)
     except RetinueError as refusal:
         return Given(None, *digests, refusal)
-    except Exception as error:  # A validator or an `==` of the user's may raise anything.
+    except Exception as error:  # A user's validator may raise anything.
         message = f"Checking the arguments raised {type(error).__name__}: {error}"
         return Given(None, *digests, RetinueError("invalid", message))
+
+
+def _is_plain(value: object, form: Any) -> bool:
+    try:
+        return bool(form == value)
+    except Exception:  # An `==` of the user's may expect its own type.
+        return False
 
 
 def _digest(content: bytes) -> str:
