@@ -65,7 +65,7 @@ def test_a_definition_is_read_off_the_sdks_agent(load):
         ("app.openai_agent(a, max_turns=3)", "max_requests"),
         ("app.openai_agent(a, context={})", "context: Give this function the parameters (brief)"),
         ("app.openai_agent(a, tools={'lookp': {'effect': 'read'}})", "Did you mean 'lookup'?"),
-        ("app.openai_agent(a, tools={'lookup': 'read'})", "Give `effect`, `approval` or `version`"),
+        ("app.openai_agent(a, tools={'lookup': 'read'})", "Give any of effect, approval, version"),
         ("app.openai_agent(a, tools={'lookup': {'effect': 'twice'}})", "tools.lookup.effect"),
         ("app.openai_agent(a, tools=['nothing'])", "no tool 'nothing'"),
         (

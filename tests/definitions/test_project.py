@@ -64,7 +64,7 @@ def test_every_section_reaches_the_catalog(load):
     assert [catalog.tools[name] for name in ("read", "delete_file", "fetch")] == [
         Tool("read", {}, effect="read", server="files", declares_effect=True),
         Tool("delete_file", {}, approval=ApprovalPolicy(), server="files"),
-        Tool("fetch", {}, effect="once", server="web", declares_effect=True),
+        Tool("fetch", {}, effect="once", server="web"),
     ]
     assert unpack(pack(catalog), Catalog) == catalog
 

@@ -66,7 +66,7 @@ async def test_the_example_for_a_remote_broker_fits_the_clients_signature(monkey
 
 
 def test_every_fragment_of_an_app_is_run_below():
-    assert [block.section for block in BLOCKS if block.code.startswith("@app.")] == ["python-agents", "aborts"]
+    assert [block.section for block in BLOCKS if block.code.startswith("@app.")] == ["python-agents"] * 2 + ["aborts"]
 
 
 async def test_the_python_agent_joins_its_reviewers_and_calls_a_tool(desk, client):
@@ -76,6 +76,10 @@ async def test_the_python_agent_joins_its_reviewers_and_calls_a_tool(desk, clien
     await client.approve(request.id)
     result = await client.result(session)
     assert result.result == {"reviews": ["A-1 is fine", "A-2 is fine"], "paid": "Refunded 50 on 7"}
+
+
+async def test_the_reviewer_beats_the_timer(desk, client):
+    assert (await client.run("hasty", "A-1")).result == "A-1 is fine"
 
 
 async def test_the_abort_handler_cleans_up(desk, client):
