@@ -76,6 +76,7 @@ async def test_a_plain_client_gets_only_public_subjects(system):
     await plain.close()
 
 
+@pytest.mark.slow
 async def test_every_process_comes_back_on_its_port_and_a_restart_keeps_the_token(project, tmp_path):
     data = tmp_path / """данные 'a' "b" $c\\"""
     with BreakableSystem(project, data=data, env={"RETINUE_NAMESPACE": "other"}) as system:

@@ -26,6 +26,7 @@ def type_in(terminal, command, shown):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 def test_the_tutorial_runs_and_its_desk_passes_the_manuals_test(tmp_path, monkeypatch, retinue_system, scripted_model):
     with Terminal(tmp_path) as terminal:
         for block in PAGES["docs/tutorial.md"].blocks:

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from retinue_core.bus.backlog import oldest_waiting
 from retinue_core.service.eviction import SMALLEST
 from retinue_proto import limits
@@ -12,6 +14,7 @@ from support.waiting import open_requests, until
 ASKS = "first = await ctx.step(str, me)\nreturn [first, await ctx.ask_user('Well?')]"
 
 
+@pytest.mark.slow
 async def test_they_go_on_where_they_were_and_stay_counted_across_a_restart(system):
     names = [f"idle-{number}" for number in range(5 * SMALLEST)]
     watched, aborted, *_, restarted = names

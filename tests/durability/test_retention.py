@@ -142,6 +142,7 @@ async def test_a_scheduler_snapshots_by_itself_and_recovers_from_that(system, cl
     assert await finish_waiting(system, name) == [1]
 
 
+@pytest.mark.slow
 async def test_a_back_up_restores_and_damaged_databases_are_rebuilt(system, name, tmp_path):
     async with system.client() as client:
         await client.delegate("script", WAITING, session=name)
@@ -161,6 +162,7 @@ async def test_a_back_up_restores_and_damaged_databases_are_rebuilt(system, name
         assert copy.output.count("is damaged, and is being rebuilt") == 2
 
 
+@pytest.mark.slow
 async def test_services_stop_when_an_older_copy_of_the_brokers_data_is_swapped_in(system, client, name, tmp_path):
     store = system.data / "broker" / "jetstream"
     await client.delegate("script", "await ctx.call(refund, me, 1); await ctx.ask_user('More?')", session=name)

@@ -109,7 +109,9 @@ async def fail_at_the_last_step(world, engine):
     return session
 
 
-@pytest.mark.parametrize("is_retry", [False, True], ids=["first session", "retry"])
+@pytest.mark.parametrize(
+    "is_retry", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["first session", "retry"]
+)
 @pytest.mark.parametrize("engine", ENGINES)
 async def test_nothing_recorded_runs_twice(engine, is_retry, project, providers, tmp_path):
     results = []

@@ -66,6 +66,7 @@ async def test_a_mission_killed_at_any_node_boundary_runs_no_node_twice(client, 
     assert (result.result, result.usage.requests, system.ledger.read(name)) == ("planned", 1, ["planned"])
 
 
+@pytest.mark.slow
 async def test_memory_is_rebuilt_from_the_log(client, system, server, run, name):
     server.script = ["Done"]
     await run(mission(echo("a", "neap tides"), name=name, policies={"memory": {}}))

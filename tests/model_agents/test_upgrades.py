@@ -1,9 +1,12 @@
 """Jobs that are waiting while their project changes. No other test uses the agent or the tool that this one edits."""
 
+import pytest
+
 from support.scripts import calls
 from support.waiting import open_requests, until
 
 
+@pytest.mark.slow
 async def test_after_a_deploy_one_job_ends_on_its_pinned_prompt_and_one_is_blocked(client, system, server, name):
     app, veteran = system.project / "app.py", system.project / "agents" / "veteran.yaml"
     pinned, changed = f"{name}-pinned", f"{name}-changed"

@@ -31,6 +31,8 @@ class PlainClient:
 
     async def listen(self, subject):
         subscription = await self.nats.subscribe(subject)
+        # nats-py writes a PING ahead of what it has buffered, so only a second one follows the subscription.
+        await self.nats.flush()
         await self.nats.flush()
         return subscription
 

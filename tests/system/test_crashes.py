@@ -21,7 +21,14 @@ return [o.result for o in await ctx.join(ctx.delegate("helper", {CHILD!r}.format
 """
 
 
-@pytest.mark.parametrize("victim", ["nats", "compiler", "scheduler", "approvals", "projection", "worker"])
+@pytest.mark.parametrize(
+    "victim",
+    [
+        "scheduler",
+        "worker",
+        *(pytest.param(other, marks=pytest.mark.slow) for other in ("nats", "compiler", "approvals", "projection")),
+    ],
+)
 async def test_a_run_survives_kill_9_and_no_recorded_step_runs_twice(own_system, name, victim):
     ledger = own_system.ledger
     async with own_system.client() as client:
@@ -44,6 +51,7 @@ async def test_a_run_survives_kill_9_and_no_recorded_step_runs_twice(own_system,
     assert len({key for seen in keys.values() for key in seen}) == 24
 
 
+@pytest.mark.slow
 async def test_a_brief_published_while_the_compiler_and_scheduler_are_down_runs_later(own_system):
     async with connect(own_system.runtime.nats_url) as plain, own_system.client() as client:
         with own_system.down("compiler", "scheduler"):
@@ -69,6 +77,7 @@ async def test_a_once_call_that_was_cut_off_goes_to_a_person(own_system):
     assert [len(ledger.read(choice)) for choice in choices] == [1, 2, 1]
 
 
+@pytest.mark.slow
 async def test_a_worker_that_was_suspended_past_its_lease_starts_nothing_more(own_system, name):
     ledger = own_system.ledger
     body = (
@@ -103,6 +112,7 @@ async def test_blocking_the_event_loop_past_the_lease_does_not_lose_it(own_syste
     assert own_system.metric("scheduler", "retinue_silent_attempts_total") == 0
 
 
+@pytest.mark.slow
 async def test_waits_and_timers_outlast_a_full_restart_that_loses_every_database(own_system, name):
     body = (
         "await ctx.step(write, me, 1); nap = ctx.sleep('1s')\n"
@@ -128,6 +138,7 @@ async def test_waits_and_timers_outlast_a_full_restart_that_loses_every_database
     assert own_system.ledger.read(name) == [1]
 
 
+@pytest.mark.slow
 async def test_changed_code_blocks_a_task_visibly_until_the_earlier_code_is_back(own_system):
     app = own_system.project / "app.py"
     original = app.read_text()
@@ -204,6 +215,7 @@ async def test_a_secret_in_an_error_is_neither_stored_nor_logged(tmp_path, own_s
     assert not [path for path in own_system.data.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 async def test_an_offer_that_the_broker_lost_is_made_again_long_before_it_would_expire(own_system, name):
     async with own_system.client() as client, own_system.stores() as stores:
 

@@ -80,6 +80,7 @@ async def consumers(system):
         return {info.config.name: info.state.consumer_count for info in await stores.jetstream.streams_info()}
 
 
+@pytest.mark.slow
 async def test_watchers_stay_right_across_three_broker_restarts(own_system, name):
     system = own_system
     async with system.client() as client, connect(system.runtime.nats_url) as plain, client.watch(name) as slow:

@@ -57,7 +57,8 @@ class InboxSubject:
             raise Undelivered("the connection to NATS is down")
         await self._bus.publish(self._bus.names.inbox(notice.kind), msgspec.json.encode(notice))
         try:
-            await self._bus.nats.flush(int(REQUEST_TIMEOUT))
+            for _ in range(2):  # nats-py writes a PING ahead of what it has buffered, so the first proves nothing.
+                await self._bus.nats.flush(int(REQUEST_TIMEOUT))
         except TRANSIENT:
             raise Undelivered("the broker did not answer") from None
 
