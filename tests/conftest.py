@@ -27,6 +27,12 @@ async def client(system):
 
 
 @pytest.fixture
+async def stores(system):
+    async with system.stores() as opened:
+        yield opened
+
+
+@pytest.fixture
 async def plain(system):
     async with connect(system.runtime.nats_url) as connected:
         yield connected

@@ -47,10 +47,11 @@ class InternalVerbs:
         return reports.Origin(summaries, "", None, b"", ())
 
     async def _format_1_doubts(self, session: str) -> list[Doubt]:
-        calls = [task for task in await self._history.all_tasks(session) if task.kind == "tool"]
-        ran = [task for task in calls if task.outcome and task.outcome.error and not (task.refused or task.reused)]
-        specs = await self._history.specs(session, ran)
-        doubts = (format_1_doubt(session, specs[task.id], task.outcome) for task in ran if task.outcome)
+        tasks = await self._history.all_tasks(session)
+        ran = [task for task in tasks if task.kind == "tool" and not (task.refused or task.reused)]
+        failed = [task for task in ran if task.outcome and task.outcome.error and not task.outcome.call_end]
+        specs = await self._history.specs(session, failed)
+        doubts = (format_1_doubt(session, specs[task.id], task.outcome) for task in failed if task.outcome)
         return list(filter(None, doubts))
 
     @handles(verbs.CALLS_LONG)

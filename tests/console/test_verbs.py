@@ -27,12 +27,6 @@ from support.waiting import until
 FIELDS = {"session": "nobody", "id": "nobody-1", "task": 1, "decision": "approve", "token": "rt_wrong"}
 
 
-@pytest.fixture
-async def stores(system):
-    async with system.stores() as opened:
-        yield opened
-
-
 async def test_each_service_lists_its_public_verbs_and_no_others(stores):
     for service in {verb.service for verb in verbs.PUBLIC}:
         info = msgspec.json.decode(await stores.bus.request(f"$SRV.INFO.retinue-{service}", b""))

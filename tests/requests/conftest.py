@@ -15,12 +15,6 @@ def system(shared_server):
 
 
 @pytest.fixture
-async def stores(system):
-    async with system.stores() as opened:
-        yield opened
-
-
-@pytest.fixture
 def deployed(stores):
     """For the length of a block, one definition has other fields."""
 

@@ -91,6 +91,11 @@ class Replay:
         """Whether a cancellation of the coroutine may be this object's own doing."""
         return self._cancellations is not None or self.job.is_aborting
 
+    @property
+    def has_next_child(self) -> bool:
+        """Whether the next call is a child that the record has, and so one that will not be built again."""
+        return self._handler_calls is None and self._calls in self.journal.children
+
     def number(self, signature: str, former: str | None = None) -> int:
         """Number the next call, and check it against the record. `former` is how format 1 would have signed it."""
         if self._handler_calls is None:

@@ -42,13 +42,12 @@ async def tool_task(job: Job, name: str, args: dict[str, Any]) -> TaskSpec:
     """Under the project's rules and the tool's approval. Raises the refusal, if there is one."""
     tool = _find_tool(job, name)
     needs_approval, policy = judge_call(job.catalog, tool, args, job.path)
-    content = await job.store(args, "The arguments")
     return TaskSpec(
         "tool",
         name,
         BUILT_IN_ROUTE if tool.server else code_route("tool", name, tool.version),
         phase=CALL,
-        input=content,
+        input=await job.store(args, "The arguments"),
         once=tool.effect == "once",
         declared_once=tool.effect == "once" and tool.declares_effect,
         call_key=key_of(name, encode(_without_defaults(tool, args))) if tool.effect == "once" else b"",

@@ -25,7 +25,10 @@ def given_value(value: object, name: str) -> Given:
     return _given(value, lambda _: with_sets_sorted(value, from_json(to_json(value, f"What was given to {name}"))))
 
 
-def given_arguments(kwargs: Mapping[str, Any], code: ToolCode | None, args: tuple[Any, ...] = ()) -> Given:
+def given_arguments(
+    kwargs: Mapping[str, Any], code: ToolCode | None, args: tuple[Any, ...] = (), is_recorded: bool = False
+) -> Given:
+    """A call that `is_recorded` needs only its digests, so it is spared the slow check of its values."""
     named = code.signature.by_name(args, dict(kwargs)) if code and args else kwargs
 
     def write(plain: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,7 +43,7 @@ def given_arguments(kwargs: Mapping[str, Any], code: ToolCode | None, args: tupl
             for key, value in named.items()
         }
 
-    given = _given(named, write)
+    given = _given(named, write, is_recorded)
     if code and args and named.keys() - code.annotations.keys():
         # Beside positional arguments, format 1 put those for `**extra` in a dict of their own.
         with contextlib.suppress(*UNENCODABLE):
@@ -49,7 +52,7 @@ def given_arguments(kwargs: Mapping[str, Any], code: ToolCode | None, args: tupl
     return given
 
 
-def _given(value: object, write: Callable[[Any], Any]) -> Given:
+def _given(value: object, write: Callable[[Any], Any], is_recorded: bool = False) -> Given:
     """`write` gets the JSON form that needs no annotations, so as to keep the parts that are plain JSON already."""
     try:
         content = encode(value)
@@ -61,7 +64,7 @@ def _given(value: object, write: Callable[[Any], Any]) -> Given:
         return Given(form, _digest(encode_sorted(form)), _digest(content))
     digests = _digest(encode_sorted(with_sets_sorted(value, form))), _digest(content)
     try:
-        return Given(write(form), *digests)
+        return Given(None if is_recorded else write(form), *digests)
     except RetinueError as refusal:
         return Given(None, *digests, refusal)
     except Exception as error:  # A user's validator may raise anything.

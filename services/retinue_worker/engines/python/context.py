@@ -80,7 +80,8 @@ class AgentContext(public.Context):
         code = tools.get(name)
         if args and (code is None or code.runtime != "python"):
             raise TypeError(f"Give the arguments of {name} by name.")
-        return self._spawn("tool", name, given_arguments(kwargs, code, args), lambda job, x: tool_task(job, name, x))
+        given = given_arguments(kwargs, code, args, self._replay.has_next_child)
+        return self._spawn("tool", name, given, lambda job, x: tool_task(job, name, x))
 
     def delegate(
         self, agent: str, brief: str | Mapping[str, Any] | DelegationInput, *, background: bool = False
