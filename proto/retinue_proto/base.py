@@ -6,6 +6,7 @@ import msgspec
 
 TaskStatus = Literal["pending", "running", "waiting", "completing"]
 OutcomeStatus = Literal["completed", "failed", "aborted", "faulted", "orphaned"]
+Priority = Literal["low", "normal", "high"]
 JoinPolicy = Literal["allSettled", "failFast"]
 RequestKind = Literal["approval", "question", "unknown_outcome", "budget"]
 # How far a tool call got that did not complete. not_done: its function was never entered, or raised NotDone.

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from retinue_proto.base import Message, Outcome, Problem, Usage, Value
+from retinue_proto.base import Message, Outcome, Priority, Problem, Usage, Value
 from retinue_proto.doubts import Doubt
 from retinue_proto.memory import MemoryNote
 from retinue_proto.tasks import SESSION, Budget, Decision, Entry, Handoff, Note, Reservation, TaskSpec, Wait
@@ -23,6 +23,7 @@ class Start(_Command, frozen=True):
     context: bytes = b""  # A JSON object, if the request had one.
     labels: dict[str, str] = {}
     doubts: tuple[Doubt, ...] = ()  # That the session which this one retries left.
+    priority: Priority = "normal"
 
 
 class Refuse(_Command, frozen=True):

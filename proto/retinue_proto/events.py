@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from retinue_proto.base import Blob, JoinPolicy, Message, Outcome, Problem, RequestKind, Usage, Value
+from retinue_proto.base import Blob, JoinPolicy, Message, Outcome, Priority, Problem, RequestKind, Usage, Value
 from retinue_proto.commands import ReleaseCause
 from retinue_proto.doubts import Doubt
 from retinue_proto.memory import MemoryNote
@@ -23,6 +23,7 @@ class SessionStarted(_Event, frozen=True):
     context: bytes = b""  # A JSON object, if the request had one.
     labels: dict[str, str] = {}
     doubts: tuple[Doubt, ...] = ()
+    priority: Priority = "normal"
 
 
 class SessionRefused(_Event, frozen=True):

@@ -33,6 +33,7 @@ def apply_event(state: State, session: Session, event: ev.Event, now: float) -> 
         state.used_ids.add(session.id, event.fingerprint)
         state.sessions[session.id] = session
         session.catalog, session.context, session.labels = event.catalog, event.context, event.labels
+        session.priority = event.priority
         for doubt in event.doubts:
             doubts.add(session, doubt)
         caps = {"max_requests": float(limits.SESSION_REQUESTS)} | caps_of(event.budget)

@@ -50,6 +50,7 @@ def _open(txn: Transaction, command: cmd.Start | cmd.Refuse) -> Verdict:
                 command.context,
                 command.labels,
                 command.doubts,
+                command.priority,
             )
         )
         tree.create(txn, None, command.root)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from retinue_proto.base import NO_USAGE, JoinPolicy, Outcome, OutcomeStatus, Problem, TaskStatus, Usage, Value
+from retinue_proto.base import NO_USAGE, JoinPolicy, Outcome, OutcomeStatus, Priority, Problem, TaskStatus, Usage, Value
 from retinue_proto.doubts import BEFORE_CALL, Doubt
 from retinue_proto.tasks import SESSION, Delegation, TaskSpec
 from retinue_scheduler.kernel.used_ids import UsedIds
@@ -148,6 +148,7 @@ class Session(msgspec.Struct, omit_defaults=True):
     overdue: dict[int, int | None] = {}  # Jobs that asked for more time and have none, with the request if it is open.
     context: bytes = b""  # A JSON object, if the request had one.
     labels: dict[str, str] = {}
+    priority: Priority = "normal"
     doubts: dict[bytes, list[Doubt]] = {}  # Under each of their keys, oldest first.
     cut_off: dict[int, Doubt] = {}  # By the live task.
 
