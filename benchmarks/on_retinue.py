@@ -6,14 +6,17 @@ It runs as `on_retinue.py WORKLOAD [SIZE]` on a fresh store, and prints its figu
 import asyncio
 import contextlib
 import json
+import shutil
 import sys
+import tempfile
 import urllib.request
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import nats
 import psutil
+from model_server import model_server, task_of
 from nats.aio.msg import Msg
 from prometheus_client.parser import text_string_to_metric_families
 from workloads import WORKLOADS, each, until, warm_up
@@ -35,6 +38,12 @@ class Retinue:
 
     async def chain(self, steps: int) -> int:
         return (await self.client.run("chain", str(steps))).result
+
+    async def calls(self, count: int) -> int:
+        return (await self.client.run("caller", str(count))).result
+
+    async def converse(self, turns: int) -> str:
+        return (await self.client.run("thinker", task_of(turns))).result
 
     async def fan_out(self, children: int) -> int:
         return (await self.client.run("fan_out", str(children))).result
@@ -69,25 +78,35 @@ class Retinue:
         return sum(sample.value for family in families for sample in family.samples if sample.name == name)
 
 
+@contextlib.contextmanager
+def project() -> Iterator[str]:
+    """A copy of it, whose model is a server that runs meanwhile."""
+    with model_server() as url, tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(HERE / "project", folder, dirs_exist_ok=True)
+        settings = Path(folder, "retinue.yaml")
+        settings.write_text(settings.read_text().replace("http://127.0.0.1:8080/v1", url))
+        yield folder
+
+
 @contextlib.asynccontextmanager
-async def open_runtime(**options: Any) -> AsyncIterator[Retinue]:
+async def open_runtime(workload: str = "w1", **options: Any) -> AsyncIterator[Retinue]:
     frames = 0
 
     async def count(_: Msg) -> None:
         nonlocal frames
         frames += 1
 
-    with System(HERE / "project", env={"PYTHONPATH": str(HERE)}, console=True, **options) as system:
+    with project() as folder, System(folder, env={"PYTHONPATH": str(HERE)}, console=True, **options) as system:
         assert "sync_interval" in (system.data / "broker" / "nats.conf").read_text(), "this nats-server cannot fsync"
         async with system.client() as client, await nats.connect(system.runtime.nats_url) as watcher:
             await watcher.subscribe("retinue.graph.*", cb=count)
-            await warm_up(runtime := Retinue(system, client, watcher))
+            await warm_up(runtime := Retinue(system, client, watcher), workload)
             yield runtime
     assert frames
 
 
 async def main(workload: str, *sizes: str) -> None:
-    async with open_runtime() as runtime:
+    async with open_runtime(workload) as runtime:
         print(json.dumps(await WORKLOADS[workload](runtime, *map(int, sizes))))
 
 

@@ -78,7 +78,7 @@ def main() -> None:
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, fsync {fsync_ms():.2f} ms\n")
     print(f"| Workload | {' | '.join(runtimes)} | Target |\n|{'---|' * (len(runtimes) + 2)}")
     medians: dict[str, dict[str, float]] = {}
-    for workload in options.only or WORKLOADS:
+    for workload in options.only or list(WORKLOADS)[:5]:
         for name, samples in run_in_turns(runtimes, workload, options.repeat).items():
             medians[name] = {runtime: statistics.median(figures) for runtime, figures in samples.items()}
             ours, *peers = medians[name].values()

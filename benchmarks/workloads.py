@@ -1,4 +1,4 @@
-"""The workloads that every runtime runs. Steps do nothing, so only the runtime is measured."""
+"""The workloads that every runtime runs. Steps and tools do nothing, so only the runtime is measured."""
 
 import asyncio
 import os
@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import psutil
+from model_server import ANSWER
 
 STEPS = 10
+TURNS = 5
 DECISIONS = 50
 PARKING_AT_ONCE = 20
 
@@ -24,6 +26,12 @@ class Runtime(Protocol):
 
     async def chain(self, steps: int) -> int:
         """One run of that many durable steps. Returns how many were recorded."""
+
+    async def calls(self, count: int) -> int:
+        """One run that awaits that many calls of a tool in turn. Returns how many were recorded."""
+
+    async def converse(self, turns: int) -> str:
+        """One agent that a model drives for that many turns, with a tool call between each. Returns its answer."""
 
     async def fan_out(self, children: int) -> int:
         """One run that starts children of one step each and joins them. Returns how many steps were recorded."""
@@ -79,19 +87,26 @@ def memory_kib(processes: Iterable[int]) -> float:
     return sum(psutil.Process(pid).memory_full_info().pss for pid in processes) / 1024
 
 
-async def w1(runtime: Runtime, runs: int = 200) -> Figures:
+async def runs_per_second(run: Callable[[], Awaitable[object]], expected: object, runs: int) -> float:
     """All runs are started at once."""
 
-    async def all_runs() -> int:
-        return sum(await asyncio.gather(*(runtime.chain(STEPS) for _ in range(runs))))
+    async def all_runs() -> list[object]:
+        return await asyncio.gather(*(run() for _ in range(runs)))
 
-    return {"steps_per_s": runs * STEPS / await seconds(all_runs(), runs * STEPS)}
+    return runs / await seconds(all_runs(), [expected] * runs)
+
+
+async def median_ms(run: Callable[[], Awaitable[object]], expected: object, runs: int) -> float:
+    """One run at a time, each from its request to its result."""
+    return 1000 * statistics.median([await seconds(run(), expected) for _ in range(runs)])
+
+
+async def w1(runtime: Runtime, runs: int = 200) -> Figures:
+    return {"steps_per_s": STEPS * await runs_per_second(lambda: runtime.chain(STEPS), STEPS, runs)}
 
 
 async def w2(runtime: Runtime, runs: int = 30) -> Figures:
-    """One run at a time: the median run, from its request to its result, over its steps."""
-    times = [await seconds(runtime.chain(STEPS), STEPS) for _ in range(runs)]
-    return {"step_ms": statistics.median(times) * 1000 / STEPS}
+    return {"step_ms": await median_ms(lambda: runtime.chain(STEPS), STEPS, runs) / STEPS}
 
 
 async def w3(runtime: Runtime, children: int = 1000) -> Figures:
@@ -126,8 +141,27 @@ async def w5(runtime: Runtime) -> Figures:
     return {"resume_s": resumed}
 
 
-async def warm_up(runtime: Runtime) -> None:
-    await w1(runtime, runs=5)
+async def w6(runtime: Runtime, runs: int = 200) -> Figures:
+    return {"calls_per_s": STEPS * await runs_per_second(lambda: runtime.calls(STEPS), STEPS, runs)}
 
 
-WORKLOADS: dict[str, Callable[..., Awaitable[Figures]]] = {"w1": w1, "w2": w2, "w3": w3, "w4": w4, "w5": w5}
+async def w7(runtime: Runtime, runs: int = 30) -> Figures:
+    return {"call_ms": await median_ms(lambda: runtime.calls(STEPS), STEPS, runs) / STEPS}
+
+
+async def w8(runtime: Runtime, runs: int = 200) -> Figures:
+    return {"turns_per_s": TURNS * await runs_per_second(lambda: runtime.converse(TURNS), ANSWER, runs)}
+
+
+async def w9(runtime: Runtime, runs: int = 30) -> Figures:
+    return {"turn_ms": await median_ms(lambda: runtime.converse(TURNS), ANSWER, runs) / TURNS}
+
+
+async def warm_up(runtime: Runtime, workload: str = "w1") -> None:
+    """Five runs of the workload's kind."""
+    await {"w6": w6, "w7": w6, "w8": w8, "w9": w8}.get(workload, w1)(runtime, runs=5)
+
+
+WORKLOADS: dict[str, Callable[..., Awaitable[Figures]]] = {
+    workload.__name__: workload for workload in (w1, w2, w3, w4, w5, w6, w7, w8, w9)
+}

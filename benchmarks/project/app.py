@@ -1,5 +1,7 @@
 """The benchmark's agents. The steps come from workloads.py, which the benchmark puts on PYTHONPATH."""
 
+from typing import Any
+
 from workloads import nothing, stall_once
 
 import retinue
@@ -10,6 +12,16 @@ app = retinue.App()
 @app.agent("chain")
 async def chain(ctx: retinue.Context, brief: retinue.DelegationInput) -> int:
     return len([await ctx.step(nothing, number) for number in range(int(brief.task))])
+
+
+@app.tool(effect="idempotent")
+async def no_op(number: int) -> dict[str, Any]:
+    return await nothing(number)
+
+
+@app.agent("caller")
+async def caller(ctx: retinue.Context, brief: retinue.DelegationInput) -> int:
+    return len([await ctx.call(no_op, number=number) for number in range(int(brief.task))])
 
 
 @app.agent("fan_out", delegation={"allow": ["chain"]})

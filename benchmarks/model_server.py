@@ -1,0 +1,68 @@
+"""A scripted model server that answers at once, for every runtime alike. It speaks Chat Completions and no more.
+
+A request's task says how many turns to take. Each turn but the last calls `look_up`. The server searches a body
+instead of parsing it, because its CPU comes out of the cores that the runtime is measured on.
+"""
+
+import asyncio
+import contextlib
+import json
+import re
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+
+ANSWER = "Done."
+_LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
+_TURNS = re.compile(rb"Take (\d+) turns")
+
+
+def task_of(turns: int) -> str:
+    return f"Take {turns} turns."
+
+
+@contextlib.contextmanager
+def model_server() -> Iterator[str]:
+    """Runs it in a process of its own, and gives its base URL."""
+    with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
+        command = [sys.executable, __file__, str(listener.fileno())]
+        with subprocess.Popen(command, pass_fds=[listener.fileno()], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL):
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+
+
+def completion(body: bytes) -> bytes:
+    turn = body.count(b'"tool_call_id"') + 1
+    message: dict[str, object] = {"role": "assistant", "content": ANSWER}
+    if calls := turn < int(_TURNS.search(body)[1]):
+        function = {"name": "look_up", "arguments": f'{{"key": "k{turn}"}}'}
+        message |= {"content": None, "tool_calls": [{"id": f"call_{turn}", "type": "function", "function": function}]}
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+    usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+    about = {"id": f"reply-{turn}", "object": "chat.completion", "created": 1, "model": "scripted"}
+    return json.dumps({**about, "choices": [choice], "usage": usage}).encode()
+
+
+class Connection(asyncio.Protocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        self._transport, self._received = transport, b""
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        head, blank_line, body = self._received.partition(b"\r\n\r\n")
+        if blank_line and len(body) >= int(_LENGTH.search(head)[1]):
+            self._received, reply = b"", completion(body)
+            self._transport.write(
+                b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
+                % (len(reply), reply)
+            )
+
+
+async def serve(listener: socket.socket) -> None:
+    """Until its input closes, so that it ends with its parent however that ends."""
+    async with await asyncio.get_running_loop().create_server(Connection, sock=listener, backlog=4096):
+        await asyncio.to_thread(sys.stdin.read)
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(socket.socket(fileno=int(sys.argv[1]))))
