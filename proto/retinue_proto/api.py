@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from retinue_proto import limits
-from retinue_proto.base import NO_USAGE, OutcomeStatus, Problem, RequestKind, TaskKind, TaskStatus, Usage
+from retinue_proto.base import NO_USAGE, OutcomeStatus, Priority, Problem, RequestKind, TaskKind, TaskStatus, Usage
 from retinue_proto.tasks import SESSION, Choice
 
 TaskId = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
@@ -22,6 +22,7 @@ class DelegateRequest(ApiRequest, frozen=True):
     session: str | None = None
     context: dict[str, Any] | None = None
     labels: dict[str, str] | None = None
+    priority: Priority | None = None
 
 
 class MissionRequest(ApiRequest, frozen=True):
@@ -30,6 +31,7 @@ class MissionRequest(ApiRequest, frozen=True):
     session: str | None = None
     context: dict[str, Any] | None = None
     labels: dict[str, str] | None = None
+    priority: Priority | None = None
 
 
 class SessionRequest(ApiRequest, frozen=True):

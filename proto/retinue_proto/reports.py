@@ -6,7 +6,7 @@ import msgspec
 
 from retinue_proto import limits
 from retinue_proto.api import ApiRequest, NextEscalation, SessionRequest, TaskId
-from retinue_proto.base import OutcomeStatus, Problem, RequestKind, TaskKind, TaskStatus, Usage
+from retinue_proto.base import OutcomeStatus, Priority, Problem, RequestKind, TaskKind, TaskStatus, Usage
 from retinue_proto.doubts import Doubt
 from retinue_proto.tasks import Choice, TaskSpec
 
@@ -35,6 +35,7 @@ class TranscriptRequest(SessionRequest, frozen=True):
 
 class RetryRequest(SessionRequest, frozen=True):
     new_session: str | None = None
+    priority: Priority | None = None  # Without it, that of the session which is retried.
 
 
 class LongCallsRequest(ApiRequest, frozen=True):
@@ -55,6 +56,7 @@ class SessionSummary(msgspec.Struct, frozen=True):
     retry_of: str | None
     retried_as: str | None = None
     labels: dict[str, str] = {}
+    priority: Priority = "normal"
 
 
 class Origin(msgspec.Struct, frozen=True):

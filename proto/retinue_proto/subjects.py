@@ -19,6 +19,7 @@ DISCOVERY = tuple(f"$SRV.{verb}{rest}" for verb in ("PING", "INFO", "STATS") for
 SESSION_HEADER = "Retinue-Session"
 CONTEXT_HEADER = "Retinue-Context"
 LABELS_HEADER = "Retinue-Labels"
+PRIORITY_HEADER = "Retinue-Priority"
 PART_HEADER = "Retinue-Part"
 WATCH_INBOX = re.compile(r"_INBOX(\.[\w-]+)+", re.ASCII)
 ASSIGNED_SESSION = re.compile(r"s[0-9]+")

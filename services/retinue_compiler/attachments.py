@@ -1,13 +1,13 @@
-"""What a request carries beside its input: a context for its tools, and labels to find it by."""
+"""What a request carries beside its input: a context for its tools, labels to find it by, and a priority."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from retinue_core.formats.values import to_json
 from retinue_proto import limits, subjects
-from retinue_proto.base import RetinueError
+from retinue_proto.base import Priority, RetinueError
 
 
 class Attachments(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -15,6 +15,7 @@ class Attachments(msgspec.Struct, frozen=True, omit_defaults=True):
 
     context: dict[str, Any] = {}
     labels: dict[str, str] = {}
+    priority: Priority = "normal"
 
     @property
     def context_json(self) -> bytes:
@@ -24,9 +25,9 @@ class Attachments(msgspec.Struct, frozen=True, omit_defaults=True):
 NO_ATTACHMENTS = Attachments()
 
 
-def attach(context: dict[str, Any] | None, labels: dict[str, str] | None) -> Attachments:
+def attach(context: dict[str, Any] | None, labels: dict[str, str] | None, priority: Priority | None) -> Attachments:
     """No refusal quotes the context, since anyone can read a refusal."""
-    given = Attachments(context or {}, labels or {})
+    given = Attachments(context or {}, labels or {}, priority or "normal")
     if (size := len(given.context_json)) > limits.CONTEXT_BYTES:
         raise RetinueError(
             "oversized",
@@ -51,7 +52,13 @@ def attach(context: dict[str, Any] | None, labels: dict[str, str] | None) -> Att
 
 def from_headers(headers: Mapping[str, str] | None) -> Attachments:
     context = _read(headers, subjects.CONTEXT_HEADER, dict[str, Any], "a JSON object")
-    return attach(context, _read(headers, subjects.LABELS_HEADER, dict[str, str], "a JSON object of texts"))
+    labels = _read(headers, subjects.LABELS_HEADER, dict[str, str], "a JSON object of texts")
+    priority: Any = subjects.header(headers, subjects.PRIORITY_HEADER)
+    if priority not in (None, *get_args(Priority)):
+        raise RetinueError(
+            "invalid", f"The header {subjects.PRIORITY_HEADER} must be low, normal or high; got {priority[:80]!r}."
+        )
+    return attach(context, labels, priority)
 
 
 def _read(headers: Mapping[str, str] | None, name: str, shape: Any, what: str) -> Any:

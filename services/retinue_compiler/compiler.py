@@ -82,11 +82,13 @@ class Compiler:
         # Stored with the session, so a repeat must give these bytes in every release.
         same_retry = hashlib.sha256(f"retry {latest.session}".encode()).digest()[:16]
         start = Start(session, same_retry, digest, root, self._catalog.limits)
-        return replace(start, context=origin.context, labels=latest.labels, doubts=origin.doubts)
+        return replace(
+            start, context=origin.context, labels=latest.labels, doubts=origin.doubts, priority=latest.priority
+        )
 
     def _start(self, session: str, mark: bytes, digest: str, root: TaskSpec, attached: Attachments) -> Start:
-        budget = self._catalog.limits
-        return Start(session, mark, digest, root, budget, context=attached.context_json, labels=attached.labels)
+        start = Start(session, mark, digest, root, self._catalog.limits)
+        return replace(start, context=attached.context_json, labels=attached.labels, priority=attached.priority)
 
     def find_mission(self, named: str | dict[str, Any]) -> Mission:
         if not isinstance(named, str):

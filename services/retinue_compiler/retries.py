@@ -23,7 +23,7 @@ from retinue_core.formats.fields import random_session
 from retinue_core.service.api import CALLER_TRACE, handles
 from retinue_proto import limits, verbs
 from retinue_proto.api import SessionRequest, Started
-from retinue_proto.base import RetinueError
+from retinue_proto.base import Priority, RetinueError
 from retinue_proto.catalog import RetryClaim
 from retinue_proto.commands import Start
 from retinue_proto.reports import RetryRequest, SessionSummary
@@ -43,10 +43,10 @@ class RetryVerbs:
         check_chosen_session(session)
         while True:
             with contextlib.suppress(Fenced):
-                await self._try(request.session, session)
+                await self._try(request.session, session, request.priority)
                 return Started(session)
 
-    async def _try(self, asked: str, session: str) -> None:
+    async def _try(self, asked: str, session: str, priority: Priority | None) -> None:
         """Raises Fenced if the request's sessions have changed meanwhile."""
         stores = self._stores
         origin = await ask(stores.bus, verbs.SESSION_ORIGIN, SessionRequest(asked))
@@ -57,7 +57,7 @@ class RetryVerbs:
         await self._admission.look()  # Retries are rare enough to afford a fresh look.
         await self._admission.admit()
         start = await (await Compiler.current(stores, self._catalogs)).retry(session, origin)
-        start = replace(start, traceparent=CALLER_TRACE.get())
+        start = replace(start, traceparent=CALLER_TRACE.get(), priority=priority or start.priority)
 
         key, ours = hashlib.sha256(family[0].encode()).hexdigest(), RetryClaim(session, family[-1])
         claim, revision = await stores.bus.persist(lambda: stores.retries.read(key))

@@ -53,7 +53,7 @@ class StartVerbs:
         mission = compiler.find_mission(request.mission)
         if request.session is not None:
             check_chosen_session(request.session)
-        attach(request.context, request.labels)
+        attach(request.context, request.labels, request.priority)
         graph = describe_mission(mission)
         if request.input and (misfit := why_input_misfits(mission, request.input)):
             graph["warnings"] = [*graph["warnings"], misfit]
@@ -73,7 +73,7 @@ class StartVerbs:
         session = random_session() if request.session is None else request.session
         try:
             check_chosen_session(session)
-            attached = attach(request.context, request.labels)
+            attached = attach(request.context, request.labels, request.priority)
             await self._admission.admit(CALL_BYTES.get())
             start = await build(await Compiler.current(self._stores, self._catalogs), session, attached)
             await start_session(self._stores, self._commands, replace(start, traceparent=CALLER_TRACE.get()))

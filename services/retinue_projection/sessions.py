@@ -86,4 +86,5 @@ def summarise(view: SessionView, retried_as: str | None) -> SessionSummary:
         retry_of=record.retry_of,
         retried_as=retried_as,
         labels=record.labels,
+        priority=record.priority,
     )

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from retinue_proto import events as ev
 from retinue_proto import limits
-from retinue_proto.base import NO_USAGE, Outcome, OutcomeStatus, Problem, TaskKind, TaskStatus, Usage
+from retinue_proto.base import NO_USAGE, Outcome, OutcomeStatus, Priority, Problem, TaskKind, TaskStatus, Usage
 from retinue_proto.doubts import Doubt
 from retinue_proto.graph import Completing, Node, NodeState, PatchOp, Pending, Running, TaskGraph, Waiting, WireFrame
 from retinue_proto.tasks import ROOT_TASK, SESSION
@@ -62,6 +62,7 @@ class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
     closed: float = 0.0
     labels: dict[str, str] = {}
     doubts: tuple[Doubt, ...] = ()  # That it left when it closed.
+    priority: Priority = "normal"
 
 
 class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -135,7 +136,11 @@ class SessionView:
                     self.summary.closed, self.summary.doubts = commit.at, event.doubts
                 case ev.SessionStarted():
                     self.summary = SessionRecord(
-                        commit.at, event.catalog, traceparent=event.traceparent, labels=event.labels
+                        commit.at,
+                        event.catalog,
+                        traceparent=event.traceparent,
+                        labels=event.labels,
+                        priority=event.priority,
                     )
                 case ev.SessionPaused():
                     self.summary.paused = event.paused

@@ -17,7 +17,7 @@ from retinue_core.config.local import locate
 from retinue_core.config.settings import Settings
 from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, reports, verbs
-from retinue_proto.base import RetinueError
+from retinue_proto.base import Priority, RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.subjects import was_pruned
 from retinue_proto.tasks import SESSION, Choice
@@ -29,19 +29,20 @@ Brief = str | Mapping[str, Any] | DelegationInput
 
 class BlockingMethods:
 
-    def delegate(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None) -> str:
+    def delegate(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None, priority: Priority | None=None) -> str:
         """Start an agent, and return the session once the request is durable. Its spans continue `traceparent`.
 
         Its tools get `context` and `labels`, which no model sees. `sessions` can filter by the labels.
+        `priority` sets its share of the workers, and is `normal` by default.
         """
 
-    def start_mission(self, mission: str | dict[str, Any], input: Any=None, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None) -> str:
+    def start_mission(self, mission: str | dict[str, Any], input: Any=None, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None, priority: Priority | None=None) -> str:
         """Start a mission, given by its name or as a whole config."""
 
     def compile_mission(self, mission: str | dict[str, Any]) -> dict[str, Any]:
         ...
 
-    def run(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None) -> api.Result:
+    def run(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None, priority: Priority | None=None) -> api.Result:
         """Delegate, and wait for the result."""
 
     def result(self, session: str) -> api.Result:
@@ -86,10 +87,11 @@ class BlockingMethods:
     def resume(self, session: str) -> reports.SessionSummary:
         ...
 
-    def retry(self, session: str, *, new_session: str | None=None) -> str:
+    def retry(self, session: str, *, new_session: str | None=None, priority: Priority | None=None) -> str:
         """Start a new session that takes over the finished work of one that did not complete.
 
         A session has one retry. If that has failed too, this continues from it. If not, this is a `conflict`.
+        It keeps the priority, unless `priority` gives another.
         """
 
     def inbox(self, session: str | None=None) -> list[api.OpenRequest]:

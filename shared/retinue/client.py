@@ -18,7 +18,7 @@ from retinue_core.config.local import locate
 from retinue_core.config.settings import Settings
 from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, reports, verbs
-from retinue_proto.base import RetinueError
+from retinue_proto.base import Priority, RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.subjects import was_pruned
 from retinue_proto.tasks import SESSION, Choice
@@ -77,12 +77,14 @@ class Client:
         traceparent: str | None = None,
         context: dict[str, Any] | None = None,
         labels: dict[str, str] | None = None,
+        priority: Priority | None = None,
     ) -> str:
         """Start an agent, and return the session once the request is durable. Its spans continue `traceparent`.
 
         Its tools get `context` and `labels`, which no model sees. `sessions` can filter by the labels.
+        `priority` sets its share of the workers, and is `normal` by default.
         """
-        request = api.DelegateRequest(agent, brief, _own_id(session), context, labels)
+        request = api.DelegateRequest(agent, brief, _own_id(session), context, labels, priority)
         return (await self._ask(verbs.DELEGATE, request, traceparent)).session
 
     async def start_mission(
@@ -94,9 +96,10 @@ class Client:
         traceparent: str | None = None,
         context: dict[str, Any] | None = None,
         labels: dict[str, str] | None = None,
+        priority: Priority | None = None,
     ) -> str:
         """Start a mission, given by its name or as a whole config."""
-        request = api.MissionRequest(mission, input, _own_id(session), context, labels)
+        request = api.MissionRequest(mission, input, _own_id(session), context, labels, priority)
         return (await self._ask(verbs.MISSION_START, request, traceparent)).session
 
     async def compile_mission(self, mission: str | dict[str, Any]) -> dict[str, Any]:
@@ -111,11 +114,14 @@ class Client:
         traceparent: str | None = None,
         context: dict[str, Any] | None = None,
         labels: dict[str, str] | None = None,
+        priority: Priority | None = None,
     ) -> api.Result:
         """Delegate, and wait for the result."""
         chosen = _own_id(session)
         async with ResultListener(self._bus, chosen, self._listeners) as listener:
-            await self.delegate(agent, brief, session=chosen, traceparent=traceparent, context=context, labels=labels)
+            await self.delegate(
+                agent, brief, session=chosen, traceparent=traceparent, context=context, labels=labels, priority=priority
+            )
             # An id of the caller's may belong to a request that has already ended.
             return await self._await_result(listener, ask_first=session is not None)
 
@@ -187,12 +193,14 @@ class Client:
     async def resume(self, session: str) -> reports.SessionSummary:
         return await self._ask(verbs.SESSION_RESUME, api.SessionRequest(session))
 
-    async def retry(self, session: str, *, new_session: str | None = None) -> str:
+    async def retry(self, session: str, *, new_session: str | None = None, priority: Priority | None = None) -> str:
         """Start a new session that takes over the finished work of one that did not complete.
 
         A session has one retry. If that has failed too, this continues from it. If not, this is a `conflict`.
+        It keeps the priority, unless `priority` gives another.
         """
-        return (await self._ask(verbs.SESSION_RETRY, reports.RetryRequest(session, _own_id(new_session)))).session
+        request = reports.RetryRequest(session, _own_id(new_session), priority)
+        return (await self._ask(verbs.SESSION_RETRY, request)).session
 
     async def inbox(self, session: str | None = None) -> list[api.OpenRequest]:
         """The open requests that this client's person may decide, oldest first."""

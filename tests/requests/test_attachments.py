@@ -1,4 +1,4 @@
-"""A request's context and labels, and the bodies that count as a brief."""
+"""A request's context, labels and priority, and the bodies that count as a brief."""
 
 import hashlib
 import json
@@ -17,18 +17,21 @@ CONTEXT = {"user": "Åse-confidential", "scopes": [1, None]}
 async def test_every_way_in_carries_them_and_a_retry_inherits_them(client, plain, stores, name):
     labels = {"tenant": name, "é'\"": "ü ; --"}
     headers = {"retinue-context": json.dumps(CONTEXT, ensure_ascii=False), "Retinue-Labels": json.dumps(labels)}
+    headers["Retinue-Priority"] = "low"
     given = {"gate": name, "amount": 1}
     sessions = [
-        (await client.run("payer", name, context=CONTEXT, labels=labels)).session,
-        await client.start_mission("refund", given, context=CONTEXT, labels=labels),
+        (await client.run("payer", name, context=CONTEXT, labels=labels, priority="low")).session,
+        await client.start_mission("refund", given, context=CONTEXT, labels=labels, priority="low"),
         await plain.publish("retinue.delegate.payer", name.encode(), headers),
         await plain.publish("retinue.mission.refund", json.dumps(given).encode(), headers),
     ]
     for session in sessions:
         assert (await client.result(session)).status == "failed"
     for session in [*sessions, await client.retry(sessions[0])]:
-        assert (await client.summary(session)).labels == labels
+        summary = await client.summary(session)
+        assert (summary.labels, summary.priority) == (labels, "low")
         assert json.loads((await origin(stores, session)).context) == CONTEXT
+    assert (await client.summary(await client.retry(sessions[1], priority="high"))).priority == "high"
 
     for verb in ("session.get", "session.describe", "session.why", "session.history", "session.receipt", "graph.get"):
         assert "confidential" not in json.dumps(await plain.api(verb, session=sessions[0]))
@@ -40,8 +43,8 @@ async def test_they_are_part_of_a_request_only_when_given(client, plain, stores,
     await client.run("echo", "Go", session=name)
     standing = await ask(stores.bus, verbs.SESSION_STANDING, SessionRequest(name))
     assert standing.fingerprint == hashlib.sha256(b'["delegate","echo",{"task":"Go"}]').digest()[:16]  # As in format 1.
-    await client.delegate("echo", "Go", session=name, context={}, labels={})
-    for other in ({"context": {"a": 1}}, {"labels": {"a": "1"}}):
+    await client.delegate("echo", "Go", session=name, context={}, labels={}, priority="normal")
+    for other in ({"context": {"a": 1}}, {"labels": {"a": "1"}}, {"priority": "high"}):
         assert (await refusal(client.delegate("echo", "Go", session=name, **other))).code == "conflict"
 
     headers = {"Retinue-Session": f"{name}-2", "Retinue-Context": '{"b": 2, "a": 1}'}
@@ -59,8 +62,9 @@ async def test_they_are_part_of_a_request_only_when_given(client, plain, stores,
         ("labels", {" ": "x"}, "invalid", "A label's key"),
         ("labels", {"é" * limits.LABEL_KEY_BYTES: "x"}, "invalid", "A label's key"),
         ("labels", {"a": "x" * (limits.LABEL_VALUE_BYTES + 1)}, "invalid", "The label 'a'"),
+        ("priority", "urgent", "invalid", "riority"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 async def test_bad_ones_are_refused(plain, field, value, code, said):
     replies = [

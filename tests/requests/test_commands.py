@@ -8,13 +8,14 @@ from support.waiting import until
 
 
 def test_a_context_and_labels_reach_the_tools_and_the_list(system, name):
-    attached = ["--context", '{"user": "Åse"}', "--label", f"tenant={name}", "--label", "sum=1+1=2"]
+    attached = ["--context", '{"user": "Åse"}', "--label", f"tenant={name}", "--label", "sum=1+1=2", "--priority=high"]
     labels = {"tenant": name, "sum": "1+1=2"}
     result = json.loads(system.command("delegate", "asker", "Go", *attached, "--json").stdout)
     assert result["result"] == [{"user": "Åse"}, labels]
     system.command("run", "refund", "--input", '{"gate": "shut", "amount": 1}', *attached, "--session", name)
     listed = json.loads(system.command("ls", "--label", f"tenant={name}", "--json").stdout)["sessions"]
     assert [(each["session"], each["labels"]) for each in listed] == [(name, labels), (result["session"], labels)]
+    assert {each["priority"] for each in listed} == {"high"}
     wrong = system.command("ls", "--label", "tenant")
     assert (wrong.returncode, "KEY=VALUE" in wrong.stderr) == (2, True)
 

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from retinue_proto import base
+
 if TYPE_CHECKING:
     from retinue_cli.connect import Destination
 
@@ -13,6 +15,7 @@ Data = Annotated[Path | None, Option(metavar="D", help="The data directory. Defa
 Directory = Annotated[Path | None, Argument(metavar="DIR", help="The project. Default: RETINUE_PROJECT, or here.")]
 Labels = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A label of the session. Repeatable.")]
 NewSession = Annotated[str | None, Option(metavar="ID", help="Name the session. A repeat starts nothing new.")]
+Priority = Annotated[base.Priority | None, Option(help="Its share of the workers when they are busy.")]
 Session = Annotated[str, Argument(metavar="SESSION", help="Its id, as `retinue ls` lists it.")]
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from retinue_cli.commands.options import Data, Json, NewSession, Session, target
+from retinue_cli.commands.options import Data, Json, NewSession, Priority, Session, target
 from retinue_cli.output import report_either, say
 from retinue_proto.base import RetinueError
 
@@ -56,10 +56,12 @@ def _set_paused(session: str, paused: bool, data: Data, json: bool) -> None:
     report_either(json, summary, text)
 
 
-def retry(failed: Session, session: NewSession = None, data: Data = None, json: Json = False) -> None:
+def retry(
+    failed: Session, session: NewSession = None, priority: Priority = None, data: Data = None, json: Json = False
+) -> None:
     """Start a new session that keeps a failed one's finished work."""
     system = target(data)
-    started = system.call(lambda client: client.retry(failed, new_session=session))
+    started = system.call(lambda client: client.retry(failed, new_session=session, priority=priority))
     report_either(json, {"session": started}, started)
     if not json:
         say(f"Follow it with `{system.command_line('graph', started, '--watch')}`.")

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from retinue_cli.commands.inputs import STDIN, file_or_stdin, json_option, labels_option, text_or_stdin
-from retinue_cli.commands.options import Data, Json, Labels, NewSession, target
+from retinue_cli.commands.options import Data, Json, Labels, NewSession, Priority, target
 from retinue_cli.output import report_either
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
@@ -29,6 +29,7 @@ def delegate(
     stop_condition: Annotated[list[str] | None, Option(metavar="TEXT", help="When to stop. Repeatable.")] = None,
     context: Context = None,
     label: Labels = None,
+    priority: Priority = None,
     session: NewSession = None,
     detach: Detach = False,
     project: Project = None,
@@ -46,7 +47,7 @@ def delegate(
         if brief != DelegationInput(text):
             raise RetinueError("invalid", "Standard input holds a whole brief. Put the options' values in it.")
         brief = read_brief(text.encode()).input
-    attached = _attached(context, label)
+    attached = _attached(context, label, priority)
     submit(
         lambda client, id: client.delegate(agent, brief, session=id, **attached), session, detach, project, data, json
     )
@@ -57,6 +58,7 @@ def run(
     input: Annotated[str, Option(metavar="JSON", help="The mission's input. - reads standard input.")] = "{}",
     context: Context = None,
     label: Labels = None,
+    priority: Priority = None,
     session: NewSession = None,
     detach: Detach = False,
     project: Project = None,
@@ -66,7 +68,7 @@ def run(
     """Start a mission, and follow it."""
     from retinue_cli.follow.submission import submit
 
-    value, attached = json_option(input, "--input"), _attached(context, label)
+    value, attached = json_option(input, "--input"), _attached(context, label, priority)
     submit(
         lambda client, id: client.start_mission(mission, value, session=id, **attached),
         session,
@@ -91,8 +93,9 @@ def put(
     report_either(json, {"digest": digest}, f"Stored revision {revision} of {source_id} as {digest[:12]}.")
 
 
-def _attached(context: str | None, labels: list[str] | None) -> dict[str, Any]:
-    return {"context": json_option(context, "--context", dict[str, Any]), "labels": labels_option(labels)}
+def _attached(context: str | None, labels: list[str] | None, priority: Priority) -> dict[str, Any]:
+    read = json_option(context, "--context", dict[str, Any])
+    return {"context": read, "labels": labels_option(labels), "priority": priority}
 
 
 def _citation(text: str) -> SourceRef:

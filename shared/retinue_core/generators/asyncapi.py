@@ -34,6 +34,10 @@ _HEADERS = {
         "description": f"A JSON object of up to {limits.LABELS} texts, by which `sessions.list` filters.",
         "type": "string",
     },
+    subjects.PRIORITY_HEADER: {
+        "description": "The session's share of the workers. Without it, `normal`.",
+        "enum": [*get_args(base.Priority)],
+    },
     "traceparent": {"description": "W3C Trace Context. The root task's span becomes its child.", "type": "string"},
     PART_HEADER: {
         "description": "On each part of a body that is too large for one message, as in 2/3. Join them in order.",
@@ -125,7 +129,7 @@ class _Document:
 
 
 def _add_requests(document: _Document) -> None:
-    headers = SESSION_HEADER, subjects.CONTEXT_HEADER, subjects.LABELS_HEADER, "traceparent"
+    headers = SESSION_HEADER, subjects.CONTEXT_HEADER, subjects.LABELS_HEADER, subjects.PRIORITY_HEADER, "traceparent"
     stored = [document.message("Stored")]
     brief = document.message("Brief", *headers, description="Plain text is taken as the task.")
     on = document.channel("delegate", _NAMES.delegate("{agent}"), [brief])
