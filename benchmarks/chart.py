@@ -1,11 +1,11 @@
-"""Draw the benchmark's medians: `chart.py IMAGE MEDIANS`, where MEDIANS is JSON by measure and then by runtime."""
+"""Draw the benchmark's medians: `chart.py IMAGE MEDIANS`, where MEDIANS is JSON by title and then by runtime."""
 
 import json
 import math
 import sys
 
 from matplotlib.figure import Figure
-from measures import MEASURES, rounded
+from measures import rounded
 
 COLUMNS = 2
 
@@ -13,14 +13,12 @@ COLUMNS = 2
 def draw(image: str, medians: dict[str, dict[str, float]]) -> None:
     rows = math.ceil(len(medians) / COLUMNS)
     figure = Figure(figsize=(10, 1.8 * rows), layout="constrained")
-    for place, (name, figures) in enumerate(medians.items(), 1):
-        measure, axes = MEASURES[name], figure.add_subplot(rows, COLUMNS, place)
+    for place, (title, figures) in enumerate(medians.items(), 1):
+        axes = figure.add_subplot(rows, COLUMNS, place)
         colours = ["#2456c4" if runtime == "Retinue" else "#a9b0bb" for runtime in figures]
         bars = axes.barh(list(figures), list(figures.values()), color=colours)
         axes.bar_label(bars, [rounded(value) for value in figures.values()], padding=4)
-        axes.set_title(
-            f"{measure.title} ({'more' if measure.more_is_better else 'less'} is better)", loc="left", size=10
-        )
+        axes.set_title(title, loc="left", size=10)
         axes.invert_yaxis()
         axes.margins(x=0.15)
         axes.set_xticks([])

@@ -46,7 +46,16 @@ class Environment:
 
 
 PEERS = {
-    "LangGraph": Environment("langgraph", ("psutil", "langgraph==1.3.6", "langgraph-checkpoint-sqlite==3.1.2")),
+    "LangGraph": Environment(
+        "langgraph",
+        (
+            "psutil",
+            "langgraph==1.3.6",
+            "langgraph-checkpoint-sqlite==3.1.2",
+            "langchain==1.7.1",
+            "langchain-openai==1.8.11",
+        ),
+    ),
     "DBOS": Environment("dbos", ("psutil", "dbos==3.9.0"), "initdb", "postgresql=18.6"),
     "Temporal": Environment("temporal", ("psutil", "temporalio==1.38.0"), "temporal", "temporalio-cli=1.7.0"),
 }

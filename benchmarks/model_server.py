@@ -12,8 +12,10 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
 ANSWER = "Done."
+_WHICH_TURN = b"Which turn?"
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _TURNS = re.compile(rb"Take (\d+) turns")
 
@@ -31,8 +33,15 @@ def model_server() -> Iterator[str]:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
 
 
-def completion(body: bytes) -> bytes:
-    turn = body.count(b'"tool_call_id"') + 1
+async def latest_turn(url: str) -> int:
+    """Which turn of its conversation the latest request was."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
+    with contextlib.closing(writer):
+        writer.write(_WHICH_TURN)
+        return int(await reader.readline())
+
+
+def completion(body: bytes, turn: int) -> bytes:
     message: dict[str, object] = {"role": "assistant", "content": ANSWER}
     if calls := turn < int(_TURNS.search(body)[1]):
         function = {"name": "look_up", "arguments": f'{{"key": "k{turn}"}}'}
@@ -44,14 +53,19 @@ def completion(body: bytes) -> bytes:
 
 
 class Connection(asyncio.Protocol):
+    turn = 0  # Of the latest request on any connection.
+
     def connection_made(self, transport: asyncio.Transport) -> None:
         self._transport, self._received = transport, b""
 
     def data_received(self, data: bytes) -> None:
         self._received += data
         head, blank_line, body = self._received.partition(b"\r\n\r\n")
-        if blank_line and len(body) >= int(_LENGTH.search(head)[1]):
-            self._received, reply = b"", completion(body)
+        if head == _WHICH_TURN:
+            self._transport.write(b"%d\n" % Connection.turn)
+        elif blank_line and len(body) >= int(_LENGTH.search(head)[1]):
+            Connection.turn = body.count(b'"tool_call_id"') + 1
+            self._received, reply = b"", completion(body, Connection.turn)
             self._transport.write(
                 b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
                 % (len(reply), reply)

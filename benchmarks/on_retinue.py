@@ -6,6 +6,7 @@ It runs as `on_retinue.py WORKLOAD [SIZE]` on a fresh store, and prints its figu
 import asyncio
 import contextlib
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -29,9 +30,8 @@ QUESTION_TASK = 2  # The agent is a session's first task, and its question the s
 
 
 class Retinue:
-    waiting_runs = 20_000
-
-    def __init__(self, system: System, client: retinue.Client, watcher: nats.NATS) -> None:
+    def __init__(self, system: System, client: retinue.Client, watcher: nats.NATS, model_url: str) -> None:
+        self.model_url = model_url
         self.system = system
         self.client = client
         self._watcher = watcher
@@ -79,29 +79,40 @@ class Retinue:
 
 
 @contextlib.contextmanager
-def project() -> Iterator[str]:
-    """A copy of it, whose model is a server that runs meanwhile."""
-    with model_server() as url, tempfile.TemporaryDirectory() as folder:
+def project(model_url: str) -> Iterator[str]:
+    """A copy of it that names this model server."""
+    with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(HERE / "project", folder, dirs_exist_ok=True)
         settings = Path(folder, "retinue.yaml")
-        settings.write_text(settings.read_text().replace("http://127.0.0.1:8080/v1", url))
+        settings.write_text(settings.read_text().replace("http://127.0.0.1:8080/v1", model_url))
         yield folder
 
 
 @contextlib.asynccontextmanager
-async def open_runtime(workload: str = "w1", **options: Any) -> AsyncIterator[Retinue]:
+async def open_runtime(
+    workload: str = "w1", env: dict[str, str] | None = None, **options: Any
+) -> AsyncIterator[Retinue]:
+    """Warmed up for that workload."""
     frames = 0
 
     async def count(_: Msg) -> None:
         nonlocal frames
         frames += 1
 
-    with project() as folder, System(folder, env={"PYTHONPATH": str(HERE)}, console=True, **options) as system:
-        assert "sync_interval" in (system.data / "broker" / "nats.conf").read_text(), "this nats-server cannot fsync"
-        async with system.client() as client, await nats.connect(system.runtime.nats_url) as watcher:
-            await watcher.subscribe("retinue.graph.*", cb=count)
-            await warm_up(runtime := Retinue(system, client, watcher), workload)
-            yield runtime
+    async with contextlib.AsyncExitStack() as stack:
+        url = stack.enter_context(model_server())
+        env = {"PYTHONPATH": os.pathsep.join((str(HERE), *sys.path)), **(env or {})}
+        system = System(stack.enter_context(project(url)), env=env, console=True, **options)
+        # On a thread, since a proxy on this loop may stand between the system and its broker.
+        await asyncio.to_thread(system.__enter__)
+        stack.push_async_callback(asyncio.to_thread, system.__exit__)
+        if "RETINUE_NATS_URL" not in env:
+            assert "sync_interval" in (system.data / "broker" / "nats.conf").read_text(), "this broker cannot fsync"
+        client = await stack.enter_async_context(system.client())
+        watcher = await stack.enter_async_context(await nats.connect(system.runtime.nats_url))
+        await watcher.subscribe("retinue.graph.*", cb=count)
+        await warm_up(runtime := Retinue(system, client, watcher, url), workload)
+        yield runtime
     assert frames
 
 

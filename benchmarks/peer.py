@@ -26,10 +26,12 @@ class Peer:
     worker that is killed, and `finish_stalled()` for the next.
     """
 
-    waiting_runs = 2000
-
     def __init__(self, address: str) -> None:
         self.address = address
+
+    async def calls(self, count: int) -> int:
+        """A peer has one kind of durable step, so a tool call is one of those."""
+        return await self.chain(count)
 
     def processes(self) -> Iterable[int]:
         return [os.getpid()]
@@ -76,7 +78,7 @@ def measure(
         if name == "w5":  # This process must not be a worker too.
             return print(json.dumps(await WORKLOADS[name](Peer(address))), flush=True)
         peer = await opened.enter_async_context(open_peer(address))
-        await warm_up(peer)
+        await warm_up(peer, name)
         return print(json.dumps(await WORKLOADS[name](peer, *map(int, arguments))), flush=True)
 
     loop = asyncio.new_event_loop()

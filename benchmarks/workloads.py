@@ -17,13 +17,12 @@ STEPS = 10
 TURNS = 5
 DECISIONS = 50
 PARKING_AT_ONCE = 20
+MODEL_WORKLOADS = ("w8", "w9")
 
 Figures = dict[str, float]
 
 
 class Runtime(Protocol):
-    waiting_runs: int  # How many w4 parks, unless it is told.
-
     async def chain(self, steps: int) -> int:
         """One run of that many durable steps. Returns how many were recorded."""
 
@@ -113,9 +112,9 @@ async def w3(runtime: Runtime, children: int = 1000) -> Figures:
     return {"children_per_s": children / await seconds(runtime.fan_out(children), children)}
 
 
-async def w4(runtime: Runtime, runs: int = 0) -> Figures:
+async def w4(runtime: Runtime, runs: int = 2000) -> Figures:
     """Park runs, then decide some from all over their range, ten a second."""
-    names = [f"parked-{number}" for number in range(runs or runtime.waiting_runs)]
+    names = [f"parked-{number}" for number in range(runs)]
     before = memory_kib(runtime.processes())
     await runtime.park(names)
     await asyncio.sleep(1)
@@ -159,7 +158,7 @@ async def w9(runtime: Runtime, runs: int = 30) -> Figures:
 
 async def warm_up(runtime: Runtime, workload: str = "w1") -> None:
     """Five runs of the workload's kind."""
-    await {"w6": w6, "w7": w6, "w8": w8, "w9": w8}.get(workload, w1)(runtime, runs=5)
+    await (w8 if workload in MODEL_WORKLOADS else w6 if workload in ("w6", "w7") else w1)(runtime, runs=5)
 
 
 WORKLOADS: dict[str, Callable[..., Awaitable[Figures]]] = {

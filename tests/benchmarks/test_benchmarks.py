@@ -9,9 +9,13 @@ import pytest
 
 pytestmark = pytest.mark.slow
 FOLDER = Path(__file__).parents[2] / "benchmarks"
+SMALL = ["w1 5", "w2 2", "w3 20", "w4 5", "w5", "w6 5", "w7 2", "w8 5", "w9 2"]
 
 
-@pytest.mark.parametrize("arguments", [["w1", "5"], ["w2", "2"], ["w3", "20"], ["w4", "5"], ["w5"]], ids=" ".join)
-def test_a_workload_gives_its_figures(arguments):
-    figures = json.loads(subprocess.check_output([sys.executable, FOLDER / "on_retinue.py", *arguments]))
+@pytest.mark.parametrize(
+    "command", [*(f"on_retinue.py {workload}" for workload in SMALL), "round_trips.py 1", "long_agent.py 200"]
+)
+def test_a_workload_gives_its_figures(command):
+    script, *arguments = command.split()
+    figures = json.loads(subprocess.check_output([sys.executable, FOLDER / script, *arguments]))
     assert figures and all(isinstance(figure, float) for figure in figures.values())
