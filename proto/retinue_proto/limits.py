@@ -80,6 +80,9 @@ ORPHAN_AFTER = 10.0
 ABORT_HANDLERS = 15 * MINUTE  # From an abort until the handlers that have not ended are cut short.
 OFFER_LIFETIME = 60.0  # WORK drops an offer after this long, and the scheduler makes it again.
 REDELIVER_AFTER = 3.0
+STUCK_LOOP = 5.0
+STUCK_READER = 10.0  # With messages waiting.
+NOTABLE_SKEW = 5.0  # Between a machine's clock and the broker's.
 
 # People
 DEFAULT_DEADLINE = 24 * HOUR

@@ -146,6 +146,10 @@ class Names:
         return f"{self.namespace}.internal.heartbeat"
 
     @property
+    def health(self) -> str:
+        return f"{self.namespace}.internal.health"
+
+    @property
     def schedulers(self) -> str:
         return f"{self.namespace}.internal.schedulers"
 

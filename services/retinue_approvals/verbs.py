@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 import uuid
 
 from msgspec.structs import asdict, replace
@@ -11,6 +10,7 @@ from retinue_approvals import checks, metrics
 from retinue_approvals.audit import audit_page, json_of
 from retinue_approvals.inbox import Awaited, InboxItem, InboxStore
 from retinue_core.auth.tokens import identify
+from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.catalogs import Catalogs
@@ -46,7 +46,7 @@ class InboxVerbs:
         size, after = 0, read_cursor(asked.after) or 0
         while requests := await self._inbox.open_after(after, limits.PAGE_ITEMS + 1, asked.session):
             for request in requests:
-                if request.is_alive(time.time()) and checks.may_decide(catalog, person, request):
+                if request.is_alive(broker_clock.now()) and checks.may_decide(catalog, person, request):
                     if len(page) == limits.PAGE_ITEMS or size > limits.PAGE_BYTES:
                         return api.Inbox(page, str(after))
                     page.append(shown := await self._show(request))
@@ -78,7 +78,7 @@ class InboxVerbs:
                 identify(self._stores, self._catalogs, asked.token), self._inbox.find(asked.id)
             )
             # Only a refusal needs this replica to be up to date: the scheduler judges whatever it lets through.
-            if not (request and request.is_alive(time.time()) and checks.may_decide(catalog, person, request)):
+            if not (request and request.is_alive(broker_clock.now()) and checks.may_decide(catalog, person, request)):
                 await self._reader.catch_up()
                 request = await self._inbox.find(asked.id)
             return await self._record(asked, request, awaited, person, catalog)
@@ -97,7 +97,7 @@ class InboxVerbs:
         if not checks.may_decide(catalog, person, request):
             raise RetinueError("forbidden", f"{request.id} is for {', '.join(request.to)} to decide, not {person}.")
         key = asked.key or uuid.uuid4().hex
-        if request.is_alive(time.time()):
+        if request.is_alive(broker_clock.now()):
             decision = await self._check(
                 asked, request, catalog, Decision(key, asked.decision, person, note=asked.note)
             )

@@ -19,7 +19,6 @@ from retinue_core.catalog.briefs import read_brief
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.errors.messages import problem_of
 from retinue_core.formats.values import from_json
-from retinue_core.service.health import CONSUMER_LAG
 from retinue_proto import subjects
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.codec import NewerFormat
@@ -49,13 +48,11 @@ class Intake:
         while not await self._catalogs.is_deployed():
             await asyncio.sleep(DEPLOY_POLL)
         self._is_deployed = True
-        lag = CONSUMER_LAG.labels(subjects.INTAKE)
         async for batch in follow_queue(self._stores, subjects.INTAKE, "compiler", _room):
             compiler = await Compiler.current(self._stores, self._catalogs)
             # Compiled one by one, so that of two requests for one id that this replica gets, the earlier wins.
             commands = [await self._admit(compiler, delivery) for delivery in batch]
             await asyncio.gather(*map(self._hand_over, batch, commands))
-            lag.set(batch[-1].behind)
 
     async def hasten(self, sequence: int) -> None:
         """Put a request into COMMANDS ahead of its turn, so that a command about it can follow.

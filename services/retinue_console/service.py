@@ -13,7 +13,7 @@ from retinue_console.streams import OpenStreams
 from retinue_core.bus.connection import Unavailable
 from retinue_core.config.local import locate
 from retinue_core.config.settings import Settings
-from retinue_core.service.health import serve_health
+from retinue_core.service.health import Pulse, serve_health
 from retinue_core.service.http import HttpServer
 from retinue_core.service.lifecycle import EXIT_FAULT, STOP_SECONDS, new_event_loop
 from retinue_core.service.logs import configure_logs
@@ -33,9 +33,9 @@ class _Console:
         self._gateway = Gateway(found.nats_url, namespace=found.namespace, patience=PATIENCE_SECONDS)
         self._streams = OpenStreams()
         self._listener = _listen(settings.console_host, settings.console_port)
-        self._metrics = Address(
-            settings.metrics_host, serve_health(settings.metrics_host, settings.metrics_port, self._why_unready)
-        )
+        self._pulse = Pulse()
+        port = serve_health(settings.metrics_host, settings.metrics_port, self._pulse, self._why_unready)
+        self._metrics = Address(settings.metrics_host, port)
         health = SystemHealth(found.namespace, {"console": self._metrics} | read_targets(settings.console_targets))
         self._server = HttpServer(
             build_app(settings, self._gateway, self._streams, health),
@@ -51,6 +51,7 @@ class _Console:
         for signum in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(signum, stop)
         async with contextlib.AsyncExitStack() as stack:
+            stack.callback(asyncio.create_task(self._pulse.run()).cancel)
             if not await self._connect(stack):
                 return
             lost = asyncio.create_task(self._gateway.until_closed())

@@ -1,8 +1,8 @@
 """What the compiler and `retinue doctor` ask of the projection. No client can."""
 
 import heapq
-import time
 
+from retinue_core.bus.clock import broker_clock
 from retinue_core.service.api import handles
 from retinue_projection.sessions import Sessions
 from retinue_proto import events as ev
@@ -57,7 +57,7 @@ class InternalVerbs:
     @handles(verbs.CALLS_LONG)
     async def _long_calls(self, request: reports.LongCallsRequest) -> list[reports.LongCall]:
         await self._sessions.reader.catch_up()
-        running, now = await self._history.running(), time.time()
+        running, now = await self._history.running(), broker_clock.now()
         calls = (
             reports.LongCall(session, task.id, task.name, now - (task.claimed or task.started or now))
             for session, task in running

@@ -1,13 +1,13 @@
 """Fold each append, store what changed, and tell whoever listens."""
 
 import functools
-import time
 from collections import Counter
 from collections.abc import Callable
 from typing import get_args
 
 import msgspec
 
+from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.stores import Stores
 from retinue_projection import metrics
 from retinue_projection.broadcaster import Broadcaster
@@ -30,7 +30,7 @@ class Projector:
         """`statuses` counts the live tasks that `history` has."""
         self._stores = stores
         self._history = history
-        self._news_since = time.time() - REBUILD_NEWS_SECONDS if is_rebuild else 0.0
+        self._news_since = broker_clock.now() - REBUILD_NEWS_SECONDS if is_rebuild else 0.0
         self._endings: list[tuple[Commit, Ending]] = []
         self._statuses = statuses
         self.views = LiveViews(history)

@@ -51,7 +51,6 @@ class Partition:
         self._commands = commands
         self.number = number
         self.dispatcher: Dispatcher | None = None  # Set while this process owns the partition.
-        self.lag = 0
         self._log = CommitLog(stores, number)
         self._between_appends = asyncio.Lock()
         self._is_state_stored = False  # It stays false after an append fails, when the state is ahead of the log.
@@ -132,7 +131,6 @@ class Partition:
                 await self._stores.bus.publish(reply_to, codec.pack(encoded[run]))
         metrics.COMMIT_SECONDS.observe(time.perf_counter() - began)
         metrics.COMMITS.inc(len(commits))
-        self.lag = batch[-1].behind
         for effect in effects:
             await dispatcher.carry_out(effect)
 

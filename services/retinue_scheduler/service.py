@@ -7,7 +7,6 @@ from nats.aio.msg import Msg
 
 from retinue_core.bus.commands import Commands
 from retinue_core.config.settings import Settings
-from retinue_core.service.health import CONSUMER_LAG
 from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_proto import codec, subjects
@@ -52,5 +51,4 @@ async def _start(service: Service) -> None:
     for partition, lease in zip(partitions, leases, strict=True):
         service.tasks.create_task(lease.hold_for(partition.own))
     service.why_unready, service.wind_down = why_unready, peers.leave
-    CONSUMER_LAG.labels(subjects.COMMANDS).set_function(lambda: sum(p.lag for p in partitions if p.dispatcher))
     metrics.PARTITIONS.set_function(lambda: sum(partition.dispatcher is not None for partition in partitions))

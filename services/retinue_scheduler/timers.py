@@ -2,15 +2,15 @@
 
 import asyncio
 import heapq
-import time
 
+from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.waits import wait_at_most
 from retinue_proto.commands import Tick
 
-# Paces ticks that the kernel finds early because the broker's clock is behind this machine's.
+# Paces ticks that the kernel finds early, since the broker's time is known only to within a round trip.
 SHORTEST_WAIT = 0.005
-LONGEST_WAIT = 5.0  # The wall clock can jump.
+LONGEST_WAIT = 5.0  # The broker's clock can jump.
 
 TaskKey = tuple[str, int]
 
@@ -37,9 +37,9 @@ class Timers:
     async def run(self) -> None:
         while True:
             self._changed.clear()
-            pause = min(self._heap[0][0] - time.time(), LONGEST_WAIT) if self._heap else None
+            pause = min(self._heap[0][0] - broker_clock.now(), LONGEST_WAIT) if self._heap else None
             await wait_at_most(pause, self._changed)
-            now = time.time()
+            now = broker_clock.now()
             while self._heap and self._heap[0][0] <= now:
                 due, key = heapq.heappop(self._heap)
                 if self._due.get(key) == due:

@@ -21,7 +21,7 @@ def test_a_healthy_system_passes(composed, binary):
     old = {} if binary.can_fsync else {"version": "warning", "fsync": "problem"}
     checks = (
         "version fsync max_payload storage accounts replicas lag aside compiler projection calls approvals scheduler "
-        "worker"
+        "worker health clock"
     )
     assert found == dict.fromkeys(checks.split(), "ok") | old
     assert done.returncode == (1 if old else 0)

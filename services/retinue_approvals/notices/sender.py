@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import logging
-import time
 
 from msgspec.structs import replace
 
@@ -11,6 +10,7 @@ from retinue_approvals import metrics
 from retinue_approvals.inbox import InboxStore, TrailEntry
 from retinue_approvals.notices.targets import Target, Undelivered
 from retinue_approvals.notices.wording import notice_of
+from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.stores import Stores
 from retinue_core.bus.waits import wait_at_most
 from retinue_core.service.commit_reader import CommitReader
@@ -78,7 +78,7 @@ class Sender:
         """Send what is due, and say how long it is until the next round. None: until there is news."""
         await self._reader.catch_up()
         heads = self._first_of_each_request(await self._take())
-        now, quiet_until = time.time(), self._progress.quiet_until
+        now, quiet_until = broker_clock.now(), self._progress.quiet_until
         due_at = {entry.position: max(self._progress.owed[entry.position].due, quiet_until) for entry in heads}
         due = [entry for entry in heads if due_at[entry.position] <= now]
         # Saved before a send too, since the write fences a replica that has lost the lease and does not know yet.
@@ -89,7 +89,8 @@ class Sender:
         metrics.PENDING.labels(self._target.name).set(len(self._progress.owed) + behind)
         # A call to a remote target takes long enough for the next request to die meanwhile.
         for entry in due[:1] if self._target.reaches_people else due:
-            if entry.event == "closed" or self._is_current(entry, time.time()):  # Saving may have waited for a broker.
+            # Saving may have waited for a broker.
+            if entry.event == "closed" or self._is_current(entry, broker_clock.now()):
                 await self._send(entry)
         if behind and len(self._progress.owed) < limits.NOTICE_WINDOW:
             return 0
@@ -109,7 +110,7 @@ class Sender:
     def _first_of_each_request(self, entries: list[TrailEntry]) -> list[TrailEntry]:
         """Settles those that are no longer news. A request's later notices wait for its earliest."""
         heads: dict[int, TrailEntry] = {}
-        now, unheard = time.time(), set(self._progress.unheard)
+        now, unheard = broker_clock.now(), set(self._progress.unheard)
         for entry in entries:
             request = entry.request
             if entry.event == "closed":
@@ -153,7 +154,7 @@ class Sender:
             self._set_owed(entry, None)
 
     def _put_off(self, entry: TrailEntry, error: Undelivered) -> None:
-        name, now = self._target.name, time.time()
+        name, now = self._target.name, broker_clock.now()
         tries = self._progress.owed[entry.position].tries + 1
         self._progress = replace(self._progress, quiet_until=now + error.retry_after)
         if tries >= limits.NOTICE_TRIES:

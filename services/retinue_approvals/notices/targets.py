@@ -5,7 +5,6 @@ import base64
 import contextlib
 import hashlib
 import os
-import time
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Protocol
@@ -15,6 +14,7 @@ import msgspec
 import standardwebhooks
 
 from retinue_approvals.notices.wording import slack_message
+from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.connection import REQUEST_TIMEOUT, TRANSIENT, Bus
 from retinue_core.formats.fields import is_web_address, rfc3339
 from retinue_proto import limits
@@ -91,7 +91,7 @@ def retry_after(header: str) -> float:
     """The seconds that a Retry-After header asks for, as a number or as a date."""
     seconds = 0.0
     with contextlib.suppress(ValueError, OverflowError):
-        seconds = float(header) if header.isdigit() else parsedate_to_datetime(header).timestamp() - time.time()
+        seconds = float(header) if header.isdigit() else parsedate_to_datetime(header).timestamp() - broker_clock.now()
     return min(max(seconds, 0.0), limits.LONGEST_RETRY_AFTER)
 
 
@@ -109,7 +109,7 @@ class _WebhookTarget:
 
     async def send(self, notice: Notice, key: str, at: float) -> None:
         body = msgspec.json.encode({"type": f"request.{notice.event}", "timestamp": rfc3339(at), "data": notice})
-        now = datetime.now(UTC)
+        now = datetime.fromtimestamp(broker_clock.now(), UTC)
         headers = {"webhook-id": key, "webhook-timestamp": str(int(now.timestamp()))}
         if self._signer:
             headers["webhook-signature"] = self._signer.sign(key, now, body.decode())

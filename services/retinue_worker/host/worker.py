@@ -6,7 +6,6 @@ from nats.aio.msg import Msg
 
 from retinue_core.bus.readers import Delivery, acknowledge, follow_queue
 from retinue_core.bus.stores import Stores
-from retinue_core.service.health import CONSUMER_LAG
 from retinue_proto import codec, subjects
 from retinue_proto.work import AttemptId, Cancel
 from retinue_worker import metrics
@@ -29,9 +28,7 @@ class Worker:
         self._slots = slots
         self._freed = asyncio.Event()
         self._pulls: list[asyncio.Task[None]] = []
-        self._lags: dict[str, int] = {}
         metrics.ATTEMPTS.set_function(lambda: len(attempts))
-        CONSUMER_LAG.labels(subjects.WORK).set_function(lambda: sum(list(self._lags.values())))
 
     async def start(self) -> None:
         bus = self._stores.bus
@@ -53,7 +50,6 @@ class Worker:
         stores = self._stores
         subject = stores.names.work(route)
         async for batch in follow_queue(stores, subjects.WORK, route, self._room, subject, stores.ensure_work_queue):
-            self._lags[route] = batch[-1].behind
             for delivery in batch:
                 offer = codec.unpack(delivery.body, AttemptId)
                 await self._room()  # Other routes may have taken the slots since the pull was made.

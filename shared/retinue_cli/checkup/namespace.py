@@ -7,7 +7,7 @@ import time
 from nats.aio.msg import Msg
 from nats.js.api import StreamInfo
 
-from retinue_cli.checkup.findings import Finding
+from retinue_cli.checkup.findings import Finding, listed
 from retinue_cli.output import counted
 from retinue_core.bus.backlog import command_backlog
 from retinue_core.bus.calls import ask
@@ -23,7 +23,6 @@ from retinue_proto.work import Heartbeat
 
 LISTEN_SECONDS = 2.0
 NOTABLE_LAG = 1000
-SHOWN_NAMES = 10
 DEPLOY = "Run `retinue deploy`, or check RETINUE_NAMESPACE."
 
 
@@ -43,7 +42,7 @@ def check_replicas(bus: Bus, streams: dict[str, StreamInfo]) -> Finding:
     if not bus.is_clustered:
         return Finding("replicas", "ok", "One server, so each stream has one copy.")
     if few := [name for name, info in streams.items() if (info.config.num_replicas or 1) < CLUSTER_REPLICAS]:
-        message = f"This is a cluster, but {_listed(few)} cannot outlive the loss of a server."
+        message = f"This is a cluster, but {listed(few)} cannot outlive the loss of a server."
         return Finding(
             "replicas", "problem", message, f"For each: `nats stream edit NAME --replicas {CLUSTER_REPLICAS}`."
         )
@@ -51,7 +50,7 @@ def check_replicas(bus: Bus, streams: dict[str, StreamInfo]) -> Finding:
     if away := {
         str(peer.name) for peer in peers if peer.offline or (not peer.current and (peer.lag or 0) > NOTABLE_LAG)
     }:
-        message = f"The copies on {_listed(sorted(away))} are offline or behind."
+        message = f"The copies on {listed(sorted(away))} are offline or behind."
         return Finding("replicas", "problem", message, "Bring those servers back before another one fails.")
     return Finding("replicas", "ok", f"Each stream has {CLUSTER_REPLICAS} or more copies, all up to date.")
 
@@ -127,7 +126,7 @@ async def check_workers(stores: Stores) -> Finding:
         return Finding("worker", "problem", "No worker is alive.", _start("worker"))
     if missing:
         fix = "Start a worker on the project that was deployed, or deploy the one that the workers have."
-        return Finding("worker", "problem", f"No live worker has {_listed(list(missing.values()))}.", fix)
+        return Finding("worker", "problem", f"No live worker has {listed(list(missing.values()))}.", fix)
     return Finding("worker", "ok", "Live workers have every deployed agent and tool.")
 
 
@@ -142,7 +141,7 @@ async def check_calls(bus: Bus) -> Finding:
         return Finding("calls", "ok", f"No tool call has run for {period}.")
     named = [f"{c.tool} in session {c.session} (task {c.task}, {c.seconds / limits.MINUTE:.0f} min)" for c in calls]
     fix = "Give the tool a `timeout`, which holds for new sessions. End one that hangs with `retinue abort SESSION`."
-    return Finding("calls", "warning", f"These tool calls have run for {period}: {_listed(named)}.", fix)
+    return Finding("calls", "warning", f"These tool calls have run for {period}: {listed(named)}.", fix)
 
 
 def _code_of(catalog: Catalog) -> dict[str, str]:
@@ -161,8 +160,3 @@ def _code_of(catalog: Catalog) -> dict[str, str]:
 
 def _start(service: str) -> str:
     return f"Read its log, and start it with `retinue serve {service}`."
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - SHOWN_NAMES
-    return ", ".join(names[:SHOWN_NAMES]) + (f" and {more:,} more" if more > 0 else "")

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 import typer
 
-from retinue_cli.checkup import broker, namespace
+from retinue_cli.checkup import broker, namespace, replicas
 from retinue_cli.checkup.findings import Finding
 from retinue_cli.connect import Destination
 from retinue_cli.failures import EXIT_REFUSED
@@ -73,7 +73,13 @@ async def _findings(bus: Bus, settings: Settings) -> AsyncIterator[Finding]:
     yield await namespace.check_lag(stores, streams, settings.max_backlog)
     yield namespace.check_set_aside(stores, streams)
     services = (namespace.check_service(bus, name) for name in ANSWERING_SERVICES)
-    for finding in await asyncio.gather(*services, namespace.check_scheduler(stores), namespace.check_workers(stores)):
+    reports, findings = await asyncio.gather(
+        replicas.ask_replicas(bus),
+        asyncio.gather(*services, namespace.check_scheduler(stores), namespace.check_workers(stores)),
+    )
+    yield replicas.check_health(reports)
+    yield replicas.check_clocks(reports)
+    for finding in findings:
         yield finding
         if (finding.check, finding.status) == ("projection", "ok"):
             yield await namespace.check_calls(bus)

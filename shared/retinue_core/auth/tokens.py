@@ -3,12 +3,12 @@
 import asyncio
 import hashlib
 import secrets
-import time
 from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
+from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.formats.fields import rfc3339
@@ -35,7 +35,7 @@ async def issue_token(stores: Stores, person: str) -> str:
                 "invalid", f"{person!r} is not one of the people ({known}). Add them to `people` in retinue.yaml."
             )
     token = f"{TOKEN_PREFIX}{secrets.token_urlsafe(32)}"
-    await stores.bus.persist(lambda: stores.tokens.write(_token_key(token), TokenHolder(person, time.time())))
+    await stores.bus.persist(lambda: stores.tokens.write(_token_key(token), TokenHolder(person, broker_clock.now())))
     return token
 
 
@@ -87,7 +87,7 @@ async def _holders(stores: Stores) -> dict[str, TokenHolder]:
 
 async def _revoke(stores: Stores, holders: dict[str, TokenHolder]) -> list[IssuedToken]:
     """The record stays, so that the list still says who had access and until when."""
-    revoked = {key: replace(holder, revoked=holder.revoked or time.time()) for key, holder in holders.items()}
+    revoked = {key: replace(holder, revoked=holder.revoked or broker_clock.now()) for key, holder in holders.items()}
     for key, holder in revoked.items():
         await stores.bus.persist(partial(stores.tokens.write, key, holder))
     return [_describe(key, holder) for key, holder in revoked.items()]

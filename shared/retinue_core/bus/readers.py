@@ -6,15 +6,16 @@ mistakes a publisher's own `Status` header for the broker's.
 
 import asyncio
 import contextlib
+import logging
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 
 import msgspec
 from nats.aio.msg import Msg
-from nats.js import api
 
 from retinue_core.bus.connection import TRANSIENT, Bus, Unavailable
-from retinue_core.bus.stores import Stores
+from retinue_core.bus.progress import Progress
+from retinue_core.bus.stores import Refusal, Stores
 from retinue_proto import limits
 
 PULL_SECONDS = 5.0
@@ -22,6 +23,9 @@ LOG_BATCH = 256
 LINGER_SECONDS = 0.01
 STALE_LEADER_SECONDS = 15.0
 IDLE_READER_SECONDS = 10.0  # The broker deletes the consumer of a log reader that died.
+TOO_MANY_CONSUMERS = 10026
+
+log = logging.getLogger(__name__)
 
 
 class LogWentBackwards(Exception):
@@ -43,6 +47,75 @@ class Delivery(msgspec.Struct, gc=False):
     behind: int  # How many messages were waiting after this one.
 
 
+class _ConsumerConfig(msgspec.Struct, frozen=True):
+    max_batch: int = 0  # The most that one pull may ask for, if the server has a limit. nats-py leaves it out.
+
+
+class _Consumer(msgspec.Struct):
+    name: str = ""
+    stream_name: str = ""
+    config: _ConsumerConfig = _ConsumerConfig()
+    num_pending: int = 0
+    num_ack_pending: int = 0
+    error: Refusal | None = None
+
+
+async def _ask_about_consumer(bus: Bus, subject: str, body: bytes = b"") -> _Consumer:
+    consumer = msgspec.json.decode(await bus.request(f"$JS.API.CONSUMER.{subject}", body), type=_Consumer)
+    if consumer.error:
+        raise Unavailable(f"JetStream said of a consumer: {consumer.error.description}.", consumer.error.err_code)
+    return consumer
+
+
+async def _add_consumer(stores: Stores, reader: Progress) -> _Consumer:
+    stream = stores.names.store(reader.stream)
+    config: dict[str, object] = {"filter_subject": reader.subject} if reader.subject else {}
+    if reader.consumer:
+        subject = f"DURABLE.CREATE.{stream}.{reader.consumer}"
+        config |= {
+            "durable_name": reader.consumer,
+            "ack_policy": "explicit",
+            "ack_wait": int(limits.REDELIVER_AFTER * 1e9),
+            "max_ack_pending": -1,
+        }
+    else:
+        subject = f"CREATE.{stream}"
+        config |= {
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": reader.position + 1,
+            "ack_policy": "none",
+            "inactive_threshold": int(IDLE_READER_SECONDS * 1e9),
+            "mem_storage": True,
+            "num_replicas": 1,
+        }
+    try:
+        consumer = await _ask_about_consumer(
+            stores.bus, subject, msgspec.json.encode({"stream_name": stream, "config": config})
+        )
+    except Unavailable as error:
+        if error.err_code == TOO_MANY_CONSUMERS and not reader.refusal:
+            reader.refusal = f"The account allows no more consumers on {stream}. Raise its `max_consumers`."
+            log.error("%s", reader.refusal)
+        raise
+    reader.refusal = None
+    return consumer
+
+
+async def _delete_consumer(bus: Bus, consumer: _Consumer) -> None:
+    await bus.publish(f"$JS.API.CONSUMER.DELETE.{consumer.stream_name}.{consumer.name}", b"", bus.nats.new_inbox())
+
+
+async def count_waiting(stores: Stores, reader: Progress) -> int:
+    """How many messages a reader has not finished with, without its help."""
+    if reader.consumer:
+        queue = await _ask_about_consumer(stores.bus, f"INFO.{stores.names.store(reader.stream)}.{reader.consumer}")
+        return queue.num_pending + queue.num_ack_pending
+    # The reader's own consumer is deleted once it stops pulling.
+    consumer = await _add_consumer(stores, Progress(reader.stream, reader.subject, position=reader.position))
+    await _delete_consumer(stores.bus, consumer)
+    return consumer.num_pending
+
+
 def _delivery(message: Msg) -> Delivery:
     tokens = message.reply.split(".")
     # Newer servers put a domain and an account hash first.
@@ -58,11 +131,15 @@ class _Puller:
     Only messages that `can_wait` are held, until one comes that cannot or LINGER_SECONDS have passed.
     """
 
-    def __init__(self, bus: Bus, stream: str, consumer: str, can_wait: Callable[[bytes], bool] | None = None) -> None:
+    def __init__(
+        self, bus: Bus, consumer: _Consumer, reader: Progress, can_wait: Callable[[bytes], bool] | None = None
+    ) -> None:
+        self._reader = reader
+        self._max_batch = consumer.config.max_batch
         self._can_wait = can_wait
         self._lingering: asyncio.TimerHandle | None = None
         self._bus = bus
-        self._subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
+        self._subject = f"$JS.API.CONSUMER.MSG.NEXT.{consumer.stream_name}.{consumer.name}"
         self._inbox = bus.nats.new_inbox()
         self._arrived: list[Delivery] = []
         self._changed = asyncio.Event()
@@ -87,14 +164,17 @@ class _Puller:
                 raise Unavailable(self._broken)
             self._changed.clear()
             if not self._owed:
-                self._owed = batch
+                self._owed = batch = min(batch, self._max_batch or batch)
                 self._overdue = asyncio.get_running_loop().call_later(PULL_SECONDS + 2, self._break)
                 # The pulls of one connection together must stay below the 64 MiB that the broker holds for it.
                 most_bytes = self._bus.nats.max_payload + limits.MIB
                 request = {"batch": batch, "max_bytes": most_bytes, "expires": int(PULL_SECONDS * 1e9)}
                 await self._bus.publish(self._subject, msgspec.json.encode(request), self._inbox)
             await self._changed.wait()
+            if not (self._arrived or self._broken):
+                self._reader.moved(0)
         arrived, self._arrived = self._arrived, []
+        self._reader.moved(arrived[-1].behind)
         return arrived
 
     def _take(self, message: Msg) -> None:
@@ -155,42 +235,34 @@ async def follow_log(
     With `rest`, it awaits that each time it has caught up, and the broker sends nothing meanwhile.
     A message whose body `can_wait` may be held a moment, to come with the next.
     """
-    name = stores.names.store(stream)
-    failures = 0
-    while True:
-        consumer = None
-        try:
-            await expect_at_least(stores, stream, after, lambda: stores.last_sequence(stream))
-            config = api.ConsumerConfig(
-                filter_subject=subject,
-                deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
-                opt_start_seq=after + 1,
-                ack_policy=api.AckPolicy.NONE,
-                inactive_threshold=IDLE_READER_SECONDS,
-                mem_storage=True,
-                num_replicas=1,
-            )
-            consumer = (await stores.jetstream.add_consumer(name, config)).name
-            async with _Puller(stores.bus, name, consumer, can_wait).listening() as puller:
-                delivered = behind = 0
-                while True:
-                    batch = await puller.next(min(max(behind, 1), LOG_BATCH) if rest else LOG_BATCH)
-                    delivered += len(batch)
-                    if batch[-1].ordinal != delivered:
-                        raise Unavailable("A delivery was lost on the way.")
-                    # On a replica that is behind, the broker starts the consumer at that replica's end instead.
-                    if not (batch := [delivery for delivery in batch if delivery.sequence > after]):
-                        continue
-                    after, behind, failures = batch[-1].sequence, batch[-1].behind, 0
-                    yield batch
-                    if rest and not behind:
-                        await rest()
-        except TRANSIENT as error:
-            await stores.bus.back_off(failures, error)
-            failures += 1
-        finally:
-            if consumer:
-                await stores.bus.publish(f"$JS.API.CONSUMER.DELETE.{name}.{consumer}", b"", stores.bus.nats.new_inbox())
+    reader, failures = Progress(stream, subject, position=after), 0
+    with _listed(stores, reader):
+        while True:
+            consumer = None
+            try:
+                await expect_at_least(stores, stream, reader.position, lambda: stores.last_sequence(stream))
+                consumer = await _add_consumer(stores, reader)
+                async with _Puller(stores.bus, consumer, reader, can_wait).listening() as puller:
+                    delivered = behind = 0
+                    while True:
+                        batch = await puller.next(min(max(behind, 1), LOG_BATCH) if rest else LOG_BATCH)
+                        delivered += len(batch)
+                        if batch[-1].ordinal != delivered:
+                            raise Unavailable("A delivery was lost on the way.")
+                        # On a replica that is behind, the broker starts the consumer at that replica's end instead.
+                        if not (batch := [delivery for delivery in batch if delivery.sequence > reader.position]):
+                            continue
+                        last, behind, failures = batch[-1].sequence, batch[-1].behind, 0
+                        yield batch
+                        reader.position = last
+                        if rest and not behind:
+                            await rest()
+            except TRANSIENT as error:
+                await stores.bus.back_off(failures, error)
+                failures += 1
+            finally:
+                if consumer:
+                    await _delete_consumer(stores.bus, consumer)
 
 
 async def follow_queue(
@@ -202,29 +274,30 @@ async def follow_queue(
     prepare: Callable[[], Awaitable[None]] | None = None,
 ) -> AsyncGenerator[list[Delivery], None]:
     """This reader's share of a queue. `room` says how many it can take. What it does not `acknowledge` comes again."""
-    name = stores.names.store(stream)
-    config = api.ConsumerConfig(
-        durable_name=consumer,
-        filter_subject=subject,
-        ack_policy=api.AckPolicy.EXPLICIT,
-        ack_wait=limits.REDELIVER_AFTER,
-        max_ack_pending=-1,
-    )
-    failures = 0
-    while True:
-        began = time.monotonic()
-        try:
-            if prepare:
-                await prepare()
-            await stores.jetstream.add_consumer(name, config)
-            async with _Puller(stores.bus, name, consumer).listening() as puller:
-                while True:
-                    yield await puller.next(await room())
-        except TRANSIENT as error:
-            if time.monotonic() - began > PULL_SECONDS:
-                failures = 0  # An idle queue gives no other sign that it had recovered.
-            await stores.bus.back_off(failures, error)
-            failures += 1
+    reader, failures = Progress(stream, subject, consumer), 0
+    with _listed(stores, reader):
+        while True:
+            began = time.monotonic()
+            try:
+                if prepare:
+                    await prepare()
+                async with _Puller(stores.bus, await _add_consumer(stores, reader), reader).listening() as puller:
+                    while True:
+                        yield await puller.next(await room())
+            except TRANSIENT as error:
+                if time.monotonic() - began > PULL_SECONDS:
+                    failures = 0  # An idle queue gives no other sign that it had recovered.
+                await stores.bus.back_off(failures, error)
+                failures += 1
+
+
+@contextlib.contextmanager
+def _listed(stores: Stores, reader: Progress) -> Iterator[None]:
+    stores.readers.add(reader)
+    try:
+        yield
+    finally:
+        stores.readers.discard(reader)
 
 
 async def acknowledge(bus: Bus, delivery: Delivery) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from typing import Generic, TypeVar
 
 import msgspec
@@ -13,7 +14,9 @@ from nats.js.kv import KeyValue
 
 from retinue_core.bus.blobs import Blobs
 from retinue_core.bus.capacity import Capacity
+from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.connection import CANNOT_RESERVE, REQUEST_TIMEOUT, TRANSIENT, Bus, Unavailable
+from retinue_core.bus.progress import Progress
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Blob, RetinueError
 from retinue_proto.catalog import Layout, Lease, NoticeProgress, RetryClaim, Source, TokenHolder
@@ -35,14 +38,14 @@ class Fenced(Exception):
     """Somebody else wrote first."""
 
 
-class _Refusal(msgspec.Struct):
+class Refusal(msgspec.Struct):
     err_code: int = 0
     description: str = ""
 
 
 class _PublishAck(msgspec.Struct):
     seq: int = 0
-    error: _Refusal | None = None
+    error: Refusal | None = None
 
 
 class _StreamState(msgspec.Struct, frozen=True):
@@ -51,7 +54,8 @@ class _StreamState(msgspec.Struct, frozen=True):
 
 class _StreamInfo(msgspec.Struct):
     state: _StreamState = _StreamState()
-    error: _Refusal | None = None
+    ts: datetime | None = None  # When it was made. nats-server 2.9 does not say.
+    error: Refusal | None = None
 
 
 class StoredMessage(msgspec.Struct):
@@ -64,7 +68,7 @@ class StoredMessage(msgspec.Struct):
 
 class _MessageReply(msgspec.Struct):
     message: StoredMessage | None = None
-    error: _Refusal | None = None
+    error: Refusal | None = None
 
 
 _decode_message = msgspec.json.Decoder(_MessageReply).decode
@@ -128,6 +132,7 @@ class Stores:
         self.bus = bus
         self.replicas = replicas or (CLUSTER_REPLICAS if bus.is_clustered else 1)
         self.names = bus.names
+        self.readers: set[Progress] = set()
         self.jetstream: JetStreamContext = bus.nats.jetstream(timeout=REQUEST_TIMEOUT)
 
     @classmethod
@@ -178,6 +183,7 @@ class Stores:
             with contextlib.suppress(Fenced):
                 await self.layouts.swap(LAYOUT, Layout(partitions), 0)
         self.partitions = layout.partitions
+        await self.read_clock()
 
     async def _create_intake(self) -> None:
         await self.bus.request("$JS.API.INFO", b"")  # Unlike nats-py's requests, this fails at once if it is denied.
@@ -223,11 +229,20 @@ class Stores:
             return await self.jetstream.create_key_value(bucket=self.names.store(name), replicas=self.replicas)
 
     async def last_sequence(self, stream: str) -> int:
+        return (await self._info(stream)).state.last_seq
+
+    async def read_clock(self) -> None:
+        """Set `broker_clock` by the server that stamps commands."""
+        asked_at = time.monotonic()
+        if reading := (await self._info(subjects.COMMANDS)).ts:
+            broker_clock.adjust(reading.timestamp(), asked_at)
+
+    async def _info(self, stream: str) -> _StreamInfo:
         """Every read of the API begins with it, and nats-py takes longer over the reply than the broker does."""
         info = _decode_info(await self.bus.request(f"$JS.API.STREAM.INFO.{self.names.store(stream)}", b""))
         if info.error:
             raise Unavailable(f"JetStream said of {self.names.store(stream)}: {info.error.description}.")
-        return info.state.last_seq
+        return info
 
     async def last_on(self, stream: str, subject: str) -> int:
         """The sequence of a subject's last message, or 0."""

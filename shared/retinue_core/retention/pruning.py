@@ -8,13 +8,13 @@ import contextlib
 import functools
 import json
 import logging
-import time
 from collections.abc import Container
 
 from nats.js.api import ObjectInfo
 from nats.js.object_store import OBJ_ALL_META_PRE_TEMPLATE
 
 from retinue_core.bus.blobs import LASTING
+from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.connection import TRANSIENT, Unavailable
 from retinue_core.bus.readers import follow_log
 from retinue_core.bus.stores import Stores
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 async def prune(stores: Stores, older_than: float) -> PruneReport:
     """Forget the sessions that closed more than `older_than` seconds ago."""
-    began, size = time.time(), await _stored_bytes(stores)
+    began, size = broker_clock.now(), await _stored_bytes(stores)
     # In this order: the partitions work off their commands, and the databases then include all that those committed.
     heads = [
         (await _checkpoint(stores, subjects.partition_key(n), "scheduler")).position for n in range(stores.partitions)

@@ -10,7 +10,6 @@ from retinue_core.bus.stores import Stores
 from retinue_core.bus.waits import wait_at_most
 from retinue_core.retention import checkpoints
 from retinue_core.service.database import Database
-from retinue_core.service.health import CONSUMER_LAG
 from retinue_proto import codec, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.events import Append
@@ -70,7 +69,6 @@ class CommitReader:
         """`act` sends what a batch gave rise to."""
         stores, database = self._stores, self._database
         self._backlog_end = await expect_at_least(stores, subjects.COMMITS, database.position, self._end.get)
-        lag = CONSUMER_LAG.labels(subjects.COMMITS)
         rest = self._rest if self._rest_seconds else None
         async for batch in follow_log(stores, subjects.COMMITS, stores.names.commits("*"), database.position, rest):
             for delivery in batch:
@@ -81,7 +79,6 @@ class CommitReader:
                     await folder.load_for(append)
                     folder.fold(append, delivery.sequence << PLACE_BITS)
                 database.advance(delivery.sequence)
-            lag.set(batch[-1].behind)
             await act()
             self._moved.set()
             self._moved.clear()

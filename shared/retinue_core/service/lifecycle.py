@@ -17,8 +17,9 @@ from retinue_core.bus.readers import LogWentBackwards
 from retinue_core.bus.stores import LAYOUT, Stores
 from retinue_core.config.local import locate
 from retinue_core.config.settings import Settings
-from retinue_core.service.health import serve_health
+from retinue_core.service.health import Pulse, serve_health
 from retinue_core.service.logs import configure_logs
+from retinue_core.service.monitor import Monitor
 from retinue_proto.base import RetinueError
 from retinue_proto.codec import NewerFormat
 
@@ -37,6 +38,7 @@ class Service:
     stores: Stores
     # Every background task belongs to this group, so a fault in one ends the process, which is then restarted.
     tasks: asyncio.TaskGroup
+    monitor: Monitor
     why_unready: Callable[[], str | None] = lambda: "starting"
     # Runs on a signal, while the background tasks are still alive.
     wind_down: Callable[[], Coroutine[Any, Any, None]] | None = None
@@ -53,6 +55,10 @@ class Service:
     def ready(self) -> None:
         self.why_unready = lambda: None
 
+    def impaired_if(self, check: Callable[[], str | None]) -> None:
+        """`check` says in a sentence what keeps the service from its work, or gives None. Other threads call it."""
+        self.monitor.checks.append(check)
+
 
 class _Stop(Exception):
     """Ends the task group."""
@@ -65,13 +71,14 @@ class _Process:
         self._start = start
         self._service: Service | None = None
         self._stopping = asyncio.Event()
+        self._pulse = Pulse()
 
     def why_unready(self) -> str | None:
         if self._stopping.is_set():
             return "stopping"
         if self._service is None or not self._service.bus.is_connected:
             return "not connected to NATS"
-        return self._service.why_unready()
+        return " ".join(self._service.monitor.impairments()) or self._service.why_unready()
 
     async def run(self) -> int:
         for signum in (signal.SIGINT, signal.SIGTERM):
@@ -101,11 +108,14 @@ class _Process:
 
     async def _serve(self, tasks: asyncio.TaskGroup) -> None:
         settings = locate(self._settings, as_service=True)
-        port = serve_health(settings.metrics_host, settings.metrics_port, self.why_unready)
+        tasks.create_task(self._pulse.run())
+        port = serve_health(settings.metrics_host, settings.metrics_port, self._pulse, self.why_unready)
         bus = await self._connect(settings)
-        self._service = Service(settings, await Stores.open(bus, settings.partitions, settings.replicas), tasks)
+        stores = await Stores.open(bus, settings.partitions, settings.replicas)
+        self._service = Service(settings, stores, tasks, Monitor(self._name, settings, stores, self._pulse))
+        tasks.create_task(self._service.monitor.run())
         # Every process reads the layout first, so from here on none of an earlier format can start and take work.
-        await bus.persist(functools.partial(self._service.stores.layouts.upgrade, LAYOUT))
+        await bus.persist(functools.partial(stores.layouts.upgrade, LAYOUT))
         await self._start(self._service)
         # What start-up built stays for good, and a collection that skips it is much shorter.
         gc.freeze()
