@@ -68,6 +68,7 @@ class CannedServer(ThreadingHTTPServer):
 
 class CannedHandler(BaseHTTPRequestHandler):
     def do_POST(self):
+        self.server.path = self.path
         self.server.headers = self.headers
         self.server.bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         status, headers, body = self.server.response

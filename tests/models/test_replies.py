@@ -93,6 +93,15 @@ class TestCompatibleServers:
         assert reply.text == "Yes"
         assert canned.bodies[-1]["messages"][2] == {"role": "assistant", "content": "Yes", "reasoning_content": "Hm"}
 
+    @pytest.mark.parametrize(
+        ("base", "path"),
+        [("/v1/", "/v1/chat/completions"), ("/a%2Fb?api-version=1", "/a%2Fb/chat/completions?api-version=1")],
+    )
+    async def test_the_path_and_query_of_the_base_url_are_kept(self, providers, model, canned, base, path):
+        canned.answer(chat(content="Yes"))
+        await follow_up(providers, replace(model, base_url=canned.serving(model).base_url + base))
+        assert canned.path == path
+
     async def test_missing_usage_is_estimated(self, providers, model, canned):
         canned.answer(chat(content="word " * 100))
         priced = canned.serving(replace(model, price=Price(1, 1)))

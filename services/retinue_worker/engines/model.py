@@ -99,7 +99,7 @@ class _Loop:
 
     async def _take_a_turn(self) -> None:
         job, checkpoint, speaker = self._job, self._checkpoint, self._speaker
-        is_last = speaker.max_turns and sum(isinstance(turn, Reply) for turn in self._turns) + 1 >= speaker.max_turns
+        is_last = speaker.max_turns and self._turns.tally().replies + 1 >= speaker.max_turns
         try:
             answer = await self._ask(may_call_tools=not is_last)
         except RetinueError as error:

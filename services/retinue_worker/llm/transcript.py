@@ -7,6 +7,7 @@ import msgspec
 from retinue_proto.conversation import Reply, Turn
 from retinue_proto.tasks import Entry
 from retinue_worker.durable.job import Job
+from retinue_worker.llm.conversation import Conversation
 
 SIGNATURE = "turn"
 
@@ -17,7 +18,7 @@ class Transcript:
     """The job's journal has the first of `turns`. The rest go with its next step."""
 
     def __init__(self, turns: Iterable[Turn]) -> None:
-        self.turns = list(turns)
+        self.turns = Conversation(turns)
 
     @classmethod
     async def read(cls, job: Job, entries: Iterable[Entry] | None = None) -> "Transcript":

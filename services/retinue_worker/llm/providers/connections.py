@@ -3,7 +3,6 @@
 import functools
 import time
 from collections import deque
-from collections.abc import Callable
 from typing import Any
 
 import httpx2
@@ -23,16 +22,13 @@ class Connections(httpx2.AsyncClient):
 
     def __init__(self) -> None:
         self._idle: deque[tuple[float, httpx2.AsyncClient]] = deque()  # Each since when, the latest last.
-        self.before_sending: Callable[[httpx2.Request], None] | None = None
         super().__init__(verify=_trust(), timeout=_TIMEOUT)
 
     async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
         """A stream is read to its end first, since only a whole answer is of use."""
-        if self.before_sending:
-            self.before_sending(request)
         while self._idle and self._idle[0][0] < time.monotonic() - limits.MODEL_KEEP_ALIVE:
             await self._idle.popleft()[1].aclose()
-        client = self._idle.pop()[1] if self._idle else httpx2.AsyncClient(verify=_trust(), limits=_ONE_CONNECTION)
+        client = self._idle.pop()[1] if self._idle else _connection()
         try:
             # A redirect would be a second request, and would take the key to another host.
             return await client.send(request, follow_redirects=False)
@@ -43,3 +39,7 @@ class Connections(httpx2.AsyncClient):
         while self._idle:
             await self._idle.pop()[1].aclose()
         await super().aclose()
+
+
+def _connection() -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(verify=_trust(), limits=_ONE_CONNECTION, timeout=_TIMEOUT)

@@ -18,6 +18,7 @@ from retinue_worker.llm.providers.connections import Connections
 from retinue_worker.llm.providers.diagnosis import error_of_exception, error_of_response
 from retinue_worker.llm.providers.sdks import sdk_for
 from retinue_worker.llm.providers.translation import Translation, tool_definition
+from retinue_worker.llm.providers.window import Window, current
 from retinue_worker.llm.requests import Answer, Prompt
 
 _BYTES_A_TOKEN = 3  # For a server that reports no usage. English has about four, so this errs on the high side.
@@ -34,8 +35,9 @@ class Endpoint:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def ask(self, prompt: Prompt, max_tokens: int) -> Answer[Reply]:
-        translation = Translation(self._model, prompt)
+    async def ask(self, prompt: Prompt, window: Window, max_tokens: int) -> Answer[Reply]:
+        """The prompt holds the window's turns."""
+        translation, earlier = Translation(self._model, prompt), current.set(window)
         try:
             async with asyncio.timeout(self._model.timeout):
                 response = await self._send(translation, prompt, max_tokens)
@@ -43,10 +45,12 @@ class Endpoint:
         except Exception as error:  # A body of the wrong shape can make an SDK raise anything.
             failure = error_of_exception(error, self._model, self._key)
         else:
-            usage = self._usage(response.usage, prompt, reply, max_tokens)
+            usage = self._usage(response.usage, prompt, window, reply, max_tokens)
             if (unfinished := error_of_response(response, usage, self._model, self._key)) is None:
                 return Answer(reply, usage, response.finish_reason == "length")
             failure = unfinished
+        finally:
+            current.reset(earlier)
         # Raised outside the handler, so that it has no link to the SDK's error, which may quote the key.
         raise failure
 
@@ -89,11 +93,11 @@ class Endpoint:
             return schema.get("type") == "object"
         return self._model.provider == "openai-compatible" and self._model.tool_calls == "schema"
 
-    def _usage(self, reported: RequestUsage, prompt: Prompt, reply: Reply, max_tokens: int) -> Usage:
-        read = reported.input_tokens if reported.input_tokens > 0 else _estimate(prompt)
+    def _usage(self, reported: RequestUsage, prompt: Prompt, window: Window, reply: Reply, max_tokens: int) -> Usage:
+        read = reported.input_tokens if reported.input_tokens > 0 else _estimate((prompt, window.skipped))
         written = reported.output_tokens if reported.output_tokens > 0 else min(_estimate(reply), max_tokens)
         return self.pricing.usage(read, written, reported.cache_read_tokens, reported.cache_write_tokens)
 
 
-def _estimate(value: Prompt | Reply) -> int:
+def _estimate(value: object) -> int:
     return len(msgspec.json.encode(value)) // _BYTES_A_TOKEN

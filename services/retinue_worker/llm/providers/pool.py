@@ -2,13 +2,17 @@
 
 import asyncio
 import os
+from collections.abc import Set
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from retinue_proto.catalog import Model, Price
-from retinue_proto.conversation import Reply
+from retinue_proto.conversation import Reply, ToolUse
+from retinue_worker.llm.conversation import Conversation
 from retinue_worker.llm.providers import schema_calls
+from retinue_worker.llm.providers.window import Window
 from retinue_worker.llm.requests import Answer, ModelError, Prompt, key_variable
 
 if TYPE_CHECKING:
@@ -29,13 +33,19 @@ class Providers:
     async def ask(self, model: Model, prompt: Prompt, max_tokens: int) -> Answer[Reply]:
         """Send exactly one request. Raises ModelError."""
         endpoint = await self._endpoint(model)
-        if model.tool_calls == "schema" and (prompt.tools or prompt.calls):
-            answer = await endpoint.ask(schema_calls.as_text(prompt), max_tokens)
+        conversation = Conversation.of(prompt.turns)
+        is_text = model.tool_calls == "schema" and bool(prompt.tools or prompt.calls)
+        # With no tools on offer, a request may have to declare those of every earlier call.
+        known = conversation if prompt.tools else Conversation(conversation)
+        window = Window(known, (model, replace(prompt, turns=())))
+        prompt = replace(prompt, turns=window.turns)
+        if is_text:
+            answer = await endpoint.ask(schema_calls.as_text(prompt), window, max_tokens)
             reply = schema_calls.read(answer.reply, prompt)
         else:
-            answer = await endpoint.ask(_asking_for_output(prompt), max_tokens)
+            answer = await endpoint.ask(_asking_for_output(prompt), window, max_tokens)
             reply = answer.reply
-        return msgspec.structs.replace(answer, reply=_with_unique_ids(reply, prompt))
+        return replace(answer, reply=_with_unique_ids(reply, conversation.tally().call_ids))
 
     async def close(self) -> None:
         while self._endpoints:
@@ -75,20 +85,17 @@ def _asking_for_output(prompt: Prompt) -> Prompt:
         return prompt
     schema = msgspec.json.encode(prompt.output_schema).decode()
     demand = f"Give your final answer as JSON and nothing else. It must fit this JSON Schema:\n{schema}"
-    return msgspec.structs.replace(prompt, instructions=f"{prompt.instructions}\n\n{demand}".lstrip())
+    return replace(prompt, instructions=f"{prompt.instructions}\n\n{demand}".lstrip())
 
 
-def _with_unique_ids(reply: Reply, prompt: Prompt) -> Reply:
+def _with_unique_ids(reply: Reply, earlier: Set[str]) -> Reply:
     """Some servers leave ids out, or number each reply's calls from zero."""
-    if not reply.tool_calls:
-        return reply
-    taken = {call.id for call in prompt.calls}
-    calls, number = [], len(taken)
+    calls: dict[str, ToolUse] = {}
+    number = len(earlier)
     for call in reply.tool_calls:
-        while not call.id or call.id in taken:
+        while not call.id or call.id in earlier or call.id in calls:
             number += 1
             # Nine letters and digits, the one form that Mistral's chat template accepts.
-            call = msgspec.structs.replace(call, id=f"call{number:05}")
-        taken.add(call.id)
-        calls.append(call)
-    return msgspec.structs.replace(reply, tool_calls=tuple(calls))
+            call = replace(call, id=f"call{number:05}")
+        calls[call.id] = call
+    return replace(reply, tool_calls=tuple(calls.values()))
