@@ -39,7 +39,7 @@ x-service: &service
 
 services:
   nats:
-    image: nats:2.10.27-alpine
+    image: nats:2.15.1-alpine
     command: [nats-server, --config, /etc/nats/retinue.conf, --http_port, "8222"]
     restart: unless-stopped
     environment:

@@ -1,5 +1,6 @@
 import hashlib
 import io
+import os
 import shutil
 import subprocess
 import tarfile
@@ -11,6 +12,8 @@ import pytest
 
 from retinue_cli.broker import apt, release, search
 from retinue_cli.broker.search import find_broker
+from retinue_cli.supervisor.system import prepare_system
+from retinue_core.config.settings import Settings
 from retinue_proto.base import RetinueError
 
 needs_apt = pytest.mark.skipif(not shutil.which("apt-get"), reason="This machine has no apt.")
@@ -70,7 +73,7 @@ def test_the_order_is_path_then_sbin_then_the_cache(tmp_path, releases, capsys):
     places = {
         "on PATH": install(tmp_path / "bin", "2.10.1"),
         "installed": install(tmp_path / "sbin", "2.11.0"),
-        "fetched earlier": install(search.cache_folder(), "2.12.0", "nats-server-2.12.0"),
+        "fetched earlier": install(search.cache_folder(), "2.14.0", "nats-server-2.14.0"),
     }
     for origin, path in places.items():
         assert find_broker().path == path
@@ -116,6 +119,43 @@ def test_with_fetching_off_and_nothing_usable_it_gives_the_install_command(tmp_p
     assert releases.asked == []
 
 
+def test_a_fetched_server_that_is_out_of_support_is_replaced_but_looked_for_only_once_a_day(releases, capsys):
+    old = install(search.cache_folder(), "2.10.27", "nats-server-2.10.27")
+    os.utime(old, (0, 0))
+    assert [find_broker().path for _ in range(2)] == [old, old]
+    assert "2.10.27 is out of support" in capsys.readouterr().err
+    assert releases.asked == ["SHA256SUMS"]
+    os.utime(old, (0, 0))
+    publish(releases, reporting("2.15.1"))
+    assert find_broker().version == (2, 15, 1)
+
+
+def test_a_server_older_than_the_stores_last_writer_is_passed_over(tmp_path):
+    install(tmp_path / "bin", "2.10.27")
+    newer = install(search.cache_folder(), "2.15.1", "nats-server-2.15.1")
+    assert find_broker(at_least=(2, 15, 1)).path == newer
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [("broker/written-by", "nats-server 2.15.1\n"), ("logs/nats.log.1", "[7] 2026/01/01 [INF]   Version:  2.15.1\n")],
+)
+def test_up_refuses_a_store_that_only_an_older_server_could_open(tmp_path, file, text):
+    install(tmp_path / "bin", "2.15.0")
+    for folder in ("data/broker/jetstream", "data/logs"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "data" / file).write_text(text)
+    settings = Settings(data=str(tmp_path / "data"), fetch_broker=False)
+    with (
+        pytest.raises(RetinueError, match=r"(?s)no nats-server 2\.15\.1 or later.*last wrote"),
+        prepare_system(settings, None),
+    ):
+        pass
+    install(tmp_path / "bin", "2.16.0")
+    with prepare_system(settings, None):
+        assert (tmp_path / "data/broker/written-by").read_text() == "nats-server 2.16.0\n"
+
+
 @pytest.fixture
 def mirror(tmp_path, monkeypatch):
     """Makes apt's only source a folder that holds one nats-server package, in the given suite."""
@@ -150,27 +190,29 @@ def mirror(tmp_path, monkeypatch):
 
 @needs_apt
 def test_the_distributions_package_is_unpacked_into_the_cache(mirror, releases):
-    mirror("noble", "2.10.7")
-    found = find_broker()
-    assert (found.path, found.origin) == (
-        search.cache_folder() / "nats-server-2.10.7",
-        "from this machine's apt sources",
-    )
+    mirror("noble", "2.14.7")
+    assert find_broker().path == search.cache_folder() / "nats-server-2.14.7"
     assert releases.asked == []
 
 
 @needs_apt
-def test_debian_12_tries_the_next_suite_of_its_own_mirror_before_its_old_package(mirror, capsys):
+def test_debian_12_tries_the_later_suites_of_its_own_mirror_before_its_old_package(mirror, capsys):
     root = mirror("bookworm", "2.9.10")
-    assert apt.newer_suite_sources().endswith(f"] file:{root}/ trixie main\n")
+    assert [line.partition("] ")[2] for line in apt.newer_suites().values()] == [
+        f"file:{root}/ forky main\n",
+        f"file:{root}/ trixie main\n",
+    ]
     assert find_broker().version == (2, 9, 10)
     said = capsys.readouterr().err
-    assert "Could not fetch nats-server from the next suite" in said
+    assert "Could not fetch nats-server from the suite forky" in said
     assert "cannot fsync every write" in said
 
 
 @needs_apt
-def test_a_mirror_with_no_package_leads_on_to_the_release(mirror, releases):
-    (mirror("jammy", "2.10.7") / "dists/jammy/main/binary-amd64/Packages").write_text("")
-    publish(releases, reporting("2.10.27"))
-    assert find_broker().origin == "from the NATS project's release"
+@pytest.mark.parametrize("has_package", [False, True])
+def test_a_mirror_with_no_supported_package_leads_on_to_the_release(mirror, releases, has_package):
+    index = mirror("jammy", "2.10.7") / "dists/jammy/main/binary-amd64/Packages"
+    if not has_package:
+        index.write_text("")
+    publish(releases, reporting("2.15.1"))
+    assert find_broker().version == (2, 15, 1)

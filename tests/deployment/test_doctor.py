@@ -18,13 +18,13 @@ async def faults(settings):
 def test_a_healthy_system_passes(composed, binary):
     done = composed.command("doctor", "--json")
     found = {finding["check"]: finding["status"] for finding in json.loads(done.stdout)["findings"]}
-    old = {} if binary.can_fsync else {"version": "warning", "fsync": "problem"}
+    old = ({} if binary.is_supported else {"version": "warning"}) | ({} if binary.can_fsync else {"fsync": "problem"})
     checks = (
         "version fsync max_payload storage accounts replicas lag aside compiler projection calls approvals scheduler "
         "worker health clock"
     )
     assert found == dict.fromkeys(checks.split(), "ok") | old
-    assert done.returncode == (1 if old else 0)
+    assert done.returncode == (0 if binary.can_fsync else 1)
 
 
 async def test_a_stock_broker_with_nothing_running(start_broker, binary, tmp_path):

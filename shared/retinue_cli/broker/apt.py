@@ -7,8 +7,9 @@ from pathlib import Path
 from retinue_cli.broker.binary import FetchFailed
 from retinue_proto import limits
 
-# Debian 12 packages 2.9.10. The next suite's package is signed by a key that Debian 12 has, and runs there.
-NEWER_SUITE = {"bookworm": "trixie"}
+# Debian 12 packages 2.9.10, and Debian 13 packages 2.10.27. Later suites' packages are signed by a key that
+# Debian 12 has, and run there.
+SUITES = ("bookworm", "trixie", "forky")
 DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 # The machine's update hooks act on its own lists and caches.
@@ -22,15 +23,18 @@ Acquire::http::Timeout "{limits.FETCH_SILENCE:.0f}";
 """
 
 
-def newer_suite_sources() -> str | None:
-    """Source lines for the next suite, on each mirror that the machine takes its own suite from."""
+def newer_suites() -> dict[str, str]:
+    """Source lines for each later suite, newest first, on the mirrors that the machine takes its own suite from."""
     targets = _run("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE) $(COMPONENT)")
-    lines = {
-        f"deb [signed-by={DEBIAN_KEYRING}] {fields[0]} {NEWER_SUITE[fields[1]]} main\n"
+    mirrors = {
+        fields[0]: SUITES.index(fields[1])
         for fields in map(str.split, targets.splitlines())
-        if fields[2:] == ["main"] and fields[1] in NEWER_SUITE
+        if fields[2:] == ["main"] and fields[1] in SUITES
     }
-    return "".join(sorted(lines)) or None
+    return {
+        suite: "".join(f"deb [signed-by={DEBIAN_KEYRING}] {mirror} {suite} main\n" for mirror in sorted(mirrors))
+        for suite in reversed(SUITES[max(mirrors.values(), default=len(SUITES)) + 1 :])
+    }
 
 
 def fetch(sources: str | None = None) -> bytes:

@@ -7,8 +7,16 @@ from pathlib import Path
 
 from retinue_proto import limits
 
-OLDEST = (2, 9, 10)
+Version = tuple[int, ...]
+
+OLDEST: Version = (2, 9, 10)
 FIRST_WITH_FSYNC = (2, 10, 0)
+OLDEST_SUPPORTED = (2, 14, 0)  # The NATS project supports its two latest minor series.
+UPGRADE = "Upgrade to 2.14 or later."
+
+
+def server_name(version: Version) -> str:
+    return f"nats-server {'.'.join(map(str, version))}"
 
 
 class FetchFailed(Exception):
@@ -18,7 +26,7 @@ class FetchFailed(Exception):
 @dataclass(frozen=True)
 class Binary:
     path: Path
-    version: tuple[int, ...]
+    version: Version
     origin: str
 
     @property
@@ -26,8 +34,12 @@ class Binary:
         return self.version >= FIRST_WITH_FSYNC
 
     @property
+    def is_supported(self) -> bool:
+        return self.version >= OLDEST_SUPPORTED
+
+    @property
     def name(self) -> str:
-        return f"nats-server {'.'.join(map(str, self.version))}"
+        return server_name(self.version)
 
     def __str__(self) -> str:
         return f"{self.name}, {self.origin}: {self.path}"

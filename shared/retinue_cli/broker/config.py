@@ -45,6 +45,9 @@ def broker_config(*, name: str, port: int, namespace: str, password: str, fsync:
         "server_name": name,
         "listen": f"{HOST}:{port}",
         "max_payload": limits.BROKER_PAYLOAD_BYTES,
+        # By default a connection that died in silence keeps its share of API calls for 8 minutes. This makes it 10 s.
+        "ping_interval": "2s",
+        "ping_max": 3,
         # Left unset, the limit is a share of what is free at each start, which can be less than is already stored.
         "jetstream": {
             "store_dir": ".",

@@ -11,7 +11,7 @@ from retinue_cli.broker.binary import FetchFailed
 from retinue_proto import limits
 
 RELEASES = "https://github.com/nats-io/nats-server/releases/download"
-TAG = "v2.10.27"
+TAG = "v2.15.1"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm7", "armv6l": "arm6", "i686": "386"}
 
 

@@ -2,20 +2,33 @@
 
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from retinue_cli.broker import apt
-from retinue_cli.broker.binary import OLDEST, Binary, FetchFailed, probe
+from retinue_cli.broker.binary import (
+    FIRST_WITH_FSYNC,
+    OLDEST,
+    UPGRADE,
+    Binary,
+    FetchFailed,
+    Version,
+    probe,
+    server_name,
+)
 from retinue_cli.output import say
 from retinue_core.config.local import write_atomically
+from retinue_proto import limits
 from retinue_proto.base import RetinueError
 
 SYSTEM_FOLDER = Path("/usr/sbin")  # Debian installs it here, off an ordinary user's PATH.
+REFETCH_PERIOD = 24 * limits.HOUR
 
 _INSTALL_COMMANDS = {
     "brew": "brew install nats-server",
@@ -29,50 +42,72 @@ def cache_folder() -> Path:
     return user_cache_path("retinue") / "nats-server"
 
 
-def find_broker(*, fetch: bool = True) -> Binary:
-    """The first nats-server that can fsync every write; failing that, an older one that works."""
+def find_broker(*, fetch: bool = True, at_least: Version = OLDEST) -> Binary:
+    """The first nats-server that the user installed, if it can fsync every write. Otherwise the newest to be had."""
     failures: list[str] = []
-    found = _first_with_fsync(_at_hand())
-    if found is None and fetch:
-        found = _fetch_once(failures)
+    found = next((each for each in _installed() if each.can_fsync and each.version >= at_least), None)
     if found is None:
-        usable = [binary for binary in _at_hand() if binary.version >= OLDEST]
-        found = max(usable, key=lambda binary: binary.version, default=None)
+        fetched = _fetch_once(at_least, failures) if fetch and _is_worth_fetching(at_least) else []
+        found = _newest([*fetched, *_installed(), *_cached()], at_least)
     if found is None:
-        raise RetinueError("no_broker", _advice(failures if fetch else ["RETINUE_FETCH_BROKER turns fetching off."]))
+        reasons = failures if fetch else ["RETINUE_FETCH_BROKER turns fetching off."]
+        raise RetinueError("no_broker", _advice(at_least, reasons))
     for failure in failures:
         say(failure)
     say(f"Using {found}")
     if not found.can_fsync:
         say(
             f"Warning: {found.name} cannot fsync every write, so a power cut can lose the last two minutes "
-            "of acknowledged work. Install 2.10 or later."
+            f"of acknowledged work. {UPGRADE}"
         )
+    elif not found.is_supported:
+        say(f"Warning: {found.name} is out of support, and gets no security fixes. {UPGRADE}")
     return found
 
 
-def _at_hand() -> Iterator[Binary]:
+def _installed() -> Iterator[Binary]:
     places = {Path(folder) / "nats-server": "on PATH" for folder in os.get_exec_path() if folder}
     places.setdefault(SYSTEM_FOLDER / "nats-server", "installed")
-    places |= dict.fromkeys(sorted(cache_folder().glob("nats-server-*"), reverse=True), "fetched earlier")
+    return _probed(places)
+
+
+def _cached() -> Iterator[Binary]:
+    return _probed(dict.fromkeys(cache_folder().glob("nats-server-*"), "fetched earlier"))
+
+
+def _probed(places: dict[Path, str]) -> Iterator[Binary]:
     return filter(None, (probe(path, origin) for path, origin in places.items() if os.access(path, os.X_OK)))
 
 
-def _first_with_fsync(binaries: Iterable[Binary]) -> Binary | None:
-    return next((binary for binary in binaries if binary.can_fsync), None)
+def _newest(binaries: Iterable[Binary], at_least: Version) -> Binary | None:
+    return max((each for each in binaries if each.version >= at_least), key=lambda each: each.version, default=None)
 
 
-def _fetch_once(failures: list[str]) -> Binary | None:
+def _is_worth_fetching(at_least: Version) -> bool:
+    """A machine that can get only a server that is out of support does not wait for a better one at every start."""
+    cached = _newest(_cached(), max(at_least, FIRST_WITH_FSYNC))
+    return cached is None or not (cached.is_supported or time.time() - cached.path.stat().st_mtime < REFETCH_PERIOD)
+
+
+def _fetch_once(at_least: Version, failures: list[str]) -> list[Binary]:
     """Of several processes that come here together, one fetches and the rest use what it got."""
     from filelock import FileLock
 
+    fetched: list[Binary] = []
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
         with FileLock(cache_folder() / "lock"):
-            return _first_with_fsync(_at_hand()) or _first_with_fsync(_fetched(failures))
+            if not _is_worth_fetching(at_least):
+                return []
+            for binary in _fetched(failures):
+                if binary.is_supported and binary.version >= at_least:
+                    return [binary]
+                fetched.append(binary)
+            for cached in _cached():
+                cached.path.touch()  # Its time is that of the last search.
     except OSError as error:
         failures.append(f"Could not fetch nats-server into {cache_folder()}: {error}")
-        return None
+    return fetched
 
 
 def _fetched(failures: list[str]) -> Iterator[Binary]:
@@ -87,8 +122,8 @@ def _fetched(failures: list[str]) -> Iterator[Binary]:
 def _sources() -> Iterator[tuple[str, Callable[[], bytes]]]:
     if shutil.which("apt-get"):
         with suppress(FetchFailed):  # The machine's own sources then fail in the same way, and that is reported.
-            if newer := apt.newer_suite_sources():
-                yield "the next suite on this machine's apt mirror", partial(apt.fetch, newer)
+            for suite, sources in apt.newer_suites().items():
+                yield f"the suite {suite} on this machine's apt mirror", partial(apt.fetch, sources)
         yield "this machine's apt sources", apt.fetch
     from retinue_cli.broker import release
 
@@ -102,17 +137,19 @@ def _keep(executable: bytes, origin: str) -> Binary:
     if (binary := probe(draft, origin)) is None:
         draft.unlink()
         raise FetchFailed("it does not run on this machine")
-    return Binary(draft.replace(draft.with_name(binary.name.replace(" ", "-"))), binary.version, origin)
+    return replace(binary, path=draft.replace(draft.with_name(binary.name.replace(" ", "-"))))
 
 
-def _advice(reasons: list[str]) -> str:
+def _advice(at_least: Version, reasons: list[str]) -> str:
+    if at_least > OLDEST:
+        reasons = ["That version last wrote this data directory's store, and an older one could damage it.", *reasons]
     command = next(
         (command for tool, command in _INSTALL_COMMANDS.items() if shutil.which(tool)),
         "go install github.com/nats-io/nats-server/v2@latest",
     )
     return "\n".join(
         [
-            f"Found no nats-server {'.'.join(map(str, OLDEST))} or later on PATH or in {SYSTEM_FOLDER}.",
+            f"Found no {server_name(at_least)} or later on PATH or in {SYSTEM_FOLDER}.",
             *reasons,
             f"Install one with `{command}`, or set RETINUE_NATS_URL to a running server.",
         ]

@@ -8,7 +8,7 @@ import secrets
 from msgspec.structs import replace
 from nats.aio.msg import Msg
 
-from retinue_cli.broker.binary import FIRST_WITH_FSYNC, OLDEST
+from retinue_cli.broker.binary import FIRST_WITH_FSYNC, OLDEST, OLDEST_SUPPORTED, UPGRADE, Version, server_name
 from retinue_cli.checkup.findings import Finding
 from retinue_core.bus.admission import MAKE_ROOM
 from retinue_core.bus.capacity import ServerReport, Space
@@ -24,18 +24,18 @@ WARN_AT_RESERVES = 1.5
 
 
 def check_version(bus: Bus, servers: list[ServerReport]) -> Finding:
-    oldest = _oldest(bus, servers)
-    name = f"nats-server {'.'.join(map(str, oldest))}"
-    if oldest >= FIRST_WITH_FSYNC:
+    oldest = min(_versions(bus, servers))
+    name = server_name(oldest)
+    if oldest >= OLDEST_SUPPORTED:
         return Finding("version", "ok", f"{name}.")
     if oldest >= OLDEST:
-        return Finding("version", "warning", f"{name} works, but is old.", "Upgrade to 2.10 or later.")
-    return Finding("version", "problem", f"{name} is too old for Retinue.", "Upgrade to 2.10 or later.")
+        return Finding("version", "warning", f"{name} is out of support, and gets no security fixes.", UPGRADE)
+    return Finding("version", "problem", f"{name} is too old for Retinue.", UPGRADE)
 
 
 def check_fsync(bus: Bus, servers: list[ServerReport]) -> Finding:
     fix = "Set `sync_interval: always` in the broker's `jetstream` block, which needs 2.10 or later."
-    is_able = _oldest(bus, servers) >= FIRST_WITH_FSYNC
+    is_able = min(_versions(bus, servers)) >= FIRST_WITH_FSYNC
     if is_able and not servers:
         return Finding(
             "fsync", "unknown", "This account cannot see whether writes are synced.", f"{fix} {SHOW_REPORTS}"
@@ -68,7 +68,7 @@ def check_storage(spaces: list[Space]) -> Finding:
     return Finding("storage", "ok", f"{state}.")
 
 
-async def check_accounts(bus: Bus, settings: Settings) -> Finding:
+async def check_accounts(bus: Bus, settings: Settings, servers: list[ServerReport]) -> Finding:
     """Ask ourselves a question as a client with no credentials. Between accounts, the reply subject is rewritten."""
     anonymous = replace(settings.without_broker(), nats_url=_address(bus), nats_ca=settings.nats_ca)
     try:
@@ -87,12 +87,18 @@ async def check_accounts(bus: Bus, settings: Settings) -> Finding:
     finally:
         await bus.unsubscribe(subscription)
         await stranger.close()
-    if seen_as is None:
-        message = "A client with no credentials can connect, but cannot reach the API. Its account cannot be seen."
-        return Finding("accounts", "unknown", message, f"If it is the services' account: {TWO_ACCOUNTS}")
     if seen_as == reply_subject:
         message = "A client with no credentials is in the services' account, so it can alter or delete any work."
         return Finding("accounts", "problem", message, TWO_ACCOUNTS)
+    if bus.is_clustered and (affected := list(filter(admits_strangers_to_routes, _versions(bus, servers)))):
+        message = (
+            f"A client with no credentials can connect. With `no_auth_user`, {server_name(min(affected))} also lets "
+            "anyone who can reach its cluster port join as a server (NATS advisory 2026-16)."
+        )
+        return Finding("accounts", "problem", message, f"{UPGRADE} Or remove `no_auth_user`.")
+    if seen_as is None:
+        message = "A client with no credentials can connect, but cannot reach the API. Its account cannot be seen."
+        return Finding("accounts", "unknown", message, f"If it is the services' account: {TWO_ACCOUNTS}")
     return Finding("accounts", "ok", "A client with no credentials is outside the services' account.")
 
 
@@ -101,7 +107,12 @@ def _address(bus: Bus) -> str:
     return without_credentials(url.geturl()) if url else ""
 
 
-def _oldest(bus: Bus, servers: list[ServerReport]) -> tuple[int, ...]:
+def _versions(bus: Bus, servers: list[ServerReport]) -> list[Version]:
     ours = bus.nats.connected_server_version
     theirs = (tuple(map(int, re.findall(r"\d+", report.server.ver)[:3])) for report in servers)
-    return min([(ours.major, ours.minor, ours.patch), *theirs])
+    return [(ours.major, ours.minor, ours.patch), *theirs]
+
+
+def admits_strangers_to_routes(version: Version) -> bool:
+    """Whether `no_auth_user` also opens a route or leaf listener, by NATS advisory 2026-16."""
+    return version < (2, 11, 16) or (2, 12, 0) <= version < (2, 12, 7)

@@ -61,7 +61,7 @@ async def _findings(bus: Bus, settings: Settings) -> AsyncIterator[Finding]:
     yield broker.check_fsync(bus, servers)
     yield broker.check_payload(bus)
     yield broker.check_storage(await capacity.spaces())
-    yield await broker.check_accounts(bus, settings)
+    yield await broker.check_accounts(bus, settings, servers)
 
     # Opening a namespace would create it, and a mistyped name must leave nothing behind.
     streams = await namespace.streams_of(stores)

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from retinue_cli.broker.config import HOST, broker_config
 from retinue_cli.broker.search import find_broker
+from retinue_cli.broker.store import last_writer, note_writer
 from retinue_cli.commands import serve
 from retinue_cli.connect import open_stores
 from retinue_cli.output import say
@@ -168,12 +169,14 @@ class Supervisor:
         self._children[name] = ChildProcess(name, command, log, self._publish, env, cwd)
 
     def _add_broker(self, address: Address) -> None:
-        binary = find_broker(fetch=self._settings.fetch_broker)
+        config = self._data.path / "broker" / "nats.conf"
+        written_by = last_writer(config.parent, self.log_folder / f"{BROKER}.log")
+        binary = find_broker(fetch=self._settings.fetch_broker, at_least=written_by)
         if not (password := read_secret(self._data.service_password_file)):
             password = secrets.token_urlsafe(32)
             write_atomically(self._data.service_password_file, password.encode())
-        config = self._data.path / "broker" / "nats.conf"
         config.parent.mkdir(mode=0o700, exist_ok=True)
+        note_writer(config.parent, binary)
         write_atomically(
             config,
             broker_config(
