@@ -17,6 +17,22 @@ groups:
           summary: "No {{ $labels.service }} answers."
           fix: "Read its log, and start it again. Accepted work waits for it."
 
+      - alert: RetinueImpaired
+        expr: max by (service) (retinue_impaired) > 0 or max by (service) (retinue_loop_stalled_seconds) > 5
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A {{ $labels.service }} runs, but cannot do its work."
+          fix: "Its /readyz and `retinue doctor` say why."
+
+      - alert: RetinueClockSkew
+        expr: max by (service) (abs(retinue_clock_skew_seconds)) > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The clock of a {{ $labels.service }} disagrees with the broker's."
+          fix: "Deadlines go by the broker's clock, so check that one first. Run NTP on every machine."
+
       - alert: RetinueRefusingRequests
         expr: min(retinue_accepting_requests) == 0
         for: 1m

@@ -12,6 +12,8 @@ tests:
       - {series: 'up{job="retinue", service="projection"}', values: 1x30}
       - {series: 'up{job="retinue", service="worker"}', values: 1x30}
       - {series: 'up{job="retinue", service="console"}', values: 1x30}
+      - {series: 'retinue_impaired{service="worker"}', values: 1 0x29}
+      - {series: 'retinue_clock_skew_seconds{service="worker"}', values: 1x30}
       - {series: 'retinue_accepting_requests', values: 1x30}
       - {series: 'retinue_store_free_bytes', values: 900x30}
       - {series: 'retinue_store_size_bytes', values: 1000x30}
@@ -39,6 +41,8 @@ tests:
       - {series: 'up{job="retinue", service="approvals"}', values: 1x30}
       - {series: 'up{job="retinue", service="console"}', values: 1x30}
       - {series: 'up{job="retinue", service="projection"}', values: 0x30}
+      - {series: 'retinue_impaired{service="compiler"}', values: 1x30}
+      - {series: 'retinue_clock_skew_seconds{service="compiler"}', values: -7200x30}
       - {series: 'retinue_accepting_requests', values: 0x30}
       - {series: 'retinue_store_free_bytes', values: 100x30}
       - {series: 'retinue_store_size_bytes', values: 1000x30}
