@@ -50,6 +50,29 @@ def test_runtime_json_leads_to_every_process_and_endpoint(system):
         assert f'"service": "{service}"' in (system.data / "logs" / f"{service}.log").read_text()
 
 
+@pytest.mark.parametrize("count", [2, pytest.param(0, marks=pytest.mark.slow)])
+async def test_each_worker_has_a_name_of_its_own_that_outlasts_a_restart(project, count):
+    def instances():
+        return {name: psutil.Process(system.runtime.pids[name]).environ()["RETINUE_INSTANCE"] for name in names}
+
+    names = ["worker", "worker-2"][:count]
+    with BreakableSystem(project, workers=count) as system:
+        assert system.runtime.metrics.keys() == SERVICES - {"worker"} | set(names)
+        targets = json.loads(get(f"{system.runtime.http_url}/targets"))
+        assert [target["labels"]["service"] for target in targets].count("worker") == count
+        before = instances()
+        await system.kill(*names[1:])
+        assert instances() == before and len(set(before.values())) == count
+        processes = [psutil.Process(pid) for pid in system.runtime.pids.values()]
+    assert not survivors(processes)
+
+
+@pytest.mark.parametrize("count", ["-1", "65", "two"])
+def test_a_number_of_workers_out_of_range_is_refused(run, project, count):
+    refused = run("up", project, f"--workers={count}")
+    assert refused.returncode == 2 and "--workers" in refused.stderr
+
+
 def test_secrets_stay_in_private_files(system):
     secret_files = [system.data / "service.password", system.data / "owner.token"]
     public = [system.output, (system.data / "runtime.json").read_text()]

@@ -36,7 +36,7 @@ class System:
 
     `data` is a temporary directory unless one is given. `env` is added to every process's environment.
     With `model_server`, every model of the project is served by it, in that model's own wire format.
-    The console is left out unless `console` is true.
+    The console is left out unless `console` is true. `workers` is as in `retinue up`.
     """
 
     def __init__(
@@ -47,6 +47,7 @@ class System:
         env: Mapping[str, str] | None = None,
         model_server: ScriptedModelServer | None = None,
         console: bool = False,
+        workers: int = 1,
     ) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="retinue-", ignore_cleanup_errors=True)
         self._output = Path(self._scratch.name) / "up.log"
@@ -57,7 +58,7 @@ class System:
         outside = {variable(field) for field in (*BROKER_FIELDS, "token")}
         self.env = {name: value for name, value in os.environ.items() if name not in outside} | dict(env or {})
         self._model_server = model_server
-        self._has_console = console
+        self._options = [f"--workers={workers}", *([] if console else ["--no-console"])]
         if model_server:
             # The Agents SDK makes its own client, from the last two.
             key = model_server.api_key or PLACEHOLDER_KEY
@@ -78,7 +79,7 @@ class System:
     def start(self) -> None:
         """Start, or start again on the same data. The project is deployed as it is now."""
         directory = DataDirectory(self.data)
-        options = [f"--data={self.data}", "--port=0", "--http-port=0", *([] if self._has_console else ["--no-console"])]
+        options = [f"--data={self.data}", "--port=0", "--http-port=0", *self._options]
         command = [sys.executable, "-m", "retinue_cli", "up", str(self.project), *options]
         with self._output.open("wb") as output:
             self._process = subprocess.Popen(

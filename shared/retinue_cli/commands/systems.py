@@ -12,6 +12,8 @@ from retinue_core.config.settings import Settings
 from retinue_core.formats.durations import parse_duration
 from retinue_proto.limits import DEFAULT_RETENTION, SIGN_IN_PERIOD
 
+MOST_WORKERS = 64
+
 
 def up(
     directory: Directory = None,
@@ -23,12 +25,13 @@ def up(
         int | None, Option(min=0, max=65535, metavar="N", help="The console's port; 0 picks one. Default: 8422")
     ] = None,
     no_console: Annotated[bool, Option("--no-console", help="Serve only health checks on that port.")] = False,
+    workers: Annotated[int, Option(min=0, max=MOST_WORKERS, metavar="N", help="How many workers to run.")] = 1,
     json: Json = False,
 ) -> None:
     """Run a broker, the services, a worker and the console until Ctrl-C."""
     from retinue_cli.commands import up
 
-    up.up(Settings.load(project=directory, data=data, console_port=http_port), port, not no_console, json)
+    up.up(Settings.load(project=directory, data=data, console_port=http_port), port, not no_console, workers, json)
 
 
 def console(data: Data = None, json: Json = False) -> None:

@@ -22,7 +22,7 @@ from retinue_proto.base import RetinueError
 DEFAULT_PORT = 4222
 
 
-def up(settings: Settings, port: int | None, console: bool, json: bool) -> None:
+def up(settings: Settings, port: int | None, console: bool, workers: int, json: bool) -> None:
     if settings.nats_url and port:
         raise typer.BadParameter("RETINUE_NATS_URL names the broker, so none is started.", param_hint="--port")
     port = DEFAULT_PORT if port is None else port
@@ -30,7 +30,9 @@ def up(settings: Settings, port: int | None, console: bool, json: bool) -> None:
         raise typer.BadParameter(f"The broker has port {port}. Choose another.", param_hint="--http-port")
     project = load(settings)
     with (
-        prepare_system(settings, project, port=port, http_port=settings.console_port, console=console) as system,
+        prepare_system(
+            settings, project, port=port, http_port=settings.console_port, console=console, workers=workers
+        ) as system,
         suppress(Signalled),
     ):
         run_until_signalled(_supervise(system, settings, console, json))

@@ -31,32 +31,47 @@ from retinue_core.catalog.catalogs import deploy
 from retinue_core.config.local import SERVICE_USER, DataDirectory, Runtime, read_secret, write_atomically
 from retinue_core.config.settings import BROKER_FIELDS, Settings, variable
 from retinue_core.project.loader import Project
-from retinue_core.service.system_health import Address, SystemHealth, service_is_ready, write_targets
+from retinue_core.service.system_health import (
+    Address,
+    SystemHealth,
+    service_is_ready,
+    service_of,
+    worker_name,
+    write_targets,
+)
 from retinue_proto import limits
 from retinue_proto.catalog import OWNER
 
 BROKER = "nats"
 CONSOLE = "console"
-SERVICES = ("compiler", "scheduler", "approvals", "projection", "worker")
-# The worker's last results need the scheduler, and every service needs the broker to give up its leases.
-STOP_ORDER = (("worker", CONSOLE), ("compiler", "scheduler", "approvals", "projection"), (BROKER,))
+WORKER = "worker"
+SERVICES = ("compiler", "scheduler", "approvals", "projection")
+# The workers' last results need the scheduler, and every service needs the broker to give up its leases.
+STOP_ORDER = ((WORKER, CONSOLE), SERVICES, (BROKER,))
 _POLL_SECONDS = 0.04
 _CONSOLE_VARIABLES = {field: variable(f"console_{field}") for field in BROKER_FIELDS}
 
 
 @contextmanager
 def prepare_system(
-    settings: Settings, project: Project, *, port: int = 0, http_port: int = 0, console: bool = False
+    settings: Settings, project: Project, *, port: int = 0, http_port: int = 0, console: bool = False, workers: int = 1
 ) -> Iterator["Supervisor"]:
     """Take all that a system needs, and start nothing. It blocks, so it comes before the event loop."""
     with ExitStack() as claims:
         claims.enter_context(claim_data(DataDirectory(settings.data_dir)))
-        yield Supervisor(settings, project, port, http_port, console, claims)
+        yield Supervisor(settings, project, port, http_port, console, workers, claims)
 
 
 class Supervisor:
     def __init__(
-        self, settings: Settings, project: Project, port: int, http_port: int, console: bool, claims: ExitStack
+        self,
+        settings: Settings,
+        project: Project,
+        port: int,
+        http_port: int,
+        console: bool,
+        workers: int,
+        claims: ExitStack,
     ) -> None:
         def address(host: str, wanted: int, remedy: str) -> Address:
             claimed = claims.enter_context(claim_port(host, wanted, remedy))
@@ -80,7 +95,7 @@ class Supervisor:
 
         self._broker = None if settings.nats_url else address(HOST, port, "Choose another with --port.")
         self._http = address(settings.console_host if console else HOST, http_port, "Choose another with --http-port.")
-        services = (*SERVICES, CONSOLE) if console else SERVICES
+        services = (*SERVICES, *map(worker_name, range(1, workers + 1)), *([CONSOLE] if console else []))
         self._health = SystemHealth(
             settings.namespace,
             {name: address(settings.metrics_host, 0, "Check RETINUE_METRICS_HOST.") for name in services},
@@ -89,7 +104,7 @@ class Supervisor:
             self._add_broker(self._broker)
         for name in services:
             # -P keeps the working directory, which is the user's, from shadowing our imports.
-            self._add(name, [sys.executable, "-P", "-m", serve.__name__, name], env=self._environment(name))
+            self._add(name, [sys.executable, "-P", "-m", serve.__name__, service_of(name)], env=self._environment(name))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Runtime]:
@@ -133,8 +148,8 @@ class Supervisor:
         self._is_published = False
         self._data.runtime_file.unlink(missing_ok=True)
         try:
-            for names in STOP_ORDER:
-                if started := [name for name in names if name in self._keepers]:
+            for services in STOP_ORDER:
+                if started := [name for name in self._keepers if service_of(name) in services]:
                     for name in started:
                         self._children[name].stop()
                     await asyncio.wait([self._keepers[name] for name in started])
@@ -199,6 +214,9 @@ class Supervisor:
     def _environment(self, service: str) -> dict[str, str]:
         settings = self._console_settings() if service == CONSOLE else self._settings
         settings = replace(settings, metrics_port=self._health.services[service].port)
+        if service != service_of(service):
+            # Workers that shared a name would each take the other's start for their own death.
+            settings = replace(settings, instance=f"{settings.instance}-{service}")
         chosen = (*BROKER_FIELDS, "namespace", "data", "project", "metrics_port", "instance")
         given = {variable(field): str(getattr(settings, field) or "") for field in chosen}
         if CONSOLE in self._health.services:

@@ -41,10 +41,19 @@ class SystemHealth:
                 return status, {"ready": not unready, "waiting_for": unready}
             case "/targets":
                 return HTTPStatus.OK, [
-                    {"targets": [str(address)], "labels": {"service": name, "namespace": self.namespace}}
+                    {"targets": [str(address)], "labels": {"service": service_of(name), "namespace": self.namespace}}
                     for name, address in self.services.items()
                 ]
         return HTTPStatus.NOT_FOUND, {"error": {"code": "missing", "message": "Try /healthz, /readyz or /targets."}}
+
+
+def worker_name(number: int) -> str:
+    return "worker" if number == 1 else f"worker-{number}"
+
+
+def service_of(name: str) -> str:
+    """Which service the process of that name runs."""
+    return "worker" if re.fullmatch(r"worker-\d+", name) else name
 
 
 def write_targets(services: Mapping[str, Address]) -> str:
