@@ -64,6 +64,8 @@ tests:
         exp_samples:
           - {labels: '{alertname="RetinueServiceDown", service="projection"}', value: 1}
           - {labels: '{alertname="RetinueServiceDown", service="worker"}', value: 1}
+          - {labels: '{alertname="RetinueImpaired", service="compiler"}', value: 1}
+          - {labels: '{alertname="RetinueClockSkew", service="compiler"}', value: 1}
           - {labels: '{alertname="RetinueRefusingRequests"}', value: 1}
           - {labels: '{alertname="RetinueStoreFilling"}', value: 1}
           - {labels: '{alertname="RetinueNoPartitionOwned"}', value: 1}

@@ -4,23 +4,26 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import random
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import msgspec
 import nats.errors
 import nats.js.errors
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from retinue_core.bus.credentials import broker_urls, connect_options, explain_refusal, without_credentials
+from retinue_core.bus.failover import Failover
 from retinue_core.bus.nats_client import NatsClient
 from retinue_core.config.settings import Settings
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.codec import NewerFormat
-from retinue_proto.subjects import PART_HEADER, SERVICE_INBOX_PREFIX, Names
+from retinue_proto.subjects import LEASES, PART_HEADER, SERVICE_INBOX_PREFIX, Names
 
 CONNECT_TIMEOUT = 3.0
 REQUEST_TIMEOUT = 3.0
@@ -73,6 +76,18 @@ class Assembly:
         return whole
 
 
+class Refusal(msgspec.Struct):
+    """JetStream's."""
+
+    err_code: int = 0
+    description: str = ""
+
+
+class PublishAck(msgspec.Struct):
+    seq: int = 0
+    error: Refusal | None = None
+
+
 class Bus:
     def __init__(self, namespace: str) -> None:
         self.names = Names(namespace)
@@ -90,9 +105,25 @@ class Bus:
         self._tickets = itertools.count()
         self._requests: dict[str, tuple[asyncio.Future[bytes], Assembly, str]] = {}
         self._connecting: asyncio.Timeout | None = None
+        self._failover: Failover[Bus] | None = None
+        self._watching: asyncio.Task[None] | None = None
 
     @classmethod
     async def connect(cls, settings: Settings, name: str, inbox_prefix: str = SERVICE_INBOX_PREFIX) -> "Bus":
+        bus = await cls._dial(settings, name, inbox_prefix)
+        if bus.is_clustered:
+            # There may be thousands of clients, so they probe only when a call has failed.
+            is_client = inbox_prefix != SERVICE_INBOX_PREFIX
+            bus._failover = Failover(
+                bus,
+                lambda url: cls._dial(msgspec.structs.replace(settings, nats_url=url), "probe", inbox_prefix),
+                cls._reaches_services if is_client else cls._reaches_quorum,
+            )
+            bus._watching = asyncio.create_task(bus._failover.run(only_on_suspicion=is_client))
+        return bus
+
+    @classmethod
+    async def _dial(cls, settings: Settings, name: str, inbox_prefix: str) -> "Bus":
         if not settings.nats_url:
             raise RetinueError("invalid", "No broker is named. Set RETINUE_NATS_URL, or use `retinue up`.")
         bus = cls(settings.namespace)
@@ -100,7 +131,8 @@ class Bus:
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT) as bus._connecting:
                 await bus.nats.connect(
-                    urls,
+                    random.sample(urls, len(urls)),
+                    dont_randomize=True,  # So the server that has just failed is the last to be tried again.
                     name=f"retinue-{name}",
                     inbox_prefix=inbox_prefix,
                     max_reconnect_attempts=-1,
@@ -111,6 +143,7 @@ class Bus:
                     disconnected_cb=bus._disconnected,
                     reconnected_cb=bus._reconnected,
                     closed_cb=bus._closed,
+                    lame_duck_mode_cb=bus._leave_lame_duck,
                     **credentials,
                 )
         except (*TRANSIENT, ValueError) as error:
@@ -131,6 +164,11 @@ class Bus:
         return self.nats.is_connected
 
     @property
+    def is_cut_off(self) -> bool:
+        """Whether the last probe through its server found no way to the rest of the cluster."""
+        return self._failover is not None and self._failover.is_cut_off
+
+    @property
     def is_clustered(self) -> bool:
         return self.nats.is_clustered
 
@@ -140,6 +178,8 @@ class Bus:
         return self.nats.max_payload - limits.HEADER_ROOM
 
     async def close(self) -> None:
+        if self._watching:
+            self._watching.cancel()
         with contextlib.suppress(*TRANSIENT):
             await self.nats.close()
 
@@ -182,6 +222,10 @@ class Bus:
         try:
             await self._send(subject, body, inbox, headers)
             return await reply
+        except Unavailable:
+            if self._failover:
+                self._failover.suspicion.set()
+            raise
         finally:
             timer.cancel()
             del self._requests[inbox]
@@ -203,6 +247,25 @@ class Bus:
             log.warning("still waiting for an answer: %s", str(error) or type(error).__name__)
         await asyncio.sleep(RETRY_DELAYS[min(failures, len(RETRY_DELAYS) - 1)])
         await self._up.wait()
+
+    async def _reaches_quorum(self, timeout: float) -> bool:
+        """It writes, because a leader that has lost its followers goes on answering reads."""
+        with contextlib.suppress(*TRANSIENT, RetinueError):
+            reply = await self.request(f"$KV.{self.names.store(LEASES)}.probe", b"", timeout=timeout)
+            error = msgspec.json.decode(reply, type=PublishAck).error
+            return error is None or is_full_store(Unavailable(error.description, error.err_code))
+        return False
+
+    async def _reaches_services(self, timeout: float) -> bool:
+        """A client has no JetStream, so it follows the services."""
+        with contextlib.suppress(*TRANSIENT, RetinueError):
+            return bool(await self.request(f"$SRV.PING.{self.names.namespace}-projection", b"", timeout=timeout))
+        return False
+
+    async def _leave_lame_duck(self) -> None:
+        """Such a server has stopped its JetStream and takes no new connection, but keeps old ones for up to minutes."""
+        log.warning("this NATS server is shutting down: leaving it")
+        await self.nats.force_reconnect()
 
     def _note_full_store(self) -> None:
         if not self.waits_for_room:

@@ -7,10 +7,12 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
+from urllib.parse import urlparse
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from nats.errors import Error
 
 EARLY_WRITE = 64
 
@@ -25,6 +27,28 @@ class NatsClient(Client):
     @property
     def is_clustered(self) -> bool:
         return bool(self._server_info.get("cluster"))
+
+    @property
+    def other_servers(self) -> list[str]:
+        """Both those given and those that the cluster named, which get any credentials in this one's URL."""
+        here = self.connected_url
+        user, at, _ = here.netloc.rpartition("@") if here else ("", "", "")
+        return [
+            (uri if uri.username else uri._replace(netloc=f"{user}{at}{uri.netloc}")).geturl()
+            for uri in self.servers
+            if uri != here
+        ]
+
+    async def move_to(self, url: str) -> None:
+        """It needs `dont_randomize`, with which a reconnection tries the pool in order."""
+        wanted = urlparse(url)
+        self._server_pool.sort(key=lambda each: (each.uri.hostname, each.uri.port) != (wanted.hostname, wanted.port))
+        await self.force_reconnect()
+
+    async def round_trip(self) -> float | None:
+        with contextlib.suppress(Error, TimeoutError, OSError):
+            return await _cancellable(self.rtt())
+        return None
 
     async def listen(self, subject: str, take: Callable[[Msg], None]) -> Subscription:
         """`take` is called as a message is parsed, which spares it a queue and a task of its own."""

@@ -13,9 +13,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 import msgspec
 from nats.aio.msg import Msg
 
-from retinue_core.bus.connection import TRANSIENT, Bus, Unavailable
+from retinue_core.bus.connection import TRANSIENT, Bus, Refusal, Unavailable
 from retinue_core.bus.progress import Progress
-from retinue_core.bus.stores import Refusal, Stores
+from retinue_core.bus.stores import Stores
 from retinue_proto import limits
 
 PULL_SECONDS = 5.0

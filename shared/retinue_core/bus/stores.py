@@ -15,7 +15,15 @@ from nats.js.kv import KeyValue
 from retinue_core.bus.blobs import Blobs
 from retinue_core.bus.capacity import Capacity
 from retinue_core.bus.clock import broker_clock
-from retinue_core.bus.connection import CANNOT_RESERVE, REQUEST_TIMEOUT, TRANSIENT, Bus, Unavailable
+from retinue_core.bus.connection import (
+    CANNOT_RESERVE,
+    REQUEST_TIMEOUT,
+    TRANSIENT,
+    Bus,
+    PublishAck,
+    Refusal,
+    Unavailable,
+)
 from retinue_core.bus.progress import Progress
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Blob, RetinueError
@@ -36,16 +44,6 @@ log = logging.getLogger(__name__)
 
 class Fenced(Exception):
     """Somebody else wrote first."""
-
-
-class Refusal(msgspec.Struct):
-    err_code: int = 0
-    description: str = ""
-
-
-class _PublishAck(msgspec.Struct):
-    seq: int = 0
-    error: Refusal | None = None
 
 
 class _StreamState(msgspec.Struct, frozen=True):
@@ -73,7 +71,7 @@ class _MessageReply(msgspec.Struct):
 
 _decode_message = msgspec.json.Decoder(_MessageReply).decode
 _decode_info = msgspec.json.Decoder(_StreamInfo).decode
-_decode_ack = msgspec.json.Decoder(_PublishAck).decode
+_decode_ack = msgspec.json.Decoder(PublishAck).decode
 
 
 class Bucket(Generic[T]):

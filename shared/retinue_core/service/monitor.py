@@ -12,7 +12,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from retinue_core.bus.clock import broker_clock
-from retinue_core.bus.connection import TRANSIENT, Bus
+from retinue_core.bus.connection import TRANSIENT, Bus, Unavailable
 from retinue_core.bus.readers import PULL_SECONDS, count_waiting
 from retinue_core.bus.stores import Stores
 from retinue_core.bus.ticks import next_tick
@@ -51,6 +51,8 @@ class Monitor:
         failing_since = None
         while True:
             try:
+                if self._stores.bus.is_cut_off:
+                    raise Unavailable("Nothing can be stored through its server, which has no quorum.")
                 await self._stores.read_clock()
             except TRANSIENT as error:
                 # One failure proves nothing: it may be this process that stalled.
