@@ -139,11 +139,14 @@ class Catalog(Message, frozen=True):
 class Revision(Message, frozen=True):
     text: Blob  # UTF-8
     allowed_agents: tuple[str, ...] | None = None  # None: every agent.
+    from_client: bool = False  # No deploy has vouched for it. Format 1 did not record this.
+    disputed: bool = False  # The project has other text for it.
 
 
 class Source(Message, frozen=True):
     source_id: str
     revisions: dict[str, Revision]
+    locked: bool = False
 
 
 class TokenHolder(Message, frozen=True):

@@ -3,6 +3,7 @@
 The same record packs to other bytes in each format, so a signature or a fingerprint must never cover packed bytes.
 """
 
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
@@ -36,6 +37,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_envelope = msgspec.msgpack.Decoder(Envelope).decode
 _decoder: Callable[[Any], msgspec.msgpack.Decoder[Any]] = cache(msgspec.msgpack.Decoder)
 _PLAIN = tuple(_encode((known, None))[:-1] for known in range(1, FORMAT + 1))
+_DIGEST = re.compile(rb"\xd9\x40([0-9a-f]{64})")  # As MessagePack writes one.
 
 
 def pack(record: object) -> bytes:
@@ -49,6 +51,11 @@ def pack_stored(blob: Blob) -> bytes:
 def is_plain(data: bytes) -> bool:
     """Whether `data` is itself a record, in a format that this release reads, judged by its envelope's first bytes."""
     return data.startswith(_PLAIN)
+
+
+def digests_in(data: bytes | msgspec.Raw) -> list[str]:
+    """Of every Blob in packed data, and any text that only looks like one."""
+    return [digest.decode() for digest in _DIGEST.findall(memoryview(data))]
 
 
 def format_of(data: bytes) -> int:

@@ -23,6 +23,7 @@ class CheckpointTaken(Message, frozen=True):
     position: int
     digests: tuple[str, ...] = ()  # Of every blob that a database still refers to.
     forgotten_sessions: int = 0
+    unreported_since: float | None = None  # A value written since then may be named by a step that is yet to come.
 
 
 class PruneReport(msgspec.Struct, frozen=True):

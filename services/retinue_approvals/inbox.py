@@ -107,6 +107,7 @@ class InboxStore:
         self._awaited: weakref.WeakValueDictionary[str, Awaited] = weakref.WeakValueDictionary()
         self.recent: dict[str, InboxItem] = {}  # All that are not yet stored, and all that the next fold concerns.
         self.trail_end = 0  # The position of the latest entry.
+        self.escalations = 0
         for kind in get_args(RequestKind):
             metrics.OPEN.labels(kind)
 
@@ -115,6 +116,7 @@ class InboxStore:
         for kind, count in await self._database.read(query):
             metrics.OPEN.labels(kind).set(count)
         [(self.trail_end,)] = await self._database.read("SELECT coalesce(max(position), 0) FROM trail")
+        [(self.escalations,)] = await self._database.read("SELECT count(*) FROM trail WHERE event = 'escalated'")
 
     async def open_after(self, position: int, most: int, session: str | None = None) -> list[InboxItem]:
         """Oldest first."""
@@ -196,7 +198,7 @@ class InboxStore:
         request = self.recent[identifier]
         if isinstance(event, ev.RequestEscalated):
             request.climbed += 1
-            metrics.ESCALATIONS.inc()
+            self.escalations += 1
             return "escalated", request
         request.closing, request.closed_at = event, commit.at
         metrics.OPEN.labels(request.opening.kind).dec()

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from retinue_approvals import metrics
 from retinue_approvals.inbox import REQUEST_TAG, SCHEMA, InboxStore
 from retinue_approvals.notices.notifier import Notifier
 from retinue_approvals.verbs import InboxVerbs
@@ -25,6 +26,7 @@ async def _start(service: Service) -> None:
     inbox, commands = InboxStore(database), Commands(stores)
     reader = CommitReader(stores, database, REST_SECONDS, only=REQUEST_TAG)
     await inbox.load()
+    metrics.ESCALATIONS.show(lambda: {(): inbox.escalations}, lambda: reader.has_caught_up)
     notifier = Notifier(service, inbox, reader)
 
     async def wind_down() -> None:

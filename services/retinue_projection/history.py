@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from typing import get_args
 
 import msgspec
 
@@ -12,7 +13,7 @@ from retinue_projection.memory import MEMORY_SCHEMA, Memory
 from retinue_projection.views import Change, Ending, SessionRecord, SessionView, TaskRecord, status_of, step_of
 from retinue_proto import events as ev
 from retinue_proto import limits
-from retinue_proto.base import NO_USAGE, TaskStatus, Usage
+from retinue_proto.base import NO_USAGE, OutcomeStatus, TaskStatus, Usage
 from retinue_proto.graph import Node
 from retinue_proto.tasks import SESSION, Note, TaskSpec
 
@@ -53,7 +54,11 @@ CREATE INDEX labels_by_session ON labels (session);
 CREATE INDEX retries ON sessions (retry_of) WHERE retry_of IS NOT NULL;
 CREATE TABLE pruned (hash TEXT PRIMARY KEY) WITHOUT ROWID;
 """
-SCHEMA: Schema = [_FORMAT_1, _LABELS_RETRIES_AND_PRUNED_IDS]
+_RESULT_TOTALS = """
+CREATE TABLE totals (status TEXT PRIMARY KEY, results INTEGER NOT NULL) WITHOUT ROWID;  -- No prune lowers them.
+INSERT INTO totals SELECT status, count(*) FROM sessions WHERE status != 'live' GROUP BY status;
+"""
+SCHEMA: Schema = [_FORMAT_1, _LABELS_RETRIES_AND_PRUNED_IDS, _RESULT_TOTALS]
 
 _SESSIONS_WITH_LIVE_TASKS = """
 SELECT sessions.id, position, sessions.record, tasks.id, tasks.record, node
@@ -110,7 +115,12 @@ class History:
         self._sessions: dict[str, SessionView] = {}  # Changed since the last flush, like the next two.
         self._tasks: defaultdict[str, dict[int, TaskRecord]] = defaultdict(dict)
         self._stepped: set[tuple[str, int]] = set()
+        # How many requests have ended, by status. Each starts at 0, or Prometheus's `increase` would miss the first.
+        self.totals: dict[str, int] = dict.fromkeys((*get_args(OutcomeStatus), "refused"), 0)
         database.before_flush = self._queue_changed_rows
+
+    async def load(self) -> None:
+        self.totals |= await self._database.read("SELECT status, results FROM totals")
 
     def record(self, view: SessionView, commit: ev.Commit, change: Change, position: int) -> None:
         queue, step = self._database.queue, step_of(commit)
@@ -125,6 +135,7 @@ class History:
             self._tasks[view.id][record.id] = record
         if change.ending:
             queue("INSERT INTO results VALUES (?, ?, ?)", (position, view.id, _encode(change.ending)))
+            self.totals[view.summary.status] += 1
         if step is None:
             return
         self._stepped.add((view.id, step.task))
@@ -147,6 +158,8 @@ class History:
                 "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?)",
                 (view.position, view.id, view.summary.closed, view.summary.status, view.summary.retry_of, stored),
             )
+        for total in self.totals.items():
+            queue("INSERT OR REPLACE INTO totals VALUES (?, ?)", total)
         self._tasks, self._sessions, self._stepped = defaultdict(dict), {}, set()
 
     async def forget(self, closed_before: float) -> int:
@@ -214,6 +227,15 @@ class History:
     async def running(self) -> list[tuple[str, TaskRecord]]:
         query = "SELECT session, record FROM tasks INDEXED BY live_tasks WHERE status = 'running'"
         return [(session, _record(row)) for session, row in await self._database.read(query)]
+
+    async def unreported_since(self) -> float | None:
+        """When the oldest attempt began that may yet report a value. A tool call may, even after it was cut off."""
+        query = (
+            "SELECT record FROM tasks INDEXED BY live_tasks "
+            "WHERE status IS NOT NULL AND (status = 'running' OR instr(node, ?))"
+        )
+        records = (_record(row) for (row,) in await self._database.read(query, (_encode("tool"),)))
+        return min((record.claimed or record.started for record in records if record.started), default=None)
 
     async def ending(self, session: str) -> Ending | None:
         rows = await self._database.read("SELECT ending FROM results WHERE session = ?", (session,))

@@ -1,12 +1,8 @@
-from typing import get_args
-
 from prometheus_client import Counter, Gauge
 
-from retinue_proto.base import OutcomeStatus
+from retinue_core.service.totals import Total
 
 TASKS = Gauge("retinue_tasks", "Live tasks.", ["status"])
-RESULTS = Counter("retinue_results_total", "Requests that ended.", ["status"])
-for _status in (*get_args(OutcomeStatus), "refused"):
-    RESULTS.labels(_status)  # Or `increase` would miss the first.
+RESULTS = Total("retinue_results_total", "Requests that ended.", ("status",))
 WATCHERS = Gauge("retinue_watchers", "Open watches.")
 COLLAPSES = Counter("retinue_watch_collapses_total", "Times that a watcher's waiting frames became one root replace.")

@@ -67,7 +67,6 @@ class Projector:
         endings, self._endings = self._endings, []
         for commit, ending in endings:
             result = await self.result_of(commit.session, ending)
-            metrics.RESULTS.labels(result.status).inc()
             self._announce(result)
             first = commit.events[0]
             owner = first.conflicts_with if isinstance(first, SessionRefused) else None

@@ -10,6 +10,7 @@ from retinue_core.service.checkpointer import Checkpointer, open_database
 from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service, run_service
+from retinue_projection import metrics
 from retinue_projection.history import SCHEMA, History
 from retinue_projection.internal_verbs import InternalVerbs
 from retinue_projection.presence import Presence
@@ -30,6 +31,8 @@ async def _start(service: Service) -> None:
     stores = service.stores
     database = await open_database(service, "projection", SCHEMA)
     history, reader, presence = History(database), CommitReader(stores, database), Presence()
+    await history.load()
+    metrics.RESULTS.show(lambda: {(status,): n for status, n in history.totals.items()}, lambda: reader.has_caught_up)
     projector = Projector(stores, history, await history.live_statuses(), is_rebuild=database.is_rebuilt)
     if spans := start_tracing(service.settings.namespace):
         projector.on_change = spans.record
@@ -48,7 +51,7 @@ async def _start(service: Service) -> None:
         database.run(),
         projector.watches.run(),
         lead(),
-        Checkpointer(service, "projection", database, reader, history.forget).run(),
+        Checkpointer(service, "projection", database, reader, history.forget, history.unreported_since).run(),
         reader.run(projector, projector.broadcast),
     ):
         service.tasks.create_task(loop)

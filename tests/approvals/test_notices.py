@@ -204,6 +204,27 @@ async def test_a_new_target_hears_of_what_waits_and_of_nothing_that_is_over(syst
     assert "webhook-signature" not in added.posts[0].headers
 
 
+async def test_a_target_that_is_gone_is_called_once_and_its_reason_is_logged(system, stores, ask, name):
+    catalogs, log = Catalogs(stores), system.data / "logs" / "approvals.log"
+    _, usual = await catalogs.current()
+    with Receiver() as gone:
+        gone.answer = lambda body: (410, {}, b"channel_is_archived\x1b at /key-in-the-path " + b"x" * 1_000_000)
+        with_gone = replace(usual, notify=(*usual.notify, catalog.Webhook(f"{gone.url}/key-in-the-path")))
+        await catalogs.publish(with_gone)
+        try:
+            for session in (name, f"{name}-next"):
+                said = f"of {(await ask(session)).id} (HTTP 410: 'channel_is_archived"
+                await until(lambda said=said: said in log.read_text())
+            assert (len(gone.posts), "key-in-the-path" in log.read_text()) == (1, False)
+
+            gone.answer = lambda body: (200, {})
+            await catalogs.publish(replace(with_gone, people=(*usual.people, name)))
+            await ask(f"{name}-back")
+            await until(lambda: posts(gone, f"{name}-back"))
+        finally:
+            await catalogs.publish(usual)
+
+
 async def test_secrets_stay_out_of_sight_and_a_missing_one_is_named(system, ask, slack, name):
     with slack.answering(failing_for(name, 404)):
         await ask(name)

@@ -10,8 +10,11 @@ from pathlib import Path
 import pytest
 
 import retinue
+from retinue_core.bus.commands import Commands
 from retinue_core.retention import checkpoints, pruning
 from retinue_proto import limits
+from retinue_proto.commands import Decide
+from retinue_proto.tasks import Decision
 from support.system import BreakableSystem
 from support.waiting import open_requests, until
 
@@ -205,3 +208,44 @@ async def test_a_prune_spares_each_partitions_last_message_even_the_first_of_the
         before = await heads()
         await pruning.prune(stores, 0)
         assert (await heads(), min(before)) == (before, 1)
+
+
+async def test_a_prune_spares_a_value_that_is_on_its_way_into_the_log(system, client, stores, name, monkeypatch):
+    monkeypatch.setattr(limits, "SHORTEST_GRACE", 0)
+    commands = Commands(stores)
+    answer = await stores.blobs.put(b"a" * 40_000)
+    assert (await pruning.prune(stores, 0)).values == 1
+    stores.blobs._just_written.clear()  # As after a long cut.
+    sending = asyncio.create_task(commands.run())
+    await commands.tell(Decide(name, 1, Decision("key", "answer", "owner", answer=answer)))
+    sending.cancel()
+    async with system.stores() as others:
+        assert await others.blobs.get(answer) == b"a" * 40_000
+
+    # Its worker may be the one that is cut off, so a task that runs keeps whatever was written since it began.
+    await client.delegate("script", "await ctx.step(write, me, 1); await ctx.step(asyncio.sleep, 60)", session=name)
+    await until(lambda: system.ledger.read(name))
+    result = await stores.blobs.put(b"r" * 40_000)
+    await pruning.prune(stores, 0)
+    async with system.stores() as others:
+        assert await others.blobs.get(result) == b"r" * 40_000
+
+
+@pytest.mark.slow
+async def test_the_count_of_results_outlasts_a_restart_a_prune_and_a_rebuild(system):
+    def counted():
+        return system.metric("projection", "retinue_results_total", status="completed")
+
+    async with system.client() as client, system.stores() as stores:
+        for _ in range(3):
+            await client.run("echo", "Go")
+        await system.kill("projection")
+        await system.ready()
+        assert counted() == 3
+        assert (await pruning.prune(stores, 0)).sessions == 3
+        await client.run("echo", "Go")
+    system.stop()
+    for path in databases(system):
+        path.unlink()
+    system.start()
+    assert counted() == 4

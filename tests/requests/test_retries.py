@@ -4,12 +4,11 @@ import asyncio
 import hashlib
 
 import pytest
-from msgspec.structs import replace
 
 from retinue_compiler.compiler import Compiler
 from retinue_core.bus.commands import Commands
 from retinue_core.catalog.catalogs import Catalogs
-from retinue_core.catalog.sources import put_source
+from retinue_core.catalog.sources import ProjectSource, deploy_sources, put_source
 from retinue_core.retention.pruning import prune
 from retinue_proto.api import SourceRequest
 from retinue_proto.catalog import RetryClaim
@@ -143,5 +142,5 @@ async def test_a_briefs_size_and_evidence_are_checked_again(client, stores, depl
     await client.run("payer", {"task": name, "evidence": [{"source_id": name, "revision": "r1"}]}, session=name)
     async with deployed("agents", "payer", delegation_max_bytes=200):
         assert (await refusal(client.retry(name))).code == "oversized"
-    await put_source(stores, replace(source, allowed_agents=["echo"]), may_change_access=True)
+    await deploy_sources(stores, [ProjectSource(source.source_id, source.revision, source.text, ["echo"])], None)
     assert (await refusal(client.retry(name))).code == "missing"

@@ -32,7 +32,7 @@ class Receiver(ThreadingHTTPServer):
 
     @contextlib.contextmanager
     def answering(self, answer):
-        """`answer` gives the status and headers for a body."""
+        """`answer` gives the status and headers for a body, and perhaps a body of its own."""
         usual, self.answer = self.answer, answer
         try:
             yield
@@ -43,13 +43,15 @@ class Receiver(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
-        status, headers = self.server.answer(body)
+        status, headers, *said = self.server.answer(body)
+        reply = b"".join(said)
         self.server.posts.append(Post(self.path, dict(self.headers), body, time.time(), status))
         with contextlib.suppress(ConnectionError):  # A test may have killed the sender.
             self.send_response(status)
-            for name, value in {**headers, "content-length": "0"}.items():
+            for name, value in {**headers, "content-length": str(len(reply))}.items():
                 self.send_header(name, value)
             self.end_headers()
+            self.wfile.write(reply)
 
     def log_message(self, *_):
         pass

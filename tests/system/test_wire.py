@@ -41,6 +41,19 @@ async def test_every_verb_is_an_endpoint_of_a_nats_service(system):
     assert set().union(*services.values()) >= {f"retinue.api.{verb}" for verb in VERBS}
 
 
+async def test_a_services_stats_count_its_refusals(plain):
+    async def stats():
+        reply = await plain.nats.request("$SRV.STATS.retinue-projection", b"", timeout=10)
+        return next(each for each in json.loads(reply.data)["endpoints"] if each["name"] == "results-list")
+
+    before = await stats()
+    await plain.api("results.list")
+    await plain.api("results.list", after="no cursor")
+    after = await stats()
+    assert [after[count] - before[count] for count in ("num_requests", "num_errors")] == [2, 1]
+    assert after["last_error"] == "invalid"
+
+
 async def test_a_published_mission_is_followed_decided_and_described(plain, system, name):
     def counted(outcome):
         return system.metric("compiler", "retinue_requests_total", kind="mission", outcome=outcome)

@@ -12,7 +12,7 @@ from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service
-from retinue_proto.catalog import Slack, Webhook
+from retinue_proto.catalog import Catalog, Slack, Webhook
 
 DEPLOY_POLL = 2.0
 GATHER_SECONDS = 0.05  # News that comes within this shares a round, which costs several writes.
@@ -33,6 +33,7 @@ class Notifier:
         self._senders: dict[Target, tuple[Sender, asyncio.Task[None]]] = {}
         self._news = asyncio.Event()
         self._heard_up_to = 0
+        self._digest = ""  # Of the catalog in force.
         self._is_deployed = self._is_stopping = False
 
     async def hear(self) -> None:
@@ -72,13 +73,16 @@ class Notifier:
     async def _follow_deploys(self, tasks: asyncio.TaskGroup) -> None:
         """Targets are those deployed now, not those that a session started with."""
         self._is_deployed = self._is_deployed or await self._catalogs.is_deployed()
-        definitions = (await self._catalogs.current())[1].notify if self._is_deployed else ()
-        wanted = [self._subject, *filter(None, map(self._target, definitions))]
+        digest, catalog = await self._catalogs.current() if self._is_deployed else ("", Catalog())
+        is_new, self._digest = digest != self._digest, digest
+        wanted = [self._subject, *filter(None, map(self._target, catalog.notify))]
         for target, (sender, task) in list(self._senders.items()):
             if task.done():
                 del self._senders[target]
             elif target not in wanted:
                 sender.stop()
+            elif is_new:
+                sender.revive()
         # A target whose secret was renamed keeps its progress, so it waits until the old sender has saved that.
         busy = {target.name for target in self._senders}
         for target in wanted:

@@ -38,9 +38,14 @@ class Sender:
         self._woken = asyncio.Event()
         self._is_stopping = False
         self._is_failing = False
+        self._gone: Undelivered | None = None  # What the target said when it asked for no more.
 
     def wake(self) -> None:
         self._woken.set()
+
+    def revive(self) -> None:
+        """Try a target again that had said that it was gone."""
+        self._gone = None
 
     def stop(self) -> None:
         """`run` returns once the notice in flight is accounted for, so that the next holder does not repeat it."""
@@ -141,6 +146,8 @@ class Sender:
 
     async def _send(self, entry: TrailEntry) -> None:
         name = self._target.name
+        if self._gone:
+            return self._abandon(entry, self._gone)
         identity = f"{self._stores.names.namespace} {entry.request.id} {entry.position} {entry.at}"
         key = f"msg_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
         try:
@@ -152,15 +159,23 @@ class Sender:
             metrics.SENT.labels(name).inc()
             self._is_failing = False
             self._set_owed(entry, None)
+        return None
+
+    def _abandon(self, entry: TrailEntry, error: Undelivered) -> None:
+        metrics.ABANDONED.labels(self._target.name).inc()
+        advice = "It is gone, and gets no notices until the definitions change or this service restarts."
+        tries = advice if error.is_gone else f"It was tried {limits.NOTICE_TRIES} times."
+        log.error("Gave up telling %s of %s (%s). %s", self._target.name, entry.request.id, error, tries)
+        self._set_owed(entry, None)
 
     def _put_off(self, entry: TrailEntry, error: Undelivered) -> None:
         name, now = self._target.name, broker_clock.now()
         tries = self._progress.owed[entry.position].tries + 1
         self._progress = replace(self._progress, quiet_until=now + error.retry_after)
-        if tries >= limits.NOTICE_TRIES:
-            metrics.ABANDONED.labels(name).inc()
-            log.error("Gave up telling %s of %s after %d tries (%s).", name, entry.request.id, tries, error)
-            self._set_owed(entry, None)
+        if error.is_gone:
+            self._gone = error
+        if error.is_gone or tries >= limits.NOTICE_TRIES:
+            self._abandon(entry, error)
             return
         if not self._is_failing:
             log.warning("A notice to %s failed (%s), and will be tried again.", name, error)

@@ -5,8 +5,10 @@ import base64
 import contextlib
 import hashlib
 import os
+import re
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
@@ -16,6 +18,7 @@ import standardwebhooks
 from retinue_approvals.notices.wording import slack_message
 from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.connection import REQUEST_TIMEOUT, TRANSIENT, Bus
+from retinue_core.errors.messages import safe_message
 from retinue_core.formats.fields import is_web_address, rfc3339
 from retinue_proto import limits
 from retinue_proto.api import Notice
@@ -25,11 +28,14 @@ if TYPE_CHECKING:
     import httpx2
 
 SECRET_PREFIX = "whsec_"
+REASON_BYTES = 300
+REASON_SECONDS = 1.0
 
 
 class Undelivered(Exception):
-    def __init__(self, reason: str, retry_after: float = 0.0) -> None:
+    def __init__(self, reason: str, retry_after: float = 0.0, is_gone: bool = False) -> None:
         super().__init__(reason)
+        self.is_gone = is_gone  # The receiver wants no more notices.
         self.retry_after = retry_after
 
 
@@ -74,17 +80,37 @@ class Poster:
 
         # A redirect would take the notice to a host that nobody named.
         self._client = self._client or httpx2.AsyncClient(follow_redirects=False, timeout=None)
-        headers = {"content-type": "application/json", "user-agent": "Retinue", **headers}
+        headers = {
+            "content-type": "application/json",
+            "user-agent": "Retinue",
+            "accept-encoding": "identity",
+            **headers,
+        }
         try:
             async with (
                 asyncio.timeout(limits.NOTICE_TIMEOUT),
                 self._client.stream("POST", url, content=body, headers=headers) as response,
             ):
-                pass  # The body is left unread, since nothing bounds it.
+                reason = "" if response.is_success else await _reason(response, url)
         except Exception as error:  # Whatever a receiver does, the service goes on. The text may quote the address.
             raise Undelivered(type(error).__name__) from None
         if not response.is_success:
-            raise Undelivered(f"HTTP {response.status_code}", retry_after(response.headers.get("retry-after", "")))
+            status, pause = response.status_code, retry_after(response.headers.get("retry-after", ""))
+            raise Undelivered(f"HTTP {status}{reason}", pause, is_gone=status == HTTPStatus.GONE)
+
+
+async def _reason(response: "httpx2.Response", url: str) -> str:
+    """The start of a refusal's body, without the parts of the address that it may quote."""
+    body = b""
+    with contextlib.suppress(Exception):  # The status stands, whatever becomes of the body.
+        async with asyncio.timeout(REASON_SECONDS):
+            async for chunk in response.aiter_raw():
+                if len(body := body + chunk) > REASON_BYTES + len(url):
+                    break
+    text, address = safe_message(body.decode(errors="replace")), urlsplit(url)
+    for part in re.findall(r"[\w-]{8,}", f"{address.password} {address.path} {address.query}"):
+        text = text.replace(part, "[hidden]")
+    return f": {text.strip()[:REASON_BYTES]!r}" if text.strip() else ""
 
 
 def retry_after(header: str) -> float:

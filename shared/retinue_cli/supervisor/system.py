@@ -160,7 +160,7 @@ class Supervisor:
 
     async def _deploy(self) -> None:
         async with open_stores(self._settings) as stores:
-            await deploy(stores, self._project.catalog, self._project.sources)
+            await deploy(stores, self._project.catalog, self._project.sources, lambda text: say(f"Warning: {text}"))
             token = read_secret(self._data.owner_token_file)
             if not token or await token_holder(stores, token) != OWNER:
                 write_atomically(self._data.owner_token_file, (await issue_token(stores, OWNER)).encode())

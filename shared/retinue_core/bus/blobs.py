@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import json
 import weakref
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
 from cachetools import LRUCache, TTLCache
 from nats.js import JetStreamContext, errors
@@ -16,7 +16,7 @@ from nats.js.api import ObjectInfo, ObjectMeta
 from nats.js.object_store import OBJ_CHUNKS_PRE_TEMPLATE, OBJ_META_PRE_TEMPLATE, OBJ_STREAM_TEMPLATE, ObjectStore
 
 from retinue_core.bus.connection import TRANSIENT, Bus, Unavailable
-from retinue_proto import limits, subjects
+from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Blob, RetinueError, Value
 
 CACHE_BYTES = 2 * limits.VALUE_BYTES
@@ -58,6 +58,7 @@ class Blobs(BlobStore):
         self._stream = OBJ_STREAM_TEMPLATE.format(bucket=self._bucket)
         self._just_written: TTLCache[str, None] = TTLCache(1024, limits.SHORTEST_GRACE / 5)
         self._cache: LRUCache[str, bytes] = LRUCache(CACHE_BYTES, getsizeof=len)
+        self._unnamed: LRUCache[str, bytes] = LRUCache(CACHE_BYTES, getsizeof=len)  # Written, and in no command yet.
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     @classmethod
@@ -79,7 +80,20 @@ class Blobs(BlobStore):
                 self._just_written[blob.digest] = None
         if not lasting:
             self._keep(blob, content)
+            if len(content) <= CACHE_BYTES:
+                self._unnamed[blob.digest] = content
         return blob
+
+    @contextlib.asynccontextmanager
+    async def naming(self, message: bytes) -> AsyncIterator[None]:
+        """Store `message` in this block. A value of it that was written a while ago may have been pruned meanwhile."""
+        digests = codec.digests_in(message) if self._unnamed else []
+        for digest in digests:
+            if digest not in self._just_written and (content := self._unnamed.get(digest)):
+                await self.put(content)
+        yield
+        for digest in digests:
+            self._unnamed.pop(digest, None)
 
     async def get(self, blob: Blob, cache: bool = True) -> bytes:
         async with self._lock(blob):

@@ -133,8 +133,8 @@ class Commands:
             bodies, stored, reply_to = lane.bodies, lane.stored, self._inbox if lane.is_urgent else None
             lane.bodies, lane.stored, lane.is_urgent = [], [], False
             for run in runs_within(bodies, limits.BATCH_BYTES):
-                batch = await stores.seal(CommandBatch(reply_to, bodies[run]))  # type: ignore[arg-type]
-                await stores.bus.persist(functools.partial(stores.append, subject, batch))
+                batch = CommandBatch(reply_to, bodies[run])  # type: ignore[arg-type]
+                await stores.bus.persist(functools.partial(stores.append_with_values, subject, batch))
                 for future in stored[run]:
                     if not future.done():
                         future.set_result(None)

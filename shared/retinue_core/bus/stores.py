@@ -292,6 +292,11 @@ class Stores:
             raise Fenced
         raise Unavailable(f"JetStream did not store the message: {ack.error.description}.", ack.error.err_code)
 
+    async def append_with_values(self, subject: str, record: object) -> None:
+        """For a record that is the first to name the large values in it."""
+        async with self.blobs.naming(codec.pack(record)):
+            await self.append(subject, await self.seal(record))
+
     async def seal(self, record: object) -> bytes:
         """A record as one message, by way of the Object Store if it is too large."""
         body = codec.pack(record)

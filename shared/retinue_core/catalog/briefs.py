@@ -11,7 +11,7 @@ from retinue_core.formats.values import from_json, to_json
 from retinue_proto import limits
 from retinue_proto.base import RetinueError, Value
 from retinue_proto.briefs import DelegationInput, SourceRef
-from retinue_proto.catalog import Agent, Catalog, Source
+from retinue_proto.catalog import Agent, Catalog, Revision, Source
 from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
 from retinue_proto.tasks import Citation, TaskSpec
 
@@ -157,9 +157,19 @@ class Resolver:
             raise RetinueError(
                 "missing", f"There is no source {ref.source_id[:80]!r} that {agent} may see. Leave it out, or add it."
             )
-        if ref.revision not in visible:
-            raise RetinueError(
-                "stale",
-                f"{ref.source_id!r} has no revision {ref.revision[:80]!r}. Cite one of: {', '.join([*visible][-5:])}.",
-            )
-        return Citation(ref.source_id, ref.revision, visible[ref.revision].text)
+        assert source
+        cited = visible.get(ref.revision)
+        if cited and not _why_unsound(source, cited):
+            return Citation(ref.source_id, ref.revision, cited.text)
+        sound = [name for name, revision in visible.items() if not _why_unsound(source, revision)]
+        fix = f"Cite one of: {', '.join(sound[-5:])}." if sound else "Deploy a new revision."
+        if cited:
+            why = _why_unsound(source, cited)
+            raise RetinueError("stale", f"Revision {ref.revision!r} of {ref.source_id!r} {why}. {fix}")
+        raise RetinueError("stale", f"{ref.source_id!r} has no revision {ref.revision[:80]!r}. {fix}")
+
+
+def _why_unsound(source: Source, revision: Revision) -> str | None:
+    if revision.disputed:
+        return "is disputed: the project has other text for it than is stored"
+    return "came from a client, and the source is locked" if source.locked and revision.from_client else None

@@ -2,15 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 
 from cachetools import LRUCache
 
 from retinue_core.bus.coalescing import CoalescedRead
 from retinue_core.bus.stores import Stores
-from retinue_core.catalog.sources import put_source
+from retinue_core.catalog.sources import ProjectSource, deploy_sources
 from retinue_proto import codec
-from retinue_proto.api import SourceRequest
 from retinue_proto.base import Blob, RetinueError
 from retinue_proto.catalog import Catalog
 
@@ -60,8 +59,9 @@ class Catalogs:
         return catalog
 
 
-async def deploy(stores: Stores, catalog: Catalog, sources: Iterable[SourceRequest]) -> str:
-    """Make `catalog` the one that new sessions pin, and return its digest."""
-    for source in sources:
-        await put_source(stores, source, may_change_access=True)
+async def deploy(
+    stores: Stores, catalog: Catalog, sources: Sequence[ProjectSource], warn: Callable[[str], None] | None = None
+) -> str:
+    """Make `catalog` the one that new sessions pin, and return its digest. `warn` is as for `deploy_sources`."""
+    await deploy_sources(stores, sources, warn)
     return await Catalogs(stores).publish(catalog)

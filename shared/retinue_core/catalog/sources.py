@@ -1,12 +1,27 @@
 """Sources: texts that a brief can cite as evidence. The text of a stored revision never changes."""
 
+import asyncio
+import functools
 import hashlib
+import weakref
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
 
 from retinue_core.bus.stores import Stores
 from retinue_proto import codec, limits
 from retinue_proto.api import SourceRequest
-from retinue_proto.base import RetinueError
+from retinue_proto.base import Blob, RetinueError
 from retinue_proto.catalog import Revision, Source
+
+# Two requests for one new revision would both store their texts before one of them was refused.
+_writing: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+
+class ProjectSource(SourceRequest, frozen=True):
+    """A revision in retinue.yaml."""
+
+    locked: bool = False
 
 
 async def read_source(stores: Stores, source_id: str) -> Source | None:
@@ -14,11 +29,33 @@ async def read_source(stores: Stores, source_id: str) -> Source | None:
     return source
 
 
-async def put_source(stores: Stores, request: SourceRequest, may_change_access: bool = False) -> str:
-    """Store a revision and return its digest. Only `deploy` may change who sees one that exists."""
+async def put_source(stores: Stores, request: SourceRequest) -> str:
+    """Store a client's revision, and return its digest."""
+    revision = replace(_revision(request), from_client=True)
+    await _write(stores, request, lambda source: _with_clients(source, request.revision, revision))
+    return revision.text.digest
+
+
+async def deploy_sources(stores: Stores, sources: Sequence[ProjectSource], warn: Callable[[str], None] | None) -> None:
+    """A revision that is stored with other text refuses them all, or with `warn` is marked as disputed."""
+    revisions = [_revision(request) for request in sources]
+    for request, revision in zip(sources, revisions, strict=True):
+        source = await read_source(stores, request.source_id)
+        if source and (stored := source.revisions.get(request.revision)) and stored.text != revision.text:
+            conflict = _conflict(source, request.revision, "text, by a client" if stored.from_client else "text")
+            if warn is None:
+                raise conflict
+            warn(f"{conflict.message} A brief that cites {request.revision!r} is refused.")
+    locked = {request.source_id for request in sources if request.locked}
+    for request, revision in zip(sources, revisions, strict=True):
+        change = functools.partial(_with_projects, request.revision, revision, request.source_id in locked)
+        await _write(stores, request, change)
+
+
+def _revision(request: SourceRequest) -> Revision:
     for field in ("source_id", "revision"):
         name = getattr(request, field)
-        if not name.strip() or len(name.encode()) > limits.SOURCE_NAME_BYTES:
+        if len(name.encode()) > limits.SOURCE_NAME_BYTES or not name.strip():
             raise RetinueError("invalid", f"`{field}` must be 1 to {limits.SOURCE_NAME_BYTES} bytes, and not blank.")
     text = request.text.encode()
     if len(text) > limits.SOURCE_BYTES:
@@ -27,33 +64,66 @@ async def put_source(stores: Stores, request: SourceRequest, may_change_access: 
             f"{request.source_id!r} is {len(text)} bytes, and the limit is {limits.SOURCE_BYTES}. Split it.",
         )
     allowed = None if request.allowed_agents is None else tuple(sorted(set(request.allowed_agents)))
-    revision = Revision(await stores.blobs.put(text, lasting=True), allowed)
-    await stores.until_swapped(lambda: _add(stores, request, revision, may_change_access))
-    return revision.text.digest
+    return Revision(Blob(hashlib.sha256(text).hexdigest(), len(text)), allowed)
 
 
-async def _add(stores: Stores, request: SourceRequest, revision: Revision, may_change_access: bool) -> None:
+async def _write(stores: Stores, request: SourceRequest, change: Callable[[Source], Source]) -> None:
+    """No prune frees a source's text, so it is stored only once `change` has accepted it."""
     key = _key(request.source_id)
-    source, version = await stores.sources.read(key)
-    revisions = source.revisions if source else {}
-    stored = revisions.get(request.revision)
-    if stored == revision:
-        return
-    if stored and (stored.text != revision.text or not may_change_access):
-        differs = "text" if stored.text != revision.text else "allowed_agents"
+
+    async def swap() -> None:
+        stored, version = await stores.sources.read(key)
+        source = stored or Source(request.source_id, {})
+        updated = change(source)
+        if request.revision not in source.revisions:
+            await stores.blobs.put(request.text.encode(), lasting=True)
+        if updated != source:
+            await stores.sources.swap(key, updated, version)
+
+    async with _writing.setdefault(key, asyncio.Lock()):
+        await stores.until_swapped(swap)
+
+
+def _with_clients(source: Source, name: str, revision: Revision) -> Source:
+    stored = source.revisions.get(name)
+    if source.locked:
         raise RetinueError(
-            "conflict",
-            f"Revision {request.revision!r} of {request.source_id!r} is stored with other {differs}, "
-            "and a stored revision never changes. Give this one a new revision.",
+            "forbidden",
+            f"{source.source_id!r} is locked, so it takes revisions only from a deploy. Add this one to retinue.yaml.",
         )
-    if not stored and len(revisions) >= limits.SOURCE_REVISIONS:
+    if stored is None:
+        _check_room(source.source_id, source.revisions | {name: revision})
+        return replace(source, revisions=source.revisions | {name: revision})
+    if (stored.text, stored.allowed_agents) != (revision.text, revision.allowed_agents):
+        raise _conflict(source, name, "text" if stored.text != revision.text else "allowed_agents")
+    return source
+
+
+def _with_projects(name: str, revision: Revision, locked: bool, source: Source) -> Source:
+    """Only a deploy may change who sees a revision. What clients have stored leaves it no less room."""
+    if (stored := source.revisions.get(name)) and stored.text != revision.text:
+        revision = replace(stored, disputed=True)
+    revisions = source.revisions | {name: revision}
+    if not revision.disputed:
+        _check_room(source.source_id, {name: each for name, each in revisions.items() if not each.from_client})
+    return Source(source.source_id, revisions, locked)
+
+
+def _check_room(source_id: str, revisions: dict[str, Revision]) -> None:
+    if len(revisions) > limits.SOURCE_REVISIONS:
         raise RetinueError(
-            "oversized", f"{request.source_id!r} has {len(revisions)} revisions, the limit. Use a new source_id."
+            "oversized", f"{source_id!r} has {limits.SOURCE_REVISIONS} revisions, the limit. Use a new source_id."
         )
-    updated = Source(request.source_id, revisions | {request.revision: revision})
-    if len(codec.pack(updated)) > limits.BATCH_BYTES:
-        raise RetinueError("oversized", f"The `allowed_agents` of {request.source_id!r} are too many. List fewer.")
-    await stores.sources.swap(key, updated, version)
+    if len(codec.pack(revisions)) > limits.BATCH_BYTES:
+        raise RetinueError("oversized", f"The `allowed_agents` of {source_id!r} are too many. List fewer.")
+
+
+def _conflict(source: Source, name: str, differs: str) -> RetinueError:
+    return RetinueError(
+        "conflict",
+        f"Revision {name!r} of {source.source_id!r} is stored with other {differs}, "
+        "and a stored revision never changes. Give this one a new revision.",
+    )
 
 
 def _key(source_id: str) -> str:

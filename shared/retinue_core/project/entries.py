@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 from pydantic import BeforeValidator, model_validator
 
+from retinue_core.catalog.sources import ProjectSource
 from retinue_core.errors.mistakes import InvalidDefinitions, Place
 from retinue_core.formats.fields import is_web_address
 from retinue_core.parsing.approvals import ApprovalFields
@@ -26,7 +27,6 @@ from retinue_core.parsing.sections import Section, wrong
 from retinue_core.parsing.text_files import read_text
 from retinue_core.project.tools import CallFields, ToolName
 from retinue_proto import limits
-from retinue_proto.api import SourceRequest
 from retinue_proto.catalog import McpServer, Model, Price, Rule, Slack, Tool, Webhook
 
 _NO_SECRETS = "A secret does not belong in this file. Put it in an environment variable, and name that in `{}`."
@@ -130,6 +130,8 @@ class SourceFields(Section):
     """The text itself, in place of `path`."""
     allowed_agents: OneOrMany[AgentName] | None = None
     """The agents that may see it. Unset means all."""
+    locked: bool = False
+    """The source takes revisions only from a deploy."""
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:
@@ -137,14 +139,14 @@ class SourceFields(Section):
             raise ValueError("A source has one text. Set either `path` or `text`.")
         return self
 
-    def request(self, directory: Path, place: Place) -> SourceRequest:
+    def request(self, directory: Path, place: Place) -> ProjectSource:
         """Raises InvalidDefinitions."""
         text = self.text or ""
         if self.path is not None:
             text = read_text(directory / self.path, limits.SOURCE_BYTES, place.at("path"))
         if len(text.encode()) > limits.SOURCE_BYTES:
             raise InvalidDefinitions([place.mistake(_SOURCE_TOO_LARGE)])
-        return SourceRequest(self.source_id, self.revision, text, self.allowed_agents)
+        return ProjectSource(self.source_id, self.revision, text, self.allowed_agents, self.locked)
 
 
 class RuleFields(ApprovalFields):

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from retinue_core.catalog.sources import ProjectSource
 from retinue_core.errors.mistakes import Findings, InvalidDefinitions, Mistake, Place, in_reading_order
 from retinue_core.errors.suggestions import quoted
 from retinue_core.missions.compiler import check_and_compile
@@ -22,7 +23,6 @@ from retinue_core.project.mission_file import read_mission
 from retinue_core.project.outline import ProjectFile, names_under, read_project_file
 from retinue_core.project.registry import Registry
 from retinue_core.project.tools import check_resources, function_tool
-from retinue_proto.api import SourceRequest
 from retinue_proto.catalog import OWNER, Agent, Catalog, Tool
 from retinue_proto.missions import Mission
 from retinue_proto.subjects import TOKEN_RULE, is_token
@@ -40,7 +40,7 @@ _NOTHING_DEFINED = (
 @dataclass(frozen=True)
 class Project:
     catalog: Catalog
-    sources: list[SourceRequest]
+    sources: list[ProjectSource]
     warnings: list[Mistake]
 
 
@@ -73,7 +73,7 @@ class _Loader:
         self._findings = findings
         self._places: dict[tuple[str, str | int], Place] = {}
 
-    def load(self) -> tuple[Catalog, list[SourceRequest]]:
+    def load(self) -> tuple[Catalog, list[ProjectSource]]:
         document = self._project_file()
         registry = self._registry()
         agent_files = {path: read_document(path, self._findings) for path in self._files("agents")}
@@ -203,8 +203,8 @@ class _Loader:
                 check_subgraphs(name, missions, config, place, findings)
         return missions
 
-    def _sources(self, fields: ProjectFile) -> list[SourceRequest]:
-        sources: dict[str, SourceRequest] = {}
+    def _sources(self, fields: ProjectFile) -> list[ProjectSource]:
+        sources: dict[str, ProjectSource] = {}
         for index, source in fields.sources.items():
             place = fields.place.at("sources", index)
             try:

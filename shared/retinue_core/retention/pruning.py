@@ -47,9 +47,10 @@ async def prune(stores: Stores, older_than: float) -> PruneReport:
         await stores.bus.persist(functools.partial(stores.trim, subjects.COMMITS, subject, min(head, floor)))
 
     referred_to = {digest for database in databases for digest in database.digests}
-    values = await _sweep(
-        stores, referred_to, began - min(max(older_than, limits.SHORTEST_GRACE), limits.LONGEST_GRACE)
-    )
+    grace = min(max(older_than, limits.SHORTEST_GRACE), limits.LONGEST_GRACE)
+    # An attempt may name a value that its worker wrote for another just before.
+    attempts = (each.unreported_since - limits.SHORTEST_GRACE for each in databases if each.unreported_since)
+    values = await _sweep(stores, referred_to, min([began - grace, *attempts]))
     forgotten = sum(database.forgotten_sessions for database in databases)
     return PruneReport(forgotten, values, max(0, size - await _stored_bytes(stores)))
 

@@ -5,9 +5,11 @@ import functools
 import inspect
 import logging
 import sqlite3
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,6 +17,7 @@ import msgspec
 import nats.micro
 from nats.aio.msg import Msg
 from nats.micro.request import ERROR_CODE_HEADER, ERROR_HEADER
+from nats.micro.service import EndpointStats
 
 from retinue_core.bus.readers import LogWentBackwards
 from retinue_core.service.lifecycle import Service
@@ -66,7 +69,9 @@ async def serve_verbs(service: Service, name: Owner, *handlers: object) -> None:
         missing, extra = [*owned - handled], [*handled - owned]
         raise LookupError(f"The {name} needs one handler for each of its verbs. Missing: {missing}. Extra: {extra}.")
     bus, server, release = service.bus, _Server(service), ".".join(version("retinue").split(".")[:3])
-    registration = await nats.micro.add_service(bus.nats, name=f"{bus.names.namespace}-{name}", version=release)
+    registration = await nats.micro.add_service(
+        bus.nats, name=f"{bus.names.namespace}-{name}", version=release, stats_handler=server.complete_stats
+    )
     for endpoint in endpoints:
         verb, subject = endpoint.verb, endpoint.verb.subject(bus.names)
         if verb.access == "services":  # Left out of what `$SRV` lists.
@@ -76,10 +81,24 @@ async def serve_verbs(service: Service, name: Owner, *handlers: object) -> None:
             await registration.add_endpoint(name=verb.name.replace(".", "-"), subject=subject, handler=accept)
 
 
+@dataclass
+class _Tally:
+    errors: int = 0
+    last_error: str = ""  # Only its code, since anyone can read it.
+    nanoseconds: int = 0
+
+
 class _Server:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._calls: Counter[str] = Counter()  # By pool.
+        self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)  # By subject.
+
+    def complete_stats(self, stats: EndpointStats) -> None:
+        """nats-py sees only that a call was accepted."""
+        tally = self._tallies[stats.subject]
+        stats.num_errors, stats.last_error, stats.processing_time = tally.errors, tally.last_error, tally.nanoseconds
+        stats.average_processing_time = tally.nanoseconds // max(stats.num_requests, 1)
 
     async def accept_public(self, endpoint: _Endpoint, request: nats.micro.request.Request) -> None:
         await self.accept(endpoint, request._msg)
@@ -99,7 +118,7 @@ class _Server:
     async def _call(self, endpoint: _Endpoint, message: Msg) -> None:
         CALLER_TRACE.set(traceparent_of(message.headers))
         CALL_BYTES.set(len(message.data))
-        verb = endpoint.verb.name
+        verb, began = endpoint.verb.name, time.perf_counter_ns()
         try:
             request = _decode(endpoint.verb, message.data)
             async with asyncio.timeout(CALL_SECONDS):
@@ -118,11 +137,14 @@ class _Server:
             reply = Problem("internal", f"`{verb}` met a fault. The service's log has the details.")
         finally:
             self._calls[endpoint.pool] -= 1
+            self._tallies[message.subject].nanoseconds += time.perf_counter_ns() - began
         await self._reply(message, reply)
 
     async def _reply(self, message: Msg, reply: object) -> None:
         headers = None
         if isinstance(reply, Problem):
+            tally = self._tallies[message.subject]
+            tally.errors, tally.last_error = tally.errors + 1, reply.code
             # A client of NATS services knows a failure by these. Its message may quote the caller, so is in the body.
             headers = {ERROR_HEADER: reply.code, ERROR_CODE_HEADER: _STATUSES.get(reply.code, "400")}
             reply = ErrorReply(reply)

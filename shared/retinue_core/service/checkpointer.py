@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import re
 import sqlite3
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -20,9 +19,6 @@ from retinue_proto import codec
 from retinue_proto.retention import CheckpointTaken
 
 FOLLOW_PERIOD = 30.0
-# A Blob's digest, as MessagePack writes it. Text that only looks like one keeps a value a while longer.
-# Blobs are not opened, so whatever one refers to must also be named in a commit.
-_DIGEST = re.compile(rb"\xd9\x40([0-9a-f]{64})")
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +53,7 @@ class Checkpointer:
     reader: CommitReader
     # Drops the sessions that closed before a time, and says how many.
     forget: Callable[[float], Awaitable[int]] | None = None
+    unreported_since: Callable[[], Awaitable[float | None]] | None = None
     _forgotten_before: float = 0.0
 
     async def run(self) -> None:
@@ -82,6 +79,8 @@ class Checkpointer:
         return await self.forget(closed_before)
 
     async def _checkpoint(self, forgotten: int) -> CheckpointTaken:
+        # Before the copy, so that an attempt which ends in between is in one or the other.
+        since = await self.unreported_since() if self.unreported_since else None
         await self.database.flush()
         copy = self.database.path.with_suffix(".checkpoint")
         try:
@@ -90,17 +89,20 @@ class Checkpointer:
                 await checkpoints.save(self.service.stores, self.name, position, content)
         finally:
             copy.unlink(missing_ok=True)
-        return CheckpointTaken(position, digests, forgotten)
+        return CheckpointTaken(position, digests, forgotten, since)
 
 
 def _copy_and_scan(source: Path, copy: Path) -> tuple[int, tuple[str, ...]]:
-    """Looks in every column of every table, so that no kind of record can be overlooked."""
+    """Looks in every column of every table, so that no kind of record can be overlooked.
+
+    Blobs are not opened, so whatever one refers to must also be named in a commit.
+    """
     copy.unlink(missing_ok=True)
     with contextlib.closing(sqlite3.connect(source)) as original:
         original.execute("VACUUM INTO ?", (str(copy),))
     with contextlib.closing(sqlite3.connect(copy)) as copied:
         tables = [name for (name,) in copied.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         cells = (cell for table in tables for row in copied.execute(f'SELECT * FROM "{table}"') for cell in row)
-        digests = {digest for cell in cells if isinstance(cell, bytes) for digest in _DIGEST.findall(cell)}
+        digests = {digest for cell in cells if isinstance(cell, bytes) for digest in codec.digests_in(cell)}
         [(position,)] = copied.execute("SELECT sequence FROM position")
-    return position, tuple(digest.decode() for digest in digests)
+    return position, tuple(digests)
