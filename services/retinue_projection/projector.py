@@ -1,6 +1,8 @@
 """Fold each append, store what changed, and tell whoever listens."""
 
+import asyncio
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from typing import get_args
@@ -16,11 +18,12 @@ from retinue_projection.live import LiveViews
 from retinue_projection.views import Change, Ending, SessionView
 from retinue_projection.watches import Watches
 from retinue_proto.api import Result
-from retinue_proto.base import RetinueError, TaskStatus, Value
+from retinue_proto.base import Blob, RetinueError, TaskStatus, Value
 from retinue_proto.events import Append, Commit, SessionRefused
 
 # While a lost database is rebuilt, older commits than this are history, and are not broadcast again.
 REBUILD_NEWS_SECONDS = 60.0
+ANNOUNCERS = 4
 
 _encode = msgspec.json.Encoder().encode
 
@@ -32,6 +35,9 @@ class Projector:
         self._history = history
         self._news_since = broker_clock.now() - REBUILD_NEWS_SECONDS if is_rebuild else 0.0
         self._endings: list[tuple[Commit, Ending]] = []
+        # Results that must first be fetched, smallest first.
+        self._large: asyncio.PriorityQueue[tuple[int, int, str, Ending]] = asyncio.PriorityQueue()
+        self._arrivals = itertools.count()
         self._statuses = statuses
         self.views = LiveViews(history)
         self.on_change: Callable[[SessionView, Change], None] | None = None
@@ -66,6 +72,9 @@ class Projector:
         await self.watches.flush()
         endings, self._endings = self._endings, []
         for commit, ending in endings:
+            if ending.outcome and isinstance(value := ending.outcome.result, Blob):
+                self._large.put_nowait((value.size, next(self._arrivals), commit.session, ending))
+                continue
             result = await self.result_of(commit.session, ending)
             self._announce(result)
             first = commit.events[0]
@@ -74,6 +83,22 @@ class Projector:
             if owner and not (await self.views.find(owner)).nodes:
                 self._announce(msgspec.structs.replace(result, session=owner))
         await self.broadcaster.flush()
+
+    async def run(self) -> None:
+        """Broadcast the results that are in the Object Store. The fold does not wait for them."""
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(ANNOUNCERS):
+                tasks.create_task(self._announce_large())
+
+    async def finish_broadcasts(self) -> None:
+        await self._large.join()
+
+    async def _announce_large(self) -> None:
+        while True:
+            *_, session, ending = await self._large.get()
+            self._announce(await self.result_of(session, ending))
+            await self.broadcaster.flush()
+            self._large.task_done()
 
     async def result_of(self, session: str, ending: Ending) -> Result:
         if (outcome := ending.outcome) is None:

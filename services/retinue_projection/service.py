@@ -46,9 +46,11 @@ async def _start(service: Service) -> None:
         await database.flush()
         if spans:
             await spans.flush()
+        await projector.finish_broadcasts()
 
     for loop in (
         database.run(),
+        projector.run(),
         projector.watches.run(),
         lead(),
         Checkpointer(service, "projection", database, reader, history.forget, history.unreported_since).run(),

@@ -7,19 +7,25 @@ import contextlib
 import hashlib
 import itertools
 import json
+import math
 import weakref
 from collections.abc import AsyncIterator, Iterator
 
 from cachetools import LRUCache, TTLCache
 from nats.js import JetStreamContext, errors
-from nats.js.api import ObjectInfo, ObjectMeta
-from nats.js.object_store import OBJ_CHUNKS_PRE_TEMPLATE, OBJ_META_PRE_TEMPLATE, OBJ_STREAM_TEMPLATE, ObjectStore
+from nats.js.api import ObjectInfo, ObjectMeta, ObjectMetaOptions
+from nats.js.object_store import OBJ_META_PRE_TEMPLATE, OBJ_STREAM_TEMPLATE, ObjectStore
 
+from retinue_core.bus.chunks import chunks_subject, read_chunks
 from retinue_core.bus.connection import TRANSIENT, Bus, Unavailable
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Blob, RetinueError, Value
 
 CACHE_BYTES = 2 * limits.VALUE_BYTES
+CHUNK_BYTES = 512 * limits.KIB  # Writing one takes a round trip and a sync.
+# How many values of up to each size are fetched at once. So a small one never waits for a large one, and all together
+# stay below the 64 MiB that the broker holds for a connection.
+LANES = ((256 * limits.KIB, 64), (4 * limits.MIB, 4), (math.inf, 2))
 DAMAGED_COPIES = 30  # Before a value counts as lost. A replica may be behind, or a writer about to repair it.
 LASTING = "lasting"  # The description of an object that pruning must leave.
 
@@ -60,6 +66,8 @@ class Blobs(BlobStore):
         self._cache: LRUCache[str, bytes] = LRUCache(CACHE_BYTES, getsizeof=len)
         self._unnamed: LRUCache[str, bytes] = LRUCache(CACHE_BYTES, getsizeof=len)  # Written, and in no command yet.
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._lanes = [(size, asyncio.Semaphore(count)) for size, count in LANES]
+        self._downloads: dict[str, asyncio.Task[bytes]] = {}
 
     @classmethod
     async def open(cls, bus: Bus, jetstream: JetStreamContext, replicas: int) -> "Blobs":
@@ -72,7 +80,7 @@ class Blobs(BlobStore):
 
     async def put(self, content: bytes, lasting: bool = False) -> Blob:
         """Pruning deletes a value that no kept session refers to, unless it is `lasting`."""
-        blob = Blob(hashlib.sha256(content).hexdigest(), len(content))
+        blob = Blob(await _digest_of(content), len(content))
         async with self._lock(blob):
             if lasting or blob.digest not in self._just_written:
                 tries = itertools.count()
@@ -97,13 +105,9 @@ class Blobs(BlobStore):
 
     async def get(self, blob: Blob, cache: bool = True) -> bytes:
         async with self._lock(blob):
-            content = self._cache.get(blob.digest)
-            if content is None:
-                misses = itertools.count(1)
-                content = await self._bus.persist(lambda: self._download(blob, misses))
-                if cache:
-                    self._keep(blob, content)
-        return content
+            if (content := self._cache.get(blob.digest)) is not None:
+                return content
+            return await asyncio.shield(self._downloads.get(blob.digest) or await self._start_download(blob, cache))
 
     async def discard(self, blob: Blob) -> None:
         if described := await self._bus.persist(lambda: self._describe(blob.digest)):
@@ -115,7 +119,7 @@ class Blobs(BlobStore):
             tombstone = await self._rewrite(info.evolve(deleted=True), sequence)
         except TRANSIENT:
             return False
-        stream, chunks = self._stream, _chunks_subject(info)
+        stream, chunks = self._stream, chunks_subject(info)
         await self._bus.persist(lambda: self._jetstream.purge_stream(stream, subject=chunks))
         await self._bus.persist(lambda: self._jetstream.purge_stream(stream, tombstone + 1, self._subject(info.name)))
         return True
@@ -135,10 +139,11 @@ class Blobs(BlobStore):
         if info and not is_retry and await self._has_its_chunks(info):
             await self._rewrite(info.evolve(description=description), sequence)  # Renews its time.
         else:
-            await self._objects.put(blob.digest, content, ObjectMeta(description=description))
+            options = ObjectMetaOptions(max_chunk_size=min(CHUNK_BYTES, self._bus.max_body, len(content) + 1))
+            await self._objects.put(blob.digest, content, ObjectMeta(description=description, options=options))
 
     async def _has_its_chunks(self, info: ObjectInfo) -> bool:
-        stream = await self._jetstream.stream_info(self._stream, _chunks_subject(info))
+        stream = await self._jetstream.stream_info(self._stream, chunks_subject(info))
         return sum((stream.state.subjects or {}).values()) == (info.chunks or 0)
 
     async def _describe(self, digest: str) -> tuple[ObjectInfo, int] | None:
@@ -158,26 +163,40 @@ class Blobs(BlobStore):
     def _subject(self, digest: str) -> str:
         return OBJ_META_PRE_TEMPLATE.format(bucket=self._bucket, obj=base64.urlsafe_b64encode(digest.encode()).decode())
 
+    async def _start_download(self, blob: Blob, cache: bool) -> asyncio.Task[bytes]:
+        """It goes on if its caller gives up, so that a value too slow for one call is in the cache for the next."""
+        lane = next(lane for size, lane in self._lanes if blob.size <= size)
+        await lane.acquire()
+
+        async def download() -> bytes:
+            misses = itertools.count(1)
+            content = await self._bus.persist(lambda: self._download(blob, misses))
+            if cache:
+                self._keep(blob, content)
+            return content
+
+        def end(task: asyncio.Task[bytes]) -> None:
+            lane.release()
+            del self._downloads[blob.digest]
+            if not task.cancelled():
+                task.exception()  # There may be nobody left to hear of it.
+
+        task = self._downloads[blob.digest] = asyncio.create_task(download())
+        task.add_done_callback(end)
+        return task
+
     async def _download(self, blob: Blob, misses: Iterator[int]) -> bytes:
-        """Chunk by chunk. ObjectStore.get uses an ordered consumer, which stalls across a broker restart."""
         try:
             info = await self._objects.get_info(blob.digest)
         except errors.NotFoundError:
             raise RetinueError("lost_value", f"The Object Store no longer holds {blob.digest}.") from None
-        subject = _chunks_subject(info)
-        chunks: list[bytes] = []
-        sequence = 0
-        with contextlib.suppress(errors.NotFoundError):
-            for _ in range(info.chunks or 0):
-                chunk = await self._jetstream.get_msg(self._stream, sequence + 1, subject, direct=True, next=True)
-                chunks.append(chunk.data or b"")
-                sequence = chunk.seq or 0
-        content = b"".join(chunks)
-        if hashlib.sha256(content).hexdigest() == blob.digest:
+        content = b"".join(await read_chunks(self._bus, self._jetstream, info))
+        if await _digest_of(content) == blob.digest:
             return content
         damaged = f"The Object Store gave a damaged copy of {blob.digest}."
         raise Unavailable(damaged) if next(misses) < DAMAGED_COPIES else RetinueError("lost_value", damaged)
 
 
-def _chunks_subject(info: ObjectInfo) -> str:
-    return OBJ_CHUNKS_PRE_TEMPLATE.format(bucket=info.bucket, obj=info.nuid)
+async def _digest_of(content: bytes) -> str:
+    digest = hashlib.sha256(content) if len(content) < limits.MIB else await asyncio.to_thread(hashlib.sha256, content)
+    return digest.hexdigest()
