@@ -1,4 +1,4 @@
-"""Run sessions on a cluster while its brokers and services are killed and paused, then check the ledger."""
+"""Run sessions on a cluster while its members are killed, paused and cut off, then check the ledger."""
 
 import argparse
 import asyncio
@@ -13,11 +13,19 @@ import time
 import traceback
 from pathlib import Path
 
+import uvloop
+from msgspec.structs import replace
+
 from chaos.cluster import BROKER, PROJECT, SERVICES, Cluster
-from chaos.faults import SIGNALS, Faults
-from chaos.load import Load, Person, read_ledger
+from chaos.faults import AWAY_SECONDS, Faults
+from chaos.load import KINDS, Load, Person, read_ledger
+from chaos.model import Script
+from chaos.pruner import Pruner
 from chaos.verdict import Verdict
 from retinue import Client
+from retinue.testing import ScriptedModelServer
+from retinue_cli.broker.binary import probe
+from retinue_cli.broker.search import find_broker
 from retinue_core.auth.tokens import issue_token
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.stores import Stores
@@ -27,7 +35,6 @@ from retinue_core.project.loader import load_project
 from retinue_proto.catalog import OWNER
 
 DRAIN_SECONDS = 120  # After the last fault. A session that is live after this is stuck.
-REPLAY_SECONDS = 90
 SHOWN_PROBLEMS = 20
 BEGAN = time.monotonic()
 
@@ -36,16 +43,25 @@ def say(text):
     print(f"{time.strftime('%H:%M:%S')} {time.monotonic() - BEGAN:6.1f} s  {text}", flush=True)
 
 
+def broker_at(path):
+    if (binary := probe(Path(path).resolve(), "as given")) is None:
+        raise argparse.ArgumentTypeError(f"{path} is not a nats-server that runs here")
+    return binary
+
+
 def read_options():
     kinds = [BROKER, *SERVICES]
     parser = argparse.ArgumentParser(prog="make chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=1, help="fixes the orders, and the faults of each lane")
     parser.add_argument("--sessions", type=int, default=2000)
-    parser.add_argument("--rate", type=float, default=10, help="sessions started each second")
-    parser.add_argument("--faults", type=int, default=50, help="at least this many; they go on while sessions start")
+    parser.add_argument("--rate", type=float, default=4, help="sessions started each second")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS), help="who takes the orders")
+    parser.add_argument("--faults", type=int, default=200, help="at least this many; they go on while sessions start")
     parser.add_argument("--targets", nargs="+", choices=kinds, default=kinds)
-    parser.add_argument("--actions", nargs="+", choices=SIGNALS, default=["kill", "kill", "pause", "pause", "term"])
-    parser.add_argument("--seconds", type=float, default=600, help="fail if the load and the faults take longer")
+    parser.add_argument("--actions", nargs="+", choices=AWAY_SECONDS, default=["kill", "pause", *AWAY_SECONDS])
+    parser.add_argument("--retention", type=float, default=90, help="prunes forget sessions closed this many s ago")
+    parser.add_argument("--broker", type=broker_at, help="a nats-server program; by default, the one `up` would use")
+    parser.add_argument("--seconds", type=float, default=1500, help="fail if the load and the faults take longer")
     parser.add_argument("--keep", action="store_true", help="keep the logs and data of a run that passes")
     return parser.parse_args()
 
@@ -56,15 +72,18 @@ async def connect(stack, settings, **options):
     return bus
 
 
-async def bring_up(cluster, faults, stack):
+async def bring_up(cluster, faults, stack, model_url):
     """The services' view of the broker, and the owner's token."""
+    for link in cluster.links:
+        await stack.enter_async_context(link.proxy)
     brokers = cluster.of_kind(BROKER)
     for broker in brokers:
         broker.start()
     await faults.until_ready(brokers)
     stores = await Stores.open(await connect(stack, cluster.settings), cluster.settings.partitions)
     project = load_project(PROJECT)
-    await deploy(stores, project.catalog, project.sources)
+    models = {name: replace(model, base_url=model_url) for name, model in project.catalog.models.items()}
+    await deploy(stores, replace(project.catalog, models=models), project.sources)
     for service in SERVICES:
         for member in cluster.of_kind(service):
             member.start()
@@ -79,11 +98,9 @@ async def tell_progress(load):
         say(f"{load.started} sessions started, {load.ended} ended")
 
 
-async def storm(load, person, faults, seconds):
+async def storm(load, faults, seconds, *meanwhile):
     async with asyncio.timeout(seconds) as limit, asyncio.TaskGroup() as tasks:
-        loops = [
-            tasks.create_task(loop) for loop in (person.run(), faults.restart_whatever_exits(), tell_progress(load))
-        ]
+        loops = [tasks.create_task(loop) for loop in (*meanwhile, faults.restart_whatever_exits(), tell_progress(load))]
         sessions = tasks.create_task(load.run())
         await faults.inject(load.has_started_all)
         say("the faults are over")
@@ -94,30 +111,40 @@ async def storm(load, person, faults, seconds):
             loop.cancel()
 
 
-async def run(cluster, options):
+async def run(cluster, options, model_server):
     faults, verdict = Faults(cluster, options, say), Verdict()
     async with contextlib.AsyncExitStack() as stack:
-        stores, token = await bring_up(cluster, faults, stack)
+        stores, token = await bring_up(cluster, faults, stack, f"{model_server.url}/v1")
         url = cluster.settings.nats_url
         clients = [
             await stack.enter_async_context(Client(url, token=token, patience=options.seconds)) for _ in range(4)
         ]
         load = Load(clients[1:], await connect(stack, Settings(nats_url=url), inbox_prefix="_INBOX"), options)
-        try:
-            await storm(load, Person(clients[0], load.orders, cluster.ledger, faults), faults, options.seconds)
-        except Exception as error:
-            traceback.print_exc()
-            verdict.problems.append(f"the run broke off: {error!r}")
-        async with asyncio.timeout(REPLAY_SECONDS):
-            await verdict.replay(stores)
+        person = Person(clients[0], load.orders, cluster.ledger, faults)
+        pruner = Pruner(await connect(stack, cluster.settings), verdict, options.retention, say)
+        async with asyncio.TaskGroup() as tasks:
+            following = tasks.create_task(verdict.follow(stores))
+            try:
+                await storm(load, faults, options.seconds, person.run(), pruner.run())
+                await pruner.finish()
+            except Exception as error:
+                traceback.print_exc()
+                verdict.problems.append(f"the run broke off: {error!r}")
+            await verdict.catch_up(stores)
+            following.cancel()
     orders = list(load.orders.values())[: load.started]
-    verdict.check(orders, read_ledger(cluster.ledger))
+    verdict.check(orders, read_ledger(cluster.ledger), model_server.script.requests)
+    verdict.counts["workers that the poison killed"] = faults.poisoned_workers
     report(verdict, faults, [order.seconds for order in orders if order.seconds])
     return verdict.problems + faults.problems
 
 
 def report(verdict, faults, durations):
-    for name, count in [*verdict.counts.items(), ("faults", faults.counts.total()), *sorted(faults.counts.items())]:
+    for name, count in [
+        *sorted(verdict.counts.items()),
+        ("faults", faults.counts.total()),
+        *sorted(faults.counts.items()),
+    ]:
         print(f"{count:10,}  {name}")
     timings = {f"takeover after {what}": seconds for what, seconds in sorted(faults.takeovers.items())}
     for what, seconds in ({"session": durations} | timings).items():
@@ -132,8 +159,9 @@ def main():
         del os.environ[name]
     folder = Path(tempfile.mkdtemp(prefix="retinue-chaos-"))
     logging.basicConfig(filename=folder / "clients.log", level="INFO", format="%(asctime)s %(message)s")
-    with Cluster(folder) as cluster:
-        problems = asyncio.run(run(cluster, options))
+    binary = options.broker or find_broker(fetch=True)
+    with Cluster(folder, binary) as cluster, ScriptedModelServer(Script(options.seed)) as model_server:
+        problems = uvloop.run(run(cluster, options, model_server))
     for problem in problems[:SHOWN_PROBLEMS]:
         print(problem)
     say(f"Seed {options.seed} failed with {len(problems)} problems. See {folder}." if problems else "Passed.")

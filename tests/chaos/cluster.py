@@ -1,8 +1,12 @@
-"""Three brokers and two of each service on loopback, as processes that die with the run."""
+"""Three brokers and two of each service on loopback, as processes that die with the run.
+
+A service reaches each broker, and a broker each other one, only through a link of its own.
+"""
 
 import asyncio
 import contextlib
 import http.client
+import json
 import os
 import secrets
 import subprocess
@@ -12,8 +16,9 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from chaos.network import Link
+from retinue.testing.proxy import Proxy
 from retinue_cli.broker.config import HOST, broker_config
-from retinue_cli.broker.search import find_broker
 from retinue_cli.supervisor.claims import claim_port
 from retinue_cli.supervisor.tether import tethered_group
 from retinue_core.config.local import SERVICE_USER
@@ -68,10 +73,11 @@ class Member:
 
 
 class Cluster(contextlib.ExitStack):
-    def __init__(self, folder):
+    def __init__(self, folder, binary):
         super().__init__()
+        self.binary = binary
         self.folder, self.ledger = folder, folder / "ledger.jsonl"
-        self.members = []
+        self.members, self.links = [], []
 
     def __enter__(self):
         self.ledger.touch()
@@ -83,20 +89,26 @@ class Cluster(contextlib.ExitStack):
         self._add_brokers(ports)
         for service in SERVICES:
             for number in (1, 2):
-                self._add_service(service, self.folder / f"{service}-{number}")
+                self._add_service(service, self.folder / f"{service}-{number}", ports)
         return self
 
     def of_kind(self, kind):
         return [member for member in self.members if member.kind == kind]
+
+    def links_of(self, member):
+        return [link for link in self.links if member.name in (link.caller, link.callee)]
+
+    def _link(self, caller, broker_number, port):
+        """The address at which `caller` reaches that port of a broker."""
+        self.links.append(link := Link(caller, f"{BROKER}-{broker_number}", Proxy(port, self._port())))
+        return f"{HOST}:{link.proxy.port}"
 
     def _port(self):
         """It stays claimed while its process is down, so nothing else can come to listen there."""
         return self.enter_context(claim_port(HOST, 0, ""))
 
     def _add_brokers(self, ports):
-        self.binary = find_broker(fetch=True)
-        routes = [f"{HOST}:{self._port()}" for _ in ports]
-        peers = ", ".join(f'"nats-route://{route}"' for route in routes)
+        routes = [self._port() for _ in ports]
         for number, (port, route) in enumerate(zip(ports, routes, strict=True), 1):
             folder, http_port = self.folder / f"{BROKER}-{number}", self._port()
             command = [self.binary.path, "--config", "nats.conf"]
@@ -109,12 +121,23 @@ class Cluster(contextlib.ExitStack):
                 fsync=self.binary.can_fsync,
                 store_bytes=STORE_BYTES,
             )
-            joined = f'http: "{HOST}:{http_port}"\ncluster: {{name: chaos, listen: "{route}", routes: [{peers}]}}\n'
+            peers = [self._link(folder.name, n, other) for n, other in enumerate(routes, 1) if n != number]
+            cluster = {
+                "name": "chaos",
+                "listen": f"{HOST}:{route}",
+                "routes": [f"nats-route://{peer}" for peer in peers],
+                # Nobody may learn an address that goes round the links. Nothing listens on the one advertised.
+                "no_advertise": True,
+                "advertise": f"{HOST}:{self._port()}",
+            }
+            joined = f'http: "{HOST}:{http_port}"\ncluster: {json.dumps(cluster, indent=2)}\n'
             (folder / "nats.conf").write_bytes(alone + joined.encode())
 
-    def _add_service(self, service, folder):
+    def _add_service(self, service, folder, broker_ports):
         port = self._port()
-        settings = {field: getattr(self.settings, field) for field in ("nats_url", "nats_user", "nats_password")}
+        urls = [f"nats://{self._link(folder.name, number, each)}" for number, each in enumerate(broker_ports, 1)]
+        settings = {field: getattr(self.settings, field) for field in ("nats_user", "nats_password")}
+        settings |= {"nats_url": ",".join(urls), "instance": folder.name}
         settings |= {"data": folder, "project": PROJECT, "metrics_port": port}
         env = os.environ | {variable(field): str(value) for field, value in settings.items()}
         env |= {"LEDGER": str(self.ledger), "PYTHONDONTWRITEBYTECODE": "1"}

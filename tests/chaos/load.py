@@ -13,6 +13,9 @@ from retinue_proto.base import RetinueError
 
 LIVE_SESSIONS = 400
 REJECTED_SHARE = 0.1
+# Who takes an order, by share. All but the poisoner make the same three calls with effects.
+MISSION, POISONER = "fulfil", "poisoner"
+KINDS = {"clerk": 0.445, "assistant": 0.25, MISSION: 0.2, "hauler": 0.1, POISONER: 0.005}
 # How long a person lets an unknown outcome lie, with every worker running, before the ledger is trusted.
 SETTLING_SECONDS = 2.0
 
@@ -26,6 +29,7 @@ class Order:
     """One session, and all that its users saw."""
 
     id: str
+    kind: str
     is_approved: bool
     is_published: bool  # Sent to the JetStream subject, and not through the API.
     graphs: list = field(default_factory=list)
@@ -39,9 +43,11 @@ class Load:
     def __init__(self, clients, bus, options):
         self._clients, self._publisher, self._rate = clients, Stores(bus), options.rate
         chance = random.Random(options.seed)
+        names = [f"order-{number}" for number in range(options.sessions)]
+        kinds = chance.choices(options.kinds, [KINDS[kind] for kind in options.kinds], k=len(names))
         self.orders = {
-            f"order-{number}": Order(f"order-{number}", chance.random() > REJECTED_SHARE, chance.random() < 0.5)
-            for number in range(options.sessions)
+            name: Order(name, kind, chance.random() > REJECTED_SHARE, chance.random() < 0.5)
+            for name, kind in zip(names, kinds, strict=True)
         }
         self.started = self.ended = 0
 
@@ -59,17 +65,25 @@ class Load:
                 await asyncio.sleep(1 / self._rate)
 
     async def _follow(self, order, client):
-        began, publisher = time.monotonic(), self._publisher
+        began = time.monotonic()
         async with client.watch(order.id) as watch:
-            if order.is_published:
-                subject, headers = publisher.names.delegate("clerk"), {"Retinue-Session": order.id}
-                await publisher.bus.persist(lambda: publisher.append(subject, order.id.encode(), headers))
-            else:
-                await client.delegate("clerk", order.id, session=order.id)
+            await self._submit(order, client)
             async for frame in watch:
                 order.graphs.append((frame.seq, frame.value))
         order.result, order.seconds = await client.result(order.id), time.monotonic() - began
         self.ended += 1
+
+    async def _submit(self, order, client):
+        publisher, given = self._publisher, {"order": order.id}
+        if order.is_published:
+            subject, body = publisher.names.delegate(order.kind), order.id
+            if order.kind == MISSION:
+                subject, body = publisher.names.mission(MISSION), json.dumps(given)
+            await publisher.bus.persist(lambda: publisher.append(subject, body.encode(), {"Retinue-Session": order.id}))
+        elif order.kind == MISSION:
+            await client.start_mission(MISSION, given, session=order.id)
+        else:
+            await client.delegate(order.kind, order.id, session=order.id)
 
 
 class Person:

@@ -3,13 +3,17 @@
 import contextlib
 from collections import Counter, defaultdict
 
+from chaos.load import MISSION, POISONER
 from kernel.harness import graph_from_scratch
 from retinue_core.bus.readers import follow_log
 from retinue_proto import subjects
-from retinue_proto.events import Append
+from retinue_proto.events import Append, Reserved
 from retinue_scheduler.kernel.apply import apply
 from retinue_scheduler.kernel.state import State
 from simulation.invariants import Books
+from support.waiting import until
+
+CATCH_UP_SECONDS = 90
 
 
 class Verdict:
@@ -17,13 +21,15 @@ class Verdict:
         self.problems, self.counts = [], Counter()
         self._books = defaultdict(Books)
         self._graphs = defaultdict(dict)  # By session and seq.
+        self._reserved = Counter()  # Model requests, by session.
+        self._position = 0
 
     def require(self, condition, problem):
         if not condition:
             self.problems.append(problem)
 
-    async def replay(self, stores):
-        end = await stores.bus.persist(lambda: stores.last_sequence(subjects.COMMITS))
+    async def follow(self, stores):
+        """For as long as the run lasts, since prunes cut the log behind it."""
         state, epochs = State(), Counter()
         async with contextlib.aclosing(follow_log(stores, subjects.COMMITS, stores.names.commits("*"), 0)) as batches:
             async for batch in batches:
@@ -33,9 +39,12 @@ class Verdict:
                     epochs[delivery.subject] = append.epoch
                     for commit in append.commits:
                         self._fold(state, commit)
-                if batch[-1].sequence >= end:
-                    break
-        self.counts["partition epochs"] = epochs.total()
+                    self._position = delivery.sequence
+                self.counts["partition epochs"] = epochs.total()
+
+    async def catch_up(self, stores):
+        end = await stores.bus.persist(lambda: stores.last_sequence(subjects.COMMITS))
+        await until(lambda: self._position >= end, CATCH_UP_SECONDS)
 
     def _fold(self, state, commit):
         books = self._books[commit.session]
@@ -43,27 +52,34 @@ class Verdict:
         assert commit.seq == books.seq, f"{commit.session} has commit {commit.seq} in the place of {books.seq}"
         for event in commit.events:
             books.record(event, commit.at)
+            self._reserved[commit.session] += isinstance(event, Reserved)
         apply(state, commit)
         self._graphs[commit.session][commit.seq] = graph_from_scratch(state.sessions.get(commit.session))
         self.counts["commits"] += 1
 
-    def check(self, orders, ledger):
+    def check(self, orders, ledger, model_requests):
         effects = defaultdict(list)
         for line in ledger:
             effects[line["order"], line["tool"]].append(line)
         for order in orders:
             self._check_watch(order)
             self._check_decisions(order)
-            self._check_effects(order, *(effects[order.id, tool] for tool in ("reserve", "ship", "charge")))
+            self.require(
+                model_requests[order.id] <= self._reserved[order.id], f"{order.id} asked its model with no reservation"
+            )
+            if order.kind == POISONER:
+                self.counts["runs of the poison tool"] += len(effects[order.id, "poison"])
+            else:
+                self._check_effects(order, *(effects[order.id, tool] for tool in ("reserve", "ship", "charge")))
             if order.result is None:
                 books = self._books[order.id]
                 state = "lost" if not books.seq else "closed, but its user never heard" if books.is_closed else "stuck"
-                self.problems.append(f"{order.id} is {state}")
+                self.problems.append(f"{order.id} ({order.kind}) is {state}")
             else:
-                charged = f"charge {order.id}" if order.is_approved else "rejected"
-                is_right = order.result.result == [f"reserve {order.id}", f"ship {order.id}", charged]
-                self.require(is_right, f"{order.id} has the wrong result: {order.result}")
-                self.counts["sessions with the right result"] += is_right
+                is_right = _has_right_result(order)
+                self.require(is_right, f"{order.id} ({order.kind}) has the wrong result: {order.result}")
+                self.counts[f"right results: {order.kind}"] += is_right
+        self.counts["model requests"] = model_requests.total()
 
     def _check_watch(self, order):
         seqs = [seq for seq, _ in order.graphs]
@@ -95,3 +111,13 @@ class Verdict:
             self.require(is_whole, f"{order.id} ended with an effect missing")
         self.counts["once effects"] += len(shipped) + len(charged)
         self.counts["idempotent calls repeated"] += len(reserved[1:])
+
+
+def _has_right_result(order):
+    code = order.result.error and order.result.error.code
+    if order.kind == POISONER:
+        return code == "max_attempts"
+    if order.kind == MISSION and not order.is_approved:
+        return code == "rejected"
+    charged = f"charge {order.id}" if order.is_approved else "rejected"
+    return order.result.result == [f"reserve {order.id}", f"ship {order.id}", charged]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import random
 import time
 from pathlib import Path
 
@@ -11,12 +12,17 @@ import retinue
 app = retinue.App()
 # On each side of an effect, so that faults often land inside a call.
 CALL_SECONDS = 0.15
+POISONED = 77  # The exit code of a process that ran `poison`. The run knows it too.
+
+
+def write_down(tool, order, key):
+    with Path(os.environ["LEDGER"]).open("a") as ledger:
+        ledger.write(json.dumps({"tool": tool, "order": order, "key": key, "at": time.time()}) + "\n")
 
 
 async def take_effect(tool, order, key):
     await asyncio.sleep(CALL_SECONDS)
-    with Path(os.environ["LEDGER"]).open("a") as ledger:
-        ledger.write(json.dumps({"tool": tool, "order": order, "key": key, "at": time.time()}) + "\n")
+    write_down(tool, order, key)
     await asyncio.sleep(CALL_SECONDS)
     return f"{tool} {order}"
 
@@ -51,3 +57,42 @@ async def clerk(ctx, brief):
     except retinue.TaskFailed as failure:
         charged = failure.code
     return [*(outcome.result for outcome in outcomes), charged]
+
+
+@app.tool(effect="read")
+def collect(results: list[str]) -> list[str]:
+    return results
+
+
+@app.tool(effect="read")
+async def manifest(order: str) -> str:
+    return manifest_of(order)
+
+
+@app.tool(effect="read")
+async def verify(order: str, text: str) -> bool:
+    return text == manifest_of(order)
+
+
+def manifest_of(order):
+    """From 64 KB to 1.3 MB, so it goes through the Object Store. Orders share some, which a prune must not take."""
+    number = int(order.removeprefix("order-")) % 97
+    return random.Random(number).randbytes(32_000 * (1 + number % 20)).hex()
+
+
+@app.agent("hauler", delegation={"allow": ["packer"]})
+async def hauler(ctx, brief):
+    text = await ctx.call(manifest, order=brief.task)
+    results = await clerk(ctx, brief)
+    return results if await ctx.call(verify, order=brief.task, text=text) else "The manifest changed."
+
+
+@app.tool(effect="read")
+def poison(order: str) -> None:
+    write_down("poison", order, "")
+    os._exit(POISONED)
+
+
+@app.agent("poisoner")
+async def poisoner(ctx, brief):
+    return await ctx.call(poison, order=brief.task)
