@@ -39,13 +39,7 @@ class ReplicaLease:
         while True:
             await self._acquire()
             try:
-                async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(self._keep())
-                    tasks.create_task(job())
-            except* _HandingOver:
-                log.info("handing a lease over", extra={"lease": self._key})
-            except* Fenced:
-                log.warning("another replica took a lease", extra={"lease": self._key})
+                await self._until_lost(job)
             finally:
                 await self._give_up()
             await asyncio.sleep(RENEW_PERIOD)
@@ -70,6 +64,26 @@ class ReplicaLease:
                 # The holder could not renew either, and gets a turn.
                 seen_at = max(seen_at, time.monotonic() + 2 * RENEW_PERIOD - limits.PARTITION_LEASE)
             await asyncio.sleep(POLL_PERIOD)
+
+    async def _until_lost(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Each task takes its own loss: a task group that raises drops a cancellation, such as a service's stop."""
+        lost = asyncio.Event()
+
+        async def run(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+            try:
+                await work()
+            except* _HandingOver:
+                log.info("handing a lease over", extra={"lease": self._key})
+                lost.set()
+            except* Fenced:
+                log.warning("another replica took a lease", extra={"lease": self._key})
+                lost.set()
+
+        async with asyncio.TaskGroup() as tasks:
+            running = [tasks.create_task(run(work)) for work in (self._keep, job)]
+            await lost.wait()
+            for task in running:
+                task.cancel()
 
     async def _keep(self) -> None:
         """Renew until another replica has taken the lease, then raise Fenced."""
