@@ -69,15 +69,6 @@ class Blobs(BlobStore):
         self._lanes = [(size, asyncio.Semaphore(count)) for size, count in LANES]
         self._downloads: dict[str, asyncio.Task[bytes]] = {}
 
-    @classmethod
-    async def open(cls, bus: Bus, jetstream: JetStreamContext, replicas: int) -> "Blobs":
-        bucket = bus.names.store(subjects.BLOBS)
-        try:
-            objects = await jetstream.object_store(bucket)
-        except errors.BucketNotFoundError:
-            objects = await jetstream.create_object_store(bucket, replicas=replicas)
-        return cls(bus, jetstream, objects)
-
     async def put(self, content: bytes, lasting: bool = False) -> Blob:
         """Pruning deletes a value that no kept session refers to, unless it is `lasting`."""
         blob = Blob(await _digest_of(content), len(content))

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import msgspec
 from nats.aio.msg import Msg
+from nats.js.errors import NotFoundError
 
-from retinue_core.bus.connection import Bus, Unavailable
+from retinue_core.bus.connection import Bus, Refusal, Unavailable
 from retinue_core.bus.waits import wait_at_most
 from retinue_proto import limits
-from retinue_proto.subjects import SERVER_REPORTS
+from retinue_proto.subjects import BLOB_STREAM, COMMANDS, COMMITS, SERVER_REPORTS
 
 REPORT_SECONDS = 0.5
 
@@ -42,11 +43,28 @@ class _Limits(msgspec.Struct):
     max_storage: int = -1
 
 
-class _Account(msgspec.Struct):
+class AccountLimits(_Limits):
+    max_memory: int = -1
+    max_streams: int = -1
+    max_consumers: int = -1  # On each stream.
+    max_bytes_required: bool = False
+    memory_max_stream_bytes: int = -1
+    storage_max_stream_bytes: int = -1
+
+
+class Allowance(msgspec.Struct):
+    """An account's limits and use. One with tiers has these for each number of replicas."""
+
     storage: int = 0
-    limits: _Limits = msgspec.field(default_factory=_Limits)
-    tiers: dict[str, "_Account"] = {}
-    error: dict[str, object] | None = None
+    reserved_storage: int = 0
+    streams: int = 0
+    limits: AccountLimits = msgspec.field(default_factory=AccountLimits)
+    is_tier: bool = False
+
+
+class _Account(Allowance):
+    tiers: dict[str, Allowance] = {}
+    error: Refusal | None = None
 
 
 class _Config(_Limits):
@@ -79,14 +97,23 @@ class Capacity:
         self._store_dir = store_dir
         self._hidden_until = 0.0
 
+    async def allowance(self, replicas: int) -> Allowance:
+        account = await self._account()
+        if not account.tiers:
+            return account
+        if tier := account.tiers.get(f"R{replicas}"):
+            return msgspec.structs.replace(tier, is_tier=True)
+        return Allowance()  # The broker refuses a new stream, and says why.
+
     async def spaces(self) -> list[Space]:
         """Every limit that can be seen. There may be none."""
-        account = msgspec.json.decode(await self._bus.request("$JS.API.INFO", b""), type=_Account)
-        if account.error:
-            raise Unavailable(f"The broker said: {account.error.get('description')}.")
-        sizes = [("the account's store", tier.limits, tier.storage) for tier in account.tiers.values() or [account]]
+        account = await self._account()
+        tiers: list[Allowance] = [*account.tiers.values()] or [account]
+        sizes: list[tuple[str, _Limits, int]] = [("the account's store", tier.limits, tier.storage) for tier in tiers]
         sizes += [(f"the store of {r.server.name}", r.data.config, r.data.storage) for r in await self.servers()]
         spaces = [Space(what, most.max_storage, most.max_storage - used) for what, most, used in sizes]
+        if any(tier.limits.max_bytes_required for tier in tiers):
+            spaces += await self._streams()
         if self._store_dir:
             try:
                 disk = shutil.disk_usage(self._store_dir)
@@ -94,6 +121,23 @@ class Capacity:
             except OSError as error:
                 log.warning("cannot measure the disk of RETINUE_STORE_DIR: %s", error)
         return [space for space in spaces if space.size > 0]
+
+    async def _account(self) -> _Account:
+        """Unlike nats-py's requests, this fails at once if it is denied."""
+        account = msgspec.json.decode(await self._bus.request("$JS.API.INFO", b""), type=_Account)
+        if account.error:
+            raise Unavailable(f"The broker said: {account.error.description}.")
+        return account
+
+    async def _streams(self) -> list[Space]:
+        """Those that running work writes to."""
+        spaces = []
+        for name in map(self._bus.names.store, (COMMANDS, COMMITS, BLOB_STREAM)):
+            with contextlib.suppress(NotFoundError):
+                info = await self._bus.nats.jetstream().stream_info(name)
+                size = info.config.max_bytes or 0
+                spaces.append(Space(f"the stream {name}", size, size - info.state.bytes))
+        return spaces
 
     async def servers(self) -> list[ServerReport]:
         """Empty unless the system account exports its reports to ours."""

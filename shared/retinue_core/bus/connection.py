@@ -29,8 +29,8 @@ CONNECT_TIMEOUT = 3.0
 REQUEST_TIMEOUT = 3.0
 RETRY_DELAYS = (0.02, 0.1, 0.25, 0.5, 1.0)
 NO_RESPONDERS = "503"
-# JetStream's codes for a full server, a full account, and room that cannot be reserved.
-INSUFFICIENT_RESOURCES, ACCOUNT_FULL, CANNOT_RESERVE = 10023, 10002, 10047
+# JetStream's codes for a full server and a full account.
+INSUFFICIENT_RESOURCES, ACCOUNT_FULL = 10023, 10002
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -47,7 +47,9 @@ class Unavailable(RetinueError):
 
 
 def is_full_store(error: Exception) -> bool:
-    return getattr(error, "err_code", None) in (INSUFFICIENT_RESOURCES, ACCOUNT_FULL) or "no space left" in str(error)
+    """A full disk and a full stream share their code with other failures to store."""
+    has_code = getattr(error, "err_code", None) in (INSUFFICIENT_RESOURCES, ACCOUNT_FULL)
+    return has_code or any(words in str(error) for words in ("no space left", "maximum bytes exceeded"))
 
 
 # What can go wrong while a broker restarts or elects a leader.

@@ -13,16 +13,19 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 import msgspec
 from nats.aio.msg import Msg
 
+from retinue_core.bus.capacity import Capacity
 from retinue_core.bus.connection import TRANSIENT, Bus, Refusal, Unavailable
 from retinue_core.bus.progress import Progress
 from retinue_core.bus.stores import Stores
-from retinue_proto import limits
+from retinue_proto import limits, subjects
+from retinue_proto.base import RetinueError
 
 PULL_SECONDS = 5.0
 LOG_BATCH = 256
 LINGER_SECONDS = 0.01
 STALE_LEADER_SECONDS = 15.0
 IDLE_READER_SECONDS = 10.0  # The broker deletes the consumer of a log reader that died.
+IDLE_ROUTE_SECONDS = 5 * limits.MINUTE  # And that of a route whose code no worker has any more.
 TOO_MANY_CONSUMERS = 10026
 
 log = logging.getLogger(__name__)
@@ -78,6 +81,8 @@ async def _add_consumer(stores: Stores, reader: Progress) -> _Consumer:
             "ack_wait": int(limits.REDELIVER_AFTER * 1e9),
             "max_ack_pending": -1,
         }
+        if reader.stream == subjects.WORK:
+            config["inactive_threshold"] = int(IDLE_ROUTE_SECONDS * 1e9)
     else:
         subject = f"CREATE.{stream}"
         config |= {
@@ -93,12 +98,24 @@ async def _add_consumer(stores: Stores, reader: Progress) -> _Consumer:
             stores.bus, subject, msgspec.json.encode({"stream_name": stream, "config": config})
         )
     except Unavailable as error:
-        if error.err_code == TOO_MANY_CONSUMERS and not reader.refusal:
-            reader.refusal = f"The account allows no more consumers on {stream}. Raise its `max_consumers`."
-            log.error("%s", reader.refusal)
+        if error.err_code == TOO_MANY_CONSUMERS and reader in stores.readers and not reader.refusal:
+            await _note_too_few_consumers(stores, reader)
         raise
     reader.refusal = None
     return consumer
+
+
+async def _note_too_few_consumers(stores: Stores, reader: Progress) -> None:
+    """Waiting can help only if others hold the consumers, as a process that has just died does."""
+    allowed = (await Capacity(stores.bus).allowance(stores.replicas)).limits.max_consumers
+    needed = sum(each.stream == reader.stream for each in stores.readers)
+    stream, fix = stores.names.store(reader.stream), "Raise the NATS account's `max_consumers`."
+    if 0 < allowed < needed:
+        raise RetinueError(
+            "invalid", f"This service needs {needed} consumers on {stream}, and may have {allowed}. {fix}"
+        )
+    reader.refusal = f"It can get no consumer on {stream}, since all that are allowed are in use. {fix}"
+    log.error("%s", reader.refusal)
 
 
 async def _delete_consumer(bus: Bus, consumer: _Consumer) -> None:

@@ -9,14 +9,12 @@ from datetime import datetime
 from typing import Generic, TypeVar
 
 import msgspec
-from nats.js import JetStreamContext, api, errors
+from nats.js import JetStreamContext, errors
 from nats.js.kv import KeyValue
 
 from retinue_core.bus.blobs import Blobs
-from retinue_core.bus.capacity import Capacity
 from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.connection import (
-    CANNOT_RESERVE,
     REQUEST_TIMEOUT,
     TRANSIENT,
     Bus,
@@ -25,7 +23,8 @@ from retinue_core.bus.connection import (
     Unavailable,
 )
 from retinue_core.bus.progress import Progress
-from retinue_proto import codec, limits, subjects
+from retinue_core.bus.provisioning import Provisioner
+from retinue_proto import codec, subjects
 from retinue_proto.base import Blob, RetinueError
 from retinue_proto.catalog import Layout, Lease, NoticeProgress, RetryClaim, Source, TokenHolder
 from retinue_proto.retention import Checkpoint, Pruning
@@ -33,7 +32,6 @@ from retinue_proto.retention import Checkpoint, Pruning
 OPEN_TIMEOUT = 10.0
 CLUSTER_REPLICAS = 3
 WRONG_LAST_SEQUENCE = 10071
-SET_ASIDE_MESSAGES = 10_000
 TRIM_SLICE = 256
 NO_MESSAGE = 10037
 LAYOUT = "layout"
@@ -132,6 +130,7 @@ class Stores:
         self.names = bus.names
         self.readers: set[Progress] = set()
         self.jetstream: JetStreamContext = bus.nats.jetstream(timeout=REQUEST_TIMEOUT)
+        self._provisioner = Provisioner(bus, self.jetstream, self.replicas)
 
     @classmethod
     async def open(cls, bus: Bus, partitions: int, replicas: int | None = None) -> "Stores":
@@ -159,14 +158,7 @@ class Stores:
         return stores
 
     async def _create(self, partitions: int) -> None:
-        names = self.names
-        await self._create_intake()
-        await self._stream(subjects.COMMANDS, api.StreamConfig(subjects=[names.commands("*")]))
-        await self._stream(subjects.COMMITS, api.StreamConfig(subjects=[names.commits("*")]))
-        await self._stream(
-            subjects.ASIDE, api.StreamConfig(subjects=[names.set_aside("*")], max_msgs=SET_ASIDE_MESSAGES)
-        )
-        await self.ensure_work_queue()
+        await self._provisioner.ensure_all()
         catalog = await self._bucket(subjects.CATALOG)
         self.catalog, self.layouts = Bucket(catalog, Blob), Bucket(catalog, Layout)
         self.sources = Bucket(await self._bucket(subjects.SOURCES), Source)
@@ -176,55 +168,20 @@ class Stores:
         self.retries = Bucket(await self._bucket(subjects.RETRIES), RetryClaim)
         checkpoints = await self._bucket(subjects.CHECKPOINTS)
         self.checkpoints, self.pruning = Bucket(checkpoints, Checkpoint), Bucket(checkpoints, Pruning)
-        self.blobs = await Blobs.open(self.bus, self.jetstream, self.replicas)
+        self.blobs = Blobs(
+            self.bus, self.jetstream, await self.jetstream.object_store(self.names.store(subjects.BLOBS))
+        )
         while (layout := (await self.layouts.read(LAYOUT))[0]) is None:
             with contextlib.suppress(Fenced):
                 await self.layouts.swap(LAYOUT, Layout(partitions), 0)
         self.partitions = layout.partitions
         await self.read_clock()
 
-    async def _create_intake(self) -> None:
-        await self.bus.request("$JS.API.INFO", b"")  # Unlike nats-py's requests, this fails at once if it is denied.
-        with contextlib.suppress(errors.NotFoundError):
-            await self.jetstream.stream_info(self.names.store(subjects.INTAKE))
-            return
-        config = api.StreamConfig(
-            subjects=[self.names.delegate("*"), self.names.mission("*")],
-            retention=api.RetentionPolicy.WORK_QUEUE,
-            max_msgs=limits.QUEUED_REQUESTS,
-            discard=api.DiscardPolicy.NEW,
-        )
-        try:
-            await self._stream(subjects.INTAKE, config.evolve(max_bytes=await Capacity(self.bus).queue_bytes()))
-        except errors.APIError as error:
-            if error.err_code != CANNOT_RESERVE:
-                raise
-            await self._stream(subjects.INTAKE, config)  # Other streams have reserved the whole store.
-
     async def ensure_work_queue(self) -> None:
-        """WORK is derived from state, so it lives in memory, and a broker that restarts loses it."""
-        await self._stream(
-            subjects.WORK,
-            api.StreamConfig(
-                subjects=[self.names.work("*")],
-                retention=api.RetentionPolicy.WORK_QUEUE,
-                storage=api.StorageType.MEMORY,
-                max_age=limits.OFFER_LIFETIME,
-            ),
-        )
-
-    async def _stream(self, name: str, config: api.StreamConfig) -> None:
-        """A stream that exists is left as it is, with whatever an operator has tuned."""
-        try:
-            await self.jetstream.stream_info(self.names.store(name))
-        except errors.NotFoundError:
-            await self.jetstream.add_stream(config.evolve(name=self.names.store(name), num_replicas=self.replicas))
+        await self._provisioner.ensure(subjects.WORK)
 
     async def _bucket(self, name: str) -> KeyValue:
-        try:
-            return await self.jetstream.key_value(self.names.store(name))
-        except errors.BucketNotFoundError:
-            return await self.jetstream.create_key_value(bucket=self.names.store(name), replicas=self.replicas)
+        return await self.jetstream.key_value(self.names.store(name))
 
     async def last_sequence(self, stream: str) -> int:
         return (await self._info(stream)).state.last_seq
