@@ -158,7 +158,7 @@ class Stores:
         return stores
 
     async def _create(self, partitions: int) -> None:
-        await self._provisioner.ensure_all()
+        await self._provisioner.create_missing()
         catalog = await self._bucket(subjects.CATALOG)
         self.catalog, self.layouts = Bucket(catalog, Blob), Bucket(catalog, Layout)
         self.sources = Bucket(await self._bucket(subjects.SOURCES), Source)
@@ -168,9 +168,8 @@ class Stores:
         self.retries = Bucket(await self._bucket(subjects.RETRIES), RetryClaim)
         checkpoints = await self._bucket(subjects.CHECKPOINTS)
         self.checkpoints, self.pruning = Bucket(checkpoints, Checkpoint), Bucket(checkpoints, Pruning)
-        self.blobs = Blobs(
-            self.bus, self.jetstream, await self.jetstream.object_store(self.names.store(subjects.BLOBS))
-        )
+        objects = await self.jetstream.object_store(self.names.store(subjects.BLOBS))
+        self.blobs = Blobs(self.bus, self.jetstream, objects)
         while (layout := (await self.layouts.read(LAYOUT))[0]) is None:
             with contextlib.suppress(Fenced):
                 await self.layouts.swap(LAYOUT, Layout(partitions), 0)
@@ -178,7 +177,7 @@ class Stores:
         await self.read_clock()
 
     async def ensure_work_queue(self) -> None:
-        await self._provisioner.ensure(subjects.WORK)
+        await self._provisioner.ensure_work_queue()
 
     async def _bucket(self, name: str) -> KeyValue:
         return await self.jetstream.key_value(self.names.store(name))
