@@ -39,8 +39,9 @@ async def test_a_system_runs_on_a_strict_account(account):
     url = account(STRICT).nats_url
     with BreakableSystem(PROJECT, env={"RETINUE_NATS_URL": url}):
         async with retinue.Client(url) as client:
-            script = "return await ctx.join([ctx.call(repeat, 'x', n * 200) for n in range(300)])"
-            assert [len(text) for text in (await client.run("script", script)).result] == list(range(0, 60_000, 200))
+            script = "return await ctx.join([ctx.call(repeat, 'x', size) for size in range(0, 60_000, 200)])"
+            outcomes = (await client.run("script", script)).result
+    assert [len(outcome["result"]) for outcome in outcomes] == list(range(0, 60_000, 200))
 
 
 @pytest.mark.parametrize(
@@ -48,7 +49,7 @@ async def test_a_system_runs_on_a_strict_account(account):
     [
         (STRICT, "", "file"),
         ("max_bytes_required: true, max_mem: 8MB, max_file: 50MB", "", "memory"),
-        ("max_bytes_required: true", "max_file_store: 300MB,", "memory"),
+        ("max_bytes_required: true", "max_file_store: 1GB,", "memory"),
         ("max_file: 50MB", "max_memory_store: 0,", "file"),
     ],
 )

@@ -44,9 +44,8 @@ async def test_timers_deadlines_and_prunes_go_by_the_broker_and_doctor_reports_t
     path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
     with BreakableSystem(PROJECT, env={"PYTHONPATH": path}) as system:
         async with system.client(system.token("support")) as client, system.stores() as stores:
-            session = await client.delegate(
-                "script", f"await ctx.sleep('1s'); return await ctx.call(refund, {name!r}, 5)"
-            )
+            script = f"await ctx.sleep('1s'); return await ctx.call(refund, {name!r}, 5)"
+            session = await client.delegate("script", script)
             [request] = await open_requests(client, session)
             found = {each["check"]: each for each in json.loads(system.command("doctor", "--json").stdout)["findings"]}
             await client.approve(request.id)

@@ -76,15 +76,16 @@ async def test_a_blocked_loop_shows_everywhere_and_what_waits_for_it_is_counted(
 
 @pytest.mark.slow
 async def test_a_reader_that_stands_still_shows_with_a_lag_that_grows(own_system):
-    async with own_system.client() as client:
-        await client.run("echo", "Once the scheduler is away, a chosen id cannot be settled.")
+    """The compiler waits for the scheduler's word on a chosen id."""
+
+    def lag():
+        return own_system.metric("compiler", "retinue_consumer_lag", stream="INTAKE")
+
     async with own_system.stores() as stores:
         with own_system.paused("scheduler"):
             for number in range(1, 3):
                 await stores.append("retinue.delegate.echo", b"Go", {"Retinue-Session": f"waits-{number}"})
-                await until(
-                    lambda n=number: own_system.metric("compiler", "retinue_consumer_lag", stream="INTAKE") == n
-                )
+                await until(lambda number=number: lag() == number)
             await until(lambda: "has not read INTAKE" in ask(own_system, "compiler", "/readyz")[1])
         await own_system.ready()
 

@@ -104,9 +104,8 @@ async def test_a_subscriber_that_dies_in_silence_soon_gets_no_more_calls(system,
 
     async def are_all_answered():
         calls = (plain.nats.request("retinue.api.results.list", b'{"after": "?"}', timeout=1) for _ in range(30))
-        return not any(
-            isinstance(each, nats.errors.Error) for each in await asyncio.gather(*calls, return_exceptions=True)
-        )
+        replies = await asyncio.gather(*calls, return_exceptions=True)
+        return not any(isinstance(each, nats.errors.Error) for each in replies)
 
     await far.bus.subscribe("retinue.api.results.list", swallow, queue="q")
     await far.last_sequence("COMMITS")

@@ -26,7 +26,7 @@ BUCKETS = (
 # Where every stream must have a size: the share of the account's unreserved storage that each gets.
 SHARES = {subjects.COMMITS: 0.3, subjects.BLOB_STREAM: 0.3, subjects.COMMANDS: 0.12, subjects.INTAKE: 0.05}
 SMALL_SHARE = 0.01
-ASSUMED_STORAGE = 10 * 1024 * limits.MIB  # If no limit can be seen.
+ASSUMED_STORAGE = 1024 * limits.MIB  # If no limit can be seen.
 WORK_MEMORY = 64 * limits.MIB
 SMALLEST_STREAM = 64 * limits.KIB
 
@@ -111,7 +111,8 @@ class Provisioner:
         for size in sizes:
             if await self._fits(name, config.evolve(max_bytes=size)):
                 return
-        raise RetinueError("overloaded", f"The NATS account has no storage left for {config.name}. Give it more.")
+        fix = "Free some, or give the account a `max_file` that the servers can hold."
+        raise RetinueError("overloaded", f"The broker has no storage left for the stream {config.name}. {fix}")
 
     async def _fits(self, name: str, config: StreamConfig) -> bool:
         try:
