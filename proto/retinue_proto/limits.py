@@ -112,7 +112,27 @@ WATCH_SILENCE = 60.0
 WATCHES = 10_000
 PAGE_ITEMS = 1000
 PAGE_BYTES = 4 * MIB
-CONCURRENT_CALLS = 4096
+CONCURRENT_CALLS = 4096  # Of one verb.
+
+# The cost of one request
+REQUEST_VALUES = 750_000  # More than any JSON of 1 MiB holds, with the largest mission beside it.
+CHECK_SECONDS = 0.6  # Of CPU time for checking a value against a schema.
+EXPLAIN_SECONDS = 0.2  # And for saying why it does not fit.
+COMPILE_SECONDS = 0.7  # For a mission that comes with its request.
+CHECK_MEMORY = 160 * MIB  # For each of those.
+CHECK_SECONDS_PER_MIB = 0.3  # More, for a value of over 1 MiB.
+CHECK_MEMORY_PER_MIB = 40 * MIB
+LIMITED_PROCESSES = 2  # That do such work at one time for a service.
+COMPILED_MISSION_BYTES = 16 * MIB
+FILLED_BYTES = 8 * MIB  # That placeholders may add to a template, beyond twice the data that they read.
+SMALL_CALL_BYTES = 64 * KIB  # A request or reply up to this never waits for room.
+LARGE_CALL_BYTES = MIB
+CALL_ROOM = 4 * MIB  # For those in between, of each verb.
+LARGE_CALL_ROOM = 16 * MIB  # For larger ones, of all verbs together.
+WAITING_REQUEST_BYTES = 48 * MIB
+SET_BACK_REQUESTS = 1000  # Published ones that wait for a costly check, while later ones pass them.
+SESSION_WAITING_FRAMES = 100_000  # Of all a session's watchers together.
+CONSOLE_HELD_BYTES = 128 * MIB
 
 # Back-pressure
 COMMAND_BACKLOG = 10_000  # Batches of commands that the slowest partition may be behind.
@@ -148,7 +168,6 @@ DEFINITION_NAMES = 1000  # In one list.
 SCHEMA_VALUES = 10_000
 SCHEMA_PATTERNS = 200  # In one schema, or in all those of a mission.
 PATTERN_BYTES = 64 * MIB  # Compiled. The patterns of a schema get equal shares, of a quarter at most.
-EXPLAINING_CHECKS = 50_000  # Spent on saying why a value does not fit a schema that has references.
 UNKNOWN_KEYS = 100  # That are reported of one mapping.
 PLAN_STEPS = 2000
 MISSION_MISTAKES = 100  # Checking stops here, since anyone on the broker may send a mission.

@@ -5,8 +5,10 @@ from msgspec.structs import asdict, replace
 
 from retinue_approvals.checks import may_decide
 from retinue_approvals.inbox import InboxStore, TrailEntry
+from retinue_core.bounds.pages import fitting
 from retinue_core.bus.blobs import Blobs
 from retinue_core.formats.fields import read_cursor, rfc3339
+from retinue_core.service.room import make_room
 from retinue_proto import api, limits
 from retinue_proto.base import Value
 from retinue_proto.catalog import Catalog
@@ -17,16 +19,15 @@ async def audit_page(
 ) -> api.AuditPage:
     """A page costs a bounded read, so it may be empty and still have a cursor."""
     since = asked.since.timestamp() if asked.since else 0.0
+    await make_room()
     entries = await inbox.entries_after(read_cursor(asked.after) or 0, limits.AUDIT_PAGE, asked.session, since)
-    page: list[api.AuditEntry] = []
-    size = 0
-    for entry in entries:
-        if may_decide(catalog, person, entry.request):
-            page.append(shown := await _show(entry, blobs))
-            size += sum(len(part or "") for part in (shown.args, shown.question, shown.edited_args, shown.answer))
-        if size > limits.PAGE_BYTES:
-            return api.AuditPage(page, str(entry.position))
-    return api.AuditPage(page, str(entries[-1].position) if len(entries) == limits.AUDIT_PAGE else None)
+    cursor = str(entries[-1].position) if len(entries) == limits.AUDIT_PAGE else None
+    allowed = [entry for entry in entries if may_decide(catalog, person, entry.request)]
+    page = allowed[: fitting(entry.request.size for entry in allowed)]
+    if len(page) < len(allowed):
+        cursor = str(page[-1].position)
+    await make_room(sum(entry.request.size for entry in page))
+    return api.AuditPage([await _show(entry, blobs) for entry in page], cursor)
 
 
 async def json_of(value: Value | None, blobs: Blobs) -> msgspec.Raw | None:

@@ -12,7 +12,7 @@ from retinue_core.service.database import Database
 from retinue_core.service.migrations import Schema
 from retinue_proto import events as ev
 from retinue_proto.api import RequestFacts
-from retinue_proto.base import RequestKind
+from retinue_proto.base import Blob, RequestKind
 from retinue_proto.subjects import request_id
 from retinue_proto.tasks import Decision, Escalation, TaskSpec
 
@@ -57,6 +57,13 @@ class InboxItem(msgspec.Struct, omit_defaults=True, gc=False):
     @property
     def to(self) -> tuple[str, ...]:
         return self.to_after(self.climbed)
+
+    @property
+    def size(self) -> int:
+        """Of all that was asked and decided."""
+        decision = self.closing.decision if self.closing else None
+        parts = self.opening.args, self.opening.question, *((decision.args, decision.answer) if decision else ())
+        return sum(part.size if isinstance(part, Blob) else len(part or "") for part in parts)
 
     def to_after(self, steps: int) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*self.opening.to, *(name for step in self.ladder[:steps] for name in step.to))))
@@ -119,11 +126,11 @@ class InboxStore:
         [(self.escalations,)] = await self._database.read("SELECT count(*) FROM trail WHERE event = 'escalated'")
 
     async def open_after(self, position: int, most: int, session: str | None = None) -> list[InboxItem]:
-        """Oldest first."""
+        """Oldest first. Large ones come a few at a time."""
         condition, chosen = ("", ()) if session is None else ("session = ? AND ", (session,))
-        condition += "open_kind IS NOT NULL AND position > ? ORDER BY position LIMIT ?"
-        await self._database.flush()
-        return await self._requests(condition, *chosen, position, most)
+        condition += "open_kind IS NOT NULL AND position > ?"
+        rows = await self._database.scan_page("requests", "position", "record", condition, *chosen, position, most=most)
+        return [_decode(record) for _, record in rows]
 
     async def find(self, identifier: str) -> InboxItem | None:
         return self.recent.get(identifier) or next(iter(await self._requests("id = ?", identifier)), None)
@@ -156,7 +163,7 @@ class InboxStore:
             "JOIN (SELECT id, record FROM requests) ON id = request "
             f"WHERE {condition} ORDER BY position LIMIT ?"
         )
-        rows = await self._database.read(query, (*parameters, most))
+        rows = await self._database.scan(query, (*parameters, most))
         return [TrailEntry(position, at, event, climbed, _decode(row)) for position, at, event, climbed, row in rows]
 
     async def load_for(self, append: ev.Append) -> None:

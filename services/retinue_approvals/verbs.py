@@ -10,6 +10,7 @@ from retinue_approvals import checks, metrics
 from retinue_approvals.audit import audit_page, json_of
 from retinue_approvals.inbox import Awaited, InboxItem, InboxStore
 from retinue_core.auth.tokens import identify
+from retinue_core.bounds.processes import off_the_loop
 from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
@@ -18,6 +19,7 @@ from retinue_core.formats.fields import read_cursor, rfc3339
 from retinue_core.formats.values import to_json
 from retinue_core.service.api import handles
 from retinue_core.service.commit_reader import CommitReader
+from retinue_core.service.room import make_room
 from retinue_proto import api, limits, verbs
 from retinue_proto.base import RetinueError, Value
 from retinue_proto.catalog import Catalog
@@ -42,17 +44,26 @@ class InboxVerbs:
     @handles(verbs.INBOX_LIST)
     async def _list(self, asked: api.InboxRequest) -> api.Inbox:
         person, catalog = await self._identify(asked.token)
-        page: list[api.OpenRequest] = []
+        await make_room()
+        page, size, cursor = await self._open_to(person, catalog, asked)
+        await make_room(size)
+        return api.Inbox([await self._show(request) for request in page], cursor)
+
+    async def _open_to(
+        self, person: str, catalog: Catalog, asked: api.InboxRequest
+    ) -> tuple[list[InboxItem], int, str | None]:
+        """A page, its size and its cursor."""
+        page: list[InboxItem] = []
         size, after = 0, read_cursor(asked.after) or 0
         while requests := await self._inbox.open_after(after, limits.PAGE_ITEMS + 1, asked.session):
             for request in requests:
                 if request.is_alive(broker_clock.now()) and checks.may_decide(catalog, person, request):
                     if len(page) == limits.PAGE_ITEMS or size > limits.PAGE_BYTES:
-                        return api.Inbox(page, str(after))
-                    page.append(shown := await self._show(request))
-                    size += len(shown.args or b"") + len(shown.question or "")
+                        return page, size, str(after)
+                    page.append(request)
+                    size += request.size
                 after = request.position
-        return api.Inbox(page)
+        return page, size, None
 
     async def _show(self, request: InboxItem) -> api.OpenRequest:
         step, blobs = next(iter(request.ladder[request.climbed :]), None), self._stores.blobs
@@ -123,7 +134,7 @@ class InboxVerbs:
             checks.check_grant(request, asked.args)
             return replace(decision, grant=grant)
         pinned = await self._catalogs.pinned(request.opening.catalog)
-        checks.check_edit(pinned, current, decision.by, request, asked.args)
+        await off_the_loop(checks.check_edit, pinned, current, decision.by, request, asked.args)
         return replace(decision, args=await self._store(asked.args))
 
     async def _identify(self, token: str) -> tuple[str, Catalog]:

@@ -7,14 +7,16 @@ import msgspec
 from msgspec.structs import replace
 
 from retinue_compiler.attachments import NO_ATTACHMENTS, Attachments
+from retinue_compiler.own_missions import compile_own, describe_own
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.briefs import Brief, Resolver, brief_again
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.catalog.sources import read_source
 from retinue_core.errors.suggestions import suggestion
-from retinue_core.formats.values import from_json, to_json
+from retinue_core.formats.values import encode, from_json
+from retinue_core.missions.describe import describe_mission
 from retinue_core.missions.effects import overruled, under_tools_effects
-from retinue_core.schemas.validation import schema_problems
+from retinue_core.schemas.validation import check_schema
 from retinue_proto import limits, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Catalog
@@ -50,10 +52,10 @@ class Compiler:
         return self._start(session, fingerprint("delegate", agent, brief.input, attached), self._digest, root, attached)
 
     async def mission(self, session: str, named: str | dict[str, Any], given: Any, attached: Attachments) -> Start:
-        mission = self.find_mission(named)
-        content = to_json(given, "The input")
+        content = encode(given)
         check_input_size(len(content))
-        if misfit := why_input_misfits(mission, given):
+        mission = self.find_mission(named) if isinstance(named, str) else await compile_own(named, self._catalog)
+        if misfit := await why_input_misfits(mission.input_schema, given):
             raise RetinueError("invalid", misfit)
         name, digest, origin = named, self._digest, ""
         if not isinstance(name, str):
@@ -76,7 +78,7 @@ class Compiler:
             digest, root = await self._pin_own(own), replace(root, warnings=overruled(own))
         elif root.name not in self._catalog.missions:
             raise RetinueError("unknown_mission", f"The mission {root.name!r} is no longer deployed.")
-        elif misfit := why_input_misfits(self._catalog.missions[root.name], from_json(content)):
+        elif misfit := await why_input_misfits(self._catalog.missions[root.name].input_schema, from_json(content)):
             raise RetinueError("invalid", misfit)
         root = replace(root, priors=tuple(Prior(earlier.session, ROOT_TASK) for earlier in reversed(origin.family)))
         # Stored with the session, so a repeat must give these bytes in every release.
@@ -90,12 +92,12 @@ class Compiler:
         start = Start(session, mark, digest, root, self._catalog.limits)
         return replace(start, context=attached.context_json, labels=attached.labels, priority=attached.priority)
 
-    def find_mission(self, named: str | dict[str, Any]) -> Mission:
-        if not isinstance(named, str):
-            # Imported on first use: it brings in pydantic, which would slow every start.
-            from retinue_core.missions.compiler import compile_mission
+    async def graph(self, named: str | dict[str, Any]) -> dict[str, Any]:
+        if isinstance(named, str):
+            return describe_mission(self.find_mission(named))
+        return await describe_own(named, self._catalog)
 
-            return under_tools_effects(compile_mission(named, self._catalog), self._catalog)
+    def find_mission(self, named: str) -> Mission:
         if mission := self._catalog.missions.get(named):
             return mission
         raise RetinueError(
@@ -108,8 +110,8 @@ class Compiler:
         return (await self._catalogs.store(own)).digest
 
 
-def why_input_misfits(mission: Mission, given: Any) -> str | None:
-    problems = schema_problems(mission.input_schema, given)
+async def why_input_misfits(schema: dict[str, Any], given: Any) -> str | None:
+    problems = await check_schema(schema, given)
     return f"The input does not fit the mission's inputSchema: {'; '.join(problems)}" if problems else None
 
 

@@ -23,15 +23,15 @@ class ControlVerbs:
         self._commands = commands
         self._intake = intake
 
-    @handles(verbs.SESSION_ABORT, pool="controls")
+    @handles(verbs.SESSION_ABORT)
     async def _abort(self, request: AbortRequest) -> msgspec.Raw:
         return await self._send(Abort(request.session, request.task, request.background), verbs.SESSION_GET)
 
-    @handles(verbs.SESSION_PAUSE, pool="controls")
+    @handles(verbs.SESSION_PAUSE)
     async def _pause(self, request: SessionRequest) -> msgspec.Raw:
         return await self._send(Pause(request.session, True), verbs.SESSION_DESCRIBE)
 
-    @handles(verbs.SESSION_RESUME, pool="controls")
+    @handles(verbs.SESSION_RESUME)
     async def _resume(self, request: SessionRequest) -> msgspec.Raw:
         return await self._send(Pause(request.session, False), verbs.SESSION_DESCRIBE)
 

@@ -1,7 +1,10 @@
 """Requests published on `delegate.<agent>` and `mission.<name>`, which INTAKE keeps until they are in COMMANDS."""
 
 import asyncio
+import functools
+import itertools
 import logging
+from collections import Counter
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,11 +18,13 @@ from retinue_core.bus.commands import Commands
 from retinue_core.bus.connection import Unavailable
 from retinue_core.bus.readers import Delivery, acknowledge, follow_queue
 from retinue_core.bus.stores import Stores
+from retinue_core.bus.ticks import next_tick
 from retinue_core.catalog.briefs import read_brief
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.errors.messages import problem_of
 from retinue_core.formats.values import from_json
-from retinue_proto import subjects
+from retinue_core.schemas.validation import quick_problems
+from retinue_proto import limits, subjects
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.codec import NewerFormat
 from retinue_proto.commands import Refuse, Start
@@ -27,6 +32,8 @@ from retinue_proto.traces import traceparent_of
 
 BATCH = 256
 DEPLOY_POLL = 0.2
+IN_PROGRESS = b"+WPI"
+QUICK_INPUT_BYTES = 64 * limits.KIB
 FAULT = Problem("internal", "The compiler met a fault on this request. Its log has the details.")
 
 log = logging.getLogger(__name__)
@@ -39,6 +46,10 @@ class Intake:
         self._commands = commands
         self._admission = admission
         self._is_deployed = False
+        self._held: dict[int, str] = {}  # The subjects that acknowledge them, by sequence.
+        # Requests whose check may be costly wait here, with any later ones for the same ids. All others pass them.
+        self._set_back: asyncio.Queue[tuple[str, Delivery]] = asyncio.Queue(limits.SET_BACK_REQUESTS)
+        self._set_back_ids: Counter[str] = Counter()
 
     def why_unready(self) -> str | None:
         return None if self._is_deployed else "waiting for `retinue deploy`"
@@ -48,11 +59,46 @@ class Intake:
         while not await self._catalogs.is_deployed():
             await asyncio.sleep(DEPLOY_POLL)
         self._is_deployed = True
-        async for batch in follow_queue(self._stores, subjects.INTAKE, "compiler", _room):
-            compiler = await Compiler.current(self._stores, self._catalogs)
-            # Compiled one by one, so that of two requests for one id that this replica gets, the earlier wins.
-            commands = [await self._admit(compiler, delivery) for delivery in batch]
-            await asyncio.gather(*map(self._hand_over, batch, commands))
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_holding())
+            tasks.create_task(self._work_off_costly(tasks))
+            async for batch in follow_queue(self._stores, subjects.INTAKE, "compiler", _room):
+                await self._take([delivery for delivery in batch if delivery.sequence not in self._held])
+
+    async def _take(self, batch: list[Delivery]) -> None:
+        self._held |= {delivery.sequence: delivery.ack_subject for delivery in batch}
+        compiler, compiled, costly = await Compiler.current(self._stores, self._catalogs), [], []
+        # Compiled one by one, so that of two requests for one id that this replica gets, the earlier wins.
+        for delivery in batch:
+            if (session := _session_of(delivery)) in self._set_back_ids or _is_costly(compiler, delivery):
+                self._set_back_ids[session] += 1
+                costly.append((session, replace(delivery, body=b"", headers=None)))
+            else:
+                compiled.append((delivery, await self._admit(compiler, delivery)))
+        await asyncio.gather(*itertools.starmap(self._hand_over, compiled))
+        for waiting in costly:
+            await self._set_back.put(waiting)
+
+    async def _work_off_costly(self, tasks: asyncio.TaskGroup) -> None:
+        """Their bodies wait in INTAKE, and are read again in their turn."""
+        while True:
+            session, waiting = await self._set_back.get()
+            read = functools.partial(self._stores.message_at, subjects.INTAKE, waiting.sequence)
+            if stored := await self._stores.bus.persist(read):
+                delivery = replace(waiting, body=stored.data, headers=stored.headers)
+                command = await self._admit(await Compiler.current(self._stores, self._catalogs), delivery)
+                tasks.create_task(self._hand_over(waiting, command))
+                await asyncio.sleep(0)  # It is queued for COMMANDS before a later request for its id can be.
+            else:
+                self._held.pop(waiting.sequence, None)  # Another replica has taken it.
+            self._set_back_ids -= Counter([session])
+
+    async def _keep_holding(self) -> None:
+        """Or INTAKE would give a slow request to every other replica as well."""
+        while True:
+            await next_tick(limits.REDELIVER_AFTER / 3)
+            for ack_subject in list(self._held.values()):
+                await self._stores.bus.publish(ack_subject, IN_PROGRESS)
 
     async def hasten(self, sequence: int) -> None:
         """Put a request into COMMANDS ahead of its turn, so that a command about it can follow.
@@ -71,7 +117,7 @@ class Intake:
 
     async def _compile(self, compiler: Compiler, delivery: Delivery) -> Start | Refuse:
         _, kind, name = delivery.subject.split(".", 2)
-        session = subjects.published_session(delivery.sequence, delivery.headers)
+        session = _session_of(delivery)
         request: object = delivery.body
         attached = NO_ATTACHMENTS
         try:
@@ -104,12 +150,14 @@ class Intake:
             try:
                 problem = await problem_with(self._stores, command.session, await self._commands.ask(command).verdict)
             except Unavailable:
+                self._held.pop(delivery.sequence, None)
                 return  # INTAKE delivers it again.
             if problem:
                 # The id is used, so this request's refusal goes under the id that it would have been given.
                 command = Refuse(assigned, command.fingerprint, problem, conflicts_with=command.session)
                 await self._commands.tell(command)
         await acknowledge(self._stores.bus, delivery)
+        self._held.pop(delivery.sequence, None)
         kind = delivery.subject.split(".")[1]
         metrics.REQUESTS[kind, "accepted" if isinstance(command, Start) else "refused"].inc()
         if isinstance(command, Refuse):
@@ -118,6 +166,21 @@ class Intake:
 
 async def _room() -> int:
     return BATCH
+
+
+def _session_of(delivery: Delivery) -> str:
+    return subjects.published_session(delivery.sequence, delivery.headers)
+
+
+def _is_costly(compiler: Compiler, delivery: Delivery) -> bool:
+    _, kind, name = delivery.subject.split(".", 2)
+    if len(delivery.body) > QUICK_INPUT_BYTES:
+        return len(delivery.body) < limits.BRIEF_BYTES  # A larger one is refused unread.
+    try:
+        schema = compiler.find_mission(name).input_schema if kind == "mission" else {}
+        return bool(schema) and quick_problems(schema, _read_input(delivery.body)) is None
+    except RetinueError:
+        return False
 
 
 def _read_input(body: bytes) -> Any:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from retinue_compiler import metrics
 from retinue_compiler.attachments import Attachments, attach
-from retinue_compiler.compiler import Compiler, why_input_misfits
+from retinue_compiler.compiler import Compiler, check_input_size, why_input_misfits
 from retinue_compiler.ownership import start_session
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
@@ -16,6 +16,7 @@ from retinue_core.catalog.briefs import make_brief
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.catalog.sources import put_source
 from retinue_core.formats.fields import random_session
+from retinue_core.formats.values import encode
 from retinue_core.service.api import CALL_BYTES, CALLER_TRACE, handles
 from retinue_proto import verbs
 from retinue_proto.api import DelegateRequest, MissionRequest, SourceRequest, SourceStored, Started
@@ -47,15 +48,13 @@ class StartVerbs:
 
     @handles(verbs.MISSION_COMPILE)
     async def _compile_mission(self, request: MissionRequest) -> dict[str, Any]:
-        from retinue_core.missions.describe import describe_mission
-
         compiler = await Compiler.current(self._stores, self._catalogs)
-        mission = compiler.find_mission(request.mission)
+        graph = await compiler.graph(request.mission)
         if request.session is not None:
             check_chosen_session(request.session)
         attach(request.context, request.labels, request.priority)
-        graph = describe_mission(mission)
-        if request.input and (misfit := why_input_misfits(mission, request.input)):
+        check_input_size(len(encode(request.input)))
+        if request.input and (misfit := await why_input_misfits(graph["inputSchema"], request.input)):
             graph["warnings"] = [*graph["warnings"], misfit]
         return graph
 

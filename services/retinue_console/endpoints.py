@@ -1,8 +1,10 @@
 """The HTTP API. Most of it is the verbs of the same names, with the caller's token filled in."""
 
 import asyncio
+import contextlib
 import logging
 import secrets
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,8 +15,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from retinue_console.gateway import Caller, Gateway, NotSignedIn
-from retinue_console.responses import JSON, reply
+from retinue_console.holding import HeldBytes, HeldReply
+from retinue_console.responses import reply
 from retinue_console.streams import FrameStream, OpenStreams
+from retinue_core.bounds.json_size import decoded_size
 from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, verbs
 from retinue_proto.base import RetinueError
@@ -35,6 +39,7 @@ class Endpoints:
     def __init__(self, gateway: Gateway, streams: OpenStreams) -> None:
         self._gateway = gateway
         self._streams = streams
+        self._held = HeldBytes()
         # By the code that stands for each in a sign-in link, so that the token itself is never in an address.
         # A restart voids the codes, and the oldest make way when there are too many.
         self._linked_tokens: TTLCache[str, str] = TTLCache(limits.SIGN_IN_CODES, limits.SIGN_IN_PERIOD)
@@ -66,11 +71,11 @@ class Endpoints:
 
     async def _act(self, verb: AnyVerb, request: Request) -> Response:
         caller = await self._caller(request)
-        fields, shape = await _body(request), verb.request
-        for name in _ONCE_ONLY.keys() & shape.__struct_fields__:
-            if fields.get(name) is None:
-                fields[name] = _ONCE_ONLY[name]()
-        response = await self._relay(verb, _shaped(fields, shape, caller))
+        async with self._body(request) as fields:
+            for name in _ONCE_ONLY.keys() & verb.request.__struct_fields__:
+                if fields.get(name) is None:
+                    fields[name] = _ONCE_ONLY[name]()
+            response = await self._relay(verb, _shaped(fields, verb.request, caller))
         # The verbs that control a session take no token, so only this says who used them.
         target = fields.get("session", fields.get("id"))
         log.info("acted", extra={"verb": verb.name, "person": caller.person, "on": target})
@@ -87,7 +92,8 @@ class Endpoints:
         return reply({"code": code, "expires_in": limits.SIGN_IN_PERIOD})
 
     async def _redeem_link(self, request: Request) -> Response:
-        code = _shaped(await _body(request, limits.KIB), _Redemption).code
+        async with self._body(request, limits.KIB) as fields:
+            code = _shaped(fields, _Redemption).code
         if (token := self._linked_tokens.pop(code, None)) is None:
             raise NotSignedIn("That link has been used, or has expired. `retinue console` prints a new one.")
         return reply(await self._gateway.identify(token))
@@ -100,7 +106,27 @@ class Endpoints:
         return await self._gateway.identify(token.strip())
 
     async def _relay(self, verb: AnyVerb, request: api.ApiRequest) -> Response:
-        return Response(await self._gateway.relay(verb, request), media_type=JSON)
+        return HeldReply(await self._gateway.relay(verb, request), self._held)
+
+    @contextlib.asynccontextmanager
+    async def _body(self, request: Request, most: int = limits.CONSOLE_BODY_BYTES) -> AsyncIterator[dict[str, Any]]:
+        with contextlib.ExitStack() as held:
+            body = bytearray()
+            held.enter_context(self._held.hold(min(int(request.headers.get("content-length", most)), most)))
+            try:
+                async with asyncio.timeout(limits.CONSOLE_BODY_PERIOD):
+                    async for chunk in request.stream():
+                        body += chunk
+                        if len(body) > most:
+                            raise RetinueError("oversized", f"The body can be {most} bytes at most. Send less.")
+                held.enter_context(self._held.hold(decoded_size(bytes(body))))
+                fields = msgspec.json.decode(body, type=dict[str, Any])
+            except (TimeoutError, ClientDisconnect):
+                late = f"The body did not arrive within {limits.CONSOLE_BODY_PERIOD:g} s."
+                raise RetinueError("timeout", late) from None
+            except (ValueError, RecursionError) as error:
+                raise RetinueError("invalid", f"The body must be a JSON object ({error}).") from None
+            yield fields
 
 
 def _shaped(fields: dict[str, Any], shape: type[T], caller: Caller | None = None, strict: bool = True) -> T:
@@ -113,18 +139,3 @@ def _shaped(fields: dict[str, Any], shape: type[T], caller: Caller | None = None
     except msgspec.ValidationError as error:
         takes = ", ".join(name for name in names if name != "token") or "nothing"
         raise RetinueError("invalid", f"{str(error)[: limits.ERROR_CHARACTERS]}. This takes: {takes}.") from None
-
-
-async def _body(request: Request, most: int = limits.CONSOLE_BODY_BYTES) -> dict[str, Any]:
-    body = bytearray()
-    try:
-        async with asyncio.timeout(limits.CONSOLE_BODY_PERIOD):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > most:
-                    raise RetinueError("oversized", f"The body can be {most} bytes at most. Send less.")
-        return msgspec.json.decode(body, type=dict[str, Any])
-    except (TimeoutError, ClientDisconnect):
-        raise RetinueError("timeout", f"The body did not arrive within {limits.CONSOLE_BODY_PERIOD:g} s.") from None
-    except (ValueError, RecursionError) as error:
-        raise RetinueError("invalid", f"The body must be a JSON object ({error}).") from None

@@ -2,10 +2,11 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from typing import get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from retinue_core.service.database import Database
 from retinue_core.service.migrations import Schema
@@ -13,9 +14,11 @@ from retinue_projection.memory import MEMORY_SCHEMA, Memory
 from retinue_projection.views import Change, Ending, SessionRecord, SessionView, TaskRecord, status_of, step_of
 from retinue_proto import events as ev
 from retinue_proto import limits
-from retinue_proto.base import NO_USAGE, OutcomeStatus, TaskStatus, Usage
+from retinue_proto.base import NO_USAGE, NULL, OutcomeStatus, TaskStatus, Usage
 from retinue_proto.graph import Node
-from retinue_proto.tasks import SESSION, Note, TaskSpec
+from retinue_proto.tasks import ROOT_TASK, SESSION, Entry, Note, TaskSpec
+
+SCANNED_ROWS = 1000  # At a time, with a turn for the rest of the service in between.
 
 _FORMAT_1 = f"""{MEMORY_SCHEMA}
 CREATE TABLE IF NOT EXISTS sessions (
@@ -207,7 +210,7 @@ class History:
         if status:
             conditions, chosen = [*conditions, "status = ?"], [*chosen, status]
         query = f"SELECT id FROM {joined} WHERE {' AND '.join([*conditions, 'position < ?'])} ORDER BY position DESC"
-        return [session for (session,) in await self._database.read(f"{query} LIMIT ?", (*chosen, position, most))]
+        return [session for (session,) in await self._database.scan(f"{query} LIMIT ?", (*chosen, position, most))]
 
     async def family(self, session: str) -> list[str]:
         """Its request's first session and all the retries, oldest first."""
@@ -234,7 +237,7 @@ class History:
             "SELECT record FROM tasks INDEXED BY live_tasks "
             "WHERE status IS NOT NULL AND (status = 'running' OR instr(node, ?))"
         )
-        records = (_record(row) for (row,) in await self._database.read(query, (_encode("tool"),)))
+        records = (_record(row) for (row,) in await self._database.scan(query, (_encode("tool"),)))
         return min((record.claimed or record.started for record in records if record.started), default=None)
 
     async def ending(self, session: str) -> Ending | None:
@@ -242,34 +245,67 @@ class History:
         return _ending(rows[0][0]) if rows else None
 
     async def endings_after(self, position: int, most: int) -> list[tuple[int, str, Ending]]:
-        query = "SELECT position, session, ending FROM results WHERE position > ? ORDER BY position LIMIT ?"
-        return [(at, session, _ending(row)) for at, session, row in await self._database.read(query, (position, most))]
+        rows = await self._database.scan_page(
+            "results", "position", "session, ending", "position > ?", position, most=most
+        )
+        return [(at, session, _ending(row)) for at, session, row in rows]
 
     async def tasks(self, session: str, ids: Sequence[int]) -> list[TaskRecord]:
         query = "SELECT record FROM tasks WHERE session = ? AND id IN (SELECT value FROM json_each(?))"
         wanted = set(ids)
         return await self._records(query, session, _json_list(ids), lambda record: record.id in wanted)
 
-    async def all_tasks(self, session: str) -> list[TaskRecord]:
-        query = "SELECT record FROM tasks WHERE session = ? ORDER BY id"
-        return [_record(row) for (row,) in await self._database.read(query, (session,))]
+    async def size_of_tasks(self, session: str, ids: Sequence[int]) -> int:
+        """Of their records, once for each time that they are named."""
+        query = "SELECT total(length(record)) FROM json_each(?) CROSS JOIN tasks ON session = ? AND tasks.id = value"
+        return int((await self._database.scan(query, (_json_list(ids), session)))[0][0])
 
-    async def specs(self, session: str, tasks: Iterable[TaskRecord]) -> dict[int, TaskSpec]:
-        """At least those of `tasks`. A spec is stored once, in the commit that made its task."""
-        rows = {task.born for task in tasks}
-        query = (
-            "SELECT events FROM json_each(?) CROSS JOIN commits "
-            "WHERE session = ? AND task = json_extract(value, '$[0]') AND seq = json_extract(value, '$[1]')"
-        )
-        commits = await self._database.read(query, (_json_list(rows), session))
-        born = (event for (row,) in commits for event in _events(row))
-        return {event.task: event.spec for event in born if isinstance(event, ev.TaskCreated | ev.TaskRefused)}
+    async def all_tasks(self, session: str) -> list[TaskRecord]:
+        """Without their results, which could be gigabytes."""
+        records: list[TaskRecord] = []
+        where, last = "session = ? AND id > ?", 0
+        while rows := await self._database.scan_page("tasks", "id", "record", where, session, last, most=SCANNED_ROWS):
+            last = rows[-1][0]
+            for record in (_record(row) for _, row in rows):
+                record.outcome = record.outcome and replace(record.outcome, result=NULL)
+                records.append(record)
+        return records
+
+    async def specs(self, session: str, tasks: Iterable[TaskRecord], inputs: bool = True) -> dict[int, TaskSpec]:
+        """A spec is stored once, in the commit that made its task. Without `inputs`, only the root keeps its own."""
+        wanted = {task.id: task.born for task in tasks}
+        commits, specs = sorted(set(wanted.values())), {}
+        table = "json_each(?) CROSS JOIN commits"
+        where = "session = ? AND task = json_extract(value, '$[0]') AND seq = json_extract(value, '$[1]')"
+        while some := commits[:SCANNED_ROWS]:
+            rows = await self._database.scan_page(
+                table, "key", "events", where, _json_list(some), session, most=len(some)
+            )
+            del commits[: rows[-1][0] + 1 if rows else None]
+            for event in (event for _, row in rows for event in _events(row)):
+                if isinstance(event, ev.TaskCreated | ev.TaskRefused) and event.task in wanted:
+                    is_whole = inputs or event.task == ROOT_TASK
+                    specs[event.task] = event.spec if is_whole else replace(event.spec, input=NULL)
+        return specs
 
     async def commits_after(self, session: str, seq: int, most: int) -> list[ev.Commit]:
-        # Commits count without gaps, so this range is the page.
-        query = "SELECT seq, at, events FROM commits WHERE session = ? AND seq > ? AND seq <= ? ORDER BY seq"
-        rows = await self._database.read(query, (session, seq, seq + most))
+        # Commits count without gaps, so this range holds the page.
+        where = "session = ? AND seq > ? AND seq <= ?"
+        rows = await self._database.scan_page(
+            "commits", "seq", "at, events", where, session, seq, seq + most, most=most
+        )
         return [ev.Commit(session, number, at, _events(events)) for number, at, events in rows]
+
+    async def entries(self, session: str, task: int) -> AsyncGenerator[Entry, None]:
+        """A task's transcript, read a page at a time."""
+        where, seq = "session = ? AND task = ? AND seq > ?", 0
+        while rows := await self._database.scan_page(
+            "commits", "seq", "events", where, session, task, seq, most=SCANNED_ROWS
+        ):
+            seq = rows[-1][0]
+            for step in (_events(row)[0] for _, row in rows):
+                for entry in step.entries if isinstance(step, ev.StepRecorded) else ():
+                    yield entry
 
     async def children(self, session: str, task: int) -> list[TaskRecord]:
         query = "SELECT record FROM tasks INDEXED BY children WHERE session = ? AND parent = ?"
@@ -285,7 +321,7 @@ class History:
 
     async def spent_below(self, session: str, ids: Sequence[int]) -> dict[int, Usage]:
         totals = dict.fromkeys(ids, NO_USAGE)
-        for top, spent in await self._database.read(_SPENT_BELOW, {"session": session, "ids": _json_list(ids)}):
+        for top, spent in await self._database.scan(_SPENT_BELOW, {"session": session, "ids": _json_list(ids)}):
             totals[top] += _usage(spent)
         return totals
 

@@ -4,7 +4,9 @@ import heapq
 
 from retinue_core.bus.clock import broker_clock
 from retinue_core.service.api import handles
+from retinue_core.service.room import make_room
 from retinue_projection.sessions import Sessions
+from retinue_projection.views import TASK_BYTES
 from retinue_proto import events as ev
 from retinue_proto import limits, reports, verbs
 from retinue_proto.api import SessionRequest
@@ -35,6 +37,7 @@ class InternalVerbs:
         family = await self._sessions.projector.views.find_all(await self._history.family(asked.id))
         if not family or family[0].summary.retry_of or not all(view.seq for view in family):
             raise unknown_session(asked.id, is_pruned=True)
+        await make_room(sum(view.summary.tasks for view in family) * TASK_BYTES)
         summaries, latest = await self._sessions.summaries(family), family[-1]
         match await self._history.opening(latest.id):
             case [ev.SessionStarted(context=context, doubts=inherited), ev.TaskCreated(spec=root), *_]:

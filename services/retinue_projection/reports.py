@@ -1,5 +1,6 @@
 """The verbs with which an operator looks into sessions."""
 
+import contextlib
 import heapq
 import math
 from collections import Counter
@@ -10,14 +11,15 @@ from retinue_core.bus.stores import Stores
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.formats.fields import read_cursor
 from retinue_core.service.api import handles
+from retinue_core.service.room import make_room
 from retinue_projection import explanations, receipts
 from retinue_projection.happenings import happenings
 from retinue_projection.sessions import Sessions, summarise
-from retinue_projection.views import TaskRecord
+from retinue_projection.views import TASK_BYTES, TaskRecord
 from retinue_proto import limits, reports, verbs
 from retinue_proto.api import Result, SessionRequest
 from retinue_proto.base import RetinueError, size_of
-from retinue_proto.tasks import ROOT_TASK
+from retinue_proto.tasks import ROOT_TASK, Entry
 
 LAST_POSITION = 2**63 - 1
 _URGENCY = {awaited: rank for rank, awaited in enumerate(get_args(reports.Awaited))}
@@ -35,9 +37,11 @@ class ReportVerbs:
     async def _list(self, request: reports.ListRequest) -> reports.SessionPage:
         before = read_cursor(request.before) or LAST_POSITION
         await self._sessions.reader.catch_up()
+        await make_room()
         ids = await self._history.sessions_before(before, request.status, request.labels or {}, request.limit + 1)
         views = [view for view in await self._projector.views.find_all(ids) if view.seq]  # Unless just pruned.
         page = views[: request.limit]
+        await make_room(sum(TASK_BYTES + sum(map(len, view.summary.labels.values())) for view in page))
         return reports.SessionPage(
             await self._sessions.summaries(page), str(page[-1].position) if len(views) > len(page) else None
         )
@@ -49,6 +53,7 @@ class ReportVerbs:
     @handles(verbs.SESSION_WHY)
     async def _why(self, request: SessionRequest) -> reports.Why:
         view = await self._sessions.started(request.session)
+        await make_room(len(view.nodes) * TASK_BYTES)
         summary, live = summarise(view, None), []
         children = Counter(view.records[task].parent for task, node in view.nodes.items() if not node.background)
         out_of_time = explanations.asking_for_time(view)
@@ -58,7 +63,7 @@ class ReportVerbs:
             live.append((node, view.records[task], awaited, blocked, explanations.live_among_awaited(view, node)))
         # Taken before the read below, during which the session may move on.
         page = heapq.nsmallest(limits.PAGE_ITEMS, live, key=lambda item: (_URGENCY[item[2]], item[0].id))
-        specs = await self._history.specs(view.id, (record for _, record, *_ in page if not record.route))
+        specs = await self._history.specs(view.id, (record for _, record, *_ in page if not record.route), inputs=False)
         tasks = [explanations.explain(view, *item, specs.get(item[0].id)) for item in page]
         return reports.Why(view.id, summary.status, summary.paused, tasks, len(live) - len(page))
 
@@ -70,6 +75,7 @@ class ReportVerbs:
             record = await self._task(view.id, request.task)
             seq, ended = max(seq, record.born[1] - 1), record.ended or ended
         events: list[reports.Happening] = []
+        await make_room()
         for commit in await self._history.commits_after(view.id, seq, limits.PAGE_ITEMS):
             if len(events) >= limits.PAGE_ITEMS:
                 break
@@ -87,7 +93,11 @@ class ReportVerbs:
     @handles(verbs.SESSION_RECEIPT)
     async def _receipt(self, request: SessionRequest) -> reports.Receipt:
         view = await self._sessions.started(request.session)
-        own, ending = await self._work_of(view.id), await self._history.ending(view.id)
+        await make_room()
+        ending = await self._history.ending(view.id)
+        family = len(await self._history.family(view.id)) if view.summary.retry_of else 1
+        await make_room(family * view.summary.tasks * TASK_BYTES + (ending.size if ending else 0))
+        own = await self._work_of(view.id)
         root = own.specs.get(ROOT_TASK)
         earlier = [await self._work_of(prior.session) for prior in reversed(root.priors if root else ())]
         evidence, decisions, best_of = receipts.gather(own, earlier)
@@ -106,7 +116,7 @@ class ReportVerbs:
 
     async def _work_of(self, session: str) -> receipts.Work:
         records = await self._history.all_tasks(session)
-        specs = await self._history.specs(session, filter(receipts.needs_spec, records))
+        specs = await self._history.specs(session, filter(receipts.needs_spec, records), inputs=False)
         return receipts.Work(session, records, specs)
 
     @handles(verbs.TASK_TRANSCRIPT)
@@ -115,17 +125,20 @@ class ReportVerbs:
         await identify(self._stores, self._catalogs, request.token)
         view, start = await self._sessions.started(request.session), read_cursor(request.after) or 0
         records = [await self._task(view.id, request.task)]
+        await make_room()
         spec, json_of = (await self._history.specs(view.id, records))[request.task], self._projector.json_of
-        entries = [entry for step in await self._history.steps(view.id, request.task) for entry in step.entries]
-        page: list[reports.TranscriptEntry] = []
-        size = 0
-        for entry in entries[start : start + limits.PAGE_ITEMS]:
-            size += size_of(entry.value)
-            if page and size > limits.PAGE_BYTES:
-                break
-            page.append(reports.TranscriptEntry(entry.signature, await json_of(entry.value), entry.error))
-        end = start + len(page)
+        page: list[Entry] = []
+        place, size, cursor = 0, 0, None
+        async with contextlib.aclosing(self._history.entries(view.id, request.task)) as entries:
+            async for entry in entries:
+                if place >= start:
+                    if page and (len(page) == limits.PAGE_ITEMS or size + size_of(entry.value) > limits.PAGE_BYTES):
+                        cursor = str(place)
+                        break
+                    page.append(entry)
+                    size += size_of(entry.value)
+                place += 1
+        await make_room(size + (0 if start else size_of(spec.input)))
+        shown = [reports.TranscriptEntry(entry.signature, await json_of(entry.value), entry.error) for entry in page]
         question = await self._stores.blobs.text(spec.question)
-        return reports.Transcript(
-            None if start else await json_of(spec.input), question, page, str(end) if end < len(entries) else None
-        )
+        return reports.Transcript(None if start else await json_of(spec.input), question, shown, cursor)

@@ -1,9 +1,11 @@
 """Results, graphs and watches on the API."""
 
+from retinue_core.bounds.pages import fitting
 from retinue_core.formats.fields import read_cursor, rfc3339
 from retinue_core.service.api import handles
+from retinue_core.service.room import make_room
 from retinue_projection.sessions import Sessions
-from retinue_projection.views import SessionView, TaskRecord, status_of
+from retinue_projection.views import TASK_BYTES, SessionView, TaskRecord, status_of
 from retinue_proto import api, limits, subjects, verbs
 from retinue_proto.base import NULL, Blob, RetinueError, Usage, size_of
 from retinue_proto.graph import GraphAt
@@ -26,6 +28,7 @@ class SessionVerbs:
         if standing.state in ("unknown", "pruned"):
             raise subjects.unknown_session(view.id, is_pruned=standing.state == "pruned")
         if view.summary.status != "live" and (ending := await self._history.ending(view.id)):
+            await make_room(ending.size)
             return await self._projector.result_of(view.id, ending)
         return api.Result(view.id, "live", usage=view.usage)
 
@@ -33,23 +36,24 @@ class SessionVerbs:
     async def _list_results(self, request: api.ResultsRequest) -> api.ResultsPage:
         cursor = read_cursor(request.after) or 0
         await self._sessions.reader.catch_up()
-        results: list[api.Result] = []
-        size = 0
-        for position, session, ending in await self._history.endings_after(cursor, limits.PAGE_ITEMS):
-            value = ending.outcome.result if ending.outcome else NULL
-            size += size_of(value)
-            if results and size > limits.PAGE_BYTES:
-                break
-            results.append(await self._projector.result_of(session, ending))
-            cursor = position
-        return api.ResultsPage(results, str(cursor))
+        await make_room()
+        endings = await self._history.endings_after(cursor, limits.PAGE_ITEMS)
+        page = endings[: fitting(ending.size for *_, ending in endings)]
+        await make_room(sum(ending.size for *_, ending in page))
+        results = [await self._projector.result_of(session, ending) for _, session, ending in page]
+        return api.ResultsPage(results, str(page[-1][0] if page else cursor))
 
     @handles(verbs.TASK_DESCRIBE)
     async def _describe(self, request: api.DescribeRequest) -> api.Described:
         view = await self._sessions.started(request.session)
+        await make_room(min(max(view.summary.tasks, len(request.ids)) * TASK_BYTES, limits.LARGE_CALL_BYTES))
+        if len(request.ids) > 2:
+            await make_room(await self._history.size_of_tasks(view.id, request.ids))
         records = {record.id: record for record in await self._history.tasks(view.id, request.ids)}
         if missing := [task for task in request.ids if task not in records]:
             raise RetinueError("unknown_task", f"Session {view.id} has no task {missing[0]}.")
+        if len(request.ids) == 1 and request.results and (outcome := records[request.ids[0]].outcome):
+            await make_room(size_of(outcome.result))
         spent = await self._history.spent_below(view.id, request.ids)
         return api.Described([await self._details(view, records[task], spent[task], request) for task in request.ids])
 
@@ -86,12 +90,14 @@ class SessionVerbs:
     @handles(verbs.GRAPH_GET)
     async def _get_graph(self, request: api.SessionRequest) -> GraphAt:
         view = await self._sessions.started(request.session)
+        await make_room(len(view.nodes) * TASK_BYTES)
         return GraphAt(view.frame_seq, view.graph())
 
     @handles(verbs.GRAPH_WATCH)
     async def _watch(self, request: api.WatchRequest) -> GraphAt:
         _check_watch(request)
         view = await self._sessions.find(request.session)
+        await make_room(len(view.nodes) * TASK_BYTES)
         # Nothing waits from here until the reply is sent, so no frame can fall between it and the value.
         self._projector.watches.open(view, request.inbox)
         self._projector.watches.tell_replicas(view.id, request.inbox, is_over=False)
@@ -103,6 +109,7 @@ class SessionVerbs:
     async def _unwatch(self, request: api.WatchRequest) -> GraphAt:
         _check_watch(request)
         view = await self._sessions.find(request.session)
+        await make_room(len(view.nodes) * TASK_BYTES)
         self._projector.watches.end(view.id, request.inbox)
         self._projector.watches.tell_replicas(view.id, request.inbox, is_over=True)
         return GraphAt(view.frame_seq, view.graph())

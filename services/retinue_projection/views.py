@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from retinue_proto import events as ev
 from retinue_proto import limits
-from retinue_proto.base import NO_USAGE, Outcome, OutcomeStatus, Priority, Problem, TaskKind, TaskStatus, Usage
+from retinue_proto.base import NO_USAGE, Outcome, OutcomeStatus, Priority, Problem, TaskKind, TaskStatus, Usage, size_of
 from retinue_proto.doubts import Doubt
 from retinue_proto.graph import Completing, Node, NodeState, PatchOp, Pending, Running, TaskGraph, Waiting, WireFrame
 from retinue_proto.tasks import ROOT_TASK, SESSION
@@ -19,6 +19,8 @@ _STATUSES: dict[type, TaskStatus] = {
     Waiting: "waiting",
     Completing: "completing",
 }
+
+TASK_BYTES = 400  # About what a report takes for each task that it covers.
 
 
 class TaskRecord(msgspec.Struct, omit_defaults=True, gc=False):
@@ -71,6 +73,10 @@ class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
     outcome: Outcome | None = None
     refusal: Problem | None = None
     usage: Usage = NO_USAGE
+
+    @property
+    def size(self) -> int:
+        return size_of(self.outcome.result) if self.outcome else 0
 
 
 class Change(NamedTuple):

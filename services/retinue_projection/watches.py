@@ -77,8 +77,12 @@ class Watches:
                 del self._by_session[session]
 
     def send_frame(self, view: SessionView, body: bytes) -> None:
-        for watch in self._by_session.get(view.id, {}).values():
-            if len(watch.waiting) >= limits.WAITING_FRAMES and not watch.collapsed:
+        watches = self._by_session.get(view.id, {})
+        for watch in watches.values():
+            if (
+                len(watch.waiting) >= min(limits.WAITING_FRAMES, limits.SESSION_WAITING_FRAMES // len(watches))
+                and not watch.collapsed
+            ):
                 watch.collapsed = view
                 metrics.COLLAPSES.inc()
             if not watch.collapsed:

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from retinue_core.catalog.sources import ProjectSource
 from retinue_core.errors.mistakes import InvalidDefinitions
 from retinue_core.project.loader import load_project
-from retinue_proto.api import SourceRequest
 from retinue_proto.catalog import Catalog, McpServer, Model, Price, Rule, Tool
 from retinue_proto.codec import pack, unpack
 from retinue_proto.tasks import ApprovalPolicy, Budget, Escalation
@@ -41,7 +41,7 @@ def test_every_section_reaches_the_catalog(load):
     project = load({"retinue.yaml": settings, "policy.md": "Older", "app.py": APP})
     catalog = project.catalog
     assert project.warnings == []
-    assert project.sources == [SourceRequest("policy", "r3", "Older"), SourceRequest("policy", "4", "Newer", ["lead"])]
+    assert project.sources == [ProjectSource("policy", "r3", "Older"), ProjectSource("policy", "4", "Newer", ["lead"])]
     assert catalog.models == {
         "default": Model("openai-compatible", "m", "http://127.0.0.1:8080/v1", "KEY", Price(1, 2.5), "schema", 9, 0, 60)
     }

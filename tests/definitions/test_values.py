@@ -4,9 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from retinue_core.auth.rules import judge_call
 from retinue_core.errors.mistakes import Mistake
 from retinue_core.formats.durations import format_duration, parse_duration
-from retinue_core.schemas.validation import schema_defect, schema_problems
+from retinue_core.schemas.validation import quick_problems, schema_defect, schema_problems
+from retinue_proto import limits
+from retinue_proto.base import RetinueError
+from retinue_proto.catalog import Catalog, Rule, Tool
 
 
 @pytest.mark.parametrize(
@@ -74,6 +78,36 @@ def test_a_deep_misfit_of_a_recursive_union_is_refused_without_following_every_b
         value = {"of": value}
     assert schema_defect(schema) is None
     assert "too intricate" in schema_problems(schema, value)[0]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"pattern": r"(a|aa)+\1(?=b)"},
+        {"multipleOf": 1e-300},
+        {"$ref": "#"},
+        {"unevaluatedItems": False},
+        {"const": "x" * 9000},
+    ],
+    ids=range(5),
+)
+def test_what_may_be_costly_is_not_checked_in_place(schema):
+    assert quick_problems({"items": schema}, [1] * 10_000) is None
+
+
+def test_an_ordinary_check_is_done_in_place():
+    row = {"properties": {"id": {"type": "string", "pattern": r"^[a-z]\d{1,20}$"}}, "required": ["id"]}
+    schema = {"$defs": {"Row": row}, "items": {"$ref": "#/$defs/Row"}}
+    assert quick_problems(schema, [{"id": "a1"}] * 100) == []
+    assert quick_problems(schema, [{}]) == ['[0]: "id" is a required property']
+
+
+def test_a_check_that_costs_too_much_is_neither_a_fit_nor_a_misfit(monkeypatch):
+    monkeypatch.setattr(limits, "CHECK_SECONDS", 0.1)
+    when = {"properties": {"rows": {"items": {"allOf": [{"not": {"const": -n}} for n in range(3000)]}}}}
+    catalog = Catalog(rules=(Rule("deny", when=when),))
+    with pytest.raises(RetinueError, match="oversized: Checking this value"):
+        judge_call(catalog, Tool("pay", {}), {"rows": [1] * 400_000}, ())
 
 
 def doubling_references(levels, twice=lambda part: {"allOf": [part, part]}):

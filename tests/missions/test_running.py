@@ -30,26 +30,26 @@ def routed(*routes, others=(), **fields):
     return config(tool("a"), tool("b"), tool("c"), anchors=anchors, **fields)
 
 
-def test_the_first_route_that_matches_skips_forward():
+async def test_the_first_route_that_matches_skips_forward():
     routes = [
         {"when": where("steps", "a", {"minimum": 5}), "to": "c"},
         {"when": where("input", "topic", {}), "to": "end"},
     ]
     flow = Flow(compile_mission(routed(*routes)))
     router = flow.node("r")
-    assert flow.skipped_by(router, choose_route(router, {"topic": "t"}, {"a": 9})) == ["b"]
-    assert flow.skipped_by(router, choose_route(router, {"topic": "t"}, {"a": 1})) == ["b", "c"]
-    assert choose_route(router, {}, {"a": SKIPPED}) is None
+    assert flow.skipped_by(router, await choose_route(router, {"topic": "t"}, {"a": 9})) == ["b"]
+    assert flow.skipped_by(router, await choose_route(router, {"topic": "t"}, {"a": 1})) == ["b", "c"]
+    assert await choose_route(router, {}, {"a": SKIPPED}) is None
     assert flow.result_node({"a": 1, "r": None, "b": SKIPPED, "c": SKIPPED}) == "a"
     assert fill(["{{steps.b.field}}", "<{{steps.b}}>"], {}, {"b": SKIPPED}) == [None, "<>"]
 
 
 @pytest.mark.parametrize(("routing", "level", "taken"), [(True, 0.9, True), (True, 0.1, False), (False, 0.9, False)])
-def test_a_route_sees_traits_only_with_trait_routing(routing, level, taken):
+async def test_a_route_sees_traits_only_with_trait_routing(routing, level, taken):
     route = {"when": {"properties": {"traits": {"properties": {"bold": {"minimum": 0.5}}}}}, "to": "c"}
     personality = {"traitRouting": routing, "traits": {"bold": level}}
     mission = compile_mission(routed(route, policyConfig={"personality": personality}))
-    assert (choose_route(mission.nodes[1], {}, {}) is not None) == taken
+    assert (await choose_route(mission.nodes[1], {}, {}) is not None) == taken
     assert bool(mission.warnings) != routing
 
 

@@ -45,3 +45,14 @@ def test_a_missing_part_of_a_result_is_invalid(name):
         fill(f"See {{{{{name}}}}}", INPUT, STEPS)
     assert caught.value.code == "invalid"
     assert name in caught.value.message
+
+
+@pytest.mark.parametrize("template", ["{{a}}" * 100_000, ["{{a}}"] * 100_000, ["<{{ a }}>"] * 100_000], ids=range(3))
+def test_a_template_cannot_multiply_a_large_value(template):
+    with pytest.raises(RetinueError, match="oversized"):
+        fill(template, {"a": "x" * 900_000}, {})
+
+
+def test_large_results_can_each_be_named():
+    steps = {"one": "x" * 9_000_000, "two": "y" * 9_000_000}
+    assert len(fill("{{steps.one}}{{steps.two}}", {}, steps)) == 18_000_000

@@ -6,7 +6,7 @@ from typing import Any
 
 from retinue_core.errors.messages import describe, problem_of, safe_message
 from retinue_core.formats.values import from_json, to_json
-from retinue_core.schemas.validation import schema_problems
+from retinue_core.schemas.validation import check_schema
 from retinue_proto.base import Outcome, RetinueError, failure
 from retinue_proto.codec import NewerFormat
 from retinue_worker.durable.job import Job
@@ -26,7 +26,7 @@ async def of(job: Job, work: Awaitable[object]) -> Outcome:
 async def completed(job: Job, result: Any, schema: dict[str, Any] | None = None) -> Outcome:
     try:
         content = to_json(result, "The result")
-        if schema and (problems := schema_problems(schema, from_json(content))):
+        if schema and (problems := await check_schema(schema, from_json(content))):
             name = job.spec.name
             return failure("invalid_output", safe_message(f"The result of {name} does not fit: {'; '.join(problems)}"))
         return Outcome("completed", await job.blobs.value(content))

@@ -1,6 +1,7 @@
 """Catalogs in the Object Store, and the pointer to the one in force."""
 
 import asyncio
+import operator
 import time
 from collections.abc import Callable, Sequence
 
@@ -9,12 +10,13 @@ from cachetools import LRUCache
 from retinue_core.bus.coalescing import CoalescedRead
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.sources import ProjectSource, deploy_sources
-from retinue_proto import codec
+from retinue_proto import codec, limits
 from retinue_proto.base import Blob, RetinueError
 from retinue_proto.catalog import Catalog
 
 CURRENT = "current"
 CACHED_CATALOGS = 64
+CACHED_BYTES = 32 * limits.MIB  # Packed. A mission that comes with its request makes a catalog of its own.
 # A reading of the pointer is used for this long, and `publish` waits as long. So a request that is sent after a deploy
 # has returned meets the new catalog, with no watch that could go silent.
 POINTER_SECONDS = 0.1
@@ -23,7 +25,7 @@ POINTER_SECONDS = 0.1
 class Catalogs:
     def __init__(self, stores: Stores) -> None:
         self._stores = stores
-        self._cache: LRUCache[str, Catalog] = LRUCache(CACHED_CATALOGS)
+        self._cache: LRUCache[str, tuple[Catalog, int]] = LRUCache(CACHED_BYTES, getsizeof=operator.itemgetter(1))
         self._read = CoalescedRead(lambda: stores.bus.persist(lambda: stores.catalog.read(CURRENT)))
         self._latest: tuple[float, Blob | None] = 0.0, None  # With when it was asked for.
 
@@ -53,10 +55,11 @@ class Catalogs:
         return blob
 
     async def pinned(self, digest: str) -> Catalog:
-        catalog = self._cache.get(digest)
-        if catalog is None:
-            catalog = self._cache[digest] = codec.unpack(await self._stores.blobs.get(Blob(digest, 0)), Catalog)
-        return catalog
+        if (cached := self._cache.get(digest)) is None:
+            packed = await self._stores.blobs.get(Blob(digest, 0))
+            share = min(max(len(packed), CACHED_BYTES // CACHED_CATALOGS), CACHED_BYTES)
+            cached = self._cache[digest] = codec.unpack(packed, Catalog), share
+        return cached[0]
 
 
 async def deploy(

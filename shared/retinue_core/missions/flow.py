@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from retinue_core.missions.templates import SKIPPED
-from retinue_core.schemas.validation import schema_problems
+from retinue_core.schemas.validation import check_schema
 from retinue_proto import limits
 from retinue_proto.missions import Mission, MissionNode, Route, RouterExecutor
 
@@ -67,7 +67,7 @@ class Flow:
         return sorted(shown, key=self._positions.__getitem__)
 
 
-def choose_route(node: MissionNode, input: Any, results: Mapping[str, Any]) -> Route | None:
+async def choose_route(node: MissionNode, input: Any, results: Mapping[str, Any]) -> Route | None:
     """The first route whose `when` fits, or None to go on with the next node."""
     assert isinstance(node.executor, RouterExecutor)
     personality = node.policies.personality
@@ -76,7 +76,10 @@ def choose_route(node: MissionNode, input: Any, results: Mapping[str, Any]) -> R
         "steps": {id: result for id, result in results.items() if result is not SKIPPED},
         "traits": personality.traits if personality and personality.trait_routing else {},
     }
-    return next((route for route in node.executor.routes if not schema_problems(route.when, seen)), None)
+    for route in node.executor.routes:
+        if not await check_schema(route.when, seen):
+            return route
+    return None
 
 
 def _is_work(node: MissionNode, results: Mapping[str, Any]) -> bool:

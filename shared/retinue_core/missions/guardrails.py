@@ -14,7 +14,7 @@ from msgspec import UNSET
 
 from retinue_core.errors.messages import safe_message
 from retinue_core.formats.values import from_json, to_json
-from retinue_core.missions.sensitive import PERSONAL, SECRET_KEY, SECRETS, Shape
+from retinue_core.missions.sensitive import PERSONAL, SECRET_KEY, SECRETS, SHORTEST, Shape
 from retinue_core.missions.templates import as_text
 from retinue_core.missions.violation import Violation
 from retinue_proto import limits
@@ -103,7 +103,7 @@ class _Redaction:
         return redacted
 
     def _text(self, text: str) -> str:
-        for shape in self._shapes:
+        for shape in self._shapes if len(text) >= SHORTEST else ():
             text = self._without(shape, text)
         return text
 

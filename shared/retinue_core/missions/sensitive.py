@@ -4,9 +4,12 @@ Each either starts only at the edge of a word or repeats a bounded number of tim
 """
 
 import re
+import string
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
+
+SHORTEST = 6  # No shape fits a shorter text.
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,16 @@ class Shape:
                 yield match.start(part), match.start(part) + length
 
 
-def _card_length(text: str) -> int:
-    from stdnum import luhn  # Here, since stdnum is slow to import.
+# A text of near misses needs a checksum for every few characters, and stdnum's take five times as long as these.
+_DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
+_LETTERS_AS_NUMBERS = {ord(letter): str(int(letter, 36)) for letter in string.ascii_uppercase}
 
-    return len(text) if luhn.is_valid(re.sub("[ -]", "", text)) else 0
+
+def _card_length(text: str) -> int:
+    """By Luhn's checksum."""
+    digits = text.encode().translate(None, b" -")
+    total = sum(digits[::-2]) + sum(digits[-2::-2].translate(_DOUBLED)) - ord("0") * len(digits)
+    return 0 if total % 10 else len(text)
 
 
 def _iban_length(text: str) -> int:
@@ -37,7 +46,7 @@ def _iban_length(text: str) -> int:
 
 @cache
 def _iban_extent(country: str) -> re.Pattern[str]:
-    from stdnum import numdb
+    from stdnum import numdb  # Here, since it is slow to import.
 
     [(_, entry)] = numdb.get("iban").info(country)
     account = sum(map(int, re.findall("[0-9]+", entry.get("bban", ""))))  # A layout is written as in 4!a6!n8!n.
@@ -45,10 +54,8 @@ def _iban_extent(country: str) -> re.Pattern[str]:
 
 
 def _whole_iban_length(text: str) -> int:
-    from stdnum.iso7064 import mod_97_10
-
     iban = text.replace(" ", "")
-    return len(text) if len(iban) >= 15 and mod_97_10.is_valid(iban[4:] + iban[:4]) else 0
+    return len(text) if len(iban) >= 15 and int((iban[4:] + iban[:4]).translate(_LETTERS_AS_NUMBERS)) % 97 == 1 else 0
 
 
 def _shape(label: str, pattern: str, measure: Callable[[str], int] = len) -> Shape:

@@ -1,37 +1,115 @@
-"""JSON Schema checks. A schema never reaches the network or the disk."""
+"""JSON Schema checks. A schema never reaches the network or the disk, and a check's cost is bounded."""
 
 import math
-import re
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 import jsonschema_rs
-import msgspec
 
+from retinue_core.bounds.processes import Limited, OverLimit, off_the_loop
 from retinue_core.errors.mistakes import dotted
-from retinue_core.schemas.walks import count_patterns, is_cheap_to_explain, multiplies
+from retinue_core.formats.values import UNENCODABLE, encode, from_json
+from retinue_core.schemas.walks import count_patterns, multiplies, weight
 from retinue_proto import limits
+from retinue_proto.base import RetinueError
 
 _PROBLEMS_SHOWN = 5
 _PROBLEM_CHARACTERS = 200
 _TOO_MANY_PATTERNS = f"It holds more than {limits.SCHEMA_PATTERNS} patterns. Share them through $defs."
-_REFERENCE = re.compile(rb'"\$(ref|dynamicRef|recursiveRef)"')
+_TOO_INTRICATE = "It does not fit, and the schema and the value are too intricate to say where"
+# A check is done in place if the schema's weight times the value's bytes is within these. It then takes milliseconds.
+_QUICK_TO_JUDGE = 2_000_000
+_QUICK_TO_EXPLAIN = 20_000
+_LEAST_BYTES = 400  # Stands for the cost of compiling the schema.
+_QUICK_SCHEMA_BYTES = 128 * limits.KIB
+_QUICK_PATTERNS = jsonschema_rs.RegexOptions(size_limit=32 * limits.KIB, dfa_size_limit=32 * limits.KIB)
+_LISTABLE = 50_000_000  # The schema's bytes times the value's. The validator makes every error before it gives one.
 
 
 def schema_problems(schema: dict[str, Any], value: object) -> list[str]:
-    """The first few ways in which `value` does not fit, each with its path. Empty if it fits."""
+    """The first few ways in which `value` does not fit, each with its path. Empty if it fits.
+
+    Raises `oversized` if finding out costs too much, which must never be taken for a fit or for a misfit.
+    """
+    problems = quick_problems(schema, value)
+    return _limited_problems(schema, value) if problems is None else problems
+
+
+async def check_schema(schema: dict[str, Any], value: object) -> list[str]:
+    """As `schema_problems`, but the event loop goes on during a costly check."""
+    problems = quick_problems(schema, value)
+    return await off_the_loop(_limited_problems, schema, value) if problems is None else problems
+
+
+def quick_problems(schema: dict[str, Any], value: object) -> list[str] | None:
+    """None if they might be costly to find."""
     if not schema:
         return []
-    validator = _validator(written := msgspec.json.encode(schema))
+    try:
+        written, size = encode(schema), len(encode(value))
+    except UNENCODABLE as error:
+        return [_not_json(error)]
+    checks = _weight(written) if len(written) <= _QUICK_SCHEMA_BYTES else math.inf
+    if checks * max(size, _LEAST_BYTES) > _QUICK_TO_JUDGE or (validator := _quick_validator(written)) is None:
+        return None
     try:
         if validator.is_valid(value):
             return []
-        if _REFERENCE.search(written) and not is_cheap_to_explain(schema, value):
-            return ["It does not fit, and the schema and the value are too intricate to say where"]
-        return [_describe(error) for error in islice(validator.iter_errors(value), _PROBLEMS_SHOWN)]
+        return _listed(validator, value) if checks * size <= _QUICK_TO_EXPLAIN else None
     except ValueError as error:
-        return [_shorten(f"It is not JSON data: {error}")]
+        return [_not_json(error)]
+
+
+def _limited_problems(schema: dict[str, Any], value: object) -> list[str]:
+    written, content = encode(schema), encode(value)
+    more = max(len(content) / limits.MIB - 1, 0)
+    seconds, memory = more * limits.CHECK_SECONDS_PER_MIB, limits.CHECK_MEMORY + int(more * limits.CHECK_MEMORY_PER_MIB)
+    try:
+        if Limited(limits.CHECK_SECONDS + seconds, memory, warm_up).run(_fits, written, content):
+            return []
+    except OverLimit:
+        raise RetinueError(
+            "oversized",
+            f"Checking this value against its schema takes more than {limits.CHECK_SECONDS + seconds:.1f} s or "
+            f"{memory // limits.MIB} MiB. Send less, or simplify the schema.",
+        ) from None
+    try:
+        return Limited(limits.EXPLAIN_SECONDS + seconds, memory, warm_up).run(_misfits, written, content)
+    except OverLimit:
+        return [_TOO_INTRICATE]
+
+
+def warm_up() -> None:
+    _validator({"pattern": "a"})
+
+
+def _fits(schema: bytes, content: bytes) -> bool:
+    try:
+        return _validator(from_json(schema)).is_valid(from_json(content))
+    except (ValueError, RecursionError):
+        return False
+
+
+def _misfits(schema: bytes, content: bytes) -> list[str]:
+    validator = _validator(from_json(schema))
+    try:
+        if len(schema) * len(content) <= _LISTABLE and content.count(b",") <= limits.SCHEMA_VALUES:
+            return _listed(validator, from_json(content)) or [_TOO_INTRICATE]
+        validator.validate(from_json(content))
+    except jsonschema_rs.ValidationError as error:
+        return [_describe(error)]
+    except (ValueError, RecursionError) as error:
+        return [_not_json(error)]
+    return [_TOO_INTRICATE]
+
+
+def _listed(validator: jsonschema_rs.Validator, value: object) -> list[str]:
+    return [_describe(error) for error in islice(validator.iter_errors(value), _PROBLEMS_SHOWN)]
+
+
+def _not_json(error: Exception) -> str:
+    return _shorten(f"It is not JSON data: {error}")
 
 
 def schema_defect(schema: dict[str, Any]) -> str | None:
@@ -41,7 +119,7 @@ def schema_defect(schema: dict[str, Any]) -> str | None:
     if multiplies(schema):
         return "Its references apply too many schemas to one value, or apply one to itself. Use fewer $refs."
     try:
-        _validator(msgspec.json.encode(schema))
+        _validator(from_json(encode(schema)))
     except jsonschema_rs.ValidationError as error:
         if error.kind.name == "$ref":
             return f"{_shorten(error.message)}. A $ref must point into the same schema, as '#/$defs/name' does."
@@ -89,12 +167,24 @@ def _is_scalar(value: object) -> bool:
     return value is None
 
 
-@lru_cache(maxsize=256)
-def _validator(schema: bytes) -> jsonschema_rs.Validator:
-    decoded = msgspec.json.decode(schema)
+@lru_cache(maxsize=128)
+def _weight(schema: bytes) -> float:
+    return weight(from_json(schema))
+
+
+@lru_cache(maxsize=128)
+def _quick_validator(schema: bytes) -> jsonschema_rs.Validator | None:
+    """None unless its patterns are small, and match in linear time."""
+    try:
+        return jsonschema_rs.validator_for(from_json(schema), offline=True, pattern_options=_QUICK_PATTERNS)
+    except jsonschema_rs.ValidationError:
+        return None
+
+
+def _validator(schema: dict[str, Any]) -> jsonschema_rs.Validator:
     # Compiling takes time in proportion to what it makes, and a few characters of a pattern can make megabytes.
-    options = jsonschema_rs.FancyRegexOptions(size_limit=limits.PATTERN_BYTES // max(count_patterns(decoded), 4))
-    return jsonschema_rs.validator_for(decoded, offline=True, pattern_options=options)
+    options = jsonschema_rs.FancyRegexOptions(size_limit=limits.PATTERN_BYTES // max(count_patterns(schema), 4))
+    return jsonschema_rs.validator_for(schema, offline=True, pattern_options=options)
 
 
 def _describe(error: jsonschema_rs.ValidationError) -> str:

@@ -1,5 +1,7 @@
 """Walk a JSON Schema, for what a validator does not tell: what applies where, at what cost, and what is ignored."""
 
+import math
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -9,6 +11,11 @@ from retinue_core.errors.suggestions import closest, quoted
 from retinue_proto import limits
 
 _KEYWORDS_REPORTED = 10
+_CHARACTERS_PER_CHECK = 64
+_SLOW_CHECK = 200  # A pattern, or `multipleOf`, which divides exactly.
+_COSTLY_TO_COMPILE = re.compile(r"\(\?[^:]|\\[pP]")  # Flags, looking around, and Unicode's classes.
+_PLAIN_NAME = re.compile(r"[^%~]+")
+_UNBOUNDED = {"$dynamicRef", "$recursiveRef", "unevaluatedItems", "unevaluatedProperties"}
 # The keywords that hold schemas: one or a list of them, or a mapping of names to them.
 _IN_PLACE = ("if", "then", "else", "not", "allOf", "anyOf", "oneOf")
 _IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
@@ -70,22 +77,42 @@ def count_patterns(data: object) -> int:
     return count
 
 
-def is_cheap_to_explain(root: dict[str, Any], value: object) -> bool:
-    """Whether the ways in which `value` does not fit can be listed in good time.
+def weight(root: dict[str, Any]) -> float:
+    """A bound on the checks that each byte of a value can take. It is infinite for what has no simple bound."""
+    weights: dict[int, float] = {}
 
-    The validator decides quickly, but to explain it follows every branch anew: a recursive union of five kinds takes
-    5**12 checks for a value that is 12 levels deep. This counts those checks, and errs towards too many.
-    """
-    pending, checks = [(root, value)], 0
-    while pending:
-        schema, value = pending.pop()
-        if _has_other_reference(root, schema):
-            return False
-        for below in _applied(root, schema, value):
-            if (checks := checks + 1) > limits.EXPLAINING_CHECKS:
-                return False
-            pending.append(below)
-    return True
+    def of(part: object, depth: int) -> float:
+        if not isinstance(part, dict | list):
+            return 1 + len(part) / _CHARACTERS_PER_CHECK if isinstance(part, str) else 1
+        if id(part) not in weights:
+            weights[id(part)] = math.inf  # What a cycle, or too long a chain, finds here.
+            if depth < limits.DEFINITION_DEPTH:
+                own, below = _own_weight(root, part) if isinstance(part, dict) else (1, part)
+                weights[id(part)] = own + sum(of(each, depth + 1) for each in below)
+        return weights[id(part)]
+
+    return of(root, 0)
+
+
+def _own_weight(root: dict[str, Any], schema: dict[str, Any]) -> tuple[float, list[object]]:
+    """With what it holds or refers to."""
+    below = list(schema.values())
+    if "$ref" in schema:
+        match str(schema["$ref"]).split("/"):
+            case ["#", group, name] if isinstance(root.get(group), dict) and _PLAIN_NAME.fullmatch(group + name):
+                below.append(root[group].get(name))
+            case _:
+                return math.inf, []
+    for_names = schema.get("patternProperties")
+    given = (schema.get("pattern"), *(for_names if isinstance(for_names, dict) else ()))
+    patterns = [pattern for pattern in given if isinstance(pattern, str)]
+    has_own_base = schema is not root and any(isinstance(schema.get(key), str) for key in ("$id", "id"))
+    if has_own_base or not _UNBOUNDED.isdisjoint(schema) or any(map(_COSTLY_TO_COMPILE.search, patterns)):
+        return math.inf, []
+    names = sum(map(len, schema)) / _CHARACTERS_PER_CHECK
+    return 1 + names + _SLOW_CHECK * ("multipleOf" in schema) + sum(
+        _SLOW_CHECK + len(pattern) for pattern in patterns
+    ), below
 
 
 def warn_of_unknown_keywords(schema: dict[str, Any], place: Place, findings: Findings) -> None:
@@ -137,17 +164,6 @@ def _unknown_keywords(schema: dict[str, Any], path: KeyPath) -> Iterator[tuple[K
         yield from _unknown_keywords(part, path + below)
 
 
-def _applied(root: dict[str, Any], schema: dict[str, Any], value: object) -> Iterator[tuple[dict[str, Any], object]]:
-    """Each schema that `schema` may apply next, with the value that it is applied to."""
-    yield from ((part, value) for part in _applied_in_place(root, schema))
-    if isinstance(value, list | tuple):
-        yield from ((part, item) for _, part in _held(schema, *_FOR_ITEMS) for item in value)
-    elif isinstance(value, dict):
-        for_all = _held(schema, "patternProperties", *_FOR_FIELDS)
-        yield from ((part, item) for _, part in for_all for item in value.values())
-        yield from ((part, value[path[-1]]) for path, part in _held(schema, "properties") if path[-1] in value)
-
-
 def _held(schema: dict[str, Any], *keywords: str) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
     """The schemas right under these keywords, each with its path. `true` and `false` are left out."""
     for keyword in filter(schema.__contains__, keywords):
@@ -157,10 +173,3 @@ def _held(schema: dict[str, Any], *keywords: str) -> Iterator[tuple[KeyPath, dic
         elif isinstance(held, dict | list):
             parts = held.items() if isinstance(held, dict) else enumerate(held)
             yield from (((keyword, key), part) for key, part in parts if isinstance(part, dict))
-
-
-def _has_other_reference(root: dict[str, Any], schema: dict[str, Any]) -> bool:
-    """One that `_referenced` cannot follow."""
-    if "$dynamicRef" in schema or "$recursiveRef" in schema or ("$id" in schema and schema is not root):
-        return True
-    return "$ref" in schema and _referenced(root, schema["$ref"]) is None

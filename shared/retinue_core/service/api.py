@@ -1,6 +1,7 @@
 """Serve the verbs that the table gives a service, with JSON in and out."""
 
 import asyncio
+import bisect
 import functools
 import inspect
 import logging
@@ -8,6 +9,7 @@ import sqlite3
 import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -19,8 +21,10 @@ from nats.aio.msg import Msg
 from nats.micro.request import ERROR_CODE_HEADER, ERROR_HEADER
 from nats.micro.service import EndpointStats
 
+from retinue_core.bounds.json_size import decoded_size
 from retinue_core.bus.readers import LogWentBackwards
 from retinue_core.service.lifecycle import Service
+from retinue_core.service.room import REPLY_ROOM, Room, Rooms
 from retinue_proto import limits
 from retinue_proto.api import ErrorReply
 from retinue_proto.base import Problem, RetinueError
@@ -44,16 +48,13 @@ _encode = msgspec.json.Encoder().encode
 class _Endpoint(NamedTuple):
     handle: Callable[[Any], Awaitable[object]]
     verb: Verb[Any, Any]
-    pool: str
 
 
-def handles(
-    verb: Verb[Request, Reply], pool: str = ""
-) -> Callable[[Handler[T, Request, Reply]], Handler[T, Request, Reply]]:
-    """Mark a method for `serve_verbs`. Each `pool` has its own limit on calls, so a flood in one spares the rest."""
+def handles(verb: Verb[Request, Reply]) -> Callable[[Handler[T, Request, Reply]], Handler[T, Request, Reply]]:
+    """Mark a method for `serve_verbs`."""
 
     def mark(method: Handler[T, Request, Reply]) -> Handler[T, Request, Reply]:
-        vars(method)["handles"] = verb, pool
+        vars(method)["handles"] = verb
         return method
 
     return mark
@@ -62,7 +63,7 @@ def handles(
 async def serve_verbs(service: Service, name: Owner, *handlers: object) -> None:
     """Serve the marked methods of `handlers`, which must be exactly one for each of this service's verbs."""
     methods = (method for each in handlers for _, method in inspect.getmembers(each, inspect.ismethod))
-    endpoints = [_Endpoint(method, *method.handles) for method in methods if hasattr(method, "handles")]
+    endpoints = [_Endpoint(method, method.handles) for method in methods if hasattr(method, "handles")]
     handled = Counter(endpoint.verb.name for endpoint in endpoints)
     owned = Counter(verb.name for verb in VERBS.values() if verb.service == name)
     if handled != owned:
@@ -91,7 +92,9 @@ class _Tally:
 class _Server:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._calls: Counter[str] = Counter()  # By pool.
+        self._calls: Counter[str] = Counter()  # By verb, so that a flood of one spares the rest.
+        self._bodies: Counter[int] = Counter()  # The bytes of those calls, by `_size_class`.
+        self._requests, self._replies = Rooms(), Rooms()
         self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)  # By subject.
 
     def complete_stats(self, stats: EndpointStats) -> None:
@@ -105,40 +108,53 @@ class _Server:
 
     async def accept(self, endpoint: _Endpoint, message: Msg) -> None:
         # nats-py runs one callback at a time, and a call may wait for a commit.
-        if self._calls[endpoint.pool] >= limits.CONCURRENT_CALLS:
+        size_class = _size_class(message)
+        is_full = size_class and self._bodies[size_class] > limits.WAITING_REQUEST_BYTES
+        if is_full or self._calls[endpoint.verb.name] >= limits.CONCURRENT_CALLS:
             return await self._reply(message, Problem("unavailable", "Too many calls. Try again."))
         try:
             self._service.tasks.create_task(call := self._call(endpoint, message))
         except RuntimeError:  # nats-py would answer it with an empty body.
             call.close()
             return await self._reply(message, Problem("unavailable", "The service is stopping."))
-        self._calls[endpoint.pool] += 1
+        self._calls[endpoint.verb.name] += 1
+        self._bodies[size_class] += len(message.data)
         return None
 
     async def _call(self, endpoint: _Endpoint, message: Msg) -> None:
         CALLER_TRACE.set(traceparent_of(message.headers))
         CALL_BYTES.set(len(message.data))
-        verb, began = endpoint.verb.name, time.perf_counter_ns()
+        began = time.perf_counter_ns()
         try:
-            request = _decode(endpoint.verb, message.data)
+            async with AsyncExitStack() as held:
+                await self._reply(message, await self._answer(endpoint, message.data, held))
+        finally:
+            self._calls[endpoint.verb.name] -= 1
+            self._bodies[_size_class(message)] -= len(message.data)
+            self._tallies[message.subject].nanoseconds += time.perf_counter_ns() - began
+
+    async def _answer(self, endpoint: _Endpoint, body: bytes, held: AsyncExitStack) -> object:
+        verb = endpoint.verb.name
+        try:
             async with asyncio.timeout(CALL_SECONDS):
-                reply = await endpoint.handle(request)
+                if len(body) > limits.KIB:
+                    size = decoded_size(body)
+                    await Room(self._requests, held, verb, size.bit_length()).grow_to(size)
+                request = _decode(endpoint.verb, body)
+                REPLY_ROOM.set(Room(self._replies, held, verb, getattr(request, "session", None)))
+                return await endpoint.handle(request)
         except RetinueError as error:
-            reply = error.problem
+            return error.problem
         except TimeoutError:
-            reply = Problem("unavailable", f"`{verb}` was not confirmed in time. It may still take effect. Try again.")
+            return Problem("unavailable", f"`{verb}` was not confirmed in time. It may still take effect. Try again.")
         except sqlite3.DatabaseError:
             log.exception("a call could not read the database", extra={"verb": verb})
-            reply = Problem("unavailable", "The service cannot read its database just now. Try again.")
+            return Problem("unavailable", "The service cannot read its database just now. Try again.")
         except (NewerFormat, LogWentBackwards):
             raise
         except Exception:
             log.exception("a call failed", extra={"verb": verb})
-            reply = Problem("internal", f"`{verb}` met a fault. The service's log has the details.")
-        finally:
-            self._calls[endpoint.pool] -= 1
-            self._tallies[message.subject].nanoseconds += time.perf_counter_ns() - began
-        await self._reply(message, reply)
+            return Problem("internal", f"`{verb}` met a fault. The service's log has the details.")
 
     async def _reply(self, message: Msg, reply: object) -> None:
         headers = None
@@ -152,9 +168,15 @@ class _Server:
             await self._service.bus.publish(message.reply, _encode(reply), headers=headers)
 
 
+def _size_class(message: Msg) -> int:
+    return bisect.bisect((limits.SMALL_CALL_BYTES // 8, limits.LARGE_CALL_BYTES // 2), len(message.data))
+
+
 def _decode(verb: Verb[Request, Reply], body: bytes) -> Request:
     try:
         return msgspec.json.decode(body or b"{}", type=verb.request)
     except (ValueError, RecursionError) as error:
         fields = ", ".join(verb.request.__struct_fields__)
-        raise RetinueError("invalid", f"{error}. `{verb.name}` takes a JSON object with: {fields}.") from None
+        raise RetinueError(
+            "invalid", f"{str(error)[: limits.ERROR_CHARACTERS]}. `{verb.name}` takes a JSON object with: {fields}."
+        ) from None

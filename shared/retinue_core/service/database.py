@@ -11,6 +11,7 @@ from typing import Any
 
 import aiosqlite
 
+from retinue_core.bounds.pages import fitting
 from retinue_core.service.migrations import Schema, migrate
 
 FLUSH_DELAY = 0.5  # A read flushes at once, so this only sets how many changes share a transaction.
@@ -20,10 +21,13 @@ log = logging.getLogger(__name__)
 
 
 class Database:
-    def __init__(self, connection: aiosqlite.Connection, path: Path, position: int) -> None:
+    def __init__(
+        self, connection: aiosqlite.Connection, scanner: aiosqlite.Connection, path: Path, position: int
+    ) -> None:
         self.path = path
         self.is_rebuilt = position == 0
         self._connection = connection
+        self._scanner = scanner
         self._queued: defaultdict[str, list[Sequence[Any]]] = defaultdict(list)
         self._stored_position = position
         self._moved = asyncio.Event()
@@ -55,12 +59,14 @@ class Database:
         try:
             await connection.executescript("PRAGMA synchronous = NORMAL")
             [(position,)] = await connection.execute_fetchall("SELECT sequence FROM position")
+            scanner = await aiosqlite.connect(path)
         except BaseException:
             await connection.close()
             raise
-        return cls(connection, path, position)
+        return cls(connection, scanner, path, position)
 
     async def close(self) -> None:
+        await self._scanner.close()
         await self._connection.close()
 
     def queue(self, statement: str, row: Sequence[Any]) -> None:
@@ -74,6 +80,26 @@ class Database:
     async def read(self, query: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Any]:
         await self.flush()
         return await self.read_stored(query, parameters)
+
+    async def scan(self, query: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Any]:
+        """As `read`, for a query that may be long. It has a connection of its own, so no write or look-up waits."""
+        await self.flush()
+        with self._watching(is_write=False):
+            return list(await self._scanner.execute_fetchall(query, parameters))
+
+    async def scan_page(
+        self, table: str, key: str, columns: str, where: str, *parameters: object, most: int
+    ) -> list[Any]:
+        """The key and `columns` of the first rows, as many as fit a page and at least one. The last column is large."""
+        large = columns.rpartition(",")[2]
+        chosen = f"FROM {table} WHERE {where}"
+        measure = f"SELECT {key}, length({large}) {chosen} ORDER BY {key} LIMIT ?"
+        while sizes := await self.scan(measure, (*parameters, most)):
+            last, _ = sizes[fitting(size for _, size in sizes) - 1]
+            query = f"SELECT {key}, {columns} {chosen} AND {key} <= ? ORDER BY {key}"
+            if rows := await self.scan(query, (*parameters, last)):  # Unless all have gone meanwhile.
+                return rows
+        return []
 
     async def read_stored(self, query: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Any]:
         """Without the rows that are still queued, for a caller that has those in memory. It is much quicker."""

@@ -13,7 +13,7 @@ from retinue_core.missions.flow import choose_route
 from retinue_core.missions.plan_prompts import plan_prompt, revision_prompt
 from retinue_core.missions.prompts import ModelPrompt, reasoning_prompt, repair_prompt, with_personality
 from retinue_core.missions.templates import fill, fill_text
-from retinue_core.schemas.validation import schema_problems
+from retinue_core.schemas.validation import check_schema
 from retinue_proto import codec, limits
 from retinue_proto import missions as compiled
 from retinue_proto.base import Outcome, RetinueError, TaskKind
@@ -133,11 +133,11 @@ class Tasks:
             case compiled.GuardrailExecutor(guardrails=names, on_violation=on_violation):
                 return await guardrail_task(job, checks_of(names, on_violation), given)
             case compiled.RouterExecutor(routes=routes):
-                route = choose_route(node, self._state.input, self._results)
+                route = await choose_route(node, self._state.input, self._results)
                 choice = {"route": routes.index(route), "to": route.to} if route else {"route": None}
                 return TaskSpec("guardrail", "router", BUILT_IN_ROUTE, reused=Outcome("completed", to_json(choice)))
             case compiled.SubgraphExecutor(mission=name):
-                if problems := schema_problems(job.catalog.missions[name].input_schema, given):
+                if problems := await check_schema(job.catalog.missions[name].input_schema, given):
                     raise RetinueError("invalid", f"The input does not fit the mission {name}: {'; '.join(problems)}")
                 return TaskSpec("mission", name, BUILT_IN_ROUTE, input=await job.store(given, "The input"))
         return await self._delegation(node, given)

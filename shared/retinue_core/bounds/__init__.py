@@ -1,0 +1,1 @@
+"""Bound the CPU and memory that one request can take, before or while its work is done."""
