@@ -70,7 +70,7 @@ class Retinue:
     def processes(self) -> list[int]:
         broker = psutil.Process(self.system.runtime.pids["nats"])
         supervisor = broker.parent()
-        return [process.pid for process in (supervisor, *supervisor.children()) if process != broker]
+        return [process.pid for process in (supervisor, *supervisor.children(recursive=True)) if process != broker]
 
     def metric(self, service: str, name: str) -> float:
         with urllib.request.urlopen(self.system.runtime.metrics[service]) as page:

@@ -135,6 +135,7 @@ async def run(cluster, options, model_server):
     orders = list(load.orders.values())[: load.started]
     verdict.check(orders, read_ledger(cluster.ledger), model_server.script.requests)
     verdict.counts["workers that the poison killed"] = faults.poisoned_workers
+    verdict.counts["replicas that restarted from a checkpoint"] = faults.replicas_pruned_past
     report(verdict, faults, [order.seconds for order in orders if order.seconds])
     return verdict.problems + faults.problems
 

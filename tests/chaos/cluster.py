@@ -36,12 +36,14 @@ class Member:
     def __init__(self, kind, folder, group, command, env, http_port):
         self.kind, self.name, self.folder = kind, folder.name, folder
         self._group, self._command, self._env, self._http_port = group, command, env, http_port
+        self._log, self._log_start = folder.parent / f"{self.name}.log", 0
         self.process = None
         self.is_under_fault = False
         folder.mkdir(exist_ok=True)
 
     def start(self):
-        with (self.folder.parent / f"{self.name}.log").open("ab") as log:
+        with self._log.open("ab") as log:
+            self._log_start = log.tell()
             self.process = subprocess.Popen(
                 self._command,
                 stdin=subprocess.DEVNULL,
@@ -51,6 +53,10 @@ class Member:
                 cwd=self.folder,
                 process_group=self._group,
             )
+
+    def last_words(self):
+        """What its latest process has logged."""
+        return self._log.read_bytes()[self._log_start :].decode(errors="replace")
 
     async def is_ready(self):
         return await self._get("healthz" if self.kind == BROKER else "readyz") is not None

@@ -25,6 +25,7 @@ AWAY_SECONDS = {
 }
 DELAY_SECONDS = (0.02, 0.3)  # Each way.
 POISONED = 77  # The exit code of a process that ran the poison tool.
+PRUNED_PAST = "COMMITS was pruned past this replica"
 REST_SECONDS = (1, 5)
 # An election takes NATS up to 9 s. With shorter rests, some stream would have no leader all the time.
 BROKER_REST_SECONDS = (8, 14)
@@ -39,7 +40,8 @@ class Faults:
         self._workers_whole_since = 0.0
         self.counts = Counter()
         self.takeovers = defaultdict(list)  # Seconds, by what happened.
-        self.problems, self.poisoned_workers = [], 0
+        self.problems = []
+        self.poisoned_workers = self.replicas_pruned_past = 0
 
     async def inject(self, is_load_over):
         """Lanes run side by side. Each has its own kinds and harms one member at a time, so a quorum lives."""
@@ -50,7 +52,7 @@ class Faults:
                     tasks.create_task(self._lane(kinds, random.Random(f"{self._options.seed}/{number}"), is_load_over))
 
     async def restart_whatever_exits(self):
-        """As a supervisor would. Only the poison tool is a reason to exit, so any other fails the run."""
+        """As a supervisor would. A reason to exit is poison, or a prune that passed a replica. Any other fails the run."""
         while True:
             await asyncio.sleep(0.5)
             for member in self._cluster.members:
@@ -58,6 +60,8 @@ class Faults:
                     self._say(news := f"{member.name} exited by itself with code {code}")
                     if (member.kind, code) == ("worker", POISONED):
                         self.poisoned_workers += 1
+                    elif PRUNED_PAST in member.last_words():
+                        self.replicas_pruned_past += 1
                     else:
                         self.problems.append(news)
                     member.start()

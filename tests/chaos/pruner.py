@@ -7,7 +7,9 @@ from retinue_core.bus.stores import Stores
 from retinue_core.retention.pruning import prune
 from retinue_proto.limits import DEFAULT_PARTITIONS
 
-PERIOD_SECONDS = 20
+PERIOD_SECONDS = 10
+# A prune waits ten minutes for a checkpoint whose service has died meanwhile. An operator would stop it, as is safe.
+PATIENCE_SECONDS = 25
 
 
 class Pruner:
@@ -18,7 +20,8 @@ class Pruner:
         while True:
             await asyncio.sleep(PERIOD_SECONDS)
             try:
-                await self._prune()
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    await self._prune()
             except TRANSIENT as error:
                 self._verdict.counts["prunes that a fault cut off"] += 1
                 self._say(f"a prune was cut off: {error!r}")

@@ -34,6 +34,7 @@ CLUSTER_REPLICAS = 3
 WRONG_LAST_SEQUENCE = 10071
 TRIM_SLICE = 256
 NO_MESSAGE = 10037
+NO_LEADER = 10008
 LAYOUT = "layout"
 
 T = TypeVar("T")
@@ -135,14 +136,14 @@ class Stores:
     @classmethod
     async def open(cls, bus: Bus, partitions: int, replicas: int | None = None) -> "Stores":
         """Create whatever is missing. `partitions` and `replicas` count only when the namespace is new."""
-        stores, refusal = cls(bus, replicas), ""
+        stores, refusal, code = cls(bus, replicas), "", 0
 
         async def create() -> None:
-            nonlocal refusal
+            nonlocal refusal, code
             try:
                 await stores._create(partitions)
             except errors.APIError as error:
-                refusal = error.description or ""
+                refusal, code = error.description or "", error.err_code or 0
                 raise
 
         try:
@@ -150,7 +151,7 @@ class Stores:
                 await bus.persist(create)
         except TimeoutError:
             if refusal:
-                raise Unavailable(f"JetStream refused to set up the namespace: {refusal}.") from None
+                raise Unavailable(f"JetStream refused to set up the namespace: {refusal}.", code) from None
             raise Unavailable(
                 "JetStream did not set up the namespace. It must be enabled for this account, "
                 "and RETINUE_NATS_USER and RETINUE_NATS_PASSWORD must be the services' credentials."

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from retinue_core.bus.connection import Bus, Unavailable
 from retinue_core.bus.readers import LogWentBackwards
-from retinue_core.bus.stores import LAYOUT, Stores
+from retinue_core.bus.stores import LAYOUT, NO_LEADER, Stores
 from retinue_core.config.local import locate
 from retinue_core.config.settings import Settings
 from retinue_core.service.health import Pulse, serve_health
@@ -111,7 +111,7 @@ class _Process:
         tasks.create_task(self._pulse.run())
         port = serve_health(settings.metrics_host, settings.metrics_port, self._pulse, self.why_unready)
         bus = await self._connect(settings)
-        stores = await Stores.open(bus, settings.partitions, settings.replicas)
+        stores = await open_when_led(bus, settings)
         self._service = Service(settings, stores, tasks, Monitor(self._name, settings, stores, self._pulse))
         tasks.create_task(self._service.monitor.run())
         # Every process reads the layout first, so from here on none of an earlier format can start and take work.
@@ -132,6 +132,17 @@ class _Process:
             except Unavailable as error:
                 log.warning("%s", error.message)
                 await asyncio.sleep(0.1)
+
+
+async def open_when_led(bus: Bus, settings: Settings) -> Stores:
+    """A cluster's elections can outlast a service's start, and are no reason for it to exit."""
+    while True:
+        try:
+            return await Stores.open(bus, settings.partitions, settings.replicas)
+        except Unavailable as error:
+            if error.err_code != NO_LEADER:
+                raise
+            log.warning("%s", error.message)
 
 
 def _first(error: BaseException) -> BaseException:

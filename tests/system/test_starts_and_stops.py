@@ -1,0 +1,43 @@
+"""A service starts and stops whatever its cluster is going through at that moment."""
+
+import asyncio
+
+import pytest
+from nats.js.errors import APIError
+
+from retinue_core.bus.connection import Unavailable
+from retinue_core.bus.stores import NO_LEADER, Fenced, Stores
+from retinue_core.config.settings import Settings
+from retinue_core.service.leases import ReplicaLease
+from retinue_core.service.lifecycle import open_when_led
+from support.waiting import until
+
+
+async def test_a_holder_that_loses_its_lease_as_it_is_cancelled_still_ends(stores, name):
+    runs = []
+
+    async def job():
+        runs.append(name)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            if len(runs) == 1:
+                raise Fenced
+
+    holding = asyncio.create_task(ReplicaLease(stores, name, "holder").hold_for(job))
+    await until(lambda: runs)
+    holding.cancel()
+    await until(lambda: holding.done() or len(runs) > 1)
+    assert holding.cancelled()
+
+
+async def test_a_start_outwaits_an_election_and_no_other_refusal(stores, monkeypatch, caplog):
+    async def create(_stores, _partitions):
+        if "No leader" not in caplog.text:
+            raise APIError(503, "No leader", NO_LEADER)
+        raise APIError(400, "Too many streams", 10027)
+
+    monkeypatch.setattr("retinue_core.bus.stores.OPEN_TIMEOUT", 0.05)
+    monkeypatch.setattr(Stores, "_create", create)
+    with pytest.raises(Unavailable, match="Too many streams"):
+        await open_when_led(stores.bus, Settings())
