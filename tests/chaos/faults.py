@@ -52,7 +52,7 @@ class Faults:
                     tasks.create_task(self._lane(kinds, random.Random(f"{self._options.seed}/{number}"), is_load_over))
 
     async def restart_whatever_exits(self):
-        """As a supervisor would. A reason to exit is poison, or a prune that passed a replica. Any other fails the run."""
+        """As a supervisor would. An exit fails the run, unless poison or a prune that passed a replica caused it."""
         while True:
             await asyncio.sleep(0.5)
             for member in self._cluster.members:
