@@ -20,7 +20,7 @@ from support.waiting import until
 
 
 def server_of(bus):
-    return bus.nats.connected_url and bus.nats.connected_url.geturl()
+    return bus.nats.server
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ async def test_a_broker_that_hangs_is_given_up_although_writes_are_buffered(own_
         bus, dropped = stores.bus, []
         bus.on_disconnect.add(lambda: dropped.append(True))
         with own_system.paused("nats"):
-            writing = asyncio.create_task(bus.publish("nothing", bytes(4 * bus.max_body)))
+            writing = asyncio.gather(*(bus.publish("nothing", bytes(bus.max_body)) for _ in range(4)))
             await until(lambda: dropped)
         await until(lambda: bus.is_connected)
         writing.cancel()

@@ -97,6 +97,28 @@ async def test_a_result_that_cannot_be_fetched_yet_holds_up_no_other(system, sto
     assert (await receive(results))["result"] == name * 50_000
 
 
+async def test_a_message_in_parts_goes_by_its_own_connection_and_keeps_its_place(stores, far, name):
+    heard = []
+    await stores.bus.listen(name, lambda message: heard.append(len(message.data)))
+    await stores.bus.nats.round_trip()
+    sent_before, most = far.bus.nats.stats["out_bytes"], far.bus.max_body
+    for size in (1, most + 2, 3):
+        await far.bus.publish(name, bytes(size))
+    await until(lambda: len(heard) == 4)
+    assert heard == [1, most, 2, 3]
+    assert far.bus.nats.stats["out_bytes"] - sent_before == 4
+
+
+async def test_a_request_waits_for_as_long_as_parts_of_its_reply_arrive(stores, name):
+    async def answer_slowly(message):
+        for number in range(1, 31):
+            await stores.bus.publish(message.reply, b"x", headers={"Retinue-Part": f"{number}/30"})
+            await asyncio.sleep(0.05)
+
+    await stores.bus.subscribe(name, answer_slowly)
+    assert await stores.bus.request(name, b"", timeout=1) == b"x" * 30
+
+
 @pytest.mark.slow
 async def test_a_subscriber_that_dies_in_silence_soon_gets_no_more_calls(system, far, proxy, plain):
     async def swallow(message):

@@ -6,7 +6,7 @@ import itertools
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -27,6 +27,8 @@ from retinue_proto.subjects import LEASES, PART_HEADER, SERVICE_INBOX_PREFIX, Na
 
 CONNECT_TIMEOUT = 3.0
 REQUEST_TIMEOUT = 3.0
+PING_INTERVAL = 2  # A broker that hangs is left for another after three of these.
+BULK_SECONDS = 120  # For all the parts of one message.
 RETRY_DELAYS = (0.02, 0.1, 0.25, 0.5, 1.0)
 NO_RESPONDERS = "503"
 # JetStream's codes for a full server and a full account.
@@ -107,25 +109,28 @@ class Bus:
         self._tickets = itertools.count()
         self._requests: dict[str, tuple[asyncio.Future[bytes], Assembly, str]] = {}
         self._connecting: asyncio.Timeout | None = None
+        self._dial_again: Callable[..., Awaitable[Bus]] | None = None
         self._failover: Failover[Bus] | None = None
         self._watching: asyncio.Task[None] | None = None
 
     @classmethod
     async def connect(cls, settings: Settings, name: str, inbox_prefix: str = SERVICE_INBOX_PREFIX) -> "Bus":
         bus = await cls._dial(settings, name, inbox_prefix)
+
+        async def dial_again(url: str, purpose: str = "probe", ping_interval: int = PING_INTERVAL) -> Bus:
+            there = msgspec.structs.replace(settings, nats_url=url)
+            return await cls._dial(there, purpose, inbox_prefix, ping_interval)
+
+        bus._dial_again = dial_again
         if bus.is_clustered:
             # There may be thousands of clients, so they probe only when a call has failed.
             is_client = inbox_prefix != SERVICE_INBOX_PREFIX
-            bus._failover = Failover(
-                bus,
-                lambda url: cls._dial(msgspec.structs.replace(settings, nats_url=url), "probe", inbox_prefix),
-                cls._reaches_services if is_client else cls._reaches_quorum,
-            )
+            bus._failover = Failover(bus, dial_again, cls._reaches_services if is_client else cls._reaches_quorum)
             bus._watching = asyncio.create_task(bus._failover.run(only_on_suspicion=is_client))
         return bus
 
     @classmethod
-    async def _dial(cls, settings: Settings, name: str, inbox_prefix: str) -> "Bus":
+    async def _dial(cls, settings: Settings, name: str, inbox_prefix: str, ping_interval: int = PING_INTERVAL) -> "Bus":
         if not settings.nats_url:
             raise RetinueError("invalid", "No broker is named. Set RETINUE_NATS_URL, or use `retinue up`.")
         bus = cls(settings.namespace)
@@ -139,7 +144,7 @@ class Bus:
                     inbox_prefix=inbox_prefix,
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=0.1,  # type: ignore[arg-type]
-                    ping_interval=2,  # A broker that hangs is left for another after three of these.
+                    ping_interval=ping_interval,
                     skip_subject_validation=True,  # Names are checked where they enter, once.
                     error_cb=bus._note_error,
                     disconnected_cb=bus._disconnected,
@@ -182,7 +187,7 @@ class Bus:
     async def close(self) -> None:
         if self._watching:
             self._watching.cancel()
-        with contextlib.suppress(*TRANSIENT):
+        with contextlib.suppress(*TRANSIENT, RuntimeError):  # uvloop's, for a write to a socket that is closed.
             await self.nats.close()
 
     async def subscribe(self, subject: str, take: Callable[[Msg], Awaitable[None]], queue: str = "") -> Subscription:
@@ -202,9 +207,10 @@ class Bus:
         if len(body) <= size:
             return await self._send(subject, body, reply, headers)
         starts = range(0, len(body), size)
-        for number, start in enumerate(starts, 1):
-            label = {PART_HEADER: f"{number}/{len(starts)}"}
-            await self._send(subject, body[start : start + size], reply, label | (headers or {}))
+        async with self._bulk_connection() as bulk:
+            for number, start in enumerate(starts, 1):
+                label = {PART_HEADER: f"{number}/{len(starts)}"}
+                await bulk._send(subject, body[start : start + size], reply, label | (headers or {}))
         return None
 
     async def request(
@@ -219,8 +225,17 @@ class Bus:
         loop = asyncio.get_running_loop()
         inbox = f"{self._reply_prefix}.{next(self._tickets)}"
         reply: asyncio.Future[bytes] = loop.create_future()
-        self._requests[inbox] = reply, Assembly(), subject
-        timer = loop.call_later(timeout, _fail, reply, f"No answer on {subject} within {timeout:g} s.")
+        self._requests[inbox] = reply, (assembly := Assembly()), subject
+        timer: asyncio.TimerHandle
+
+        def expire(parts_before: int) -> None:
+            nonlocal timer
+            if len(assembly.parts) > parts_before:  # A large reply is on its way.
+                timer = loop.call_later(timeout, expire, len(assembly.parts))
+            else:
+                _fail(reply, f"No answer on {subject} within {timeout:g} s.")
+
+        timer = loop.call_later(timeout, expire, 0)
         try:
             await self._send(subject, body, inbox, headers)
             return await reply
@@ -249,6 +264,29 @@ class Bus:
             log.warning("still waiting for an answer: %s", str(error) or type(error).__name__)
         await asyncio.sleep(RETRY_DELAYS[min(failures, len(RETRY_DELAYS) - 1)])
         await self._up.wait()
+
+    @contextlib.asynccontextmanager
+    async def _bulk_connection(self) -> AsyncIterator["Bus"]:
+        """On a narrow link, all else would wait behind a large message, pings included. So it goes by itself.
+
+        It keeps its place between what its sender publishes before and after.
+        """
+        bulk = None
+        if self._dial_again and (server := self.nats.server):
+            with contextlib.suppress(RetinueError):  # The account may allow no more connections.
+                bulk = await self._dial_again(server, "bulk", BULK_SECONDS)
+        if bulk is None:
+            yield self
+            return
+        try:
+            await self.nats.round_trip()
+            with contextlib.suppress(*TRANSIENT):
+                async with asyncio.timeout(BULK_SECONDS):
+                    yield bulk
+                    await bulk.nats.round_trip(BULK_SECONDS)
+        finally:
+            bulk.nats.discard_unsent()
+            await bulk.close()
 
     async def _reaches_quorum(self, timeout: float) -> bool:
         """It writes, because a leader that has lost its followers goes on answering reads."""

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
-from urllib.parse import urlparse
+from urllib.parse import ParseResult, urlparse
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -29,15 +29,18 @@ class NatsClient(Client):
         return bool(self._server_info.get("cluster"))
 
     @property
+    def server(self) -> str | None:
+        return self._with_credentials(self.connected_url) if self.connected_url else None
+
+    @property
     def other_servers(self) -> list[str]:
-        """Both those given and those that the cluster named, which get any credentials in this one's URL."""
-        here = self.connected_url
-        user, at, _ = here.netloc.rpartition("@") if here else ("", "", "")
-        return [
-            (uri if uri.username else uri._replace(netloc=f"{user}{at}{uri.netloc}")).geturl()
-            for uri in self.servers
-            if uri != here
-        ]
+        """Both those that it was given and those that the cluster named."""
+        return [self._with_credentials(uri) for uri in self.servers if uri != self.connected_url]
+
+    def _with_credentials(self, uri: ParseResult) -> str:
+        """A server that the cluster named takes those of one that was given."""
+        user, at, _ = next((each for each in (uri, *self.servers) if each.username), uri).netloc.rpartition("@")
+        return uri._replace(netloc=user + at + uri.netloc.rpartition("@")[2]).geturl()
 
     async def move_to(self, url: str) -> None:
         """It needs `dont_randomize`, with which a reconnection tries the pool in order."""
@@ -45,10 +48,18 @@ class NatsClient(Client):
         self._server_pool.sort(key=lambda each: (each.uri.hostname, each.uri.port) != (wanted.hostname, wanted.port))
         await self.force_reconnect()
 
-    async def round_trip(self) -> float | None:
+    async def round_trip(self, timeout: int = 10) -> float | None:
+        """Once it has a value, the server has all that was published before."""
         with contextlib.suppress(Error, TimeoutError, OSError):
-            return await _cancellable(self.rtt())
+            async with asyncio.timeout(timeout):
+                await self._flush_pending(force_flush=True)  # Or the ping overtakes that.
+                return await _cancellable(self.rtt(timeout))
         return None
+
+    def discard_unsent(self) -> None:
+        """nats-py waits for what is buffered to be written, which a broker that hangs never lets happen."""
+        if writer := getattr(self._transport, "_io_writer", None):
+            writer.transport.abort()
 
     async def listen(self, subject: str, take: Callable[[Msg], None]) -> Subscription:
         """`take` is called as a message is parsed, which spares it a queue and a task of its own."""
@@ -65,9 +76,7 @@ class NatsClient(Client):
                 await self._transport.drain()  # type: ignore[no-untyped-call]
 
     async def _attempt_reconnect(self) -> None:
-        """nats-py first waits for what is buffered to be written, which a broker that hangs never lets happen."""
-        if writer := getattr(self._transport, "_io_writer", None):
-            writer.transport.abort()
+        self.discard_unsent()
         await super()._attempt_reconnect()
 
     def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
