@@ -10,13 +10,13 @@ from retinue_approvals import checks, metrics
 from retinue_approvals.audit import audit_page, json_of
 from retinue_approvals.inbox import Awaited, InboxItem, InboxStore
 from retinue_core.auth.tokens import identify
-from retinue_core.bounds.processes import off_the_loop
 from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.formats.fields import read_cursor, rfc3339
 from retinue_core.formats.values import to_json
+from retinue_core.schemas.validation import checking
 from retinue_core.service.api import handles
 from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.room import make_room
@@ -134,7 +134,7 @@ class InboxVerbs:
             checks.check_grant(request, asked.args)
             return replace(decision, grant=grant)
         pinned = await self._catalogs.pinned(request.opening.catalog)
-        await off_the_loop(checks.check_edit, pinned, current, decision.by, request, asked.args)
+        await checking(checks.check_edit, pinned, current, decision.by, request, asked.args)
         return replace(decision, args=await self._store(asked.args))
 
     async def _identify(self, token: str) -> tuple[str, Catalog]:

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 from retinue_core.auth.rules import judge_call
 from retinue_core.errors.mistakes import Mistake
 from retinue_core.formats.durations import format_duration, parse_duration
-from retinue_core.schemas.validation import quick_problems, schema_defect, schema_problems
+from retinue_core.schemas.validation import checking, quick_problems, schema_defect, schema_problems
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Catalog, Rule, Tool
@@ -102,12 +103,15 @@ def test_an_ordinary_check_is_done_in_place():
     assert quick_problems(schema, [{}]) == ['[0]: "id" is a required property']
 
 
-def test_a_check_that_costs_too_much_is_neither_a_fit_nor_a_misfit(monkeypatch):
+async def test_a_check_that_costs_too_much_is_neither_a_fit_nor_a_misfit(monkeypatch):
     monkeypatch.setattr(limits, "CHECK_SECONDS", 0.1)
     when = {"properties": {"rows": {"items": {"allOf": [{"not": {"const": -n}} for n in range(3000)]}}}}
     catalog = Catalog(rules=(Rule("deny", when=when),))
+    check = asyncio.create_task(checking(judge_call, catalog, Tool("pay", {}), {"rows": [1] * 400_000}, ()))
+    await asyncio.sleep(0)
+    assert not check.done()  # The loop goes on meanwhile.
     with pytest.raises(RetinueError, match="oversized: Checking this value"):
-        judge_call(catalog, Tool("pay", {}), {"rows": [1] * 400_000}, ())
+        await check
 
 
 def doubling_references(levels, twice=lambda part: {"allOf": [part, part]}):

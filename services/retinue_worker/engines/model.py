@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from retinue_core.schemas.validation import checking
 from retinue_proto import limits
 from retinue_proto.base import Outcome, RetinueError
 from retinue_proto.catalog import Agent, Model
@@ -142,7 +143,7 @@ class _Loop:
 
     async def _conclude(self, reply: Reply) -> None:
         try:
-            result = prompts.read_output(reply.text, self._output_schema)
+            result = await checking(prompts.read_output, reply.text, self._output_schema)
         except RetinueError as fault:
             self._turns.append(prompts.repair(fault, self._checkpoint.repairs))
             self._checkpoint.repairs += 1

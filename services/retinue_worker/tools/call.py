@@ -20,6 +20,7 @@ from retinue_core.errors.suggestions import suggestion
 from retinue_core.formats.durations import format_duration
 from retinue_core.formats.values import encode
 from retinue_core.project.calls import RUNNING, NotDone, ToolCall
+from retinue_core.schemas.validation import checking
 from retinue_proto.base import CallEnd, Outcome, RetinueError, failure
 from retinue_proto.catalog import Tool
 from retinue_proto.codec import NewerFormat
@@ -41,7 +42,7 @@ _abandoned: set[asyncio.Task[Failed | Outcome]] = set()
 async def tool_task(job: Job, name: str, args: dict[str, Any]) -> TaskSpec:
     """Under the project's rules and the tool's approval. Raises the refusal, if there is one."""
     tool = _find_tool(job, name)
-    needs_approval, policy = judge_call(job.catalog, tool, args, job.path)
+    needs_approval, policy = await checking(judge_call, job.catalog, tool, args, job.path)
     return TaskSpec(
         "tool",
         name,

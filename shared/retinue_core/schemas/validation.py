@@ -1,9 +1,12 @@
 """JSON Schema checks. A schema never reaches the network or the disk, and a check's cost is bounded."""
 
+import contextlib
 import math
+from collections.abc import Callable
+from contextvars import ContextVar
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import jsonschema_rs
 
@@ -26,20 +29,40 @@ _QUICK_SCHEMA_BYTES = 128 * limits.KIB
 _QUICK_PATTERNS = jsonschema_rs.RegexOptions(size_limit=32 * limits.KIB, dfa_size_limit=32 * limits.KIB)
 _LISTABLE = 50_000_000  # The schema's bytes times the value's. The validator makes every error before it gives one.
 
+T = TypeVar("T")
+_must_be_quick = ContextVar("must_be_quick", default=False)
+
+
+class _Costly(Exception):
+    pass
+
 
 def schema_problems(schema: dict[str, Any], value: object) -> list[str]:
     """The first few ways in which `value` does not fit, each with its path. Empty if it fits.
 
     Raises `oversized` if finding out costs too much, which must never be taken for a fit or for a misfit.
+    It then blocks for up to a second, so a service calls it through `checking`.
     """
-    problems = quick_problems(schema, value)
-    return _limited_problems(schema, value) if problems is None else problems
+    if (problems := quick_problems(schema, value)) is not None:
+        return problems
+    if _must_be_quick.get():
+        raise _Costly
+    return _limited_problems(schema, value)
+
+
+async def checking(function: Callable[..., T], *args: Any) -> T:
+    """Call a pure function that checks schemas. At a costly check it starts again, off the event loop."""
+    token = _must_be_quick.set(True)
+    try:
+        with contextlib.suppress(_Costly):
+            return function(*args)
+    finally:
+        _must_be_quick.reset(token)
+    return await off_the_loop(function, *args)
 
 
 async def check_schema(schema: dict[str, Any], value: object) -> list[str]:
-    """As `schema_problems`, but the event loop goes on during a costly check."""
-    problems = quick_problems(schema, value)
-    return await off_the_loop(_limited_problems, schema, value) if problems is None else problems
+    return await checking(schema_problems, schema, value)
 
 
 def quick_problems(schema: dict[str, Any], value: object) -> list[str] | None:

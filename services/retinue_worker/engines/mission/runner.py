@@ -4,9 +4,13 @@ Each step stores one Move, in the commit that starts its children. So a worker t
 again from the moves and the children's outcomes, and no node can start twice.
 """
 
+import asyncio
+import time
+
 import msgspec
 from msgspec.structs import replace
 
+from retinue_core.bounds.budgets import LONGEST_REST
 from retinue_proto import codec, limits
 from retinue_proto.base import Outcome, RetinueError
 from retinue_proto.missions import PHASES
@@ -16,6 +20,8 @@ from retinue_worker.durable.job import Job, Progress
 from retinue_worker.engines.mission.stages import MOVE, MissionCheckpoint, Move, Stage
 from retinue_worker.engines.mission.state import MissionState
 from retinue_worker.engines.mission.tasks import Tasks
+
+LONG_STAGE = 0.02
 
 _decode_move = msgspec.json.Decoder(Move).decode
 
@@ -53,7 +59,7 @@ async def _take_in(job: Job, state: MissionState, ended: tuple[int, ...]) -> Non
     for call in ended:
         outcome = job.journal.outcome_of(call)
         assert outcome
-        state.end(call, outcome, await job.load(outcome.result))
+        await state.end(call, outcome, await job.load(outcome.result))
 
 
 async def _move_on(
@@ -68,7 +74,10 @@ async def _move_on(
         stages, is_last = due[: limits.SPAWNS_PER_STEP], len(due) <= limits.SPAWNS_PER_STEP
     specs: dict[Stage, TaskSpec] = {}
     for stage in stages:
+        began = time.thread_time()
         specs[stage] = await tasks.of(stage)
+        if (busy := time.thread_time() - began) > LONG_STAGE:  # Hundreds of large ones must not hold the worker.
+            await asyncio.sleep(min(busy, LONGEST_REST))
         if specs[stage].refusal:  # The mission is likely to fail, so nothing starts only to be aborted.
             specs, is_last = {stage: specs[stage]}, True
             break

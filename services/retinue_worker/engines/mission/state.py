@@ -10,7 +10,7 @@ from retinue_core.errors.messages import safe_message
 from retinue_core.errors.mistakes import InvalidDefinitions
 from retinue_core.missions.plan_prompts import OpenSteps, open_steps
 from retinue_core.missions.templates import SKIPPED
-from retinue_core.schemas.validation import schema_problems
+from retinue_core.schemas.validation import check_schema
 from retinue_proto import limits
 from retinue_proto import missions as compiled
 from retinue_proto.base import Outcome, Problem, RetinueError
@@ -108,7 +108,7 @@ class MissionState:
         results = self.agenda.results
         return {id: results[id] for id in self.agenda.flow.work_before(node, results)}
 
-    def end(self, call: int, outcome: Outcome, result: Any) -> None:
+    async def end(self, call: int, outcome: Outcome, result: Any) -> None:
         stage = self.running.pop(call)
         work = self.works[stage.work]
         if outcome.error:
@@ -132,7 +132,7 @@ class MissionState:
             self._accept(stage, result)
         self._begin_review()
         if self.agenda.is_done and not (self.running or self._due or self.is_complete):
-            self._conclude()
+            await self._conclude()
 
     def _guardrails(self, stage: Stage) -> compiled.GuardrailPolicy:
         return (self.node_of(stage) if stage.node else self.mission).policies.guardrails or _NO_GUARDRAILS
@@ -234,11 +234,11 @@ class MissionState:
         self.opening = None
         self.warnings.append(safe_message(f"{_title(stage)} gave no sound plan, so the plan stayed as it was: {why}"))
 
-    def _conclude(self) -> None:
+    async def _conclude(self) -> None:
         id = self.agenda.flow.result_node(self.agenda.results)
         self.result = None if id is None else self.agenda.results[id]
         repair, schema = Stage("repair", id or ""), self.mission.returns_schema
-        if id and self.model_of(repair) in self._catalog.models and schema_problems(schema, self.result):
+        if id and self.model_of(repair) in self._catalog.models and await check_schema(schema, self.result):
             self._begin(repair)
         else:
             self.is_complete = True

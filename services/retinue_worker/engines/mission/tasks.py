@@ -13,7 +13,7 @@ from retinue_core.missions.flow import choose_route
 from retinue_core.missions.plan_prompts import plan_prompt, revision_prompt
 from retinue_core.missions.prompts import ModelPrompt, reasoning_prompt, repair_prompt, with_personality
 from retinue_core.missions.templates import fill, fill_text
-from retinue_core.schemas.validation import check_schema
+from retinue_core.schemas.validation import check_schema, checking
 from retinue_proto import codec, limits
 from retinue_proto import missions as compiled
 from retinue_proto.base import Outcome, RetinueError, TaskKind
@@ -56,7 +56,7 @@ class Tasks:
             values = {"result": work.result} if state.node_of(stage).produces else {"note": work.result["note"]}
             return _signed(await guardrail_task(job, checks, values), stage, values)
 
-        checks, prompt = state.checks_before(stage), self._prompt(stage)
+        checks, prompt = state.checks_before(stage), await checking(self._prompt, stage)
         # Recalled notes are no part of a signature: a retry finds its first session's notes, and must still reuse.
         asked: Any
         asked = given = prompt.sections if prompt else self._given(state.node_of(stage))
