@@ -14,7 +14,7 @@ from retinue_cli.commands.doctor import examine
 from retinue_core.bus import failover
 from retinue_core.bus.connection import Bus, Unavailable
 from retinue_core.bus.failover import Failover
-from retinue_core.bus.stores import Stores
+from retinue_core.bus.stores import NO_LEADER, Stores
 from retinue_core.config.settings import Settings
 from support.waiting import until
 
@@ -119,3 +119,18 @@ async def test_doctor_reports_a_cluster_whose_routes_admit_strangers(cluster, bi
 def test_the_advisory_covers_the_versions_before_each_fix():
     affected, fixed = [(2, 10, 27), (2, 11, 15), (2, 12, 0), (2, 12, 6)], [(2, 11, 16), (2, 12, 7), (2, 14, 0)]
     assert list(filter(admits_strangers_to_routes, affected + fixed)) == affected
+
+
+@pytest.mark.slow
+async def test_a_cluster_with_no_quorum_says_that_it_has_no_leader(cluster, connect):
+    """A service that starts waits for one, and exits on any other refusal."""
+    for broker in cluster.of_kind(BROKER)[1:]:
+        broker.process.kill()
+    bus = await connect(replace(cluster.settings, nats_url=cluster.urls[0]))
+
+    async def has_no_leader():
+        with pytest.raises(Unavailable) as refusal:
+            await Stores.open(bus, 1)
+        return refusal.value.err_code == NO_LEADER
+
+    await until(has_no_leader)

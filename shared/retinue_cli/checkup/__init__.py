@@ -1,1 +1,1 @@
-"""The checks behind `retinue doctor`. They only read."""
+"""The checks behind `retinue doctor`. They change none of a namespace's data."""

@@ -126,7 +126,7 @@ class Capacity:
         """Unlike nats-py's requests, this fails at once if it is denied."""
         account = msgspec.json.decode(await self._bus.request("$JS.API.INFO", b""), type=_Account)
         if account.error:
-            raise Unavailable(f"The broker said: {account.error.description}.")
+            raise Unavailable(f"The broker said: {account.error.description}.", account.error.err_code)
         return account
 
     async def _streams(self) -> list[Space]:

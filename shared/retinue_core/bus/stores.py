@@ -143,7 +143,11 @@ class Stores:
             try:
                 await stores._create(partitions)
             except errors.APIError as error:
-                refusal, code = error.description or "", error.err_code or 0
+                refusal, code = f"{error.description}.", error.err_code or 0
+                raise
+            except Unavailable as error:
+                if error.err_code:
+                    refusal, code = error.message, error.err_code
                 raise
 
         try:
@@ -151,7 +155,7 @@ class Stores:
                 await bus.persist(create)
         except TimeoutError:
             if refusal:
-                raise Unavailable(f"JetStream refused to set up the namespace: {refusal}.", code) from None
+                raise Unavailable(f"JetStream refused to set up the namespace: {refusal}", code) from None
             raise Unavailable(
                 "JetStream did not set up the namespace. It must be enabled for this account, "
                 "and RETINUE_NATS_USER and RETINUE_NATS_PASSWORD must be the services' credentials."
