@@ -116,6 +116,7 @@ CONCURRENT_CALLS = 4096  # Of one verb.
 
 # The cost of one request
 REQUEST_VALUES = 750_000  # More than any JSON of 1 MiB holds, with the largest mission beside it.
+HEADER_BYTES = 64 * KIB  # JetStream's own limit. A service reads no headers of a message that has more.
 CHECK_SECONDS = 0.6  # Of CPU time for checking a value against a schema.
 EXPLAIN_SECONDS = 0.2  # And for saying why it does not fit.
 COMPILE_SECONDS = 0.7  # For a mission that comes with its request.
@@ -124,7 +125,7 @@ CHECK_SECONDS_PER_MIB = 0.3  # More, for a value of over 1 MiB.
 CHECK_MEMORY_PER_MIB = 40 * MIB
 LIMITED_PROCESSES = 2  # That do such work at one time for a service.
 COMPILED_MISSION_BYTES = 16 * MIB
-FILLED_BYTES = 8 * MIB  # That placeholders may add to a template, beyond twice the data that they read.
+FILLED_BYTES = MIB  # That placeholders may add to a template, beyond twice the data that they read.
 SMALL_CALL_BYTES = 64 * KIB  # A request or reply up to this never waits for room.
 LARGE_CALL_BYTES = MIB
 CALL_ROOM = 4 * MIB  # For those in between, of each verb.

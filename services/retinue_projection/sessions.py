@@ -12,6 +12,7 @@ from retinue_projection.presence import Presence
 from retinue_projection.projector import Projector
 from retinue_projection.queues import UNKNOWN, Queues
 from retinue_projection.views import SessionView
+from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.reports import SessionSummary, Standing
 from retinue_proto.subjects import unknown_session
@@ -31,6 +32,8 @@ class Sessions:
 
     async def find(self, session: str) -> SessionView:
         """The session as it is when this returns. One that has not started is empty, at `seq` 0."""
+        if len(session) > limits.NAME_BYTES:
+            raise unknown_session(session, is_pruned=False)
         await self.reader.catch_up()
         return await self.projector.views.find(session)
 

@@ -38,6 +38,15 @@ async def test_a_million_mistakes_are_not_collected(client, system):
     assert peak_bytes(system, "compiler") - before < 200 * limits.MIB
 
 
+async def test_other_fields_that_are_far_too_long_get_a_plain_answer(client, plain, name):
+    assert (await refusal(client.get("s" + "9" * 5000))).code == "unknown_session"
+    agents = map(str, range(200_000))
+    assert (await refusal(client.put_source(name, "r1", "Text", allowed_agents=agents))).code == "oversized"
+    headers = {f"h{n}": "1" for n in range(100_000)}
+    reply = await plain.nats.request("retinue.api.sessions.list", b"", timeout=10, headers=headers)
+    assert "sessions" in json.loads(reply.data)
+
+
 async def test_a_mission_that_is_costly_to_compile_is_refused(client):
     patterns = [{"pattern": "(?i)" + r"[\x00-\x{10FFFF}]" * 300 + str(n)} for n in range(200)]
     error = await refusal(client.compile_mission(mission({"allOf": patterns})))

@@ -14,6 +14,8 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import Error
 
+from retinue_proto import limits
+
 EARLY_WRITE = 64
 
 T = TypeVar("T")
@@ -86,6 +88,7 @@ class NatsClient(Client):
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
         """nats-py ends its read loop for good on a subject or header that it cannot parse, and anyone can send one."""
         name, reply_to = subject.decode(errors="replace"), reply.decode(errors="replace")
+        headers = headers if len(headers or b"") <= limits.HEADER_BYTES else b""  # Megabytes take seconds to parse.
         try:
             parsed = await self._process_headers(headers) if headers else None
         except (IndexError, UnicodeDecodeError):

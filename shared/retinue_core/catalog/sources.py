@@ -63,6 +63,9 @@ def _revision(request: SourceRequest) -> Revision:
             "oversized",
             f"{request.source_id!r} is {len(text)} bytes, and the limit is {limits.SOURCE_BYTES}. Split it.",
         )
+    names = request.allowed_agents or ()
+    if sum(map(len, names)) + len(names) > limits.BATCH_BYTES:
+        raise _too_many_agents(request.source_id)
     allowed = None if request.allowed_agents is None else tuple(sorted(set(request.allowed_agents)))
     return Revision(Blob(hashlib.sha256(text).hexdigest(), len(text)), allowed)
 
@@ -115,7 +118,11 @@ def _check_room(source_id: str, revisions: dict[str, Revision]) -> None:
             "oversized", f"{source_id!r} has {limits.SOURCE_REVISIONS} revisions, the limit. Use a new source_id."
         )
     if len(codec.pack(revisions)) > limits.BATCH_BYTES:
-        raise RetinueError("oversized", f"The `allowed_agents` of {source_id!r} are too many. List fewer.")
+        raise _too_many_agents(source_id)
+
+
+def _too_many_agents(source_id: str) -> RetinueError:
+    return RetinueError("oversized", f"The `allowed_agents` of {source_id!r} are too many. List fewer.")
 
 
 def _conflict(source: Source, name: str, differs: str) -> RetinueError:
