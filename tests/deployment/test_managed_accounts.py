@@ -114,3 +114,10 @@ async def test_too_few_consumers_ends_a_service_that_alone_needs_more_and_impair
         await first.jetstream.delete_consumer("WORK", "a")
         await second.append(second.names.work("c"), b"offer")
         assert [delivery.body for delivery in await waiting] == [b"offer"]
+
+
+@pytest.mark.slow
+def test_up_ends_with_the_reason_if_a_worker_needs_more_consumers_than_it_may_have(account):
+    system = BreakableSystem(PROJECT, env={"RETINUE_NATS_URL": account("max_consumers: 6").nats_url})
+    with pytest.raises(retinue.RetinueError, match="consumers on WORK, and may have 6"), system:
+        pass

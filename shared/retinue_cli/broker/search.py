@@ -141,16 +141,17 @@ def _keep(executable: bytes, origin: str) -> Binary:
 
 
 def _advice(at_least: Version, reasons: list[str]) -> str:
-    if at_least > OLDEST:
-        reasons = ["That version last wrote this data directory's store, and an older one could damage it.", *reasons]
     command = next(
         (command for tool, command in _INSTALL_COMMANDS.items() if shutil.which(tool)),
         "go install github.com/nats-io/nats-server/v2@latest",
     )
+    fix = f"Install one with `{command}`, or set RETINUE_NATS_URL to a running server."
+    if at_least > OLDEST:  # A distribution's package is likely to be older.
+        fix = "That version last wrote this data directory's store, and an older one could damage it. Put one on PATH."
     return "\n".join(
         [
             f"Found no {server_name(at_least)} or later on PATH or in {SYSTEM_FOLDER}.",
             *reasons,
-            f"Install one with `{command}`, or set RETINUE_NATS_URL to a running server.",
+            fix,
         ]
     )

@@ -11,6 +11,7 @@ class Progress:
     consumer: str | None = None  # A queue's. A log's reader has a position instead.
     position: int = 0  # The last sequence that it has finished with.
     lag: int = 0
+    has_begun: bool = False  # Whether it has ever had a consumer.
     refusal: str | None = None  # Why the broker gives it no consumer, if only an operator can change that.
     _moved_at: float = field(default_factory=time.monotonic)
 

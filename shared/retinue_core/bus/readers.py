@@ -101,7 +101,7 @@ async def _add_consumer(stores: Stores, reader: Progress) -> _Consumer:
         if error.err_code == TOO_MANY_CONSUMERS and reader in stores.readers and not reader.refusal:
             await _note_too_few_consumers(stores, reader)
         raise
-    reader.refusal = None
+    reader.has_begun, reader.refusal = True, None
     return consumer
 
 

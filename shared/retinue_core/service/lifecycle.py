@@ -78,7 +78,10 @@ class _Process:
             return "stopping"
         if self._service is None or not self._service.bus.is_connected:
             return "not connected to NATS"
-        return " ".join(self._service.monitor.impairments()) or self._service.why_unready()
+        if reason := " ".join(self._service.monitor.impairments()) or self._service.why_unready():
+            return reason
+        queues = [reader for reader in list(self._service.stores.readers) if reader.consumer]
+        return None if all(reader.has_begun for reader in queues) else "starting"
 
     async def run(self) -> int:
         for signum in (signal.SIGINT, signal.SIGTERM):
