@@ -31,13 +31,15 @@ async def test_a_holder_that_loses_its_lease_as_it_is_cancelled_still_ends(store
     assert holding.cancelled()
 
 
-async def test_a_start_outwaits_an_election_and_no_other_refusal(stores, monkeypatch, caplog):
+@pytest.mark.parametrize("meanwhile", [APIError(503, "No leader", NO_LEADER), TimeoutError()])
+async def test_a_start_outwaits_an_election_and_no_other_refusal(stores, monkeypatch, caplog, meanwhile):
     async def create(_stores, _partitions):
-        if "No leader" not in caplog.text:
-            raise APIError(503, "No leader", NO_LEADER)
+        if "set up the namespace" not in caplog.text:
+            raise meanwhile
         raise APIError(400, "Too many streams", 10027)
 
     monkeypatch.setattr("retinue_core.bus.stores.OPEN_TIMEOUT", 0.05)
+    monkeypatch.setattr(type(stores.bus), "is_clustered", True)
     monkeypatch.setattr(Stores, "_create", create)
     with pytest.raises(Unavailable, match="Too many streams"):
         await open_when_led(stores.bus, Settings())

@@ -143,7 +143,9 @@ async def open_when_led(bus: Bus, settings: Settings) -> Stores:
         try:
             return await Stores.open(bus, settings.partitions, settings.replicas)
         except Unavailable as error:
-            if error.err_code != NO_LEADER:
+            # A leader that hangs gives no answer at all. Nor does a broker that denies these credentials.
+            is_silent = bus.is_clustered and not error.err_code and "permissions" not in str(bus.nats.last_error)
+            if error.err_code != NO_LEADER and not is_silent:
                 raise
             log.warning("%s", error.message)
 
