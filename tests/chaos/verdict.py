@@ -7,7 +7,7 @@ from chaos.load import MISSION, POISONER
 from kernel.harness import graph_from_scratch
 from retinue_core.bus.readers import follow_log
 from retinue_proto import subjects
-from retinue_proto.events import Append, Reserved
+from retinue_proto.events import Append, Reserved, StepRecorded
 from retinue_scheduler.kernel.apply import apply
 from retinue_scheduler.kernel.state import State
 from simulation.invariants import Books
@@ -51,7 +51,8 @@ class Verdict:
         books.seq += 1
         assert commit.seq == books.seq, f"{commit.session} has commit {commit.seq} in the place of {books.seq}"
         for event in commit.events:
-            books.record(event, commit.at)
+            if not isinstance(event, StepRecorded):  # The books understand only the entries of simulated workers.
+                books.record(event, commit.at)
             self._reserved[commit.session] += isinstance(event, Reserved)
         apply(state, commit)
         self._graphs[commit.session][commit.seq] = graph_from_scratch(state.sessions.get(commit.session))
