@@ -40,6 +40,16 @@ class Claim(_Command, frozen=True):
     worker: str
 
 
+class Relay(Message, frozen=True, array_like=True):
+    """A claim that rides on a step, for the task that the step makes ready. That task is then never offered.
+
+    With a wait, it is for the one child awaited. With an outcome, it is for the parent that waits for nothing else.
+    """
+
+    claim: str
+    worker: str
+
+
 class Step(_Command, frozen=True):
     """Everything that a task did since its last step. It is recorded whole or not at all."""
 
@@ -61,11 +71,15 @@ class Step(_Command, frozen=True):
     # How many refused steps this attempt has given up. It tells a repeat from another step with the same number.
     refused: int = 0
     aborts: tuple[int, ...] = ()  # Children of its own.
+    relay: Relay | None = None
+    claim: str = ""  # From an attempt that has not heard whether its claim holds. Its number may have gone to another.
 
 
 # yielded: stopped where it is safe to run again. silent: nobody knows how far it got.
 # blocked: this code cannot go on with it.
 ReleaseCause = Literal["yielded", "silent", "blocked"]
+# Whose code caused a silence. unknown: its process died, and the task may be what killed it.
+Blame = Literal["task", "unknown", "other"]
 
 
 class Release(_Command, frozen=True):
@@ -73,6 +87,8 @@ class Release(_Command, frozen=True):
     attempt: int
     cause: ReleaseCause
     reason: str = ""
+    claim: str = ""  # As in a Step.
+    blame: Blame = "task"
 
 
 class Abort(_Command, frozen=True):
@@ -115,6 +131,7 @@ class BatchHead(Message, frozen=True):
 
 class CommandBatch(BatchHead, frozen=True):
     commands: list[Ticketed]
+    is_witness: bool = False  # Its sender can see for itself when the commit is stored: see `bus.verdicts`.
 
 
 class Grant(Message, frozen=True):
@@ -152,3 +169,4 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     paused: bool = False  # The holder should hand the task back before it starts anything more.
     ticket: int = 0
     seq: int = 0  # The session's latest commit.
+    relayed: int = 0  # The task that the step's relay holds. A child comes with its `grant`.

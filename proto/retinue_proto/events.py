@@ -85,6 +85,7 @@ class TaskWaiting(_TaskEvent, frozen=True):
 class TaskReleased(_TaskEvent, frozen=True):
     cause: ReleaseCause
     reason: str = ""
+    is_suspect: bool = False  # Its process died, and the task may be what killed it.
 
 
 class CallCleared(_TaskEvent, frozen=True):

@@ -132,6 +132,13 @@ class Names:
     def work(self, route: str) -> str:
         return f"{self.namespace}.internal.work.{route}"
 
+    def offers(self, worker: str) -> str:
+        return f"{self.namespace}.internal.offers.{worker}"
+
+    def presence(self, name: str) -> str:
+        """Hashed, since an instance's name may be any text."""
+        return f"{self.namespace}.internal.presence.{hashlib.sha256(name.encode()).hexdigest()[:20]}"
+
     def set_aside(self, source: str) -> str:
         return f"{self.namespace}.internal.aside.{source}"
 

@@ -1,16 +1,24 @@
 """What passes between services outside COMMANDS and COMMITS."""
 
+from typing import Literal
+
 from retinue_proto.base import Message, Outcome, Problem
 from retinue_proto.memory import MemoryQuery
 from retinue_proto.tasks import Entry, Note
 
 
 class AttemptId(Message, frozen=True, array_like=True):
-    """On WORK, this is the offer of that attempt."""
-
     session: str
     task: int
     attempt: int
+
+
+class Offer(Message, frozen=True, array_like=True):
+    session: str
+    task: int
+    attempt: int
+    deaths: int = 0  # Of processes that held the task, since its last step. With any, it runs in quarantine.
+    once: bool = False
 
 
 class Cancel(Message, frozen=True):
@@ -18,15 +26,26 @@ class Cancel(Message, frozen=True):
     aborting: bool  # If not, the attempt is stale.
 
 
+# stuck: one task has long held its event loop, and it names only the attempts that should stay with it.
+# stalled: its interpreter stands still, so it can name none, and keeps them all. gone: its process has ended.
+WorkerState = Literal["moving", "stuck", "stalled", "gone"]
+
+
 class Heartbeat(Message, frozen=True):
     worker: str
     routes: tuple[str, ...]
     attempts: tuple[AttemptId, ...] = ()
+    slots: int = 0  # 0 while it takes no new work.
+    relays: tuple[str, ...] = ()  # Sessions in which it may hold an attempt that it has yet to hear of.
+    state: WorkerState = "moving"
+    instance: str = ""  # A new process of an instance usually means that the one before it has ended.
+    is_quarantine: bool = False
 
 
 class SchedulerHere(Message, frozen=True):
     name: str
     is_leaving: bool = False
+    process: str = ""  # New at each start, unlike the name.
 
 
 class WatchMoved(Message, frozen=True):

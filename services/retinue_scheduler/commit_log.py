@@ -60,7 +60,7 @@ class CommitLog:
         await self.append([], self.consumed)
         return state
 
-    async def append(self, commits: list[Commit], consumed: int) -> None:
+    async def append(self, commits: list[Commit], consumed: int, witness: str = "") -> None:
         body = await self._stores.seal(Append(self.epoch, consumed, commits))
         headers = {
             "Nats-Expected-Last-Subject-Sequence": str(self.head),
@@ -68,7 +68,7 @@ class CommitLog:
             # for the same epoch must never share an id.
             "Nats-Msg-Id": f"{self.epoch}-{self._writer}-{self.head}",
         }
-        self.head = await self._stores.bus.persist(lambda: self._stores.append(self._subject, body, headers))
+        self.head = await self._stores.bus.persist(lambda: self._stores.append(self._subject, body, headers, witness))
         self.consumed = consumed
         self._tail_bytes += _weight(body)
         if not codec.is_plain(body):

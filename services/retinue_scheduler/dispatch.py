@@ -1,80 +1,109 @@
-"""Get a partition's ready tasks to workers, and take them back from workers that go silent."""
+"""Get ready tasks to workers, and take them back from workers that die or go silent.
+
+One dispatcher serves all of a process's partitions, since they share the workers.
+"""
 
 import contextlib
-import itertools
 import time
 from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.connection import TRANSIENT
+from retinue_core.bus.presence import is_absent
 from retinue_core.bus.stores import Stores
 from retinue_core.bus.ticks import next_tick
 from retinue_proto import codec, limits, subjects
 from retinue_proto.commands import Orphan, Release
-from retinue_proto.work import AttemptId, Cancel, Heartbeat
+from retinue_proto.work import AttemptId, Cancel, Heartbeat, Offer
 from retinue_scheduler import metrics
+from retinue_scheduler.fair_queue import FairQueue
+from retinue_scheduler.fleet import Fleet
 from retinue_scheduler.kernel.effects import Effects
-from retinue_scheduler.timers import TaskKey, Timers
+from retinue_scheduler.timers import TaskKey
 
 SWEEP_PERIOD = 0.5
 
 
+class _Since(NamedTuple):
+    effects: Effects
+    since: float
+    worker: str | None = None  # The only one that a blocked task is offered to.
+
+
 class Dispatcher:
-    def __init__(self, stores: Stores, commands: Commands, timers: Timers) -> None:
+    def __init__(self, stores: Stores, commands: Commands) -> None:
         self._stores = stores
         self._commands = commands
-        self._timers = timers
+        self.queue = FairQueue()
+        self.partitions: set[int] = set()
+        self._fleet = Fleet()
         # Stands still while this process is stalled or cut off, since a worker's silence then proves nothing.
         self._clock = 0.0
-        self._held: dict[TaskKey, tuple[Effects, float]] = {}  # With when its worker was last heard.
-        self._offered: dict[TaskKey, tuple[Effects, float]] = {}  # With when it was offered, oldest first.
-        self._blocked: dict[TaskKey, tuple[Effects, float, str | None]] = {}  # Since when, and by which worker.
-        self._handlers: dict[TaskKey, tuple[Effects, float]] = {}  # Abort handlers on offer, and since when.
-        self._workers: dict[str, tuple[tuple[str, ...], float]] = {}  # Each one's routes, and when last heard.
+        self._held: dict[TaskKey, _Since] = {}  # Since its worker last named it.
+        self._ready: dict[TaskKey, _Since] = {}  # In the queue or on offer.
+        self._offered: dict[TaskKey, float] = {}  # And when.
+        self._blocked: dict[TaskKey, _Since] = {}  # Those that every live worker has tried.
+        self._tried: dict[TaskKey, list[str]] = {}  # The workers that found a task blocked, in order.
+        self._handlers: dict[TaskKey, _Since] = {}  # Abort handlers that are ready.
         self._reconnected = False
         self._counted_at = 0.0
 
-    async def carry_out(self, effects: Effects) -> None:
-        key = effects.session, effects.task
-        self._timers.set(key, effects.due)
-        offered = self._offered.get(key)
-        if offered and offered[0] == effects:
-            return
-        held = self._held.pop(key, None)
-        for index in (self._offered, self._blocked, self._handlers):
-            index.pop(key, None)
-        if effects.holder:
-            self._held[key] = effects, held[1] if held and held[0].attempt == effects.attempt else self._clock
-            if effects.aborting:
-                await self._cancel(effects.holder, AttemptId(*key, effects.attempt), aborting=True)
-        elif effects.offer_on and effects.blocked:
-            self._blocked[key] = effects, self._clock, held[0].holder if held else None
-        elif effects.offer_on:
-            if effects.aborting:
-                self._handlers[key] = effects, self._clock
-            await self._offer(effects)
-
-    async def hear(self, heartbeat: Heartbeat, attempts: list[AttemptId]) -> None:
-        """`attempts` are those of the heartbeat that belong to this partition."""
-        is_new = heartbeat.worker not in self._workers
-        self._workers[heartbeat.worker] = heartbeat.routes, self._clock
-        for attempt in attempts:
-            key = attempt.session, attempt.task
-            effects, _ = self._held.get(key) or (None, 0)
-            if effects and (effects.attempt, effects.holder) == (attempt.attempt, heartbeat.worker):
-                self._held[key] = effects, self._clock
+    async def carry_out(self, changes: Iterable[Effects]) -> None:
+        for effects in changes:
+            key = effects.session, effects.task
+            if key in self._ready and self._ready[key].effects == effects:
+                continue
+            held = self._forget(key)
+            if effects.holder:
+                is_same = held and held.effects.attempt == effects.attempt
+                self._held[key] = _Since(effects, held.since if held and is_same else self._clock)
+                self.queue.hold(key, effects.route, effects.priority, effects.holder)
                 if effects.aborting:
-                    await self._cancel(heartbeat.worker, attempt, aborting=True)
-            elif key not in self._offered or self._offered[key][0].attempt != attempt.attempt:
-                # It is neither held nor about to be claimed.
-                await self._cancel(heartbeat.worker, attempt, aborting=False)
-        if is_new:
-            await self._retry_blocked(older_than=self._clock)
+                    await self._cancel(effects.holder, AttemptId(*key, effects.attempt), aborting=True)
+            elif effects.offer_on and effects.blocked:
+                self._tried.setdefault(key, []).extend(filter(None, [held and held.effects.holder]))
+                self._retry_blocked(effects)
+            else:
+                self._tried.pop(key, None)
+                if effects.offer_on:
+                    self._enqueue(effects)
+        await self._offer_what_is_due()
 
-    def note_reconnect(self) -> None:
-        self._reconnected = True
+    def give_up(self, partition: int) -> None:
+        self.partitions.discard(partition)
+        for key in (*self._held, *self._ready, *self._blocked):
+            if self._partition_of(key[0]) == partition:
+                self._forget(key)
+                self._tried.pop(key, None)
+
+    async def hear(self, heartbeat: Heartbeat) -> None:
+        ours = [attempt for attempt in heartbeat.attempts if self._partition_of(attempt.session) in self.partitions]
+        strays = []
+        for attempt in ours:
+            key = attempt.session, attempt.task
+            held, ready = self._held.get(key), self._ready.get(key)
+            if held and (held.effects.attempt, held.effects.holder) == (attempt.attempt, heartbeat.worker):
+                self._held[key] = _Since(held.effects, self._clock)
+                if held.effects.aborting:
+                    await self._cancel(heartbeat.worker, attempt, aborting=True)
+            elif not (ready and ready.effects.attempt == attempt.attempt):
+                strays.append(attempt)  # It is neither held nor about to be claimed.
+        is_news, lost = self._fleet.hear(heartbeat, self._clock, len(heartbeat.attempts) - len(ours), strays)
+        for other in self._fleet.predecessors(heartbeat) if is_news else ():
+            if await is_absent(self._stores.bus, other):
+                self._fleet.bury(other)
+        self.queue.set_workers(self._fleet.capacities())
+        if is_news:
+            self._release_lost_attempts()
+            self._review_blocked()
+        for attempt in lost:
+            await self._cancel(heartbeat.worker, attempt, aborting=False)
+        await self._offer_what_is_due()
 
     async def run(self) -> None:
+        self._stores.bus.on_reconnect.add(self._note_reconnect)
         last = time.monotonic()
         while True:
             await next_tick(SWEEP_PERIOD)
@@ -83,81 +112,113 @@ class Dispatcher:
                 await self._start_afresh()
             elif self._stores.bus.is_connected:
                 self._clock += min(elapsed, SWEEP_PERIOD)
-                self._release_silent_attempts()
-                self._orphan_tasks_without_code()
-                await self._renew_offers(older_than=self._clock - limits.OFFER_LIFETIME)
-                await self._retry_blocked(older_than=self._clock - limits.OFFER_LIFETIME)
-                if self._clock > self._counted_at + limits.REDELIVER_AFTER / 2:
-                    self._counted_at = self._clock
-                    with contextlib.suppress(*TRANSIENT):
-                        await self._replace_lost_offers(older_than=self._clock - limits.REDELIVER_AFTER)
+                await self._sweep()
+
+    def _note_reconnect(self) -> None:
+        self._reconnected = True
+
+    async def _sweep(self) -> None:
+        self._release_lost_attempts()
+        if self._fleet.forget_silent(self._clock - limits.ATTEMPT_LEASE):
+            self.queue.set_workers(self._fleet.capacities())
+            self._review_blocked()
+        self._orphan_tasks_without_code()
+        if self._clock > self._counted_at + limits.REDELIVER_AFTER / 2:
+            self._counted_at = self._clock
+            self._give_blocked_another_round(older_than=self._clock - limits.OFFER_LIFETIME)
+            await self._offer(self._offers(older_than=self._clock - limits.OFFER_LIFETIME))
+            with contextlib.suppress(*TRANSIENT):
+                await self._replace_lost_offers(older_than=self._clock - limits.REDELIVER_AFTER)
+        await self._offer_what_is_due()
 
     async def _start_afresh(self) -> None:
         """The broker may have restarted: WORK is then gone, and workers need time to connect again."""
         self._reconnected = False
         await self._stores.bus.persist(self._stores.ensure_work_queue)
-        self._held = {key: (effects, self._clock) for key, (effects, _) in self._held.items()}
-        self._workers = {worker: (routes, self._clock) for worker, (routes, _) in self._workers.items()}
-        await self._renew_offers(older_than=self._clock)
+        self._held = {key: _Since(held.effects, self._clock) for key, held in self._held.items()}
+        self._fleet.excuse_all(self._clock)
+        await self._offer(self._offers(older_than=self._clock))
 
-    def _release_silent_attempts(self) -> None:
+    def _partition_of(self, session: str) -> int:
+        return subjects.partition_of(session, self._stores.partitions)
+
+    def _forget(self, key: TaskKey) -> _Since | None:
+        """Gives what it knew of the task's holder."""
+        self.queue.drop(key)
+        for index in (self._ready, self._offered, self._blocked, self._handlers):
+            index.pop(key, None)
+        return self._held.pop(key, None)
+
+    def _enqueue(self, effects: Effects, worker: str | None = None) -> None:
+        key = effects.session, effects.task
+        ready = self._ready[key] = _Since(effects, self._clock, worker)
+        self.queue.enqueue(key, worker or effects.route, effects.priority)
+        if effects.aborting:
+            self._handlers[key] = ready
+
+    def _release_lost_attempts(self) -> None:
         silent_since = self._clock - limits.ATTEMPT_LEASE
-        for key in [key for key, (_, heard) in self._held.items() if heard < silent_since]:
-            effects, _ = self._held.pop(key)
-            metrics.SILENT_ATTEMPTS.inc()
-            self._commands.tell(Release(*key, effects.attempt, "silent"))
-        self._workers = {worker: seen for worker, seen in self._workers.items() if seen[1] >= silent_since}
+        loads = Counter(held.effects.holder for held in self._held.values())
+        for key, (effects, heard, _) in list(self._held.items()):
+            if blame := self._fleet.blame_for_loss(effects, heard < silent_since, loads[effects.holder]):
+                self._forget(key)
+                metrics.SILENT_ATTEMPTS.inc()
+                self._commands.tell(Release(*key, effects.attempt, "silent", blame=blame))
 
     def _orphan_tasks_without_code(self) -> None:
-        overdue = [key for key, (_, since) in self._handlers.items() if since < self._clock - limits.ORPHAN_AFTER]
-        served = {route for routes, _ in self._workers.values() for route in routes} if overdue else set()
-        for key in overdue:
-            if self._handlers[key][0].offer_on not in served:
+        for key, (effects, since, _) in list(self._handlers.items()):
+            if since < self._clock - limits.ORPHAN_AFTER and not self._fleet.serving(effects.route):
                 del self._handlers[key]
                 self._commands.tell(Orphan(*key))
 
-    async def _retry_blocked(self, older_than: float) -> None:
+    def _retry_blocked(self, effects: Effects) -> None:
         """Another worker's code may be what a task needs, as in the middle of a rolling deploy."""
-        retries = [
-            effects
-            for effects, since, blocker in self._blocked.values()
-            if since <= older_than
-            and any(effects.offer_on in routes for worker, (routes, _) in self._workers.items() if worker != blocker)
-        ]
-        for effects in retries:
-            if self._blocked.pop((effects.session, effects.task), None):
-                await self._offer(effects)
+        key = effects.session, effects.task
+        self._forget(key)
+        if untried := [worker for worker in self._fleet.serving(effects.route) if worker not in self._tried[key]]:
+            self._enqueue(effects, untried[hash(key) % len(untried)])
+        else:
+            self._blocked[key] = _Since(effects, self._clock)
+
+    def _review_blocked(self) -> None:
+        """After workers have come or gone."""
+        stranded = [each for each in self._ready.values() if each.worker and not self._fleet.is_alive(each.worker)]
+        for blocked in (*self._blocked.values(), *stranded):
+            self._retry_blocked(blocked.effects)
+
+    def _give_blocked_another_round(self, older_than: float) -> None:
+        """What a worker can run may change, as with `isolate`, which imports app.py from disk."""
+        for key in [key for key, blocked in self._blocked.items() if blocked.since <= older_than]:
+            del self._tried[key][:-1]
+            self._retry_blocked(self._blocked[key].effects)
 
     async def _replace_lost_offers(self, older_than: float) -> None:
         """A cluster drops offers while WORK has no leader, and no connection breaks to say so."""
-        if overdue := self._offers(older_than):
+        if self._offers(older_than):
             names = self._stores.names
             info = await self._stores.jetstream.stream_info(names.store(subjects.WORK), names.work("*"))
-            queued, wanted = info.state.subjects or {}, Counter(effects.offer_on or "" for effects in overdue)
+            overdue = {key: self._ready[key] for key in self._offers(older_than)}
+            queued, wanted = info.state.subjects or {}, Counter(each.effects.route for each in overdue.values())
             short = {route for route, count in wanted.items() if queued.get(names.work(route), 0) < count}
-            await self._offer_again([effects for effects in overdue if effects.offer_on in short])
+            await self._offer([key for key, each in overdue.items() if each.worker or each.effects.route in short])
 
-    async def _renew_offers(self, older_than: float) -> None:
-        await self._offer_again(self._offers(older_than))
+    def _offers(self, older_than: float) -> list[TaskKey]:
+        return [key for key, offered in self._offered.items() if offered <= older_than]
 
-    def _offers(self, older_than: float) -> list[Effects]:
-        return [
-            effects for effects, _ in itertools.takewhile(lambda offer: offer[1] <= older_than, self._offered.values())
-        ]
+    async def _offer_what_is_due(self) -> None:
+        if due := list(self.queue.due()):
+            self._offered |= dict.fromkeys(due, self._clock)
+            await self._offer(due)
 
-    async def _offer_again(self, offers: list[Effects]) -> None:
-        for effects in offers:
-            key = effects.session, effects.task
-            if key in self._offered and self._offered[key][0] is effects:
-                del self._offered[key]
-                await self._offer(effects)
-
-    async def _offer(self, effects: Effects) -> None:
+    async def _offer(self, keys: list[TaskKey]) -> None:
         """Not acknowledged: an offer that is lost is made again, and one made twice is claimed once."""
-        assert effects.offer_on
-        self._offered[effects.session, effects.task] = effects, self._clock
-        offer = codec.pack(AttemptId(effects.session, effects.task, effects.attempt))
-        await self._stores.bus.publish(self._stores.names.work(effects.offer_on), offer)
+        names = self._stores.names
+        for key in keys:
+            if key in self._offered:
+                effects, _, worker = self._ready[key]
+                self._offered[key] = self._clock
+                offer = codec.pack(Offer(*key, effects.attempt, effects.deaths, effects.once))
+                await self._stores.bus.publish(names.offers(worker) if worker else names.work(effects.route), offer)
 
     async def _cancel(self, worker: str, attempt: AttemptId, aborting: bool) -> None:
         await self._stores.bus.publish(self._stores.names.cancel(worker), codec.pack(Cancel(attempt, aborting)))

@@ -5,15 +5,16 @@ import contextlib
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Collection
 
-import msgspec
 from nats.aio.msg import Msg
 
-from retinue_core.bus.commands import Commands, runs_within
+from retinue_core.bus import verdicts
+from retinue_core.bus.commands import Commands
 from retinue_core.bus.readers import Delivery, follow_log
 from retinue_core.bus.stores import Stores
 from retinue_core.service.eviction import AmortizedSweep
-from retinue_proto import codec, limits, subjects
+from retinue_proto import codec, subjects
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.commands import BatchHead, Claim, CommandBatch, Verdict
 from retinue_proto.events import Commit
@@ -24,14 +25,13 @@ from retinue_scheduler.dispatch import Dispatcher
 from retinue_scheduler.kernel.decide import decide
 from retinue_scheduler.kernel.effects import Effects, all_effects
 from retinue_scheduler.kernel.state import State
-from retinue_scheduler.timers import Timers
+from retinue_scheduler.timers import TaskKey, Timers
 from retinue_scheduler.trimming import Trimmer
 
 BACKLOG_POLL = 0.02
 UNPROCESSABLE = Problem("internal", "The scheduler met a fault on this command. Its log has the details.")
 
 log = logging.getLogger(__name__)
-_encode = msgspec.msgpack.Encoder().encode
 
 
 class KernelFault(Exception):
@@ -46,11 +46,11 @@ def _can_wait(body: bytes) -> bool:
 
 
 class Partition:
-    def __init__(self, stores: Stores, commands: Commands, number: int) -> None:
+    def __init__(self, stores: Stores, commands: Commands, dispatcher: Dispatcher, number: int) -> None:
         self._stores = stores
         self._commands = commands
         self.number = number
-        self.dispatcher: Dispatcher | None = None  # Set while this process owns the partition.
+        self._dispatcher = dispatcher
         self._log = CommitLog(stores, number)
         self._between_appends = asyncio.Lock()
         self._is_state_stored = False  # It stays false after an append fails, when the state is ahead of the log.
@@ -70,17 +70,13 @@ class Partition:
         self._is_state_stored = True
         log.info("took a partition over", extra={"partition": self.number, "epoch": self._log.epoch})
         timers = Timers(self._commands)
-        dispatcher = Dispatcher(self._stores, self._commands, timers)
         sweep = AmortizedSweep(state.sessions, state.pack_idle_sessions)
-        self._stores.bus.on_reconnect.add(dispatcher.note_reconnect)
         try:
             await self._stores.bus.persist(self._stores.ensure_work_queue)
-            for effects in all_effects(state):
-                await dispatcher.carry_out(effects)
-            self.dispatcher = dispatcher
+            await self._carry_out(list(all_effects(state)), timers)
+            self._dispatcher.partitions.add(self.number)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(timers.run())
-                tasks.create_task(dispatcher.run())
                 if self.number == 0:  # One owner trims for all.
                     tasks.create_task(Trimmer(self._stores).run())
                 tasks.create_task(self._save_snapshots(state))
@@ -89,19 +85,19 @@ class Partition:
                 async with contextlib.aclosing(reader) as batches:
                     async for batch in batches:
                         async with self._between_appends:
-                            await self._process(batch, state, dispatcher)
+                            await self._process(batch, state, timers)
                         sweep()
                         if self._log.needs_snapshot and self._snapshot_requests.empty():
                             self._snapshot_requests.put_nowait(None)
         finally:
-            self.dispatcher = None
-            self._stores.bus.on_reconnect.discard(dispatcher.note_reconnect)
+            self._dispatcher.give_up(self.number)
 
-    async def _process(self, batch: list[Delivery], state: State, dispatcher: Dispatcher) -> None:
+    async def _process(self, batch: list[Delivery], state: State, timers: Timers) -> None:
         began, self._is_state_stored = time.perf_counter(), False
         commits: list[Commit] = []
-        effects: list[Effects] = []
-        verdicts: defaultdict[str, list[Verdict]] = defaultdict(list)
+        effects: dict[TaskKey, Effects] = {}  # Only a task's last count.
+        answers: defaultdict[str, list[Verdict]] = defaultdict(list)
+        witnesses: dict[str, bool] = {}
         for delivery in batch:
             commands = await self._read(delivery)
             for place, ticketed in enumerate(commands.commands):
@@ -114,25 +110,32 @@ class Partition:
                         self._poisoned.add((delivery.sequence, place))
                         await self._set_aside(codec.pack(ticketed.command), error)
                         raise KernelFault from error
-                    effects += caused
+                    for effect in caused:
+                        effects[effect.session, effect.task] = effect
                     if commit:
                         commits.append(commit)
                 if ticketed.ticket and commands.reply_to:
                     verdict.ticket = ticketed.ticket
-                    verdicts[commands.reply_to].append(verdict)
+                    answers[commands.reply_to].append(verdict)
+                    witnesses[commands.reply_to] = commands.is_witness and witnesses.get(commands.reply_to, True)
 
+        bus, witness = self._stores.bus, ""
+        if inbox := next(filter(witnesses.get, witnesses), None):
+            witness = await verdicts.send_ahead(bus, inbox, answers.pop(inbox))
         # Appended even when nothing changed: the fence is what proves that these verdicts are still true.
-        await self._log.append(commits, batch[-1].sequence)
+        await self._log.append(commits, batch[-1].sequence, witness)
         self._is_state_stored = True
 
-        for reply_to, answers in verdicts.items():
-            encoded = [msgspec.Raw(_encode(verdict)) for verdict in answers]
-            for run in runs_within(encoded, limits.BATCH_BYTES):
-                await self._stores.bus.publish(reply_to, codec.pack(encoded[run]))
+        for inbox, held in answers.items():
+            await verdicts.send(bus, inbox, held)
         metrics.COMMIT_SECONDS.observe(time.perf_counter() - began)
         metrics.COMMITS.inc(len(commits))
-        for effect in effects:
-            await dispatcher.carry_out(effect)
+        await self._carry_out(effects.values(), timers)
+
+    async def _carry_out(self, changes: Collection[Effects], timers: Timers) -> None:
+        for effects in changes:
+            timers.set((effects.session, effects.task), effects.due)
+        await self._dispatcher.carry_out(changes)
 
     async def _read(self, delivery: Delivery) -> CommandBatch:
         try:

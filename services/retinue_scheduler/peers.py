@@ -1,6 +1,7 @@
 """Which of the live schedulers should own each partition. It only spreads the load: leases and the fence decide."""
 
 import time
+import uuid
 
 from nats.aio.msg import Msg
 
@@ -28,8 +29,9 @@ class Peers:
 
     async def run(self) -> None:
         await self._bus.subscribe(self._bus.names.schedulers, self._hear)
+        greeting = codec.pack(SchedulerHere(self._name, process=uuid.uuid4().hex[:12]))
         while not self._is_leaving:
-            await self._bus.publish(self._bus.names.schedulers, codec.pack(SchedulerHere(self._name)))
+            await self._bus.publish(self._bus.names.schedulers, greeting)
             await next_tick(GREETING_PERIOD)
 
     async def leave(self) -> None:

@@ -2,30 +2,38 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import resource
-import sys
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from retinue_core.bus.credentials import without_credentials
+from retinue_core.bus.ticks import next_tick
 from retinue_core.config.settings import BROKER_FIELDS, Settings, variable
 from retinue_core.project.app_module import load_registry
 from retinue_core.project.registry import Registry
 from retinue_core.service.lifecycle import Service, run_service
-from retinue_proto.work import AttemptId, Heartbeat
-from retinue_worker.durable.attempt import Attempt
+from retinue_proto import limits
+from retinue_proto.work import Heartbeat
+from retinue_worker import metrics
 from retinue_worker.durable.runtime import Runtime
 from retinue_worker.host import isolated
 from retinue_worker.host.heartbeat import HeartbeatSender
 from retinue_worker.host.link import BrokerLink
+from retinue_worker.host.roles import Role
 from retinue_worker.host.routing import routes_of
+from retinue_worker.host.sentinel_link import SentinelLink
+from retinue_worker.host.slots import Slots
+from retinue_worker.host.threads import Threads
 from retinue_worker.host.worker import Worker
 from retinue_worker.llm.providers.pool import Providers
 from retinue_worker.tools.isolation import Isolation
 from retinue_worker.tools.mcp import McpClients
 from retinue_worker.tools.resources import Resources
+
+log = logging.getLogger(__name__)
 
 
 def run(settings: Settings) -> None:
@@ -37,7 +45,7 @@ def run(settings: Settings) -> None:
     _allow_many_connections()
     # Imported before the event loop runs, since a module may start a loop of its own.
     registry = load_registry(Path(settings.project))
-    run_service("worker", settings, lambda service: _start(service, registry))
+    run_service("worker", settings, lambda service: _pull(service, registry))
 
 
 def _allow_many_connections() -> None:
@@ -47,27 +55,51 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-async def _start(service: Service, registry: Registry) -> None:
-    stores, settings = service.stores, service.settings
-    name, routes = uuid.uuid4().hex[:16], routes_of(registry)
-    attempts: dict[AttemptId, Attempt] = {}
-    # The heartbeat's thread reads `attempts`, and copying its keys is atomic.
-    heartbeat = HeartbeatSender(settings, lambda: Heartbeat(name, routes, tuple(attempts)))
-    link, mcp = BrokerLink(stores, heartbeat), McpClients(Path(settings.project))
-    # Slots bound the threads in use. One that was abandoned must not keep a later call from getting its own.
-    threads = ThreadPoolExecutor(sys.maxsize, "step")
+async def _pull(service: Service, registry: Registry) -> None:
+    await (await start(service, registry, Role())).pull()
+
+
+async def start(service: Service, registry: Registry, role: Role) -> Worker:
+    """It takes no work yet."""
+    settings, project = service.settings, Path(service.settings.project)
+    name, routes = uuid.uuid4().hex[:16], () if role.is_quarantine else routes_of(registry)
+    identity = Heartbeat(name, routes, instance=settings.instance or "")
+    slots, sentinel = Slots(service.tasks, settings.worker_slots, routes), SentinelLink(settings, identity, role)
+    heartbeat = HeartbeatSender(settings, identity, slots, sentinel, role.start_afresh)
+    link, mcp, threads = BrokerLink(service.stores, heartbeat), McpClients(project), Threads()
     asyncio.get_running_loop().set_default_executor(threads)  # The Agents SDK runs sync tools there.
-    resources, isolation = Resources(registry.resources), Isolation(isolated.command(Path(settings.project)))
-    runtime = Runtime(name, link, registry, threads, (resources, Providers(), mcp, isolation))
-    worker = Worker(stores, runtime, attempts, service.tasks, settings.worker_slots)
+    resources, isolation = Resources(registry.resources), Isolation(isolated.command(project))
+    runtime = Runtime(name, link, registry, threads, (resources, Providers(), mcp, isolation), host=slots)
+    worker = Worker(service, runtime, slots)
 
     async def wind_down() -> None:
         await worker.drain()
         await link.flush()
+        sentinel.dismiss()
         await asyncio.gather(resources.close(), mcp.close())
+
+    async def renew() -> None:
+        heartbeat.is_retiring = True
+        await worker.retire()
+        await asyncio.wait([service.tasks.create_task(wind_down())], timeout=limits.STOP_GRACE)
+        role.start_afresh()
 
     heartbeat.start()
     service.tasks.create_task(link.run())
-    await worker.start()
+    service.tasks.create_task(_watch_threads(threads, slots, renew))
+    await worker.listen()
     service.wind_down = wind_down
+    service.impaired_if(heartbeat.why_stuck)
     service.ready()
+    return worker
+
+
+async def _watch_threads(threads: Threads, slots: Slots, renew: Callable[[], Awaitable[None]]) -> None:
+    def abandoned() -> int:
+        return max(0, len(threads.busy) - len(slots.attempts))
+
+    metrics.ABANDONED_THREADS.set_function(abandoned)
+    while abandoned() <= (0 if threads.was_refused else limits.ABANDONED_THREADS):
+        await next_tick(2 * limits.HEARTBEAT_PERIOD)
+    log.error("%d abandoned threads have not ended, so the worker will start afresh once it is idle", abandoned())
+    await renew()

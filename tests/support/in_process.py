@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import hashlib
 import itertools
 from collections import Counter
@@ -54,19 +55,19 @@ class Pending(NamedTuple):
 
 
 class Worker:
-    """It is its own Link. Once it has died, nothing that it sends arrives."""
+    """It is its own Link and Host. Once it has died, nothing that it sends arrives."""
 
     namespace = "in-process"
 
     def __init__(self, world, name):
         self.world, self.blobs = world, world.blobs
         self.resources = Resources(world.registry.resources)
-        self.runtime = Runtime(name, self, world.registry, world.threads, (self.resources, *world.clients))
+        self.runtime = Runtime(name, self, world.registry, world.threads, (self.resources, *world.clients), host=self)
         self.routes = routes_of(world.registry)
         self.attempts = {}
         self.is_dead = False
 
-    def ask(self, command):
+    def ask(self, command, expects_more=False):
         loop = asyncio.get_running_loop()
         pending = Pending(loop.create_future(), loop.create_future())
         if not self.is_dead:
@@ -82,6 +83,9 @@ class Worker:
     def tell(self, command, is_urgent=True):
         return self.ask(command).stored
 
+    def hurry(self, session):
+        pass
+
     async def history(self, query):
         return await task_history(self.world.history, query)
 
@@ -94,10 +98,18 @@ class Worker:
     def has_lapsed_since(self, moment):
         return False
 
-    def take(self, offer):
-        attempt = self.attempts[offer] = Attempt(self.runtime, offer)
-        task = attempt.task = self.world.tasks.create_task(run_attempt(attempt, lambda: asyncio.sleep(0)))
-        task.add_done_callback(lambda _: (self.attempts.pop(offer), self.world.changed.set()))
+    def has_room_for(self, route):
+        return route in self.routes and not self.is_dead
+
+    def __contains__(self, id):
+        return id in self.attempts
+
+    def start(self, attempt):
+        self.attempts[attempt.id] = attempt
+        task = attempt.task = self.world.tasks.create_task(run_attempt(attempt), context=contextvars.Context())
+        task.add_done_callback(lambda _: (self.attempts.pop(attempt.id), self.world.changed.set()))
+        if self.is_dead:
+            task.cancel()
 
     def die(self):
         self.is_dead = True
@@ -217,7 +229,7 @@ class World:
         for key, effect in self._effects.items():
             id = AttemptId(*key, effect.attempt)
             if effect.offer_on in worker.routes and not effect.blocked and id not in worker.attempts:
-                worker.take(id)
+                worker.start(Attempt(worker.runtime, id))
             elif effect.holder and effect.aborting and id in worker.attempts:
                 worker.attempts[id].stop(aborting=True)
         return bool(worker.attempts)

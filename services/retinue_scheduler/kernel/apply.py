@@ -142,7 +142,7 @@ def _stepped(session: Session, event: ev.StepRecorded, now: float) -> None:
     task = session.tasks[event.task]
     task.steps += 1
     task.refused_steps = event.refused
-    task.silences = 0
+    task.silences = task.deaths = 0
     task.first_child, task.refusals = session.next_id, None
     task.phase = task.phase if event.phase is None else event.phase
     task.checkpoint = event.checkpoint or task.checkpoint
@@ -184,6 +184,7 @@ def _released(session: Session, event: ev.TaskReleased, now: float) -> None:
     _let_go(session, task)
     # A blocked task is not offered again, and an abort must not wait for new code.
     task.blocked = event.cause == "blocked" and not task.abort_requested
+    task.deaths = 0 if event.cause == "blocked" else task.deaths + event.is_suspect
     if event.cause == "silent":
         task.silences += 1
         task.needs_clearance = task.was_cut_off

@@ -11,34 +11,38 @@ from retinue_scheduler.kernel.transaction import Transaction
 CUT_OFF = "The worker stopped during this call, so it may or may not have taken effect. Check, then decide."
 ORPHANED = failure("orphaned", "The task was aborted, and no worker has the code of its abort handler.", "orphaned")
 TOO_MANY_STEPS = failure("max_steps", f"A task has at most {limits.TASK_STEPS} steps. Delegate parts of the work.")
-KEEPS_DYING = failure(
-    "max_attempts",
-    f"Its worker went silent {limits.SILENT_ATTEMPTS} times in a row. Does it crash the worker?",
-    "faulted",
-)
+KEEPS_DYING = "Its worker went silent {} times in a row. Does it crash the worker?"
 
 
 def claim(txn: Transaction, command: Claim) -> Verdict:
     task = txn.session.tasks.get(command.task)
     if task is None:
         return Verdict("stale")
-    if not (task.holder and task.holder.claim == command.claim):
-        if not task.is_ready or txn.session.holds_back(task) or command.attempt != task.attempt + 1:
-            return Verdict("stale")
-        # A call counts when it is first about to run, so one that was rejected costs nothing.
-        if task.spec.kind == "tool" and task.attempt == 0 and not ledger.charge_tool_call(txn, task):
-            return Verdict("stale")
-        txn.emit(ev.TaskClaimed(task.id, command.claim, command.worker))
-        txn.touch(task.id)
+    if not task.is_held_by(command.claim) and not (
+        command.attempt == task.attempt + 1 and hand_to(txn, task, command.claim, command.worker)
+    ):
+        return Verdict("stale")
     return Verdict(
-        "aborting" if _must_stop(task) else "ok", grant=_grant(txn.session, task), paused=txn.session.holds_back(task)
+        "aborting" if must_stop(task) else "ok", grant=grant_of(txn.session, task), paused=txn.session.holds_back(task)
     )
+
+
+def hand_to(txn: Transaction, task: Task, claim: str, worker: str) -> bool:
+    """Begin the task's next attempt, if it may have one now."""
+    if not task.is_ready or txn.session.holds_back(task):
+        return False
+    # A call counts when it is first about to run, so one that was rejected costs nothing.
+    if task.spec.kind == "tool" and task.attempt == 0 and not ledger.charge_tool_call(txn, task):
+        return False
+    txn.emit(ev.TaskClaimed(task.id, claim, worker))
+    txn.touch(task.id)
+    return True
 
 
 def step(txn: Transaction, command: Step) -> Verdict:
     session = txn.session
     task = session.tasks.get(command.task)
-    if task is None or task.outcome or task.attempt != command.attempt:
+    if task is None or task.outcome or not _is_from_latest_attempt(task, command):
         return Verdict("stale")
     if task.holder is None:
         return _take_late_result(txn, task, command.outcome)
@@ -50,7 +54,7 @@ def step(txn: Transaction, command: Step) -> Verdict:
         return _verdict(session, task)
     if command.number != task.steps:
         return Verdict("stale")
-    may_start = not _must_stop(task)
+    may_start = not must_stop(task)
     if may_start and (problem := _check(session, task, command)):
         return Verdict("refused", problem)
 
@@ -74,14 +78,14 @@ def step(txn: Transaction, command: Step) -> Verdict:
 
 def release(txn: Transaction, command: Release) -> Verdict:
     task = txn.session.tasks.get(command.task)
-    if task is None or task.holder is None or task.attempt != command.attempt:
+    if task is None or task.holder is None or not _is_from_latest_attempt(task, command):
         return Verdict("stale")
-    txn.emit(ev.TaskReleased(task.id, command.cause, command.reason))
+    txn.emit(ev.TaskReleased(task.id, command.cause, command.reason, command.blame == "unknown"))
     txn.touch(task.id)
     if task.needs_clearance and not task.abort_requested:
         people.hold_for_person(txn, task, "unknown_outcome", command.reason or CUT_OFF)
-    elif task.silences >= limits.SILENT_ATTEMPTS:
-        tree.reach(txn, task, KEEPS_DYING)
+    elif command.cause == "silent" and task.silences >= _silences_allowed(command):
+        tree.reach(txn, task, failure("max_attempts", KEEPS_DYING.format(task.silences), "faulted"))
     elif command.cause == "blocked" and task.abort_requested and task.has_abort_handler and not task.below:
         tree.reach(txn, task, ORPHANED)
     return Verdict()
@@ -95,14 +99,22 @@ def orphan(txn: Transaction, command: Orphan) -> Verdict:
     return Verdict()
 
 
-def _must_stop(task: Task) -> bool:
+def _silences_allowed(command: Release) -> int:
+    return limits.SILENT_ATTEMPTS if command.blame == "task" else limits.BLAMELESS_SILENCES
+
+
+def _is_from_latest_attempt(task: Task, command: Step | Release) -> bool:
+    return task.attempt == command.attempt and (not command.claim or task.is_held_by(command.claim))
+
+
+def must_stop(task: Task) -> bool:
     return task.abort_requested and not (task.holder and task.holder.handling_abort)
 
 
 def _verdict(session: Session, task: Task) -> Verdict:
     allowance = task.reserved.output_tokens if task.reserved else 0
     return Verdict(
-        "aborting" if _must_stop(task) else "ok",
+        "aborting" if must_stop(task) else "ok",
         first_child=task.first_child,
         refusals=task.refusals or {},
         output_tokens=allowance,
@@ -170,7 +182,7 @@ def _take_late_result(txn: Transaction, task: Task, outcome: Outcome | None) -> 
     return Verdict()
 
 
-def _grant(session: Session, task: Task) -> Grant:
+def grant_of(session: Session, task: Task) -> Grant:
     assert task.holder
     outcomes: dict[int, Outcome] = {}
     if len(task.on) <= limits.GRANT_OUTCOMES:

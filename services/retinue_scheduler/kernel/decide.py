@@ -8,7 +8,7 @@ from retinue_proto import events as ev
 from retinue_proto.base import Outcome, Problem
 from retinue_proto.commands import Verdict
 from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION
-from retinue_scheduler.kernel import attempts, people, timeouts, tree
+from retinue_scheduler.kernel import attempts, people, relays, timeouts, tree
 from retinue_scheduler.kernel.effects import Effects, effects_of
 from retinue_scheduler.kernel.state import Session, State
 from retinue_scheduler.kernel.transaction import Transaction
@@ -101,7 +101,7 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], Verdict]] = {
     cmd.Start: _open,
     cmd.Refuse: _open,
     cmd.Claim: attempts.claim,
-    cmd.Step: attempts.step,
+    cmd.Step: relays.step,
     cmd.Release: attempts.release,
     cmd.Orphan: attempts.orphan,
     cmd.Abort: _abort,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from retinue_proto.base import Priority
 from retinue_scheduler.kernel.state import Session, State
 
 
@@ -18,18 +19,38 @@ class Effects(msgspec.Struct, frozen=True, gc=False):
     holder: str | None = None  # The worker whose heartbeats to expect.
     aborting: bool = False  # The holder must stop, or the offer is of the abort handler.
     due: float | None = None  # When to send a Tick.
+    # Of a task that is held or on offer.
+    route: str = ""
+    priority: Priority = "normal"
+    deaths: int = 0
+    once: bool = False
 
 
 def effects_of(session: Session, task_id: int) -> Effects:
     task = session.tasks.get(task_id)
     if task is None:
         return Effects(session.id, task_id)
-    due = session.due(task)
+    due, spec = session.due(task), task.spec
     if holder := task.holder:
         must_stop = task.abort_requested and not holder.handling_abort
-        return Effects(session.id, task_id, task.attempt, holder=holder.worker, aborting=must_stop, due=due)
-    route = task.spec.route if task.is_ready and not session.holds_back(task) else None
-    return Effects(session.id, task_id, task.attempt + 1, route, task.blocked, None, task.abort_requested, due)
+        return Effects(
+            session.id, task_id, task.attempt, None, False, holder.worker, must_stop, due, spec.route, session.priority
+        )
+    if not task.is_ready or session.holds_back(task):
+        return Effects(session.id, task_id, task.attempt + 1, None, task.blocked, None, task.abort_requested, due)
+    return Effects(
+        session.id,
+        task_id,
+        task.attempt + 1,
+        offer_on=spec.route,
+        blocked=task.blocked,
+        aborting=task.abort_requested,
+        due=due,
+        route=spec.route,
+        priority=session.priority,
+        deaths=task.deaths,
+        once=spec.once,
+    )
 
 
 def all_effects(state: State) -> Iterator[Effects]:

@@ -49,6 +49,7 @@ class Task(msgspec.Struct, omit_defaults=True):
     attempt: int = 0
     holder: Holder | None = None
     silences: int = 0
+    deaths: int = 0  # Those of the silences in which its process died.
     blocked: bool = False
     steps: int = 0
     first_child: int = 0  # Of the latest step, so that a repeat gets the same verdict.
@@ -76,6 +77,9 @@ class Task(msgspec.Struct, omit_defaults=True):
     def has_abort_handler(self) -> bool:
         """A task that never started has nothing to undo."""
         return self.spec.abort_handler and self.attempt > 0
+
+    def is_held_by(self, claim: str) -> bool:
+        return self.holder is not None and self.holder.claim == claim
 
     def would_delegate(self, spec: TaskSpec) -> bool:
         """Whether that child counts against the job's delegation limits. A best-of was admitted as one child."""

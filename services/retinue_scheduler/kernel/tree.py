@@ -148,7 +148,7 @@ def settle(txn: Transaction) -> None:
             cut_short(txn, task, ABORTED_MID_CALL if task.was_cut_off else ABORTED)
         elif task.needs_clearance and not task.abort_requested:
             reach(txn, task, STILL_UNKNOWN if task.was_cut_off else WITHDRAWN)
-    if txn.touched and not session.tasks:
+    if txn.touched and not session.tasks and session.id in txn.state.sessions:
         txn.emit(ev.SessionClosed(doubts.remaining(session)))
 
 

@@ -9,6 +9,7 @@ import contextvars
 import functools
 import inspect
 import random
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
@@ -183,6 +184,10 @@ class Job:
         await self.confirm()
         self.has_entered_call, self._attempt.in_once_call = True, self.spec.once
 
+    def set_deadline(self, seconds: float | None) -> None:
+        """After that long, the host interrupts the task's code if it holds the event loop, where no timer can fire."""
+        self._attempt.deadline = None if seconds is None else time.monotonic() + seconds
+
     async def between_steps(self) -> None:
         """Once this returns, another asyncio task that commits for this job can be cancelled with no step half done."""
         await self._attempt.between_steps()
@@ -247,7 +252,7 @@ class Job:
         if attempt.spent:
             await self.commit()  # Two jobs that each kept a reservation while they waited could wait for ever.
         while True:
-            await self.confirm()
+            attempt.hand_back_if_asked()
             step = replace(attempt.next_step(progress.entries), checkpoint=progress.checkpoint, phase="model")
             try:
                 verdict = await attempt.commit(replace(step, reserve=wanted))

@@ -3,14 +3,17 @@
 import asyncio
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from retinue_core.bus.blobs import BlobStore
 from retinue_core.project.registry import Registry
 from retinue_proto.catalog import Catalog, Source
 from retinue_proto.commands import Command, Verdict
-from retinue_proto.work import HistoryQuery, TaskHistory
+from retinue_proto.work import AttemptId, HistoryQuery, TaskHistory
 from retinue_worker.durable.journal import JournalCache
+
+if TYPE_CHECKING:
+    from retinue_worker.durable.attempt import Attempt
 
 
 class Pending(Protocol):
@@ -26,7 +29,10 @@ class Link(Protocol):
     namespace: str
     blobs: BlobStore
 
-    def ask(self, command: Command) -> Pending: ...
+    def ask(self, command: Command, expects_more: bool = False) -> Pending:
+        """If it `expects_more`, it waits a moment to go with the session's next command, or until `hurry`."""
+
+    def hurry(self, session: str) -> None: ...
 
     def tell(self, command: Command, is_urgent: bool = True) -> asyncio.Future[None]:
         """Done once the command is durable. Commands of one session are decided in the order given."""
@@ -41,6 +47,16 @@ class Link(Protocol):
         """Whether the scheduler may have given this worker up since that reading of the monotonic clock."""
 
 
+class Host(Protocol):
+    """The worker's slots, for attempts that come by a relay and not by an offer."""
+
+    def has_room_for(self, route: str) -> bool: ...
+
+    def __contains__(self, attempt: AttemptId) -> bool: ...
+
+    def start(self, attempt: "Attempt") -> None: ...
+
+
 @dataclass
 class Runtime:
     name: str  # New for each process, so that a restarted worker is never taken for the one that died.
@@ -50,3 +66,4 @@ class Runtime:
     clients: tuple[object, ...]  # What the layers above keep for the life of the worker, one of each class.
     journals: JournalCache = field(default_factory=JournalCache)
     is_draining: bool = False
+    host: Host | None = None  # With none, every task goes by an offer.

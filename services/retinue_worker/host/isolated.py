@@ -68,7 +68,7 @@ class _WorkerLink(BlobStore):
     def _refuse(self, *_: object) -> NoReturn:
         raise RetinueError("not_durable", "A tool with `isolate` cannot run an agent. Remove one of the two.")
 
-    ask = history = source = _refuse
+    ask = hurry = history = source = _refuse
 
     async def put(self, content: bytes) -> Blob:
         self._refuse()

@@ -8,7 +8,6 @@ from retinue_core.errors.messages import describe, problem_of
 from retinue_core.project.registry import Registry
 from retinue_proto.base import Outcome
 from retinue_proto.codec import NewerFormat
-from retinue_proto.commands import Verdict
 from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
 from retinue_worker.durable.attempt import Attempt, Interrupted
 from retinue_worker.durable.job import Job
@@ -52,22 +51,24 @@ def routes_of(registry: Registry) -> tuple[str, ...]:
     )
 
 
-async def run_attempt(attempt: Attempt, on_claimed: Callable[[], Awaitable[None]]) -> None:
+async def run_attempt(attempt: Attempt, on_claimed: Callable[[], Awaitable[None]] | None = None) -> None:
     """From the claim until the task waits, ends or is handed back."""
     try:
-        claim = attempt.claim()
-        await claim.stored
-        await on_claimed()
-        await _handle(attempt, await claim.verdict)
+        await _handle(attempt, on_claimed)
     except (Interrupted, asyncio.CancelledError):
         pass
     finally:
         attempt.close()
 
 
-async def _handle(attempt: Attempt, verdict: Verdict) -> None:
+async def _handle(attempt: Attempt, on_claimed: Callable[[], Awaitable[None]] | None) -> None:
     try:
-        attempt.begin(verdict)
+        if not attempt.has_begun:  # One that came by a relay has.
+            claim = attempt.claim()
+            await claim.stored
+            if on_claimed:
+                await on_claimed()
+            attempt.begin(await claim.verdict)
         job = await Job.open(attempt)
         await _handler_of(job)(job)
     except NewerFormat:

@@ -1,76 +1,105 @@
-"""Pull offers for the code that this worker has, claim them, and see each attempt to its end."""
+"""Take offers for the code that this worker has, and see each attempt to its end."""
 
 import asyncio
+import functools
+from collections.abc import Awaitable, Callable
 
 from nats.aio.msg import Msg
 
-from retinue_core.bus.readers import Delivery, acknowledge, follow_queue
-from retinue_core.bus.stores import Stores
+from retinue_core.bus.readers import acknowledge, follow_queue
+from retinue_core.service.lifecycle import Service
 from retinue_proto import codec, subjects
-from retinue_proto.work import AttemptId, Cancel
+from retinue_proto.subjects import BUILT_IN_ROUTE
+from retinue_proto.work import AttemptId, Cancel, Offer
 from retinue_worker import metrics
 from retinue_worker.durable.attempt import Attempt
 from retinue_worker.durable.runtime import Runtime
-from retinue_worker.host.routing import routes_of, run_attempt
+from retinue_worker.host.quarantine import Quarantines
+from retinue_worker.host.routing import routes_of
+from retinue_worker.host.slots import Slots
 
 PULL_BATCH = 256
 DRAIN_SECONDS = 3.0
 
 
 class Worker:
-    def __init__(
-        self, stores: Stores, runtime: Runtime, attempts: dict[AttemptId, Attempt], tasks: asyncio.TaskGroup, slots: int
-    ) -> None:
-        self._stores = stores
+    def __init__(self, service: Service, runtime: Runtime, slots: Slots) -> None:
+        self._stores = service.stores
+        self._tasks = service.tasks
         self._runtime = runtime
-        self._attempts = attempts
-        self._tasks = tasks
         self._slots = slots
-        self._freed = asyncio.Event()
+        self._quarantines = Quarantines(service.settings, service.tasks, slots, self.take)
         self._pulls: list[asyncio.Task[None]] = []
-        metrics.ATTEMPTS.set_function(lambda: len(attempts))
+        metrics.ATTEMPTS.set_function(lambda: len(slots.attempts))
 
-    async def start(self) -> None:
+    async def listen(self) -> None:
         bus = self._stores.bus
         await bus.subscribe(bus.names.cancel(self._runtime.name), self._take_cancel)
+
+    async def pull(self) -> None:
+        bus = self._stores.bus
+        await bus.subscribe(bus.names.offers(self._runtime.name), self._take_own_offer)
         self._pulls = [self._tasks.create_task(self._pull(route)) for route in routes_of(self._runtime.registry)]
+
+    async def take(
+        self, offer: Offer, on_claimed: Callable[[], Awaitable[None]] | None = None
+    ) -> asyncio.Task[None] | None:
+        """Run it in this process, unless that is being done."""
+        id = AttemptId(offer.session, offer.task, offer.attempt)
+        await self._slots.room()
+        if id in self._slots or not self._slots.is_open:
+            return None
+        self._slots.start(attempt := Attempt(self._runtime, id), on_claimed)
+        return attempt.task
+
+    async def retire(self) -> None:
+        """Take no more work, and wait for what is running to end."""
+        self._slots.is_open = False
+        for pull in self._pulls:
+            pull.cancel()
+        while running := self._running():
+            await asyncio.wait(running)
 
     async def drain(self) -> None:
         """Let what is running finish its step, and hand the rest back."""
         self._runtime.is_draining = True
-        for pull in self._pulls:
-            pull.cancel()
-        if running := [attempt.task for attempt in self._attempts.values() if attempt.task]:
-            _, unfinished = await asyncio.wait(running, timeout=DRAIN_SECONDS)
-            for task in unfinished:
-                task.cancel()
-            await asyncio.wait(running)
+        self._quarantines.stop()
+        retiring = self._tasks.create_task(self.retire())
+        await asyncio.wait([retiring], timeout=DRAIN_SECONDS)
+        for attempt in self._slots.attempts.values():
+            if attempt.task:
+                attempt.task.cancel()
+        await retiring
+
+    def _running(self) -> list[asyncio.Task[None]]:
+        return [
+            *self._quarantines.running,
+            *(attempt.task for attempt in self._slots.attempts.values() if attempt.task),
+        ]
 
     async def _pull(self, route: str) -> None:
         stores = self._stores
         subject = stores.names.work(route)
         async for batch in follow_queue(stores, subjects.WORK, route, self._room, subject, stores.ensure_work_queue):
             for delivery in batch:
-                offer = codec.unpack(delivery.body, AttemptId)
-                await self._room()  # Other routes may have taken the slots since the pull was made.
-                if offer not in self._attempts:
-                    attempt = self._attempts[offer] = Attempt(self._runtime, offer)
-                    attempt.task = self._tasks.create_task(self._run(attempt, delivery))
+                offer, on_claimed = (
+                    codec.unpack(delivery.body, Offer),
+                    functools.partial(acknowledge, stores.bus, delivery),
+                )
+                if offer.deaths and route != BUILT_IN_ROUTE:  # Only the user's code is suspected.
+                    await self._slots.room()
+                    self._quarantines.admit(offer, route)
+                    await on_claimed()
+                else:
+                    await self.take(offer, on_claimed)
 
     async def _room(self) -> int:
-        while len(self._attempts) >= self._slots:
-            self._freed.clear()
-            await self._freed.wait()
-        return min(self._slots - len(self._attempts), PULL_BATCH)
+        return min(await self._slots.room(), PULL_BATCH)
 
-    async def _run(self, attempt: Attempt, delivery: Delivery) -> None:
-        try:
-            await run_attempt(attempt, lambda: acknowledge(self._stores.bus, delivery))
-        finally:
-            del self._attempts[attempt.id]
-            self._freed.set()
+    async def _take_own_offer(self, message: Msg) -> None:
+        await self.take(codec.unpack(message.data, Offer))
 
     async def _take_cancel(self, message: Msg) -> None:
         cancel = codec.unpack(message.data, Cancel)
-        if attempt := self._attempts.get(cancel.attempt):
+        if attempt := self._slots.attempts.get(cancel.attempt):
             attempt.stop(cancel.aborting)

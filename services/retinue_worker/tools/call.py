@@ -102,12 +102,14 @@ async def _within_timeout(job: Job, tool: Tool, prepare: Prepare) -> Outcome | F
         return await try_once(job, tool, prepare, job.enter_call)
     # In a task of its own, which is left behind if it will not stop.
     attempt = asyncio.create_task(try_once(job, tool, prepare, job.enter_call))
+    job.set_deadline(tool.timeout)
     try:
         await asyncio.wait([attempt], timeout=tool.timeout)
         await job.between_steps()
-        if attempt.done():
+        if attempt.done() and not attempt.cancelled():
             return attempt.result()
     finally:
+        job.set_deadline(None)
         if attempt.cancel():
             _abandoned.add(attempt)
             attempt.add_done_callback(_forget)

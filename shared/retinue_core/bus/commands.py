@@ -4,14 +4,13 @@ import asyncio
 import functools
 import itertools
 import time
-from collections.abc import Iterator, Sequence
 
 import msgspec
-from nats.aio.msg import Msg
 
 from retinue_core.bus.stores import Stores
 from retinue_core.bus.ticks import next_tick
-from retinue_proto import codec, limits
+from retinue_core.bus.verdicts import VerdictInbox, runs_within
+from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.commands import Command, CommandBatch, Ticketed, Verdict
 from retinue_proto.subjects import partition_of
@@ -19,19 +18,9 @@ from retinue_proto.subjects import partition_of
 FIRST_RESEND = 1.0
 LAST_RESEND = 16.0
 VERDICT_SECONDS = 1.0
+HOLD_SECONDS = 0.002  # For a command that expects another.
 
 _encode = msgspec.msgpack.Encoder().encode
-
-
-def runs_within(parts: Sequence[msgspec.Raw], size: int) -> Iterator[slice]:
-    """Cut `parts` into runs of at most `size` bytes. A part that is larger stands alone."""
-    start = total = 0
-    for index, part in enumerate(parts):
-        total += len(part)
-        if total > size and index > start:
-            yield slice(start, index)
-            start, total = index, len(part)
-    yield slice(start, len(parts))
 
 
 class Asked:
@@ -39,10 +28,10 @@ class Asked:
 
     __slots__ = ("body", "lane", "patience", "resend_at", "stored", "verdict")
 
-    def __init__(self, body: msgspec.Raw, lane: "_Lane") -> None:
+    def __init__(self, body: msgspec.Raw, lane: "_Lane", expects_more: bool) -> None:
         self.body = body
         self.lane = lane
-        self.stored = lane.add(body)
+        self.stored = lane.add(body, expects_more=expects_more)
         self.verdict: asyncio.Future[Verdict] = lane.loop.create_future()
         self.patience = FIRST_RESEND
         self.resend_at: float | None = None  # Set once it is seen to be stored, and to have no verdict.
@@ -60,11 +49,15 @@ class _Lane:
         self.is_urgent = False
         self.ready = asyncio.Event()
         self.latest: asyncio.Future[None] | None = None
+        self.has_repeats = False
+        self.hold: asyncio.TimerHandle | None = None
 
-    def add(self, body: msgspec.Raw, is_urgent: bool = True) -> asyncio.Future[None]:
+    def add(self, body: msgspec.Raw, is_urgent: bool = True, expects_more: bool = False) -> asyncio.Future[None]:
         stored = self.latest = self.loop.create_future()
-        if not self.bodies:
+        if not expects_more:
             self.ready.set()
+        elif not self.bodies:
+            self.hold = self.loop.call_later(HOLD_SECONDS, self.ready.set)
         self.bodies.append(body)
         self.stored.append(stored)
         self.is_urgent |= is_urgent
@@ -74,7 +67,7 @@ class _Lane:
 class Commands:
     def __init__(self, stores: Stores) -> None:
         self._stores = stores
-        self._inbox = stores.bus.nats.new_inbox()
+        self._inbox = VerdictInbox(stores.bus, self._take_verdict)
         self._lanes = [_Lane() for _ in range(stores.partitions)]
         self._tickets = itertools.count(1)
         self._asked: dict[int, Asked] = {}
@@ -84,13 +77,21 @@ class Commands:
 
         If nothing follows from it, it is not urgent, and the scheduler may commit it together with a later one.
         """
-        return self._lane_of(command).add(msgspec.Raw(_encode(Ticketed(0, command))), is_urgent)
+        return self._lane_of(command.session).add(msgspec.Raw(_encode(Ticketed(0, command))), is_urgent)
 
-    def ask(self, command: Command) -> Asked:
-        """Queue a command, and send it again until its verdict comes or is cancelled."""
+    def ask(self, command: Command, expects_more: bool = False) -> Asked:
+        """Queue a command, and send it again until its verdict comes or is cancelled.
+
+        If it `expects_more`, it waits a moment to go with the session's next command, or until `hurry`.
+        """
         ticket = next(self._tickets)
-        asked = self._asked[ticket] = Asked(msgspec.Raw(_encode(Ticketed(ticket, command))), self._lane_of(command))
+        body = msgspec.Raw(_encode(Ticketed(ticket, command)))
+        asked = self._asked[ticket] = Asked(body, self._lane_of(command.session), expects_more)
         return asked
+
+    def hurry(self, session: str) -> None:
+        if (lane := self._lane_of(session)).bodies:
+            lane.ready.set()
 
     async def deliver(self, command: Command) -> Verdict | None:
         """Make a command durable. If the scheduler is there to answer in time, give or raise its verdict."""
@@ -112,7 +113,7 @@ class Commands:
             await asyncio.wait(unstored)
 
     async def run(self) -> None:
-        await self._stores.bus.listen(self._inbox, self._take_verdicts)
+        await self._inbox.listen()
         self._stores.bus.on_reconnect.add(functools.partial(self._resend, everything=True))
         async with asyncio.TaskGroup() as tasks:
             for partition in range(len(self._lanes)):
@@ -121,8 +122,8 @@ class Commands:
                 await next_tick(FIRST_RESEND)
                 self._resend(everything=False)
 
-    def _lane_of(self, command: Command) -> _Lane:
-        return self._lanes[partition_of(command.session, len(self._lanes))]
+    def _lane_of(self, session: str) -> _Lane:
+        return self._lanes[partition_of(session, len(self._lanes))]
 
     async def _drain(self, partition: int) -> None:
         lane, stores = self._lanes[partition], self._stores
@@ -130,19 +131,21 @@ class Commands:
         while True:
             await lane.ready.wait()
             lane.ready.clear()
-            bodies, stored, reply_to = lane.bodies, lane.stored, self._inbox if lane.is_urgent else None
-            lane.bodies, lane.stored, lane.is_urgent = [], [], False
+            if lane.hold:
+                lane.hold.cancel()
+            bodies, stored, reply_to = lane.bodies, lane.stored, self._inbox.subject if lane.is_urgent else None
+            is_witness = not lane.has_repeats  # It may be the acknowledgements that do not reach it.
+            lane.bodies, lane.stored, lane.is_urgent, lane.has_repeats, lane.hold = [], [], False, False, None
             for run in runs_within(bodies, limits.BATCH_BYTES):
-                batch = CommandBatch(reply_to, bodies[run])  # type: ignore[arg-type]
+                batch = CommandBatch(reply_to, bodies[run], is_witness)  # type: ignore[arg-type]
                 await stores.bus.persist(functools.partial(stores.append_with_values, subject, batch))
                 for future in stored[run]:
                     if not future.done():
                         future.set_result(None)
 
-    def _take_verdicts(self, message: Msg) -> None:
-        for verdict in codec.unpack(message.data, list[Verdict]):
-            if asked := self._asked.pop(verdict.ticket, None):
-                asked.answer(verdict)
+    def _take_verdict(self, verdict: Verdict) -> None:
+        if asked := self._asked.pop(verdict.ticket, None):
+            asked.answer(verdict)
 
     def _resend(self, everything: bool) -> None:
         """A verdict is lost if the scheduler or the broker dies just after the commit. A repeat gets it again."""
@@ -155,5 +158,6 @@ class Commands:
             elif everything or (asked.resend_at and asked.resend_at < now + FIRST_RESEND / 2):
                 asked.patience = min(2 * asked.patience, LAST_RESEND)
                 asked.stored, asked.resend_at = asked.lane.add(asked.body), None
+                asked.lane.has_repeats = True
             elif asked.resend_at is None:
                 asked.resend_at = now + asked.patience

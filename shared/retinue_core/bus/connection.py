@@ -48,6 +48,10 @@ class Unavailable(RetinueError):
         self.err_code = err_code  # JetStream's, if it refused.
 
 
+class NoResponders(Unavailable):
+    """The broker says that nobody listens on the subject."""
+
+
 def is_full_store(error: Exception) -> bool:
     """A full disk and a full stream share their code with other failures to store."""
     has_code = getattr(error, "err_code", None) in (INSUFFICIENT_RESOURCES, ACCOUNT_FULL)
@@ -163,7 +167,7 @@ class Bus:
         bus._connecting = None
         bus._up.set()
         bus._reply_prefix = bus.nats.new_inbox()
-        await bus.listen(f"{bus._reply_prefix}.*", bus._take_reply)
+        await bus.listen(f"{bus._reply_prefix}.>", bus._take_reply)
         return bus
 
     @property
@@ -214,8 +218,14 @@ class Bus:
         return None
 
     async def request(
-        self, subject: str, body: bytes, headers: dict[str, str] | None = None, timeout: float = REQUEST_TIMEOUT
+        self,
+        subject: str,
+        body: bytes,
+        headers: dict[str, str] | None = None,
+        timeout: float = REQUEST_TIMEOUT,
+        witness: str = "",
     ) -> bytes:
+        """`witness` ends the reply's subject, so that another subscriber can see the reply too."""
         if len(body) > self.max_body:
             raise RetinueError(
                 "oversized", f"The request is {len(body)} bytes, and the broker takes {self.max_body}. Send less."
@@ -223,7 +233,7 @@ class Bus:
         if not self.is_connected:
             raise Unavailable("The connection to NATS is down.")
         loop = asyncio.get_running_loop()
-        inbox = f"{self._reply_prefix}.{next(self._tickets)}"
+        inbox = f"{self._reply_prefix}.{next(self._tickets)}{witness}"
         reply: asyncio.Future[bytes] = loop.create_future()
         self._requests[inbox] = reply, (assembly := Assembly()), subject
         timer: asyncio.TimerHandle
@@ -324,7 +334,7 @@ class Bus:
             return
         reply, assembly, _ = request
         if not message.data and message.headers and message.headers.get("Status") == NO_RESPONDERS:
-            _fail(reply, "The service for this request is not running.")
+            _fail(reply, "The service for this request is not running.", NoResponders)
         elif (body := assembly.add(message)) is not None and not reply.done():
             reply.set_result(body)
 
@@ -366,6 +376,6 @@ class Bus:
         self.closed.set()
 
 
-def _fail(reply: asyncio.Future[bytes], message: str) -> None:
+def _fail(reply: asyncio.Future[bytes], message: str, kind: type[Unavailable] = Unavailable) -> None:
     if not reply.done():
-        reply.set_exception(Unavailable(message))
+        reply.set_exception(kind(message))

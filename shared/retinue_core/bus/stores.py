@@ -244,9 +244,9 @@ class Stores:
             with contextlib.suppress(Fenced):
                 return await self.bus.persist(read_and_swap)
 
-    async def append(self, subject: str, body: bytes, headers: dict[str, str] | None = None) -> int:
+    async def append(self, subject: str, body: bytes, headers: dict[str, str] | None = None, witness: str = "") -> int:
         """Store one message, and return its sequence."""
-        ack = _decode_ack(await self.bus.request(subject, body, headers))
+        ack = _decode_ack(await self.bus.request(subject, body, headers, witness=witness))
         if ack.error is None:
             return ack.seq
         if ack.error.err_code == WRONG_LAST_SEQUENCE:

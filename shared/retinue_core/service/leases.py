@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from retinue_core.bus.connection import TRANSIENT
+from retinue_core.bus.presence import be_present, is_absent
 from retinue_core.bus.stores import Fenced, Stores
 from retinue_core.bus.ticks import next_tick
 from retinue_proto import limits
@@ -15,6 +16,7 @@ from retinue_proto.catalog import Lease
 
 RENEW_PERIOD = limits.PARTITION_LEASE / 5
 POLL_PERIOD = 0.25
+ABSENCES = 3  # Polls in a row, which gives a holder time to reconnect.
 STAND_IN_SECONDS = 30.0
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class ReplicaLease:
 
     async def hold_for(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Run `job` whenever this replica has the lease, for ever. The job raises Fenced if it meets a rival."""
+        await be_present(self._stores.bus, f"{self._key} {self._holder}")
         while True:
             await self._acquire()
             try:
@@ -45,15 +48,18 @@ class ReplicaLease:
             await asyncio.sleep(RENEW_PERIOD)
 
     async def _acquire(self) -> None:
-        """A lease has lapsed when its revision stands still, which needs no agreement between clocks."""
-        seen, seen_at = -1, 0.0
+        """A lease has lapsed when its holder has left the broker, or when its revision stands still."""
+        seen, seen_at, absences = -1, 0.0, 0
         while True:
             try:
                 lease, revision = await self._stores.leases.read(self._key)
                 if revision != seen:
                     seen, seen_at = revision, time.monotonic()
                 is_free = lease is None or lease.holder in ("", self._holder)
-                if (is_free and self._is_wanted()) or time.monotonic() - seen_at > limits.PARTITION_LEASE:
+                is_left = lease and not is_free and await is_absent(self._stores.bus, f"{self._key} {lease.holder}")
+                absences = absences + 1 if is_left else 0
+                has_lapsed = absences >= ABSENCES or time.monotonic() - seen_at > limits.PARTITION_LEASE
+                if (is_free and self._is_wanted()) or has_lapsed:
                     self._revision = await self._stores.leases.swap(self._key, Lease(self._holder), revision)
                     self.is_elsewhere = False
                     return
@@ -62,6 +68,7 @@ class ReplicaLease:
                 pass
             except TRANSIENT:
                 # The holder could not renew either, and gets a turn.
+                absences = 0
                 seen_at = max(seen_at, time.monotonic() + 2 * RENEW_PERIOD - limits.PARTITION_LEASE)
             await asyncio.sleep(POLL_PERIOD)
 
