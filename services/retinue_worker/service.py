@@ -69,7 +69,7 @@ async def start(service: Service, registry: Registry, role: Role) -> Worker:
     link, mcp, threads = BrokerLink(service.stores, heartbeat), McpClients(project), Threads()
     asyncio.get_running_loop().set_default_executor(threads)  # The Agents SDK runs sync tools there.
     resources, isolation = Resources(registry.resources), Isolation(isolated.command(project))
-    runtime = Runtime(name, link, registry, threads, (resources, Providers(), mcp, isolation), host=slots)
+    runtime = Runtime(name, link, registry, threads, (resources, Providers(), mcp, isolation))
     worker = Worker(service, runtime, slots)
 
     async def wind_down() -> None:

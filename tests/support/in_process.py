@@ -62,7 +62,7 @@ class Worker:
     def __init__(self, world, name):
         self.world, self.blobs = world, world.blobs
         self.resources = Resources(world.registry.resources)
-        self.runtime = Runtime(name, self, world.registry, world.threads, (self.resources, *world.clients), host=self)
+        self.runtime = Runtime(name, self, world.registry, world.threads, (self.resources, *world.clients))
         self.routes = routes_of(world.registry)
         self.attempts = {}
         self.is_dead = False
@@ -229,7 +229,7 @@ class World:
         for key, effect in self._effects.items():
             id = AttemptId(*key, effect.attempt)
             if effect.offer_on in worker.routes and not effect.blocked and id not in worker.attempts:
-                worker.start(Attempt(worker.runtime, id))
+                worker.start(Attempt(worker.runtime, id, worker))
             elif effect.holder and effect.aborting and id in worker.attempts:
                 worker.attempts[id].stop(aborting=True)
         return bool(worker.attempts)

@@ -13,7 +13,7 @@ import asyncio
 import functools
 import itertools
 import time
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -41,6 +41,16 @@ class Interrupted(BaseException):
     """The attempt must start nothing more. It is no Exception, so that no handler of failures takes it for one."""
 
 
+class Host(Protocol):
+    """The worker's slots, for attempts that come by a relay and not by an offer."""
+
+    def has_room_for(self, route: str) -> bool: ...
+
+    def __contains__(self, attempt: AttemptId) -> bool: ...
+
+    def start(self, attempt: "Attempt") -> None: ...
+
+
 class _Caller(NamedTuple):
     """A parent that waits for one call, as its next grant would have it."""
 
@@ -55,7 +65,9 @@ class _Caller(NamedTuple):
 class Attempt:
     grant: Grant
 
-    def __init__(self, runtime: Runtime, id: AttemptId, claim: str = "") -> None:
+    def __init__(self, runtime: Runtime, id: AttemptId, host: Host | None = None, claim: str = "") -> None:
+        """With no `host`, it relays nothing."""
+        self._host = host
         self.runtime = runtime
         self.id = id
         self.task: asyncio.Task[None] | None = None
@@ -266,7 +278,7 @@ class Attempt:
             self._verdict_due = None
 
     def _can_relay(self, step: Step) -> bool:
-        host, wait, caller = self.runtime.host, step.wait, self._caller
+        host, wait, caller = self._host, step.wait, self._caller
         if host is None or self._must_hand_back:
             return False
         if wait and len(step.spawns) == 1 and wait.on_spawned and not (wait.on or wait.until_first):
@@ -300,7 +312,7 @@ class Attempt:
         asked = self._link.ask(step, expects_more=not is_precious)
         if is_precious:
             await asked.stored
-            if self.runtime.host and id in self.runtime.host:  # It was offered meanwhile, so the relay has failed.
+            if self._host and id in self._host:  # It was offered meanwhile, so the relay has failed.
                 return await self._await(asked)
         # A call is in its parent's job, so the rest of its grant is the parent's too.
         grant = replace(self.grant, spec=spec, phase=phase, created=created, steps=steps, checkpoint=checkpoint)
@@ -316,10 +328,10 @@ class Attempt:
             parent._take_relay(verdict)
 
     def _successor(self, id: AttemptId, relay: Relay, asked_at: float) -> "Attempt":
-        assert self.runtime.host
-        attempt = Attempt(self.runtime, id, relay.claim)
+        assert self._host
+        attempt = Attempt(self.runtime, id, self._host, relay.claim)
         attempt._confirmed_at = asked_at
-        self.runtime.host.start(attempt)
+        self._host.start(attempt)
         return attempt
 
     def _take_relay(self, verdict: Verdict) -> None:

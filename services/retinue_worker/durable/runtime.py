@@ -3,17 +3,14 @@
 import asyncio
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from retinue_core.bus.blobs import BlobStore
 from retinue_core.project.registry import Registry
 from retinue_proto.catalog import Catalog, Source
 from retinue_proto.commands import Command, Verdict
-from retinue_proto.work import AttemptId, HistoryQuery, TaskHistory
+from retinue_proto.work import HistoryQuery, TaskHistory
 from retinue_worker.durable.journal import JournalCache
-
-if TYPE_CHECKING:
-    from retinue_worker.durable.attempt import Attempt
 
 
 class Pending(Protocol):
@@ -47,16 +44,6 @@ class Link(Protocol):
         """Whether the scheduler may have given this worker up since that reading of the monotonic clock."""
 
 
-class Host(Protocol):
-    """The worker's slots, for attempts that come by a relay and not by an offer."""
-
-    def has_room_for(self, route: str) -> bool: ...
-
-    def __contains__(self, attempt: AttemptId) -> bool: ...
-
-    def start(self, attempt: "Attempt") -> None: ...
-
-
 @dataclass
 class Runtime:
     name: str  # New for each process, so that a restarted worker is never taken for the one that died.
@@ -66,4 +53,3 @@ class Runtime:
     clients: tuple[object, ...]  # What the layers above keep for the life of the worker, one of each class.
     journals: JournalCache = field(default_factory=JournalCache)
     is_draining: bool = False
-    host: Host | None = None  # With none, every task goes by an offer.

@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 # The session and the task that an asyncio task works for. Those that it starts inherit it.
@@ -57,9 +57,7 @@ class Watchdog:
     def _turn(self) -> None:
         self._turns += 1
 
-    def _create_task(
-        self, loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, Any], /, **options: Any
-    ) -> Any:
+    def _create_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any) -> Any:
         # Before Python 3.12, a task does not show its context.
         task, context = asyncio.Task(coroutine, loop=loop, **options), options.get("context")
         self._owners[task] = OWNER.get() if context is None else context.get(OWNER)

@@ -49,7 +49,7 @@ class Worker:
         await self._slots.room()
         if id in self._slots or not self._slots.is_open:
             return None
-        self._slots.start(attempt := Attempt(self._runtime, id), on_claimed)
+        self._slots.start(attempt := Attempt(self._runtime, id, self._slots), on_claimed)
         return attempt.task
 
     async def retire(self) -> None:

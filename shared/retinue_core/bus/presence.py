@@ -1,4 +1,4 @@
-"""Ask the broker whether a process is still connected. It knows as soon as the process ends, long before a lease lapses."""
+"""Ask the broker whether a process is still connected. It knows at once when one ends."""
 
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription

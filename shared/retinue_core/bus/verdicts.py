@@ -1,8 +1,8 @@
 """Carry verdicts from the scheduler to whoever sent the commands.
 
 A verdict holds only once its commit is stored. As a rule the scheduler waits for the broker's acknowledgement and then
-sends it. One sender of each append may be a witness instead: it is sent its verdicts ahead of the append, under a token,
-and the acknowledgement goes to a subject that ends in the same token and that both listen on. That saves a round trip.
+sends it. One sender of each append may be a witness instead: it is sent its verdicts ahead of the append, under a
+token, and the acknowledgement goes to a subject that ends in that token and that both listen on. It saves a round trip.
 """
 
 import itertools
