@@ -143,11 +143,7 @@ class Chaos:
             case "agent":
                 return self.agent(**fields)
             case "tool":
-                flags = {"once": self.chance(0.6), "gated": self.chance(0.3), "abort_handler": self.chance(0.2)}
-                flags["declared_once"] = flags["once"] and self.chance(0.7)
-                # Few enough that the same call is asked for again, as by an agent, a node or a session that retries.
-                call = {"name": self.pick("send", "retried"), "input": self.pick(b'{"to":1}', b'{"to":2}')}
-                return tool(timeout=self.pick(None, None, 30), **call, **flags, **fields)
+                return self.tool(**fields)
             case "timer":
                 return TaskSpec("timer", "sleep", delay=self.pick(0, 15, 500), **fields)
             case "request":
@@ -156,6 +152,13 @@ class Chaos:
                 return TaskSpec("colleague", self.pick("parent", *NAMES), BUILT_IN_ROUTE, max_questions=2, **fields)
         kind, refusal = self.pick("best_of", "best_of", "guardrail"), self.pick(None, None, Problem("missing", "No."))
         return TaskSpec(kind, self.pick(*NAMES), self.pick("code", BUILT_IN_ROUTE, ""), refusal=refusal, **fields)
+
+    def tool(self, **fields):
+        flags = {"once": self.chance(0.6), "gated": self.chance(0.3), "abort_handler": self.chance(0.2)}
+        flags["declared_once"] = flags["once"] and self.chance(0.7)
+        # Few enough that the same call is asked for again, as by an agent, a node or a session that retries.
+        call = {"name": self.pick("send", "retried"), "input": self.pick(b'{"to":1}', b'{"to":2}')}
+        return tool(timeout=self.pick(None, None, 30), **call, **flags, **fields)
 
     def agent(self, **fields):
         delegation, budget = self.delegation(), self.budget()

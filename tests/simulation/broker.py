@@ -38,7 +38,7 @@ class Broker:
     async def unseal(self, body, shape):
         return codec.unpack(body, shape)
 
-    async def append(self, subject, body, headers):
+    async def append(self, subject, body, headers, witness):
         self._before_append()
         if sequence := self._sequences.get(headers.get("Nats-Msg-Id")):
             return sequence

@@ -35,10 +35,15 @@ class Books:
         # By tool and arguments: effects whose calls did not complete, here or in the sessions that this one retries.
         self.unsettled = Counter()
         self.repeats = set()  # Calls that were asked for while there was such an effect.
+        self.outcomes = {}
         self.doubts = ()  # What the kernel left for a retry.
 
     def record(self, event, at):
+        if isinstance(event, ev.OutcomeReached):
+            self.outcomes[event.task] = event.outcome.status, event.outcome.result
         match event:
+            case ev.StepRecorded(entries=[saw]):
+                assert self.outcomes.get(saw.index) == (saw.signature, saw.value), "a step rests on a false outcome"
             case ev.SessionStarted():
                 self.open_budget(SESSION, event.budget)
             case ev.SessionPaused():

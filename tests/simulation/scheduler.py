@@ -80,7 +80,7 @@ class Scheduler:
         world = self.world
         for key, effects in self.effects.items():
             if effects.holder and not world.workers[effects.holder].vouches_for(AttemptId(*key, effects.attempt)):
-                world.command(Release(*key, effects.attempt, "silent"))
+                world.command(Release(*key, effects.attempt, "silent", blame=world.chaos.pick("task", "unknown")))
             elif effects.offer_on and effects.aborting and world.fault("no code for an abort handler"):
                 world.command(Orphan(*key))
             else:

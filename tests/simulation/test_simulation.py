@@ -7,7 +7,7 @@ import pytest
 from retinue_approvals.inbox import InboxItem
 from retinue_projection import views
 from retinue_proto import events as ev
-from retinue_scheduler.kernel import apply, doubts, ledger, people, spawning, state
+from retinue_scheduler.kernel import apply, attempts, doubts, ledger, people, spawning, state
 from retinue_worker.tools import retries
 from simulation.workers import FAILURES
 from simulation.world import FAULTS, Failure, simulate
@@ -19,6 +19,7 @@ def test_the_invariants_hold_under_every_kind_of_fault():
     counts = sum(map(simulate, range(SEEDS)), Counter())
     assert counts.keys() >= {*FAULTS, "stale owner fenced", "once call retried by a person", "recovery from a snapshot"}
     assert counts.keys() >= {"session retried", "call retried by its policy", *(f"once call {how}" for how in FAILURES)}
+    assert counts.keys() >= {"call relayed", "caller relayed", "caller went ahead in vain"}
 
 
 def test_a_seed_replays_exactly():
@@ -85,6 +86,10 @@ def let_the_whole_ladder_decide_at_once(monkeypatch):
     monkeypatch.setattr(InboxItem, "to", property(lambda request: request.to_after(len(request.ladder))))
 
 
+def take_any_step_with_the_right_number(monkeypatch):
+    monkeypatch.setattr(attempts, "_is_from_latest_attempt", lambda task, command: task.attempt == command.attempt)
+
+
 def never_expire_a_request(monkeypatch):
     monkeypatch.setattr(people, "climb_or_expire", lambda turn, request: None)
     monkeypatch.setattr("simulation.world.CALM_STEPS", 3000)
@@ -103,6 +108,7 @@ def never_expire_a_request(monkeypatch):
         (work_on_while_asking_for_time, "with no time left"),
         (leave_abort_marks_out_of_frames, "frames do not fold"),
         (let_the_whole_ladder_decide_at_once, "an outsider decided"),
+        (take_any_step_with_the_right_number, "a step rests on a false outcome"),
         (never_expire_a_request, "stuck"),
     ],
 )

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from kernel.chaos import NAMES, PRICE
 from retinue_proto.base import Outcome, Problem, Usage
 from retinue_proto.catalog import ToolRetry
-from retinue_proto.commands import Claim, Command, Grant, Release, Step
+from retinue_proto.commands import Claim, Command, Grant, Relay, Release, Step
 from retinue_proto.doubts import BACK_OFF, BEFORE_CALL, CALL, PREPARE
-from retinue_proto.tasks import ROOT_TASK, Handoff, Reservation, TaskSpec, Wait
+from retinue_proto.tasks import ROOT_TASK, Entry, Handoff, Reservation, TaskSpec, Wait
 from retinue_proto.work import AttemptId
 from retinue_worker.tools import retries
 
@@ -38,6 +40,10 @@ class Attempt:
     spent: Usage | None = None
     phase: str = ""
     call: str | None = None  # How the tool's function ended, once it has been entered.
+    caller: "Attempt | None" = None  # The parent's attempt that relayed to it.
+    callee: "Attempt | None" = None  # The call whose relay it went ahead of, until that is confirmed.
+    proof: str = ""
+    saw: tuple[Entry, ...] = ()  # The outcome that it went ahead on, which its next step records.
 
 
 class Worker:
@@ -48,7 +54,8 @@ class Worker:
         self.unread = []  # What arrived while it was silent.
 
     def vouches_for(self, attempt):
-        return not self.is_silent and attempt in self.attempts
+        relays = (each.id.session for each in self.attempts.values() if each.ticket and _relay_of(each.asked))
+        return not self.is_silent and (attempt in self.attempts or attempt.session in relays)
 
     def crash(self):
         self.attempts, self.unread, self.is_silent = {}, [], False
@@ -57,7 +64,7 @@ class Worker:
         """It may notice the stall and confirm its claims. It may also have been just past that check."""
         self.is_silent = False
         for attempt in self.attempts.values():
-            if not (attempt.ticket or attempt.call or attempt.reserved) and self.world.chance(0.5):
+            if not (attempt.ticket or attempt.call or attempt.reserved or attempt.callee) and self.world.chance(0.5):
                 self.ask(attempt, attempt.claim)
         unread, self.unread = self.unread, []
         for ticket, verdict in unread:
@@ -70,17 +77,40 @@ class Worker:
 
     def take_abort(self, id):
         if not self.is_silent and (attempt := self.attempts.get(id)) and attempt.grant:
-            self.hand_back(attempt)
+            if not (attempt.ticket and _relay_of(attempt.asked)):
+                self.hand_back(attempt)
 
     def take_verdict(self, ticket, verdict):
         if self.is_silent:
             self.unread.append((ticket, verdict))
         elif attempt := next((each for each in self.attempts.values() if each.ticket == ticket), None):
             attempt.ticket = 0
+            if verdict.status != "stale":
+                attempt.callee = None
+            if relay := _relay_of(attempt.asked):
+                self.take_relay(attempt, relay, verdict)
             if verdict.status == "refused":
                 attempt.refused += 1
             else:
                 self.obey(attempt, attempt.asked, verdict)
+
+    def take_relay(self, attempt, relay, verdict):
+        if verdict.grant:
+            child = self.successor(AttemptId(attempt.id.session, verdict.relayed, 1), relay, verdict.grant)
+            child.caller = attempt if verdict.status == "ok" and verdict.grant.spec.kind == "tool" else None
+            self.world.count("call relayed")
+            if verdict.paused:
+                self.hand_back(child)
+        elif parent := next((each for each in self.attempts.values() if each.callee is attempt), None):
+            self.world.count("caller relayed" if verdict.relayed else "caller went ahead in vain")
+            parent.callee = None
+            if (verdict.paused or not verdict.relayed) and not (parent.ticket and _relay_of(parent.asked)):
+                self.hand_back(parent)
+
+    def successor(self, id, relay, grant):
+        claim = Claim(id.session, id.task, id.attempt, relay.claim, self.name)
+        attempt = self.attempts[id] = Attempt(id, claim, grant, grant.steps, phase=grant.phase)
+        return attempt
 
     def obey(self, attempt, asked, verdict):
         is_step = isinstance(asked, Step)
@@ -89,7 +119,7 @@ class Worker:
         elif verdict.status == "aborting" or verdict.paused:
             self.hand_back(attempt)
         elif is_step:
-            attempt.steps += 1
+            attempt.steps, attempt.saw = attempt.steps + 1, ()
             attempt.spent, attempt.phase = None, asked.phase or attempt.phase
             if asked.reserve:
                 attempt.reserved = Usage(input_tokens=asked.reserve.input_tokens, output_tokens=verdict.output_tokens)
@@ -123,6 +153,8 @@ class Worker:
     def call_tool(self, attempt, spec):
         """What follows a failure is the product's decision."""
         world = self.world
+        if attempt.callee:
+            return None  # It starts nothing before its relay is confirmed.
         if attempt.call is None and attempt.phase in BEFORE_CALL:
             self.step(attempt, phase=CALL)
         elif attempt.call is None and world.chance(0.15):
@@ -131,7 +163,7 @@ class Worker:
             attempt.call = "returns" if world.is_calm else world.chaos.pick("returns", "returns", *FAILURES)
             world.auditor.see_call(attempt.id, spec, attempt.call)
         elif attempt.call == "returns":
-            self.step(attempt, outcome=Outcome("completed"))
+            self.step(attempt, outcome=Outcome("completed", b"%d" % next(world.numbers)))
         elif retries.needs_person(spec, failed := FAILURES[attempt.call]):
             self.hand_back(attempt)
         else:
@@ -148,7 +180,9 @@ class Worker:
         chaos, fields = self.world.chaos, {}
         if chaos.chance(0.05):
             fields["handoff"] = Handoff(chaos.pick(*NAMES), chaos.delegation())
-        if task <= TASKS_THAT_SPAWN and chaos.chance(0.7 if task == ROOT_TASK else 0.4):
+        if task <= TASKS_THAT_SPAWN and chaos.chance(0.35):
+            fields |= {"spawns": (chaos.tool(),), "wait": Wait((), (0,))}
+        elif task <= TASKS_THAT_SPAWN and chaos.chance(0.7 if task == ROOT_TASK else 0.4):
             spawns = fields["spawns"] = tuple(chaos.spec() for _ in range(chaos.pick(1, 2, 3)))
             if chaos.chance(0.6):
                 others = (chaos.random.randint(1, TASKS_THAT_SPAWN),) if chaos.chance(0.15) else ()
@@ -160,7 +194,19 @@ class Worker:
 
     def step(self, attempt, **fields):
         id, fields = attempt.id, fields | {"spent": attempt.spent, "refused": attempt.refused}
-        self.ask(attempt, Step(id.session, id.task, id.attempt, attempt.steps, **fields))
+        step = Step(id.session, id.task, id.attempt, attempt.steps, attempt.saw, claim=attempt.proof, **fields)
+        wait, caller = step.wait, attempt.caller
+        next_id = caller and replace(caller.id, attempt=caller.id.attempt + 1)
+        to_child = wait and len(step.spawns) == 1 and not (wait.on or wait.until_first)
+        to_parent = step.outcome and caller and next_id not in self.attempts
+        if (to_child or to_parent) and self.world.chance(0.9):
+            step = replace(step, relay=Relay(f"claim-{next(self.world.numbers)}", self.name))
+        self.ask(attempt, step)
+        if to_parent and step.relay:
+            grant = replace(caller.grant, steps=caller.steps + 1, phase=caller.asked.phase or caller.phase)
+            parent = self.successor(next_id, step.relay, grant)
+            parent.callee, parent.proof = attempt, step.relay.claim
+            parent.saw = (Entry(id.task, step.outcome.status, step.outcome.result),)
 
     def ask(self, attempt, command):
         attempt.ticket, attempt.asked = next(self.world.numbers), command
@@ -170,4 +216,9 @@ class Worker:
         id = attempt.id
         del self.attempts[id]
         in_once_call = attempt.call and attempt.grant.spec.once
-        self.world.command(Release(id.session, id.task, id.attempt, "silent" if in_once_call else cause))
+        cause = "silent" if in_once_call else cause
+        self.world.command(Release(id.session, id.task, id.attempt, cause, claim=attempt.proof))
+
+
+def _relay_of(command):
+    return command.relay if isinstance(command, Step) else None
