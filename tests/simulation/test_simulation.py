@@ -108,7 +108,7 @@ def never_expire_a_request(monkeypatch):
         (work_on_while_asking_for_time, "with no time left"),
         (leave_abort_marks_out_of_frames, "frames do not fold"),
         (let_the_whole_ladder_decide_at_once, "an outsider decided"),
-        (take_any_step_with_the_right_number, "a step rests on a false outcome"),
+        pytest.param(take_any_step_with_the_right_number, "a step rests on a false outcome", marks=pytest.mark.slow),
         (never_expire_a_request, "stuck"),
     ],
 )

@@ -45,6 +45,10 @@ class Attempt:
     proof: str = ""
     saw: tuple[Entry, ...] = ()  # The outcome that it went ahead on, which its next step records.
 
+    @property
+    def is_relaying(self):
+        return self.ticket and _relay_of(self.asked)
+
 
 class Worker:
     def __init__(self, world, name):
@@ -54,7 +58,7 @@ class Worker:
         self.unread = []  # What arrived while it was silent.
 
     def vouches_for(self, attempt):
-        relays = (each.id.session for each in self.attempts.values() if each.ticket and _relay_of(each.asked))
+        relays = (each.id.session for each in self.attempts.values() if each.is_relaying)
         return not self.is_silent and (attempt in self.attempts or attempt.session in relays)
 
     def crash(self):
@@ -76,9 +80,8 @@ class Worker:
             self.ask(self.attempts.setdefault(id, Attempt(id, claim)), claim)
 
     def take_abort(self, id):
-        if not self.is_silent and (attempt := self.attempts.get(id)) and attempt.grant:
-            if not (attempt.ticket and _relay_of(attempt.asked)):
-                self.hand_back(attempt)
+        if not self.is_silent and (attempt := self.attempts.get(id)) and attempt.grant and not attempt.is_relaying:
+            self.hand_back(attempt)
 
     def take_verdict(self, ticket, verdict):
         if self.is_silent:
@@ -104,7 +107,7 @@ class Worker:
         elif parent := next((each for each in self.attempts.values() if each.callee is attempt), None):
             self.world.count("caller relayed" if verdict.relayed else "caller went ahead in vain")
             parent.callee = None
-            if (verdict.paused or not verdict.relayed) and not (parent.ticket and _relay_of(parent.asked)):
+            if (verdict.paused or not verdict.relayed) and not parent.is_relaying:
                 self.hand_back(parent)
 
     def successor(self, id, relay, grant):

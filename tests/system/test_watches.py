@@ -9,7 +9,7 @@ from support.plain import EMPTY, PlainWatcher, connect, receive
 from support.waiting import open_requests, until
 
 # Each round makes more than 100 frames, and then waits for a person.
-ROUNDS = "for _ in range({}):\n    for _ in range(40): await ctx.call(repeat, 'a', 1)\n    await ctx.ask_user('More?')"
+ROUNDS = "for _ in range({}):\n    for _ in range(60): await ctx.call(repeat, 'a', 1)\n    await ctx.ask_user('More?')"
 
 
 async def next_round(client, session):

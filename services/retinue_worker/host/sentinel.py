@@ -75,13 +75,15 @@ class _Relief:
     def __init__(self, orders: Orders) -> None:
         self._orders = orders
         self._process: subprocess.Popen[bytes] | None = None
+        self._leaving: list[subprocess.Popen[bytes]] = []
         self._started_at = float("-inf")
 
     def keep(self, is_wanted: bool) -> None:
         if self._process and (not is_wanted or self._process.poll() is not None):
             assert self._process.stdin
             self._process.stdin.close()
-            self._process = None
+            self._leaving, self._process = [*self._leaving, self._process], None
+        self._leaving = [process for process in self._leaving if process.poll() is None]
         is_due = time.monotonic() > self._started_at + self._orders["relieve_after"]
         if is_wanted and is_due and self._orders["relief"] and not self._process:
             self._started_at = time.monotonic()
