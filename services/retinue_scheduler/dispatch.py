@@ -110,7 +110,7 @@ class Dispatcher:
             elapsed, last = time.monotonic() - last, time.monotonic()
             if self._reconnected:
                 await self._start_afresh()
-            elif self._stores.bus.is_connected:
+            elif self._stores.bus.is_connected and not self._stores.bus.is_cut_off:
                 self._clock += min(elapsed, SWEEP_PERIOD)
                 await self._sweep()
 
