@@ -100,7 +100,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Workers keep losing their tasks."
-          fix: "Look for workers that run out of memory, or for native code that holds the GIL."
+          fix: "Look for workers that run out of memory, or for code that crashes or blocks them."
 
       - alert: RetinueUnknownOutcome
         expr: max(retinue_inbox_open{kind="unknown_outcome"}) > 0

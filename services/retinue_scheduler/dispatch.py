@@ -12,6 +12,7 @@ from typing import NamedTuple
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.connection import TRANSIENT
 from retinue_core.bus.presence import is_absent
+from retinue_core.bus.progress import Progress
 from retinue_core.bus.stores import Stores
 from retinue_core.bus.ticks import next_tick
 from retinue_proto import codec, limits, subjects
@@ -47,6 +48,8 @@ class Dispatcher:
         self._blocked: dict[TaskKey, _Since] = {}  # Those that every live worker has tried.
         self._tried: dict[TaskKey, list[str]] = {}  # The workers that found a task blocked, in order.
         self._handlers: dict[TaskKey, _Since] = {}  # Abort handlers that are ready.
+        self._backlog = Progress(subjects.WORK, None)  # Alerts on the lag of WORK must see what is kept from it.
+        stores.readers.add(self._backlog)
         self._reconnected = False
         self._counted_at = 0.0
 
@@ -108,6 +111,7 @@ class Dispatcher:
         while True:
             await next_tick(SWEEP_PERIOD)
             elapsed, last = time.monotonic() - last, time.monotonic()
+            self._backlog.moved(self.queue.queued.total())
             if self._reconnected:
                 await self._start_afresh()
             elif self._stores.bus.is_connected and not self._stores.bus.is_cut_off:

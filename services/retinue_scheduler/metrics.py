@@ -10,5 +10,5 @@ COMMIT_SECONDS = Histogram(
 )
 PARTITIONS = Gauge("retinue_partitions_owned", "Partitions that this scheduler is writing.")
 QUEUED = Gauge("retinue_tasks_queued", "Ready tasks that wait for a slot, or for their session's turn.", ["priority"])
-SILENT_ATTEMPTS = Counter("retinue_silent_attempts_total", "Attempts taken from a worker that stopped heartbeating.")
+SILENT_ATTEMPTS = Counter("retinue_silent_attempts_total", "Attempts taken from a worker that died or went silent.")
 SET_ASIDE = Counter("retinue_commands_set_aside_total", "Commands that could not be processed, and are kept in ASIDE.")
