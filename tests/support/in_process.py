@@ -29,7 +29,7 @@ from retinue_scheduler.kernel.apply import apply
 from retinue_scheduler.kernel.decide import decide
 from retinue_scheduler.kernel.effects import all_effects
 from retinue_scheduler.kernel.state import State
-from retinue_worker.durable.attempt import Attempt
+from retinue_worker.durable.relays import RelayingAttempt
 from retinue_worker.durable.runtime import Runtime
 from retinue_worker.host.routing import routes_of, run_attempt
 from retinue_worker.tools.resources import Resources
@@ -229,7 +229,7 @@ class World:
         for key, effect in self._effects.items():
             id = AttemptId(*key, effect.attempt)
             if effect.offer_on in worker.routes and not effect.blocked and id not in worker.attempts:
-                worker.start(Attempt(worker.runtime, id, worker))
+                worker.start(RelayingAttempt(worker.runtime, id, worker))
             elif effect.holder and effect.aborting and id in worker.attempts:
                 worker.attempts[id].stop(aborting=True)
         return bool(worker.attempts)

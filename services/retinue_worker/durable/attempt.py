@@ -1,27 +1,16 @@
-"""One worker's hold on one task, from its claim until the task waits, ends or is taken away.
-
-A step that waits for one new child may claim that child too, and a call that came so may claim its parent as it ends:
-
-    parent: spawn, wait, relay --commit--> child runs --> child: outcome, relay   |
-                                                          parent: its next step   | one append
-
-The parent goes on before it has heard that the relay holds. Until then it may compute and send steps, which the
-scheduler takes only if the relay did hold, but it starts nothing.
-"""
+"""One worker's hold on one task, from its claim until the task waits, ends or is taken away."""
 
 import asyncio
 import functools
 import itertools
 import time
-from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from retinue_proto import limits
-from retinue_proto.base import Outcome, RetinueError, Usage, Value
-from retinue_proto.commands import Claim, Grant, Relay, Release, ReleaseCause, Step, Verdict
-from retinue_proto.doubts import is_guarded
-from retinue_proto.tasks import Entry, Prior, TaskSpec
+from retinue_proto.base import Outcome, RetinueError, Usage
+from retinue_proto.commands import Claim, Grant, Release, ReleaseCause, Step, Verdict
+from retinue_proto.tasks import Entry, Prior
 from retinue_proto.work import AttemptId, HistoryQuery, TaskHistory
 from retinue_worker import metrics
 from retinue_worker.durable.journal import Journal
@@ -41,33 +30,14 @@ class Interrupted(BaseException):
     """The attempt must start nothing more. It is no Exception, so that no handler of failures takes it for one."""
 
 
-class Host(Protocol):
-    """The worker's slots, for attempts that come by a relay and not by an offer."""
-
-    def has_room_for(self, route: str) -> bool: ...
-
-    def __contains__(self, attempt: AttemptId) -> bool: ...
-
-    def start(self, attempt: "Attempt") -> None: ...
-
-
-class _Caller(NamedTuple):
-    """A parent that waits for one call, as its next grant would have it."""
-
-    id: AttemptId
-    spec: TaskSpec
-    phase: str
-    created: float
-    steps: int
-    checkpoint: Value | None
+def new_claim(runtime: Runtime) -> str:
+    return f"{runtime.name}-{next(_claims)}"
 
 
 class Attempt:
     grant: Grant
 
-    def __init__(self, runtime: Runtime, id: AttemptId, host: Host | None = None, claim: str = "") -> None:
-        """With no `host`, it relays nothing."""
-        self._host = host
+    def __init__(self, runtime: Runtime, id: AttemptId, claim: str = "") -> None:
         self.runtime = runtime
         self.id = id
         self.task: asyncio.Task[None] | None = None
@@ -77,13 +47,8 @@ class Attempt:
         self.spent: Usage | None = None  # Settles the task's reservation, with the next step.
         self.seq = 0  # The session's latest commit that this attempt knows of.
         self._link = runtime.link
-        self.is_relaying = False  # The scheduler may have given this worker a task that it has not heard of.
-        self.is_presumed = False  # It came by a relay whose verdict is still to come.
-        self._claim = Claim(id.session, id.task, id.attempt, claim or _new_claim(runtime), runtime.name)
-        self._caller: _Caller | None = None
-        self._proof = ""  # Its claim, if its attempt's number may have gone to another.
-        self._phase = ""
-        self._checkpoint: Value | None = None
+        self._claim = Claim(id.session, id.task, id.attempt, claim or new_claim(runtime), runtime.name)
+        self._proof = ""  # Its claim, if the attempt's number may have gone to another.
         self._is_stopping = False
         self._is_paused = False
         self._journal: Journal | None = None
@@ -110,7 +75,6 @@ class Attempt:
         assert verdict.grant
         self.grant = verdict.grant
         self._steps = self._committed = verdict.grant.steps
-        self._phase, self._checkpoint = verdict.grant.phase, verdict.grant.checkpoint
         self._step_began = time.monotonic()
 
     @property
@@ -122,15 +86,12 @@ class Attempt:
         return (
             not self.is_held
             or self._must_hand_back
-            or self.is_presumed
             or self._objection is not None
             or self._steps - self._committed >= limits.STEPS_AHEAD
             or self._link.has_lapsed_since(self._confirmed_at)
         )
 
     async def confirm(self) -> None:
-        if self.is_presumed:
-            await self._hear_of_relay()
         if self.needs_confirming and not self._must_hand_back:
             await self._settle(self._claim)
         self.hand_back_if_asked()
@@ -154,8 +115,6 @@ class Attempt:
         if step.spawns:
             spawns, earlier = tuple(map(signed, step.spawns)), self._journal.earlier if self._journal else None
             step = replace(step, spawns=earlier.children(spawns) if earlier else spawns)
-        if self._can_relay(step):
-            step = replace(step, relay=Relay(_new_claim(self.runtime), self.runtime.name))
         verdict = await self._settle(step)
         self.is_held = step.wait is None and step.outcome is None
         self._note(step, verdict)
@@ -175,7 +134,7 @@ class Attempt:
             self._steps - self._committed >= limits.STEPS_AHEAD // 2
             or time.monotonic() - self._confirmed_at > VERDICT_PERIOD
         )
-        if is_due and not self._probe and not self.is_presumed:
+        if is_due and not self._probe:
             asked = self._link.ask(step)
             self._probe = asked.verdict
             self._probe.add_done_callback(functools.partial(self._hear, self._steps, time.monotonic()))
@@ -193,8 +152,6 @@ class Attempt:
 
     def stop(self, aborting: bool) -> None:
         """A stale `once` call is left to finish: its late result spares a person the question."""
-        if self.is_relaying:
-            return  # The verdict says as much, and somebody must hear it.
         if self.task and self.is_held and not self._is_stopping and (aborting or not self.in_once_call):
             self._is_stopping = True
             asyncio.get_running_loop().call_later(ONCE_GRACE if self.in_once_call else 0, self.task.cancel)
@@ -203,7 +160,7 @@ class Attempt:
         if self.is_held:
             self.release("silent" if self.in_once_call else "yielded")
         self._drop_probe()
-        self.task = self._caller = None
+        self.task = None
         if self._transcript and not self._transcript.cancel() and not self._transcript.cancelled():
             self._transcript.exception()  # Marks it as seen, in case it was not needed.
         if self._journal:
@@ -232,9 +189,6 @@ class Attempt:
         return journal
 
     async def history(self, query: HistoryQuery) -> TaskHistory:
-        if self.is_presumed:
-            await self._hear_of_relay()
-            query = replace(query, seq=self.seq) if query.session == self.id.session else query
         history = await self._link.history(query)
         if history.is_pruned:
             message = f"Session {query.session} was pruned, so nobody knows which of its work was done."
@@ -248,7 +202,6 @@ class Attempt:
     def _note(self, step: Step, verdict: Verdict) -> None:
         self._steps += 1
         self.spent = None
-        self._phase, self._checkpoint = step.phase or self._phase, step.checkpoint or self._checkpoint
         if self._journal:
             self._journal.record(step, verdict)
 
@@ -259,97 +212,22 @@ class Attempt:
     async def _settle(self, command: Claim | Step) -> Verdict:
         """Commands are decided in order, so this one's verdict covers the steps before it."""
         asked_at, steps = time.monotonic(), self._steps
-        if isinstance(command, Step) and command.relay:
-            verdict = await self._relay(command, command.relay, asked_at)
-        else:
-            verdict = await self._await(self._link.ask(command))
+        verdict = await self._ask(command)
         self._drop_probe()
-        self.is_presumed &= verdict.status == "stale"
         # A claim is granted again even if a step before it was lost, which only that step's verdict tells.
         self._obey(self._objection if self._objection and command is self._claim else verdict)
         self._confirmed_at, self._committed = asked_at, steps
         return verdict
 
-    async def _await(self, asked: Pending) -> Verdict:
+    async def _ask(self, command: Claim | Step) -> Verdict:
+        return await self._verdict_of(self._link.ask(command))
+
+    async def _verdict_of(self, asked: Pending) -> Verdict:
         self._verdict_due = asked.verdict
         try:
             return await asked.verdict
         finally:
             self._verdict_due = None
-
-    def _can_relay(self, step: Step) -> bool:
-        host, wait, caller = self._host, step.wait, self._caller
-        if host is None or self._must_hand_back:
-            return False
-        if wait and len(step.spawns) == 1 and wait.on_spawned and not (wait.on or wait.until_first):
-            return host.has_room_for(step.spawns[0].route)
-        if not (step.outcome and caller) or caller.id in host:
-            return False
-        return (caller.id.session, caller.id.task) in self.runtime.journals and host.has_room_for(caller.spec.route)
-
-    async def _relay(self, step: Step, relay: Relay, asked_at: float) -> Verdict:
-        self.is_relaying = True
-        try:
-            if step.outcome:
-                return await self._relay_to_parent(step, step.outcome, relay, asked_at)
-            verdict = await self._await(self._link.ask(step))
-            if verdict.grant:
-                child = self._successor(AttemptId(self.id.session, verdict.relayed, 1), relay, asked_at)
-                child.begin(Verdict(grant=verdict.grant, paused=verdict.paused, seq=verdict.seq))
-                if verdict.grant.spec.kind == "tool" and verdict.status == "ok":
-                    id, phase = replace(self.id, attempt=self.id.attempt + 1), step.phase or self._phase
-                    checkpoint, grant = step.checkpoint or self._checkpoint, self.grant
-                    child._caller = _Caller(id, grant.spec, phase, grant.created, self._steps + 1, checkpoint)
-            return verdict
-        finally:
-            self.is_relaying = False
-
-    async def _relay_to_parent(self, step: Step, outcome: Outcome, relay: Relay, asked_at: float) -> Verdict:
-        assert self._caller
-        id, spec, phase, created, steps, checkpoint = self._caller
-        # What the parent does next may end the process, and must not take the result of a `once` call with it.
-        is_precious = is_guarded(self.grant.spec)
-        asked = self._link.ask(step, expects_more=not is_precious)
-        if is_precious:
-            await asked.stored
-            if self._host and id in self._host:  # It was offered meanwhile, so the relay has failed.
-                return await self._await(asked)
-        # A call is in its parent's job, so the rest of its grant is the parent's too.
-        grant = replace(self.grant, spec=spec, phase=phase, created=created, steps=steps, checkpoint=checkpoint)
-        parent = self._successor(id, relay, asked_at)
-        parent.begin(Verdict(grant=replace(grant, outcomes={self.id.task: outcome}), seq=self.seq))
-        parent.is_presumed, parent._probe = True, asyncio.get_running_loop().create_future()
-        parent._proof = relay.claim
-        verdict = Verdict("stale")
-        try:
-            verdict = await self._await(asked)
-            return verdict
-        finally:
-            parent._take_relay(verdict)
-
-    def _successor(self, id: AttemptId, relay: Relay, asked_at: float) -> "Attempt":
-        assert self._host
-        attempt = Attempt(self.runtime, id, self._host, relay.claim)
-        attempt._confirmed_at = asked_at
-        self._host.start(attempt)
-        return attempt
-
-    def _take_relay(self, verdict: Verdict) -> None:
-        if not self.is_presumed:
-            return  # A verdict of its own has said more.
-        if verdict.relayed:
-            self.is_presumed, self.seq, self._is_paused = False, verdict.seq, verdict.paused
-        else:
-            self._objection = Verdict("stale")
-            self.stop(aborting=False)
-        self._drop_probe()
-
-    async def _hear_of_relay(self) -> None:
-        if self._probe:
-            self._link.hurry(self.id.session)
-            await asyncio.wait([self._probe])
-        if self.is_presumed:
-            raise Interrupted
 
     def _hear(self, steps: int, asked_at: float, probe: asyncio.Future[Verdict]) -> None:
         if probe is self._probe:
@@ -379,7 +257,3 @@ class Attempt:
         if verdict.status != "ok":
             self.is_held = self.is_held and verdict.status == "aborting"
             raise Interrupted
-
-
-def _new_claim(runtime: Runtime) -> str:
-    return f"{runtime.name}-{next(_claims)}"

@@ -21,7 +21,8 @@ from retinue_core.config.settings import Settings
 from retinue_proto import codec, limits
 from retinue_proto.base import RetinueError
 from retinue_proto.work import AttemptId, Cancel, Heartbeat, SchedulerHere
-from retinue_worker.durable.attempt import ONCE_GRACE, Attempt
+from retinue_worker.durable.attempt import ONCE_GRACE
+from retinue_worker.durable.relays import RelayingAttempt
 from retinue_worker.host.sentinel_link import SentinelLink
 from retinue_worker.host.slots import Slots
 from retinue_worker.host.watchdog import Hog, Watchdog
@@ -112,7 +113,7 @@ class HeartbeatSender:
     def _is_stuck(self) -> bool:
         return self._hog is not None and self._hog.seconds >= limits.LOOP_HOG
 
-    def _attempts(self) -> list[Attempt]:
+    def _attempts(self) -> list[RelayingAttempt]:
         return list(self._slots.attempts.values())  # The copy is atomic.
 
     def _describe(self) -> Heartbeat:
@@ -127,17 +128,17 @@ class HeartbeatSender:
             state="stuck" if is_stuck else "moving",
         )
 
-    def _is_hog(self, attempt: Attempt) -> bool:
+    def _is_hog(self, attempt: RelayingAttempt) -> bool:
         return self._hog is not None and self._hog.owner == (attempt.id.session, attempt.id.task)
 
-    def _is_cancelled(self, attempt: Attempt) -> bool:
+    def _is_cancelled(self, attempt: RelayingAttempt) -> bool:
         """As in `Attempt.stop`, a stale `once` call is left to finish."""
         return attempt.id in self._cancels and (self._cancels[attempt.id] or not attempt.in_once_call)
 
-    def _is_late(self, attempt: Attempt) -> bool:
+    def _is_late(self, attempt: RelayingAttempt) -> bool:
         return (deadline := attempt.deadline) is not None and deadline < time.monotonic()
 
-    def _must_stay(self, attempt: Attempt) -> bool:
+    def _must_stay(self, attempt: RelayingAttempt) -> bool:
         """The hog may yet return, and must then have run once. No other worker may take a `once` call up."""
         if self._is_cancelled(attempt) or self._is_late(attempt):
             return False

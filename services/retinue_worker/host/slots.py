@@ -6,7 +6,7 @@ import functools
 from collections.abc import Awaitable, Callable, Collection
 
 from retinue_proto.work import AttemptId
-from retinue_worker.durable.attempt import Attempt
+from retinue_worker.durable.relays import RelayingAttempt
 from retinue_worker.host.routing import run_attempt
 from retinue_worker.host.watchdog import OWNER
 
@@ -17,7 +17,7 @@ class Slots:
         self._routes = frozenset(routes)
         self._freed = asyncio.Event()
         self._context = contextvars.copy_context()  # An attempt must not inherit from the one that relayed to it.
-        self.attempts: dict[AttemptId, Attempt] = {}
+        self.attempts: dict[AttemptId, RelayingAttempt] = {}
         self.count = count  # Less those that are lent to a quarantine.
         self.is_open = True  # Whether it takes new work.
 
@@ -42,13 +42,13 @@ class Slots:
         self.count -= count
         self._freed.set()
 
-    def start(self, attempt: Attempt, on_claimed: Callable[[], Awaitable[None]] | None = None) -> None:
+    def start(self, attempt: RelayingAttempt, on_claimed: Callable[[], Awaitable[None]] | None = None) -> None:
         context = self._context.copy()
         context.run(OWNER.set, (attempt.id.session, attempt.id.task))
         self.attempts[attempt.id] = attempt
         attempt.task = self._tasks.create_task(run_attempt(attempt, on_claimed), context=context)
         attempt.task.add_done_callback(functools.partial(self._free, attempt))
 
-    def _free(self, attempt: Attempt, _: object) -> None:
+    def _free(self, attempt: RelayingAttempt, _: object) -> None:
         del self.attempts[attempt.id]
         self._freed.set()

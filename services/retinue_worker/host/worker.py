@@ -12,7 +12,7 @@ from retinue_proto import codec, subjects
 from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.work import AttemptId, Cancel, Offer
 from retinue_worker import metrics
-from retinue_worker.durable.attempt import Attempt
+from retinue_worker.durable.relays import RelayingAttempt
 from retinue_worker.durable.runtime import Runtime
 from retinue_worker.host.quarantine import Quarantines
 from retinue_worker.host.routing import routes_of
@@ -49,7 +49,7 @@ class Worker:
         await self._slots.room()
         if id in self._slots or not self._slots.is_open:
             return None
-        self._slots.start(attempt := Attempt(self._runtime, id, self._slots), on_claimed)
+        self._slots.start(attempt := RelayingAttempt(self._runtime, id, self._slots), on_claimed)
         return attempt.task
 
     async def retire(self) -> None:
