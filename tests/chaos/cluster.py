@@ -11,7 +11,9 @@ import os
 import secrets
 import subprocess
 import sys
+import urllib.error
 import urllib.request
+from http import HTTPStatus
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -59,23 +61,30 @@ class Member:
         return self._log.read_bytes()[self._log_start :].decode(errors="replace")
 
     async def is_ready(self):
-        return await self._get("healthz" if self.kind == BROKER else "readyz") is not None
+        status, page = await self._get("healthz" if self.kind == BROKER else "readyz")
+        # A 2.10 broker can go on missing a consumer that was deleted while it was away, and serves all the same.
+        return status == HTTPStatus.OK or (self.kind == BROKER and "consumer not found" in page)
 
     async def partitions(self):
-        lines = (await self._get("metrics") or "").splitlines()
+        lines = (await self._get("metrics"))[1].splitlines()
         owned = "\n".join(line for line in lines if line.startswith("retinue_partitions_owned"))
         return sum(sample.value for family in text_string_to_metric_families(owned) for sample in family.samples)
 
     async def _get(self, path):
-        def get():
-            with (
-                contextlib.suppress(OSError),
-                _DIRECT.open(f"http://{HOST}:{self._http_port}/{path}", timeout=2) as page,
-            ):
-                return page.read().decode()
+        """The status and the page. With no answer, the status is 0."""
 
-        with contextlib.suppress(http.client.HTTPException):
+        def get():
+            try:
+                page = _DIRECT.open(f"http://{HOST}:{self._http_port}/{path}", timeout=2)
+            except urllib.error.HTTPError as refusal:
+                page = refusal
+            with page:
+                return page.status, page.read().decode()
+
+        try:
             return await asyncio.to_thread(get)
+        except (OSError, http.client.HTTPException):
+            return 0, ""
 
 
 class Cluster(contextlib.ExitStack):
