@@ -49,10 +49,15 @@ class _StreamState(msgspec.Struct, frozen=True):
     last_seq: int = 0
 
 
+class _Cluster(msgspec.Struct):
+    leader: str = ""
+
+
 class _StreamInfo(msgspec.Struct):
     state: _StreamState = _StreamState()
     ts: datetime | None = None  # When it was made. nats-server 2.9 does not say.
     error: Refusal | None = None
+    cluster: _Cluster | None = None
 
 
 class StoredMessage(msgspec.Struct):
@@ -201,6 +206,9 @@ class Stores:
         info = _decode_info(await self.bus.request(f"$JS.API.STREAM.INFO.{self.names.store(stream)}", b""))
         if info.error:
             raise Unavailable(f"JetStream said of {self.names.store(stream)}: {info.error.description}.")
+        if info.cluster and not info.cluster.leader:
+            # Any replica that knows of no leader answers for itself, however far behind it is.
+            raise Unavailable(f"{self.names.store(stream)} has no leader.", NO_LEADER)
         return info
 
     async def last_on(self, stream: str, subject: str) -> int:

@@ -1,6 +1,7 @@
-"""A service starts and stops whatever its cluster is going through at that moment."""
+"""A service starts, reads and stops rightly, whatever its cluster is going through at that moment."""
 
 import asyncio
+import json
 
 import pytest
 from nats.js.errors import APIError
@@ -10,6 +11,7 @@ from retinue_core.bus.stores import NO_LEADER, Fenced, Stores
 from retinue_core.config.settings import Settings
 from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import open_when_led
+from retinue_proto.subjects import COMMITS
 from support.waiting import until
 
 
@@ -43,3 +45,15 @@ async def test_a_start_outwaits_an_election_and_no_other_refusal(stores, monkeyp
     monkeypatch.setattr(Stores, "_create", create)
     with pytest.raises(Unavailable, match="Too many streams"):
         await open_when_led(stores.bus, Settings())
+
+
+async def test_the_end_of_a_log_is_not_taken_from_a_replica_with_no_leader(stores, monkeypatch):
+    request = stores.bus.request
+
+    async def leaderless(*arguments):
+        return json.dumps(json.loads(await request(*arguments)) | {"cluster": {"name": "three"}}).encode()
+
+    assert await stores.last_sequence(COMMITS) > 0
+    monkeypatch.setattr(stores.bus, "request", leaderless)
+    with pytest.raises(Unavailable, match="no leader"):
+        await stores.last_sequence(COMMITS)
