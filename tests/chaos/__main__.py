@@ -17,7 +17,7 @@ import uvloop
 from msgspec.structs import replace
 
 from chaos.cluster import BROKER, PROJECT, SERVICES, Cluster
-from chaos.faults import AWAY_SECONDS, Faults
+from chaos.faults import AWAY_SECONDS, RECOVERY_SECONDS, Faults
 from chaos.load import KINDS, Load, Person, read_ledger
 from chaos.model import Script
 from chaos.pruner import Pruner
@@ -80,7 +80,9 @@ async def bring_up(cluster, faults, stack, model_url):
     for broker in brokers:
         broker.start()
     await faults.until_ready(brokers)
-    stores = await Stores.open(await connect(stack, cluster.settings), cluster.settings.partitions)
+    bus = await connect(stack, cluster.settings)
+    async with asyncio.timeout(RECOVERY_SECONDS):  # A new cluster calls itself healthy before it can place a stream.
+        stores = await bus.persist(lambda: Stores.open(bus, cluster.settings.partitions))
     project = load_project(PROJECT)
     models = {name: replace(model, base_url=model_url) for name, model in project.catalog.models.items()}
     await deploy(stores, replace(project.catalog, models=models), project.sources)
