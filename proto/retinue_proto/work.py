@@ -19,6 +19,7 @@ class Offer(Message, frozen=True, array_like=True):
     attempt: int
     deaths: int = 0  # Of processes that held the task, since its last step. With any, it runs in quarantine.
     once: bool = False
+    is_extra: bool = False  # Beyond its session's share, so it must not pass its slot on by a relay.
 
 
 class Cancel(Message, frozen=True):

@@ -58,7 +58,7 @@ class Dispatcher:
             key = effects.session, effects.task
             if key in self._ready and self._ready[key].effects == effects:
                 continue
-            held = self._forget(key)
+            held = self._forget(key, is_held=effects.holder is not None)
             if effects.holder:
                 is_same = held and held.effects.attempt == effects.attempt
                 self._held[key] = _Since(effects, held.since if held and is_same else self._clock)
@@ -146,9 +146,10 @@ class Dispatcher:
     def _partition_of(self, session: str) -> int:
         return subjects.partition_of(session, self._stores.partitions)
 
-    def _forget(self, key: TaskKey) -> _Since | None:
-        """Gives what it knew of the task's holder."""
-        self.queue.drop(key)
+    def _forget(self, key: TaskKey, is_held: bool = False) -> _Since | None:
+        """Gives what it knew of the task's holder. One that `is_held` keeps its slot."""
+        if not is_held:
+            self.queue.drop(key)
         for index in (self._ready, self._offered, self._blocked, self._handlers):
             index.pop(key, None)
         return self._held.pop(key, None)
@@ -156,7 +157,7 @@ class Dispatcher:
     def _enqueue(self, effects: Effects, worker: str | None = None) -> None:
         key = effects.session, effects.task
         ready = self._ready[key] = _Since(effects, self._clock, worker)
-        self.queue.enqueue(key, worker or effects.route, effects.priority)
+        self.queue.enqueue(key, worker or effects.route, effects.priority, effects.is_resumed)
         if effects.aborting:
             self._handlers[key] = ready
 
@@ -221,7 +222,8 @@ class Dispatcher:
             if key in self._offered:
                 effects, _, worker = self._ready[key]
                 self._offered[key] = self._clock
-                offer = codec.pack(Offer(*key, effects.attempt, effects.deaths, effects.once))
+                is_extra = self.queue.extras.get(key[0]) == key[1]
+                offer = codec.pack(Offer(*key, effects.attempt, effects.deaths, effects.once, is_extra))
                 await self._stores.bus.publish(names.offers(worker) if worker else names.work(effects.route), offer)
 
     async def _cancel(self, worker: str, attempt: AttemptId, aborting: bool) -> None:

@@ -5,6 +5,7 @@ Priorities take turns by their weight, and within one priority the routes and th
 
 A slot cannot be taken back, so a session may have only a multiple of the slots that it and other busy sessions leave
 free. Alone it gets most of them, each further one that hoards gets most of the rest, and the last is for a newcomer.
+Beyond that, a session may have one extra slot, for an agent that goes on. It may be what ends the calls that hang.
 """
 
 from collections import Counter, OrderedDict
@@ -55,12 +56,13 @@ class FairQueue:
         self._held: Counter[str] = Counter()  # By worker.
         self._pools: dict[frozenset[str], _Pool] = {}
         self._pool_of: dict[str, _Pool] = {}
-        # By priority, route and session, each in the order of its next turn.
-        self._queues: dict[Priority, OrderedDict[str, OrderedDict[str, OrderedDict[int, None]]]] = {
+        # By priority, route and session, each in the order of its next turn. A task has whether it is resumed.
+        self._queues: dict[Priority, OrderedDict[str, OrderedDict[str, OrderedDict[int, bool]]]] = {
             priority: OrderedDict() for priority in WEIGHTS
         }
         self._turns = dict.fromkeys(WEIGHTS, 0.0)  # When each priority is next due, as in stride scheduling.
         self._now = 0.0
+        self.extras: dict[str, int] = {}  # By session: the task that has its extra slot.
         self.queued: Counter[Priority] = Counter()
 
     def set_workers(self, workers: Mapping[str, Capacity]) -> None:
@@ -71,22 +73,29 @@ class FairQueue:
                 if not place.is_queued:
                     self._count(session, place, 1)
 
-    def enqueue(self, key: TaskKey, route: str, priority: Priority) -> None:
+    def enqueue(self, key: TaskKey, route: str, priority: Priority, is_resumed: bool = False) -> None:
         """A worker's name is a route too, which it alone serves."""
         self.drop(key)
         self._places[key] = _Place(route, priority, is_queued=True)
         routes = self._queues[priority]
         if not routes:
             self._turns[priority] = max(self._turns[priority], self._now)  # Idle time earns no credit.
-        routes.setdefault(route, OrderedDict()).setdefault(key[0], OrderedDict())[key[1]] = None
+        tasks = routes.setdefault(route, OrderedDict()).setdefault(key[0], OrderedDict())
+        tasks[key[1]] = is_resumed
+        tasks.move_to_end(key[1], last=not is_resumed)
         self.queued[priority] += 1
 
     def hold(self, key: TaskKey, route: str, priority: Priority, worker: str) -> None:
-        self.drop(key)
+        self._remove(key)
         place = self._places[key] = _Place(route, priority, holder=worker)
         self._count(key[0], place, 1)
 
     def drop(self, key: TaskKey) -> None:
+        self._remove(key)
+        if self.extras.get(key[0]) == key[1]:
+            del self.extras[key[0]]
+
+    def _remove(self, key: TaskKey) -> None:
         if (place := self._places.pop(key, None)) is None:
             return None
         if not place.is_queued:
@@ -113,7 +122,7 @@ class FairQueue:
             self._now = max(self._now, self._turns[priority])
             self._turns[priority] = self._now + 1 / WEIGHTS[priority]
             route = self._places[key].route
-            self.drop(key)
+            self._remove(key)
             place = self._places[key] = _Place(route, priority)
             self._count(key[0], place, 1)
             yield key
@@ -123,17 +132,20 @@ class FairQueue:
         for route, sessions in routes.items():
             pool = self._pool(route)
             slots = sum(self._workers[worker].slots for worker in pool.workers)
-            taken = sum(self._held[worker] for worker in pool.workers)
+            taken = sum(min(self._held[worker], self._workers[worker].slots) for worker in pool.workers)
             taken += sum(other.offered for other in self._pools.values() if other.workers <= pool.workers)
             # One offer may always wait, or another scheduler, which sees its tasks end sooner, would get every slot.
             if taken >= slots and pool.offered:
                 continue
             for session, tasks in sessions.items():
-                share = pool.shares[session]
-                if not share or share < MULTIPLES[priority] * (slots - 1 - pool.crowd - (share == 1)):
-                    sessions.move_to_end(session)
-                    routes.move_to_end(route)
-                    return session, next(iter(tasks))
+                share, (task, is_resumed) = pool.shares[session], next(iter(tasks.items()))
+                if share and share >= MULTIPLES[priority] * (slots - 1 - pool.crowd - (share == 1)):
+                    if not is_resumed or session in self.extras:
+                        continue
+                    self.extras[session] = task
+                sessions.move_to_end(session)
+                routes.move_to_end(route)
+                return session, task
         return None
 
     def _count(self, session: str, place: _Place, change: int) -> None:

@@ -1,13 +1,15 @@
 """A worker that another worker started. `host.roles` says what each kind is for, and what passes between the two."""
 
 import asyncio
+import contextlib
 import os
 import signal
-import socket
 import sys
 import threading
+import time
+from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -24,59 +26,77 @@ from retinue_worker.host.worker import Worker
 from retinue_worker.service import start
 
 
-async def _run_suspects(worker: Worker, registry: Registry, orders: BinaryIO) -> None:
-    replies = socket.socket(fileno=os.dup(orders.fileno()))
-    replies.sendall(line_of(routes_of(registry)))
-    for offer in await asyncio.to_thread(_read_offers, orders):
-        if task := await worker.take(offer):
-            task.add_done_callback(lambda _: replies.sendall(b"\n"))
-    await worker.retire()
-
-
-def _read_offers(orders: BinaryIO) -> list[Offer]:
-    offers = []
-    while offer := msgspec.json.decode(orders.readline() or b"null", type=Offer | None):
-        offers.append(offer)
-    threading.Thread(target=_end_with, args=(orders,), name="tether", daemon=True).start()
-    return offers
-
-
-def _end_with(orders: BinaryIO) -> None:
-    try:
-        orders.read()
-    finally:
-        os._exit(EXIT_FAULT)
-
-
-async def _relieve(worker: Worker, service: Service, orders: BinaryIO) -> None:
-    await worker.pull()
-    await asyncio.to_thread(orders.read)
-    retiring = service.tasks.create_task(worker.retire())
-    # Nothing else would end it, once the whole system has been stopped.
-    while not retiring.done() and service.bus.is_connected:
-        await asyncio.wait([retiring], timeout=limits.ATTEMPT_LEASE)
-
-
-async def _start(service: Service, registry: Registry, role: Role, orders: BinaryIO) -> None:
-    async def serve() -> None:
-        await (_run_suspects(worker, registry, orders) if role.is_quarantine else _relieve(worker, service, orders))
+def _quarantine(settings: Settings, orders: BinaryIO) -> None:
+    async def run_suspects(service: Service) -> None:
+        role = Role("alone" if len(offers) == 1 else "shared")
+        # One that has twice been there at a death may be code that nothing but a kill can stop at its timeout.
+        worker = await start(service, registry, role, enforces_timeouts=role.kind == "alone" and offers[0].deaths > 1)
+        for offer in offers:
+            if task := await worker.take(offer):
+                task.add_done_callback(lambda _: os.write(orders.fileno(), b"\n"))
+        await worker.retire()
         signal.raise_signal(signal.SIGTERM)
 
-    worker = await start(service, registry, role)
-    service.tasks.create_task(serve())
+    registry = _load(settings)
+    with open(orders.fileno(), "wb", closefd=False) as replies:
+        replies.write(line_of(routes_of(registry)))
+    if offers := msgspec.json.decode(orders.readline() or b"[]", type=list[Offer]):
+        threading.Thread(target=_end_with, args=(orders, lambda: True), name="tether", daemon=True).start()
+        _run(settings, run_suspects)
+
+
+def _relief(settings: Settings, orders: BinaryIO, role: Role) -> None:
+    async def relieve(service: Service) -> None:
+        workers.append(worker := await start(service, registry, role))
+        await worker.pull()
+        await asyncio.to_thread(is_dismissed.wait)
+        await worker.retire()
+        signal.raise_signal(signal.SIGTERM)
+
+    def is_pointless() -> bool:
+        """Nothing else would end it, once the whole system has been stopped."""
+        is_dismissed.set()
+        time.sleep(limits.ATTEMPT_LEASE)
+        return all(worker.is_unheard for worker in workers)
+
+    workers: list[Worker] = []
+    is_dismissed = threading.Event()
+    threading.Thread(target=_end_with, args=(orders, is_pointless), name="tether", daemon=True).start()
+    registry = _load(settings)
+    _run(settings, relieve)
+
+
+def _end_with(orders: BinaryIO, is_over: Callable[[], bool]) -> None:
+    with contextlib.suppress(ConnectionError):
+        orders.read()
+    while not is_over():
+        pass
+    os._exit(EXIT_FAULT)
+
+
+def _load(settings: Settings) -> Registry:
+    try:
+        return load_registry(Path(settings.project))
+    except RetinueError as error:
+        sys.exit(f"A child of the worker could not load app.py: {error.message}")
+
+
+def _run(settings: Settings, serve: Callable[[Service], Coroutine[Any, Any, None]]) -> None:
+    async def begin(service: Service) -> None:
+        service.tasks.create_task(serve(service))
+
+    run_service("worker", settings, begin)
 
 
 def _main(kind: str, depth: str, directory: str) -> None:
-    role = msgspec.convert((kind, int(depth)), Role)
     orders = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # The user's code must not read them.
     settings = msgspec.json.decode(orders.readline(), type=Settings)
     os.chdir(directory)
-    try:
-        registry = load_registry(Path(settings.project))
-    except RetinueError as error:
-        sys.exit(f"A child of the worker could not load app.py: {error.message}")
-    run_service("worker", settings, lambda service: _start(service, registry, role, orders))
+    if kind == "relief":
+        _relief(settings, orders, Role("relief", int(depth)))
+    else:
+        _quarantine(settings, orders)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,9 @@ STEP_SECONDS = Histogram(
     "retinue_step_duration_seconds", "From the start of a step until it is durable.", ["kind"], buckets=LATENCY_BUCKETS
 )
 ATTEMPTS = Gauge("retinue_worker_attempts", "Attempts that this worker holds or is claiming.")
-ABANDONED_THREADS = Gauge("retinue_abandoned_threads", "Busy threads beyond the attempts that this worker holds.")
+ABANDONED_THREADS = Gauge(
+    "retinue_abandoned_threads", "Threads that still run for a task that this worker no longer holds."
+)
 RECALLS = Counter("retinue_transcript_reads_total", "Resumed tasks whose transcript was not in this worker's cache.")
 MODEL_TOKENS = Counter("retinue_model_tokens_total", "Tokens, as providers report them.", ["model", "direction"])
 MODEL_COST = Counter("retinue_model_cost_usd_total", "Spend on models whose price is known.", ["model"])

@@ -59,7 +59,7 @@ async def _pull(service: Service, registry: Registry) -> None:
     await (await start(service, registry, Role())).pull()
 
 
-async def start(service: Service, registry: Registry, role: Role) -> Worker:
+async def start(service: Service, registry: Registry, role: Role, enforces_timeouts: bool = False) -> Worker:
     """It takes no work yet."""
     settings, project = service.settings, Path(service.settings.project)
     name, routes = uuid.uuid4().hex[:16], () if role.is_quarantine else routes_of(registry)
@@ -68,7 +68,7 @@ async def start(service: Service, registry: Registry, role: Role) -> Worker:
     heartbeat = HeartbeatSender(settings, identity, slots, sentinel, role.start_afresh)
     link, mcp, threads = BrokerLink(service.stores, heartbeat), McpClients(project), Threads()
     asyncio.get_running_loop().set_default_executor(threads)  # The Agents SDK runs sync tools there.
-    resources, isolation = Resources(registry.resources), Isolation(isolated.command(project))
+    resources, isolation = Resources(registry.resources), Isolation(isolated.command(project), enforces_timeouts)
     runtime = Runtime(name, link, registry, threads, (resources, Providers(), mcp, isolation))
     worker = Worker(service, runtime, slots)
 
@@ -96,7 +96,7 @@ async def start(service: Service, registry: Registry, role: Role) -> Worker:
 
 async def _watch_threads(threads: Threads, slots: Slots, renew: Callable[[], Awaitable[None]]) -> None:
     def abandoned() -> int:
-        return max(0, len(threads.busy) - len(slots.attempts))
+        return threads.count_abandoned({(id.session, id.task) for id in list(slots.attempts)})
 
     metrics.ABANDONED_THREADS.set_function(abandoned)
     while abandoned() <= (0 if threads.was_refused else limits.ABANDONED_THREADS):

@@ -324,3 +324,26 @@ async def test_an_mcp_tool_has_a_timeout_and_retries(project, tmp_path):
 def test_a_wrong_declaration_is_named(load, code, said):
     with pytest.raises(InvalidDefinitions, match=said):
         load(CALLER + code)
+
+
+async def test_a_call_that_ended_in_time_is_not_failed_by_a_neighbour_that_blocks_the_loop(project):
+    code = """
+    import threading
+    may_end = threading.Event()
+
+    @app.tool(effect="once", timeout="0.5s")
+    def pay() -> str:
+        ran.append("pay")
+        may_end.wait()
+        return "paid"
+
+    @app.agent("payer")
+    async def payer(ctx, brief):
+        return await ctx.call(pay)
+    """
+    async with project(code) as world:
+        session = await world.delegate("payer", "Go")
+        await world.run_until(lambda: world.ran)
+        world.app["may_end"].set()
+        world.app["time"].sleep(1)
+        assert await world.result(session) == "paid"

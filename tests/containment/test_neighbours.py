@@ -117,6 +117,22 @@ async def test_a_worker_starts_afresh_if_the_code_cannot_be_interrupted(system, 
 
 
 @slow
+async def test_a_timeout_ends_even_code_that_cannot_be_interrupted(system, client):
+    await begin(system, client, "block_deafly_and_briefly")
+    assert (await client.result("block_deafly_and_briefly")).error.code == "timeout"
+
+
+@slow
+async def test_an_agent_that_blocks_in_its_own_code_after_a_call_can_be_aborted(system, client):
+    await client.delegate("blocker", "Go", session="blocker")
+    await until(lambda: system.ledger.read("blocker"))
+    await client.abort("blocker")
+    assert (await client.result("blocker")).status == "aborted"
+    await begin(system, client, "pay")
+    assert system.ledger.read("pay") == [system.runtime.pids["worker"]]
+
+
+@slow
 async def test_a_call_that_stalls_the_interpreter_ends_late_and_nothing_runs_twice(system, client):
     await begin(system, client, "read")
     await begin(system, client, "stall")

@@ -57,6 +57,19 @@ def test_several_sessions_whose_calls_hang_leave_room_too():
     assert pool.running[-1][0] == "small"
 
 
+def test_an_agent_that_goes_on_gets_one_slot_beyond_its_sessions_share():
+    pool = Pool(2)
+    pool.add("race", 5)
+    for task in (100, 101):
+        pool.tasks["race", task] = "tool", "normal"
+        pool.queue.enqueue(("race", task), "tool", "normal", is_resumed=True)
+    pool.fill()
+    assert (pool.running, pool.offered) == ([("race", 0), ("race", 101)], [])
+    pool.queue.drop(pool.running.pop())
+    pool.fill()
+    assert pool.running == [("race", 0), ("race", 100)]
+
+
 def test_sessions_of_one_priority_come_to_equal_shares():
     pool = Pool(100)
     pool.add("first", 5000)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from kernel.harness import ID, ROOT, Run, agent
 from retinue_proto import limits
 from retinue_proto.commands import Release
+from retinue_proto.tasks import Reservation
 from retinue_proto.work import AttemptId, Heartbeat
 from retinue_scheduler.fleet import Fleet
 from retinue_scheduler.kernel.effects import Effects
@@ -80,6 +81,14 @@ def test_a_step_clears_a_suspect():
     run.step(ROOT)
     run.release(ROOT)
     assert run.effects[ROOT].deaths == 0
+
+
+def test_a_reservation_alone_clears_no_suspect():
+    run = Run(agent())
+    die(run, 1, "unknown")
+    run.step(ROOT, phase="model", reserve=Reservation(1, 1))
+    run.send(Release(ID, ROOT, 2, "silent", blame="unknown"))
+    assert run.effects[ROOT].deaths == 2
 
 
 def test_a_task_that_takes_its_whole_machine_down_fails_in_the_end():

@@ -142,7 +142,8 @@ def _stepped(session: Session, event: ev.StepRecorded, now: float) -> None:
     task = session.tasks[event.task]
     task.steps += 1
     task.refused_steps = event.refused
-    task.silences = task.deaths = 0
+    if event.entries or event.phase != "model":  # A reservation alone may lead to the same death again.
+        task.silences = task.deaths = 0
     task.first_child, task.refusals = session.next_id, None
     task.phase = task.phase if event.phase is None else event.phase
     task.checkpoint = event.checkpoint or task.checkpoint

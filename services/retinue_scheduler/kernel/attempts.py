@@ -80,7 +80,8 @@ def release(txn: Transaction, command: Release) -> Verdict:
     task = txn.session.tasks.get(command.task)
     if task is None or task.holder is None or not _is_from_latest_attempt(task, command):
         return Verdict("stale")
-    txn.emit(ev.TaskReleased(task.id, command.cause, command.reason, command.blame == "unknown"))
+    has_died_again = command.cause == "silent" and command.blame == "task" and task.deaths > 0
+    txn.emit(ev.TaskReleased(task.id, command.cause, command.reason, command.blame == "unknown" or has_died_again))
     txn.touch(task.id)
     if task.needs_clearance and not task.abort_requested:
         people.hold_for_person(txn, task, "unknown_outcome", command.reason or CUT_OFF)

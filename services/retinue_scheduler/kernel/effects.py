@@ -24,6 +24,7 @@ class Effects(msgspec.Struct, frozen=True, gc=False):
     priority: Priority = "normal"
     deaths: int = 0
     once: bool = False
+    is_resumed: bool = False  # An agent that goes on, and may be about to abort what fills its session's share.
 
 
 def effects_of(session: Session, task_id: int) -> Effects:
@@ -50,6 +51,7 @@ def effects_of(session: Session, task_id: int) -> Effects:
         priority=session.priority,
         deaths=task.deaths,
         once=spec.once,
+        is_resumed=spec.kind != "tool" and task.attempt > 0,
     )
 
 

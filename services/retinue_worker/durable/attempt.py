@@ -43,7 +43,7 @@ class Attempt:
         self.task: asyncio.Task[None] | None = None
         self.is_held = False
         self.in_once_call = False
-        self.deadline: float | None = None  # Of a call's `timeout`, by the monotonic clock.
+        self.deadline: float | None = None  # By the monotonic clock. See `Job.set_deadline`.
         self.spent: Usage | None = None  # Settles the task's reservation, with the next step.
         self.seq = 0  # The session's latest commit that this attempt knows of.
         self._link = runtime.link

@@ -50,6 +50,8 @@ class RelayingAttempt(Attempt):
         super().__init__(runtime, id, claim)
         self.is_relaying = False  # The scheduler may have given this worker a task that it has not heard of.
         self.is_presumed = False  # It went ahead of a relay, which is not known to hold.
+        self.stands_for_once = False  # The scheduler may take it for a `once` call, or the call that it relays to.
+        self.may_relay = True
         self._host = host
         self._caller: _Caller | None = None
         self._relay_heard: asyncio.Event | None = None
@@ -95,7 +97,7 @@ class RelayingAttempt(Attempt):
 
     def _can_relay(self, step: Step) -> bool:
         host, wait, caller = self._host, step.wait, self._caller
-        if self._must_hand_back:
+        if self._must_hand_back or not self.may_relay:
             return False
         if wait and len(step.spawns) == 1 and wait.on_spawned and not (wait.on or wait.until_first):
             return host.has_room_for(step.spawns[0].route)
@@ -105,9 +107,11 @@ class RelayingAttempt(Attempt):
 
     async def _to_child(self, step: Step, relay: Relay) -> Verdict:
         id, grant, asked_at = self.id, self.grant, time.monotonic()
+        self.stands_for_once |= step.spawns[0].once
         verdict = await super()._ask(step)
         if verdict.grant:
             child = self._successor(AttemptId(id.session, verdict.relayed, 1), relay, asked_at)
+            child.stands_for_once = verdict.grant.spec.once
             child.begin(Verdict(grant=verdict.grant, paused=verdict.paused, seq=verdict.seq))
             if verdict.grant.spec.kind == "tool" and verdict.status == "ok":
                 child._caller = _Caller(

@@ -37,6 +37,8 @@ from retinue_worker.durable.reuse import Race
 
 # Code that swallows this many cancellations is left hanging, or it would spin for ever.
 MOST_CANCELLATIONS = 32
+# For an aborted agent to reach its handler. What blocked the event loop in its last attempt would block it again.
+REPLAY_SECONDS = 5.0
 
 
 @dataclass(slots=True)
@@ -160,6 +162,7 @@ class Replay:
             return recorded
         if self.job.is_aborting and call >= 0:
             self._raise_abort()
+        self.job.set_deadline(None)
         self._steps_running += 1
         try:
             if self.job.needs_confirming:
@@ -197,6 +200,8 @@ class Replay:
         """Commit for the coroutine until it waits or ends."""
         assert self.task
         self.job = job
+        if job.is_aborting:
+            job.set_deadline(REPLAY_SECONDS)
         self._stirred.set()
         while True:
             if self._wake_waiters():

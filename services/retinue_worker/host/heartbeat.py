@@ -7,6 +7,7 @@ every thread from running can, and the sentinel then speaks for it.
 import asyncio
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -50,6 +51,7 @@ class HeartbeatSender:
         self._watchdog = Watchdog()
         self._hog: Hog | None = None
         self._cancels: dict[AttemptId, bool] = {}  # That the loop has yet to hear: whether each is an abort.
+        self._unwanted_since = math.inf  # When the hog was first interrupted.
         self._schedulers: set[str] = set()
         self._last_beat = time.monotonic()
         self._recovered_at = 0.0
@@ -80,7 +82,7 @@ class HeartbeatSender:
         while True:
             self._hog = hog = self._watchdog.look()
             if hog is None:
-                self._cancels.clear()
+                self._cancels, self._unwanted_since = {}, math.inf
             elif hog.seconds >= ONCE_GRACE:
                 self._deal_with(hog)
             self._sentinel.pulse(wants_relief=self.is_retiring or self._is_stuck)
@@ -111,7 +113,10 @@ class HeartbeatSender:
 
     @property
     def _is_stuck(self) -> bool:
-        return self._hog is not None and self._hog.seconds >= limits.LOOP_HOG
+        return self._is_past(limits.LOOP_HOG)
+
+    def _is_past(self, seconds: float) -> bool:
+        return self._hog is not None and self._hog.seconds >= seconds
 
     def _attempts(self) -> list[RelayingAttempt]:
         return list(self._slots.attempts.values())  # The copy is atomic.
@@ -133,29 +138,31 @@ class HeartbeatSender:
 
     def _is_cancelled(self, attempt: RelayingAttempt) -> bool:
         """As in `Attempt.stop`, a stale `once` call is left to finish."""
-        return attempt.id in self._cancels and (self._cancels[attempt.id] or not attempt.in_once_call)
-
-    def _is_late(self, attempt: RelayingAttempt) -> bool:
-        return (deadline := attempt.deadline) is not None and deadline < time.monotonic()
+        if attempt.id in self._cancels:
+            return self._cancels[attempt.id] or not attempt.in_once_call
+        # It holds up its own call's outcome, and no abort could find it. It will be replayed as an ordinary attempt.
+        return attempt.is_presumed and self._is_hog(attempt) and self._is_past(LAPSE)
 
     def _must_stay(self, attempt: RelayingAttempt) -> bool:
         """The hog may yet return, and must then have run once. No other worker may take a `once` call up."""
-        if self._is_cancelled(attempt) or self._is_late(attempt):
-            return False
-        return self._is_hog(attempt) or (attempt.has_begun and attempt.grant.spec.once)
+        return (self._is_hog(attempt) or attempt.stands_for_once) and not self._is_cancelled(attempt)
 
     def _deal_with(self, hog: Hog) -> None:
-        attempts = self._attempts()
+        attempts, now = self._attempts(), time.monotonic()
         for attempt in filter(self._is_hog, attempts):
             if self._is_cancelled(attempt) and attempt.task:
                 self._watchdog.interrupt(attempt.task.cancel)
-            elif self._is_late(attempt):
+            elif (attempt.deadline or math.inf) < now:
                 self._watchdog.interrupt(list)
+            else:
+                return
+            self._unwanted_since = min(self._unwanted_since, now)
         # Twice the time, so that the scheduler has moved the neighbours, and suspects none of them.
-        if hog.owner and hog.seconds > 2 * limits.LOOP_HOG and not any(map(self._must_stay, attempts)):
-            log.error(
-                "starting afresh, since code that cannot be interrupted blocks the event loop", extra=_where(hog.owner)
-            )
+        if hog.owner is None or not self._is_past(2 * limits.LOOP_HOG) or now - LAPSE < self._unwanted_since <= now:
+            return
+        is_awaited = any(self._must_stay(attempt) and not self._is_hog(attempt) for attempt in attempts)
+        if not is_awaited or now - self._unwanted_since > limits.STALLED_INTERPRETER:
+            log.error("starting afresh, since code that cannot be interrupted blocks the loop", extra=_where(hog.owner))
             self._start_afresh()
 
     def _take_cancel(self, message: Msg) -> None:

@@ -66,7 +66,7 @@ class Quarantines:
             async with self._room:
                 if not self._slots.is_open:
                     return
-                command = Role("alone" if isinstance(group, Offer) else "shared").command()
+                command = Role("shared").command()
                 process = await asyncio.create_subprocess_exec(*command, stdin=theirs.fileno())
                 theirs.close()
                 self._processes.add(process)
@@ -88,7 +88,7 @@ class Quarantines:
     async def _see_through(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, offers: list[Offer], unfit: list[Offer]
     ) -> None:
-        writer.writelines(map(line_of, (*offers, None)))
+        writer.write(line_of(offers))
         self._slots.lend(-len(unfit))
         for offer in unfit:
             await self._run_here(offer)

@@ -1,7 +1,7 @@
 """A worker's child processes are workers too. Each is given its settings as a line of JSON on standard input.
 
-shared, alone   A quarantine pulls nothing. It writes its routes, is given offers and then `null`, and writes a line
-                for each offer that it has done. It ends at once if its input does.
+shared, alone   A quarantine pulls nothing. It writes its routes, is given a list of offers, and writes a line
+                for each that it has done. With only one, it is alone. It ends at once if its input does.
 relief          It stands in for a worker that can take no work. When its input ends, it finishes what it has.
 """
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 from collections.abc import Awaitable, Callable
 
 from nats.aio.msg import Msg
@@ -49,8 +50,15 @@ class Worker:
         await self._slots.room()
         if id in self._slots or not self._slots.is_open:
             return None
-        self._slots.start(attempt := RelayingAttempt(self._runtime, id, self._slots), on_claimed)
+        attempt = RelayingAttempt(self._runtime, id, self._slots)
+        attempt.stands_for_once, attempt.may_relay = offer.once, not offer.is_extra
+        self._slots.start(attempt, on_claimed)
         return attempt.task
+
+    @property
+    def is_unheard(self) -> bool:
+        """Any thread may ask."""
+        return self._runtime.link.has_lapsed_since(math.inf)
 
     async def retire(self) -> None:
         """Take no more work, and wait for what is running to end."""

@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import hashlib
 import random
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -35,6 +36,7 @@ from retinue_worker.tools.isolation import Isolation
 from retinue_worker.tools.resources import Resources
 from retinue_worker.tools.retries import Failed, needs_person, pause_before_retry
 
+BLOCKED_LOOP = 0.25  # A timer that is this late was held up.
 # Tools that went on after they were cancelled. The event loop keeps only weak references to its tasks.
 _abandoned: set[asyncio.Task[Failed | Outcome]] = set()
 
@@ -59,7 +61,7 @@ async def tool_task(job: Job, name: str, args: dict[str, Any]) -> TaskSpec:
 
 async def call_tool(job: Job, prepare: Prepare) -> None:
     tool = job.catalog.tools[job.spec.name]
-    if tool.isolate:
+    if tool.isolate or (tool.timeout and job.client(Isolation).enforces_timeouts and _is_plain_function(job)):
         async with job.client(Isolation).child(job) as prepare:
             ended = await _within_timeout(job, tool, prepare)
     else:
@@ -104,7 +106,11 @@ async def _within_timeout(job: Job, tool: Tool, prepare: Prepare) -> Outcome | F
     attempt = asyncio.create_task(try_once(job, tool, prepare, job.enter_call))
     job.set_deadline(tool.timeout)
     try:
+        due = time.monotonic() + tool.timeout
         await asyncio.wait([attempt], timeout=tool.timeout)
+        if not attempt.done() and (overshoot := time.monotonic() - due) > BLOCKED_LOOP:
+            # A neighbour held the event loop. The call may have ended in time, or lost its time through no fault.
+            await asyncio.wait([attempt], timeout=min(overshoot, tool.timeout))
         await job.between_steps()
         if attempt.done() and not attempt.cancelled():
             return attempt.result()
@@ -130,6 +136,10 @@ async def _after_failure(job: Job, tool: Tool, failed: Failed) -> None:
     if tool.retry and failures > 1:
         outcome = replace(outcome, error=replace(error, message=f"{error.message} Tried {failures} times."))
     await job.finish(outcome)
+
+
+def _is_plain_function(job: Job) -> bool:
+    return (code := job.registry.tools.get(job.spec.name)) is not None and code.runtime == "python"
 
 
 def _failed(outcome: Outcome, end: CallEnd, was_cut_off: bool = False) -> Failed:

@@ -54,8 +54,10 @@ class Channel:
 class Isolation:
     """One for each worker. `command` runs the child's side, given the number of the socket's file descriptor."""
 
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], enforces_timeouts: bool = False) -> None:
+        """With `enforces_timeouts`, a call that has a timeout is isolated although its tool does not ask for that."""
         self._command = command
+        self.enforces_timeouts = enforces_timeouts
 
     @contextlib.asynccontextmanager
     async def child(self, job: Job) -> AsyncIterator[Prepare]:

@@ -74,6 +74,12 @@ async def block_deafly():
     return block_at("block_deafly")
 
 
+@app.tool(effect="read", timeout="1s")
+async def block_deafly_and_briefly():
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])
+    return block_at("block_deafly_and_briefly")
+
+
 @app.tool(effect="once")
 def stall():
     note("stall")
@@ -100,6 +106,12 @@ async def crowd(ctx, brief):
 @app.agent("crasher")
 async def crasher(ctx, brief):
     await ctx.step(crash)
+
+
+@app.agent("blocker")
+async def blocker(ctx, brief):
+    await ctx.call(echo)
+    block_at("blocker")
 
 
 @app.agent("asker")
