@@ -79,7 +79,8 @@ class Step(_Command, frozen=True):
 # blocked: this code cannot go on with it.
 ReleaseCause = Literal["yielded", "silent", "blocked"]
 # Whose code caused a silence. unknown: its process died, and the task may be what killed it.
-Blame = Literal["task", "unknown", "other"]
+# lapse: its worker was not heard from, which is far more often the network or a busy machine than a death.
+Blame = Literal["task", "unknown", "lapse", "other"]
 
 
 class Release(_Command, frozen=True):

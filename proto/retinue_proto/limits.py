@@ -40,6 +40,7 @@ RETRIES = 32  # In one chain of sessions.
 # In a row, with no step recorded between them: if the task is to blame for the last, and whatever the cause.
 SILENT_ATTEMPTS = 8
 BLAMELESS_SILENCES = 32
+INNOCENT_LAPSES = 2  # In a row. After more, a task is suspected of ending its whole machine.
 KEPT_RESULT_BYTES = KIB  # The scheduler keeps a result this small, to hand to whoever waits for it.
 GRANT_OUTCOMES = 256
 SLEEP = 366 * 24 * HOUR

@@ -75,10 +75,12 @@ class Fleet:
     def blame_for_loss(self, held: Effects, has_lapsed: bool, load: int) -> Blame | None:
         """None while the attempt is not lost. `load` is how many its worker holds."""
         if (member := self._members.get(held.holder or "")) is None:
-            return "unknown" if has_lapsed else None
+            return "lapse" if has_lapsed else None
         heartbeat = member.heartbeat
         if heartbeat.state == "gone":
             return "task" if heartbeat.is_quarantine and load == 1 else "unknown"
         if not has_lapsed or held.session in heartbeat.relays or (heartbeat.state == "stalled" and not held.aborting):
             return None
+        if heartbeat.state == "moving":
+            return "lapse"
         return "other" if heartbeat.state == "stuck" else "unknown"

@@ -37,8 +37,12 @@ def _quarantine(settings: Settings, orders: BinaryIO) -> None:
         await worker.retire()
         signal.raise_signal(signal.SIGTERM)
 
-    registry = _load(settings)
     with open(orders.fileno(), "wb", closefd=False) as replies:
+        try:
+            registry = _load(settings)
+        except SystemExit:
+            replies.write(line_of([]))  # It can run nothing, unlike a child that only failed to start.
+            raise
         replies.write(line_of(routes_of(registry)))
     if offers := msgspec.json.decode(orders.readline() or b"[]", type=list[Offer]):
         threading.Thread(target=_end_with, args=(orders, lambda: True), name="tether", daemon=True).start()

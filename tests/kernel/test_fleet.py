@@ -19,7 +19,7 @@ HELD = Effects(ID, ROOT, 1, holder="worker")
     ("fields", "has_lapsed", "load", "blame"),
     [
         ({}, False, 1, None),
-        ({}, True, 1, "unknown"),
+        ({}, True, 1, "lapse"),
         ({"relays": (ID,)}, True, 1, None),
         ({"state": "stalled"}, True, 1, None),
         ({"state": "stuck"}, True, 1, "other"),
@@ -73,6 +73,14 @@ def test_deaths_beside_others_make_a_suspect_and_only_its_own_fail_it():
     assert (run.status(ROOT), run.effects[ROOT].deaths) == ("pending", limits.SILENT_ATTEMPTS)
     die(run, 1, "task")
     assert run.status(ROOT) == "max_attempts"
+
+
+def test_only_repeated_lapses_make_a_suspect():
+    run = Run(agent())
+    die(run, limits.INNOCENT_LAPSES, "lapse")
+    assert run.effects[ROOT].deaths == 0
+    die(run, 1, "lapse")
+    assert run.effects[ROOT].deaths == 1
 
 
 def test_a_step_clears_a_suspect():

@@ -81,7 +81,9 @@ def release(txn: Transaction, command: Release) -> Verdict:
     if task is None or task.holder is None or not _is_from_latest_attempt(task, command):
         return Verdict("stale")
     has_died_again = command.cause == "silent" and command.blame == "task" and task.deaths > 0
-    txn.emit(ev.TaskReleased(task.id, command.cause, command.reason, command.blame == "unknown" or has_died_again))
+    keeps_lapsing = command.blame == "lapse" and task.silences >= limits.INNOCENT_LAPSES
+    is_suspect = command.blame == "unknown" or has_died_again or keeps_lapsing
+    txn.emit(ev.TaskReleased(task.id, command.cause, command.reason, is_suspect))
     txn.touch(task.id)
     if task.needs_clearance and not task.abort_requested:
         people.hold_for_person(txn, task, "unknown_outcome", command.reason or CUT_OFF)

@@ -6,6 +6,7 @@ and only its deaths there count against it. A `once` call is always alone, since
 
 import asyncio
 import contextlib
+import os
 import signal
 import socket
 import zlib
@@ -36,6 +37,8 @@ class Quarantines:
         self._settings, self._tasks, self._slots = settings, tasks, slots
         self._run_here = run_here
         self._room = asyncio.Semaphore(limits.QUARANTINES)
+        # A start takes a core for a second. Many at once would starve the heartbeats, and so make more suspects.
+        self._starting = asyncio.Semaphore(max(1, (os.cpu_count() or 1) // 2))
         self._admitting: dict[Hashable, dict[Offer, str]] = {}  # By group: the offers, with their routes.
         self._unstarted: set[Offer] = set()
         self._processes: set[asyncio.subprocess.Process] = set()
@@ -63,7 +66,8 @@ class Quarantines:
         offers = self._admitting[group]
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            async with self._room:
+            async with self._room, contextlib.AsyncExitStack() as starting:
+                await starting.enter_async_context(self._starting)
                 if not self._slots.is_open:
                     return
                 command = Role("shared").command()
@@ -72,14 +76,18 @@ class Quarantines:
                 self._processes.add(process)
                 reader, writer = await asyncio.open_connection(sock=ours.dup(), limit=LINE_BYTES)
                 with contextlib.closing(writer):
-                    writer.write(line_of(for_child(self._settings)))
-                    routes = msgspec.json.decode(await _read(reader, limits.ISOLATED_START) or b"[]")
+                    _write(writer, for_child(self._settings))
+                    greeting = await _read(reader, limits.ISOLATED_START)
+                    await starting.aclose()
                     del self._admitting[group]
                     self._unstarted -= offers.keys()
-                    unfit = [offer for offer, route in offers.items() if route not in routes]
-                    await self._see_through(
-                        reader, writer, [offer for offer in offers if offers[offer] in routes], unfit
-                    )
+                    if greeting:
+                        routes = msgspec.json.decode(greeting)
+                        unfit = [offer for offer, route in offers.items() if route not in routes]
+                        fit = [offer for offer in offers if offers[offer] in routes]
+                        await self._see_through(reader, writer, fit, unfit)
+                    else:  # It could not start, which clears no suspect. The scheduler offers them again.
+                        self._slots.lend(-len(offers))
                 with contextlib.suppress(ProcessLookupError):
                     process.kill()
                 await process.wait()
@@ -88,7 +96,7 @@ class Quarantines:
     async def _see_through(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, offers: list[Offer], unfit: list[Offer]
     ) -> None:
-        writer.write(line_of(offers))
+        _write(writer, offers)
         self._slots.lend(-len(unfit))
         for offer in unfit:
             await self._run_here(offer)
@@ -103,6 +111,11 @@ def _group_of(offer: Offer) -> Hashable:
     if offer.once or offer.deaths >= ALONE_AFTER:
         return offer
     return offer.deaths, zlib.crc32(f"{offer.session} {offer.task}".encode()) % SPREAD ** (offer.deaths - 1)
+
+
+def _write(writer: asyncio.StreamWriter, value: object) -> None:
+    if not writer.is_closing():  # uvloop raises once the child has ended.
+        writer.write(line_of(value))
 
 
 async def _read(reader: asyncio.StreamReader, seconds: float | None = None) -> bytes:
