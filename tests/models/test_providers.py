@@ -17,7 +17,8 @@ from retinue_proto.base import Usage
 from retinue_proto.catalog import Model, Price
 from retinue_proto.conversation import Reply, ToolOffer, ToolResult, ToolUse, Turn, UserMessage
 from retinue_worker.llm.bounds import bound_of_prompt, bound_of_turns
-from retinue_worker.llm.requests import Prompt
+from retinue_worker.llm.requests import ModelError, Prompt
+from support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("models")  # The SDKs take seconds to import, so one process does it.
 
@@ -203,8 +204,23 @@ async def test_a_connection_is_used_again_and_those_left_idle_are_closed(provide
 
     first = await ask(3)
     assert (len(first), await ask(3)) == (3, first)
-    monkeypatch.setattr(limits, "MODEL_KEEP_ALIVE", 0)
-    assert len(await ask(1)) == 1
+    await providers.close()
+    monkeypatch.setattr(limits, "MODEL_KEEP_ALIVE", 0.01)
+    await ask(3)
+    await until(lambda: not connections())
+
+
+async def test_a_proxy_is_used_unless_the_host_is_exempt(providers, server, canned, model_at, monkeypatch):
+    canned.answer('{"error": "from the proxy"}', 400)
+    server.script, model = ["direct"], model_at(server)
+    monkeypatch.setenv("http_proxy", f"127.0.0.1:{canned.server_port}")
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(ModelError, match="from the proxy"):
+        await providers.ask(model, Prompt("", [HELLO]), 99)
+    assert canned.path.startswith(server.url)
+    await providers.close()
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    assert (await providers.ask(model, Prompt("", [HELLO]), 99)).reply.text == "direct"
 
 
 def test_no_sdk_is_imported_until_it_is_needed():
