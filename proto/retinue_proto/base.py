@@ -1,5 +1,6 @@
 """The small types that every other message is made of."""
 
+import operator
 from typing import Literal
 
 import msgspec
@@ -86,10 +87,10 @@ class Usage(msgspec.Struct, frozen=True):
     cost_usd: float = 0.0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(a + b for a, b in zip(_fields(self), _fields(other), strict=True)))
+        return Usage(*map(operator.add, _fields(self), _fields(other)))
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(*(a - b for a, b in zip(_fields(self), _fields(other), strict=True)))
+        return Usage(*map(operator.sub, _fields(self), _fields(other)))
 
 
 _fields = msgspec.structs.astuple

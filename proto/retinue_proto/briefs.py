@@ -33,6 +33,8 @@ class DelegationInput(msgspec.Struct, frozen=True, omit_defaults=True):
             _refuse("`task` must be text that is not blank. Say what the agent should do.")
         if not isinstance(self.deliverable, str | None):
             _refuse("`deliverable` must be text, or null.")
+        if (self.constraints, self.evidence, self.stop_conditions) == ((), (), ()):
+            return
         for field in ("constraints", "stop_conditions"):
             texts = _entries(field, getattr(self, field))
             if not all(isinstance(text, str) for text in texts):

@@ -19,6 +19,10 @@ _STATUSES: dict[type, TaskStatus] = {
     Waiting: "waiting",
     Completing: "completing",
 }
+_NOT_OF_A_LIVE_TASK = frozenset(
+    {ev.SessionStarted, ev.SessionPaused, ev.SessionRefused, ev.SessionClosed}
+    | {ev.TaskCreated, ev.TaskRefused, ev.TaskEnded}
+)
 
 TASK_BYTES = 400  # About what a report takes for each task that it covers.
 
@@ -135,9 +139,27 @@ class SessionView:
         changed: dict[int, TaskRecord] = {}
         ending = None
         for event in commit.events:
+            if type(event) is ev.StepRecorded and event.phase is None:
+                continue
+            if type(event) not in _NOT_OF_A_LIVE_TASK:  # Most are not, and `match` would try each class in turn.
+                node = self.nodes[task := event.task]  # type: ignore[union-attr]
+                before.setdefault(task, node)
+                self.nodes[task] = _next_node(node, event)
+                changed[task] = self._note(event, self.records[task], commit.at)
+                continue
             match event:
-                case ev.StepRecorded(phase=None):
-                    pass
+                case ev.TaskCreated():
+                    before[event.task] = None
+                    self.nodes[event.task] = _new_node(event)
+                    record = self._new_record(event, commit)
+                    self.records[event.task] = changed[event.task] = record
+                case ev.TaskEnded():
+                    before.setdefault(event.task, self.nodes.pop(event.task))
+                    record = changed[event.task] = self.records.pop(event.task)
+                    record.ended = commit.at
+                    if event.task == ROOT_TASK and record.outcome:
+                        self.summary.status, self.summary.ended = record.outcome.status, commit.at
+                        ending = Ending(record.outcome, usage=self.usage)
                 case ev.SessionClosed():
                     self.summary.closed, self.summary.doubts = commit.at, event.doubts
                 case ev.SessionStarted():
@@ -157,23 +179,6 @@ class SessionView:
                     record = changed[event.task] = self._new_record(event, commit)
                     record.ended, record.refused = commit.at, True
                     record.outcome = Outcome("failed", error=event.problem)
-                case ev.TaskCreated():
-                    before[event.task] = None
-                    self.nodes[event.task] = _new_node(event)
-                    record = self._new_record(event, commit)
-                    self.records[event.task] = changed[event.task] = record
-                case ev.TaskEnded():
-                    before.setdefault(event.task, self.nodes.pop(event.task))
-                    record = changed[event.task] = self.records.pop(event.task)
-                    record.ended = commit.at
-                    if event.task == ROOT_TASK and record.outcome:
-                        self.summary.status, self.summary.ended = record.outcome.status, commit.at
-                        ending = Ending(record.outcome, usage=self.usage)
-                case _:
-                    node = self.nodes[event.task]
-                    before.setdefault(event.task, node)
-                    self.nodes[event.task] = _next_node(node, event)
-                    changed[event.task] = self._note(event, self.records[event.task], commit.at)
         return Change(self._frame(before, statuses) if before else None, list(changed.values()), ending)
 
     def _new_record(self, event: ev.TaskCreated | ev.TaskRefused, commit: ev.Commit) -> TaskRecord:
@@ -249,7 +254,7 @@ def _new_node(event: ev.TaskCreated) -> Node:
 
 
 def _next_node(node: Node, event: ev.Event) -> Node:
-    if isinstance(event, ev.AbortMarked):
+    if type(event) is ev.AbortMarked:
         return replace(node, abort_requested=True)
     if isinstance(node.state, Completing):
         return node

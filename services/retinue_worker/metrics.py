@@ -1,12 +1,8 @@
-import functools
+from prometheus_client import Counter, Gauge
 
-from prometheus_client import Counter, Gauge, Histogram
+from retinue_core.service.timings import Timings
 
-from retinue_core.service.health import LATENCY_BUCKETS
-
-STEP_SECONDS = Histogram(
-    "retinue_step_duration_seconds", "From the start of a step until it is durable.", ["kind"], buckets=LATENCY_BUCKETS
-)
+STEP_SECONDS = Timings("retinue_step_duration_seconds", "From the start of a step until it is durable.", "kind")
 ATTEMPTS = Gauge("retinue_worker_attempts", "Attempts that this worker holds or is claiming.")
 ABANDONED_THREADS = Gauge(
     "retinue_abandoned_threads", "Threads that still run for a task that this worker no longer holds."
@@ -14,5 +10,3 @@ ABANDONED_THREADS = Gauge(
 RECALLS = Counter("retinue_transcript_reads_total", "Resumed tasks whose transcript was not in this worker's cache.")
 MODEL_TOKENS = Counter("retinue_model_tokens_total", "Tokens, as providers report them.", ["model", "direction"])
 MODEL_COST = Counter("retinue_model_cost_usd_total", "Spend on models whose price is known.", ["model"])
-
-step_seconds = functools.cache(STEP_SECONDS.labels)  # Looking a label up costs more than observing.

@@ -68,5 +68,7 @@ def test_the_manual_names_every_setting_and_no_other():
 
 def test_the_page_of_metrics_has_every_metric_and_no_other():
     source = " ".join(path.read_text() for folder in ("services", "shared") for path in ROOT.glob(f"{folder}/**/*.py"))
-    defined = re.findall(r'(?:Counter|Gauge|GaugeMetricFamily|Histogram|Total)\(\s*"(retinue_\w+?)(?:_total)?"', source)
+    defined = re.findall(
+        r'(?:Counter|Gauge|GaugeMetricFamily|Histogram|Timings|Total)\(\s*"(retinue_\w+?)(?:_total)?"', source
+    )
     assert set(re.findall(r"`(retinue_\w+?)(?:_total)?[`{]", PAGES["docs/metrics.md"].text)) == set(defined)

@@ -4,11 +4,12 @@ import asyncio
 import functools
 import itertools
 import time
+from collections.abc import Awaitable
 
 from msgspec.structs import replace
 
 from retinue_proto import limits
-from retinue_proto.base import Outcome, RetinueError, Usage
+from retinue_proto.base import Outcome, RetinueError, Usage, Value
 from retinue_proto.commands import Claim, Grant, Release, ReleaseCause, Step, Verdict
 from retinue_proto.tasks import Entry, Prior
 from retinue_proto.work import AttemptId, HistoryQuery, TaskHistory
@@ -49,6 +50,8 @@ class Attempt:
         self._link = runtime.link
         self._claim = Claim(id.session, id.task, id.attempt, claim or new_claim(runtime), runtime.name)
         self._proof = ""  # Its claim, if the attempt's number may have gone to another.
+        self._phase: str | None = None  # As its steps have left them.
+        self._checkpoint: Value | None = None
         self._is_stopping = False
         self._is_paused = False
         self._journal: Journal | None = None
@@ -118,6 +121,7 @@ class Attempt:
         verdict = await self._settle(step)
         self.is_held = step.wait is None and step.outcome is None
         self._note(step, verdict)
+        self._phase, self._checkpoint = step.phase or self._phase, step.checkpoint or self._checkpoint
         self._committed = self._steps
         self._time_step()
         if self._journal and step.wait:
@@ -143,8 +147,8 @@ class Attempt:
             await self._link.tell(step, is_urgent=step.spent is not None)  # Others may wait for what it gives back.
         self._time_step()
 
-    async def finish(self, outcome: Outcome) -> None:
-        await self.commit(replace(self.next_step(()), outcome=outcome))
+    def finish(self, outcome: Outcome) -> Awaitable[object]:
+        return self.commit(replace(self.next_step(()), outcome=outcome))
 
     def release(self, cause: ReleaseCause, reason: str = "") -> None:
         self.is_held = False
@@ -207,7 +211,7 @@ class Attempt:
 
     def _time_step(self) -> None:
         began, self._step_began = self._step_began, time.monotonic()
-        metrics.step_seconds(self.grant.spec.kind).observe(self._step_began - began)
+        metrics.STEP_SECONDS.observe(self.grant.spec.kind, self._step_began - began)
 
     async def _settle(self, command: Claim | Step) -> Verdict:
         """Commands are decided in order, so this one's verdict covers the steps before it."""
@@ -219,8 +223,8 @@ class Attempt:
         self._confirmed_at, self._committed = asked_at, steps
         return verdict
 
-    async def _ask(self, command: Claim | Step) -> Verdict:
-        return await self._verdict_of(self._link.ask(command))
+    def _ask(self, command: Claim | Step) -> Awaitable[Verdict]:
+        return self._verdict_of(self._link.ask(command))
 
     async def _verdict_of(self, asked: Pending) -> Verdict:
         self._verdict_due = asked.verdict

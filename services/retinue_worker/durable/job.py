@@ -11,7 +11,8 @@ import inspect
 import random
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, NoReturn, Self, TypeVar
+from types import FunctionType
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -95,8 +96,8 @@ class Job:
     async def load(self, value: Value) -> Any:
         return from_json(value if isinstance(value, bytes) else await self.blobs.get(value))
 
-    async def store(self, value: object, what: str) -> Value:
-        return await self.blobs.value(to_json(value, what))
+    def store(self, value: object, what: str) -> Awaitable[Value]:
+        return self.blobs.value(to_json(value, what))
 
     async def pack(self, record: object) -> Value:
         """A checkpoint or a definition."""
@@ -152,7 +153,7 @@ class Job:
 
     def client(self, kind: type[T]) -> T:
         """The worker's one instance of that class."""
-        return next(client for client in self._runtime.clients if isinstance(client, kind))
+        return cast(T, self._runtime.client_of[kind])
 
     # Running the user's code
 
@@ -195,7 +196,7 @@ class Job:
     async def run(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
         """Call the user's function, on a thread if it is not async. Whatever it raises is an Exception."""
         try:
-            if inspect.iscoroutinefunction(function):
+            if _is_async(function):
                 return await function(*args, **kwargs)
             work = functools.partial(contextvars.copy_context().run, _call_in_thread, function, args, kwargs)
             result = await asyncio.get_running_loop().run_in_executor(self._runtime.threads, work)
@@ -207,9 +208,9 @@ class Job:
 
     # Steps
 
-    async def record(self, entries: tuple[Entry, ...]) -> None:
+    def record(self, entries: tuple[Entry, ...]) -> Awaitable[None]:
         """Make results durable, and go on without waiting for the scheduler."""
-        await self._attempt.record(entries)
+        return self._attempt.record(entries)
 
     async def commit(
         self,
@@ -225,14 +226,24 @@ class Job:
     ) -> None:
         """Record all this or none of it. A refusal raises RetinueError, and leaves the job as it was."""
         step = self._attempt.next_step(progress.entries)
-        step = replace(step, checkpoint=progress.checkpoint, phase=phase, notes=notes, memories=memories)
+        step = replace(
+            step,
+            checkpoint=progress.checkpoint,
+            phase=phase,
+            spawns=spawns,
+            notes=notes,
+            memories=memories,
+            aborts=aborts,
+            wait=wait,
+            outcome=outcome,
+        )
         self._resolver = None
         self._attempt.in_once_call &= phase not in BEFORE_CALL
-        await self._attempt.commit(replace(step, spawns=spawns, aborts=aborts, wait=wait, outcome=outcome))
+        await self._attempt.commit(step)
         self._phase = phase or self._phase
 
-    async def finish(self, outcome: Outcome) -> None:
-        await self._attempt.finish(outcome)
+    def finish(self, outcome: Outcome) -> Awaitable[object]:
+        return self._attempt.finish(outcome)
 
     async def hand_off(self, agent: str, progress: Progress) -> None:
         """The scheduler's consent shares a commit with `progress`, so a hand-off is counted once."""
@@ -284,6 +295,12 @@ class Job:
         self, task: int, transcript: bool = False, board: bool = False, memory: MemoryQuery | None = None
     ) -> HistoryQuery:
         return HistoryQuery(self.session, task, self._attempt.seq, transcript, board=board, memory=memory)
+
+
+def _is_async(function: Callable[..., Any]) -> bool:
+    """`inspect` takes as long as a tenth of a step, so it is left the rare cases."""
+    is_plain_async = type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE
+    return bool(is_plain_async) or inspect.iscoroutinefunction(function)
 
 
 def _call_in_thread(function: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str, object]) -> Any:

@@ -9,6 +9,7 @@ scheduler takes only if the relay did hold, but it starts nothing.
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
@@ -55,8 +56,6 @@ class RelayingAttempt(Attempt):
         self._host = host
         self._caller: _Caller | None = None
         self._relay_heard: asyncio.Event | None = None
-        self._phase: str | None = None  # As its steps have left them.
-        self._checkpoint: Value | None = None
 
     @property
     def needs_confirming(self) -> bool:
@@ -77,23 +76,22 @@ class RelayingAttempt(Attempt):
         if not self.is_relaying:  # Otherwise the verdict says as much, and somebody must hear it.
             super().stop(aborting)
 
-    def _note(self, step: Step, verdict: Verdict) -> None:
-        super()._note(step, verdict)
-        self._phase, self._checkpoint = step.phase or self._phase, step.checkpoint or self._checkpoint
-
-    async def _ask(self, command: Claim | Step) -> Verdict:
-        if isinstance(command, Claim) or not self._can_relay(command):
-            verdict = await super()._ask(command)
-        else:
+    def _ask(self, command: Claim | Step) -> Awaitable[Verdict]:
+        if type(command) is Step and self._can_relay(command):
             relay = Relay(new_claim(self.runtime), self.runtime.name)
-            step, self.is_relaying = replace(command, relay=relay), True
-            try:
-                to = self._to_parent(step, step.outcome, relay) if step.outcome else self._to_child(step, relay)
-                verdict = await to
-            finally:
-                self.is_relaying = False
+            return self._relay(replace(command, relay=relay), relay)
+        return super()._ask(command)
+
+    async def _relay(self, step: Step, relay: Relay) -> Verdict:
+        self.is_relaying = True
+        try:
+            return await (self._to_parent(step, step.outcome, relay) if step.outcome else self._to_child(step, relay))
+        finally:
+            self.is_relaying = False
+
+    def _obey(self, verdict: Verdict) -> None:
         self.is_presumed &= verdict.status == "stale"
-        return verdict
+        super()._obey(verdict)
 
     def _can_relay(self, step: Step) -> bool:
         host, wait, caller = self._host, step.wait, self._caller

@@ -83,7 +83,7 @@ class Replay:
         journal.on_discard = self._discard
 
     def start(self, function: Callable[..., Awaitable[Any]], *args: object) -> None:
-        self.task = asyncio.create_task(self.job.run(function, *args))
+        self.task = asyncio.Task(self.job.run(function, *args))
         self.task.add_done_callback(self._note_end)
 
     # What the coroutine does

@@ -1,6 +1,7 @@
 """What every attempt on one worker shares."""
 
 import asyncio
+import functools
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -53,3 +54,7 @@ class Runtime:
     clients: tuple[object, ...]  # What the layers above keep for the life of the worker, one of each class.
     journals: JournalCache = field(default_factory=JournalCache)
     is_draining: bool = False
+
+    @functools.cached_property
+    def client_of(self) -> dict[type, object]:
+        return {kind: client for client in self.clients for kind in type(client).__mro__}

@@ -46,9 +46,11 @@ class Slots:
         context = self._context.copy()
         context.run(OWNER.set, (attempt.id.session, attempt.id.task))
         self.attempts[attempt.id] = attempt
-        attempt.task = self._tasks.create_task(run_attempt(attempt, on_claimed), context=context)
+        attempt.task = asyncio.Task(run_attempt(attempt, on_claimed), context=context)
         attempt.task.add_done_callback(functools.partial(self._free, attempt))
 
-    def _free(self, attempt: RelayingAttempt, _: object) -> None:
+    def _free(self, attempt: RelayingAttempt, task: asyncio.Task[None]) -> None:
         del self.attempts[attempt.id]
         self._freed.set()
+        if not task.cancelled() and task.exception():
+            self._tasks.create_task(asyncio.wait_for(task, None))  # Its fault ends the process.

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextvars
+import gc
 import signal
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -25,19 +25,17 @@ class Watchdog:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._owners: weakref.WeakKeyDictionary[asyncio.Task[Any], tuple[str, int] | None] = weakref.WeakKeyDictionary()
         self._turns = 0
         self._seen: tuple[int, asyncio.Task[Any] | None] = (-1, None)
         self._since = 0.0
         self._target: tuple[asyncio.Task[Any] | None, Callable[[], object]] | None = None
-        self._loop.set_task_factory(self._create_task)
         signal.signal(INTERRUPT, self._raise_in_target)
 
     def look(self) -> Hog | None:
         """Call it periodically. A loop that is merely busy, with one task after another, has no hog."""
         seen, now = (self._turns, asyncio.current_task(self._loop)), time.monotonic()
         if seen == self._seen:
-            return Hog(now - self._since, self._owners.get(seen[1]) if seen[1] else None)
+            return Hog(now - self._since, _owner_of(seen[1]))
         self._seen, self._since = seen, now
         self._loop.call_soon_threadsafe(self._turn)
         return None
@@ -57,8 +55,7 @@ class Watchdog:
     def _turn(self) -> None:
         self._turns += 1
 
-    def _create_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any) -> Any:
-        # Before Python 3.12, a task does not show its context.
-        task, context = asyncio.Task(coroutine, loop=loop, **options), options.get("context")
-        self._owners[task] = OWNER.get() if context is None else context.get(OWNER)
-        return task
+
+def _owner_of(task: asyncio.Task[Any] | None) -> tuple[str, int] | None:
+    """Before Python 3.12 a task has no `get_context`, and a task factory that kept a note would slow every task."""
+    return next((each.get(OWNER) for each in gc.get_referents(task) if isinstance(each, contextvars.Context)), None)

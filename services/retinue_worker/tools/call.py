@@ -8,6 +8,7 @@ Nothing of the tool's own runs before `enter`. Whatever ends an attempt after th
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import random
 import time
@@ -70,7 +71,7 @@ async def call_tool(job: Job, prepare: Prepare) -> None:
 
 
 async def try_once(job: Job, tool: Tool, prepare: Prepare, enter: Callable[[], Awaitable[None]]) -> Outcome | Failed:
-    RUNNING.set((_tool_call(job), job.client(Resources).use))
+    RUNNING.set((functools.partial(_tool_call, job), job.client(Resources).use))
     try:
         invoke = await prepare(job, tool)
     except NewerFormat:

@@ -21,16 +21,17 @@ _comparisons: LRUCache[tuple[str, bytes], tuple[ToolCode, bool]] = LRUCache(4096
 
 
 async def prepare_function(job: Job, pinned: Tool) -> Invocation:
-    code, call, resources = job.registry.tools[pinned.name], ToolCall.current(), job.client(Resources)
+    code = job.registry.tools[pinned.name]
+    call = ToolCall.current() if code.signature.calls or code.signature.keys else None
     try:
-        kwargs = code.bind(await job.load(job.spec.input), call.key)
+        kwargs = code.bind(await job.load(job.spec.input), call.key if call else "")
     except RetinueError:
         block_if_changed(job, pinned, code, fits=False)
         raise
     block_if_changed(job, pinned, code, fits=True)
     kwargs |= dict.fromkeys(code.signature.calls, call)
     for name, resource in code.signature.resources.items():
-        if not resources.is_open(resource):
+        if not (resources := job.client(Resources)).is_open(resource):
             await job.prepare_call()
         kwargs[name] = await resources.use(resource)
 

@@ -9,6 +9,8 @@ from retinue_proto.base import RetinueError
 from retinue_proto.catalog import OWNER, Catalog, Rule, Tool
 from retinue_proto.tasks import ApprovalPolicy
 
+_NO_TERMS = ApprovalPolicy()
+
 
 class Clearance(NamedTuple):
     needs_approval: bool
@@ -39,6 +41,8 @@ def _obey_denials(rules: list[Rule], tool: str) -> None:
 
 def merge_policies(sources: list[ApprovalPolicy]) -> ApprovalPolicy:
     """Each field comes from the first that sets it."""
+    if len(sources := [terms for terms in sources if terms != _NO_TERMS]) < 2:
+        return sources[0] if sources else _NO_TERMS
     return ApprovalPolicy(
         next((terms.to for terms in sources if terms.to), ()),
         next((terms.deadline for terms in sources if terms.deadline is not None), None),

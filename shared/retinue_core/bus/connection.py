@@ -84,6 +84,22 @@ class Assembly:
         return whole
 
 
+class _Request:
+    __slots__ = ("assembly", "reply", "subject", "timer")
+
+    def __init__(self, subject: str, timeout: float) -> None:
+        loop = asyncio.get_running_loop()
+        self.subject, self.assembly = subject, Assembly()
+        self.reply: asyncio.Future[bytes] = loop.create_future()
+        self.timer = loop.call_later(timeout, self._expire, timeout, 0)
+
+    def _expire(self, timeout: float, parts_before: int) -> None:
+        if (parts := len(self.assembly.parts)) > parts_before:  # A large reply is on its way.
+            self.timer = self.reply.get_loop().call_later(timeout, self._expire, timeout, parts)
+        else:
+            _fail(self.reply, f"No answer on {self.subject} within {timeout:g} s.")
+
+
 class Refusal(msgspec.Struct):
     """JetStream's."""
 
@@ -111,7 +127,7 @@ class Bus:
         self._last_error: Exception | None = None
         self._reply_prefix = ""
         self._tickets = itertools.count()
-        self._requests: dict[str, tuple[asyncio.Future[bytes], Assembly, str]] = {}
+        self._requests: dict[str, _Request] = {}
         self._connecting: asyncio.Timeout | None = None
         self._dial_again: Callable[..., Awaitable[Bus]] | None = None
         self._failover: Failover[Bus] | None = None
@@ -232,29 +248,17 @@ class Bus:
             )
         if not self.is_connected:
             raise Unavailable("The connection to NATS is down.")
-        loop = asyncio.get_running_loop()
         inbox = f"{self._reply_prefix}.{next(self._tickets)}{witness}"
-        reply: asyncio.Future[bytes] = loop.create_future()
-        self._requests[inbox] = reply, (assembly := Assembly()), subject
-        timer: asyncio.TimerHandle
-
-        def expire(parts_before: int) -> None:
-            nonlocal timer
-            if len(assembly.parts) > parts_before:  # A large reply is on its way.
-                timer = loop.call_later(timeout, expire, len(assembly.parts))
-            else:
-                _fail(reply, f"No answer on {subject} within {timeout:g} s.")
-
-        timer = loop.call_later(timeout, expire, 0)
+        request = self._requests[inbox] = _Request(subject, timeout)
         try:
             await self._send(subject, body, inbox, headers)
-            return await reply
+            return await request.reply
         except Unavailable:
             if self._failover:
                 self._failover.suspicion.set()
             raise
         finally:
-            timer.cancel()
+            request.timer.cancel()
             del self._requests[inbox]
 
     async def persist(self, operation: Callable[[], Awaitable[T]]) -> T:
@@ -326,13 +330,17 @@ class Bus:
             log.error("the broker's store is full: work waits, and goes on once the broker has more storage")
 
     async def _send(self, subject: str, body: bytes, reply: str, headers: dict[str, str] | None) -> None:
-        if self.nats.is_connected:
+        if not self.nats.is_connected:
+            return
+        if headers or not subject:
             await self.nats.publish(subject, body, reply, headers)
+        elif self.nats.send(subject, body, reply):
+            await self.nats.relieve()
 
     def _take_reply(self, message: Msg) -> None:
         if (request := self._requests.get(message.subject)) is None:
             return
-        reply, assembly, _ = request
+        reply, assembly = request.reply, request.assembly
         if not message.data and message.headers and message.headers.get("Status") == NO_RESPONDERS:
             _fail(reply, "The service for this request is not running.", NoResponders)
         elif (body := assembly.add(message)) is not None and not reply.done():
@@ -351,7 +359,7 @@ class Bus:
             elif not self._connecting.expired():
                 self._connecting.reschedule(0)  # nats-py would go on trying.
             return
-        for reply, _, subject in self._requests.values():
+        for reply, subject in ((each.reply, each.subject) for each in self._requests.values()):
             if f'publish to "{subject}"'.lower() in str(error) and not reply.done():
                 advice = "Check RETINUE_NAMESPACE, and that a service or `deploy` has the services' credentials."
                 reply.set_exception(RetinueError("forbidden", f"The broker denies this user {subject}. {advice}"))
@@ -360,8 +368,8 @@ class Bus:
 
     async def _disconnected(self) -> None:
         self._up.clear()
-        for reply, *_ in self._requests.values():
-            _fail(reply, "The connection to NATS dropped.")
+        for request in self._requests.values():
+            _fail(request.reply, "The connection to NATS dropped.")
         for listener in list(self.on_disconnect):
             listener()
 

@@ -12,7 +12,9 @@ from urllib.parse import ParseResult, urlparse
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from nats.aio.transport import WebSocketTransport
 from nats.errors import Error
+from nats.protocol.command import pub_cmd
 
 from retinue_proto import limits
 
@@ -25,6 +27,8 @@ class NatsClient(Client):
     def __init__(self) -> None:
         super().__init__()
         self._listeners: dict[int, Callable[[Msg], None]] = {}
+        self._is_write_due = False
+        self._unrelieved = 0  # Bytes.
 
     @property
     def is_clustered(self) -> bool:
@@ -68,14 +72,43 @@ class NatsClient(Client):
         self._listeners[self._sid + 1] = take  # First, since a message may come before `subscribe` returns.
         return await self.subscribe(subject)
 
-    async def _send_command(self, cmd: bytes) -> None:
-        """nats-py writes only once every ready task has run. In a burst, the receiver could have begun by then."""
-        await super()._send_command(cmd)
-        if len(self._pending) >= EARLY_WRITE and self._transport and self.is_connected:
-            with contextlib.suppress(OSError, RuntimeError):  # The read loop meets it too, and reconnects.
-                self._transport.writelines(self._pending)
-                self._pending, self._pending_data_size = [], 0
+    def send(self, subject: str, body: bytes, reply: str) -> bool:
+        """`publish` with no headers, which there takes five coroutines and another task's turn.
+
+        It is written once the tasks that are ready have run. If this returns true, await `relieve` before sending more.
+        """
+        self._pending.append(command := pub_cmd(subject, reply, body))
+        self._pending_data_size += len(command)
+        self.stats["out_msgs"] += 1
+        self.stats["out_bytes"] += len(body)
+        if not self._is_write_due:
+            self._is_write_due = True
+            asyncio.get_running_loop().call_soon(self._write_when_due)
+        self._unrelieved += len(command)
+        return len(self._pending) >= EARLY_WRITE or self._unrelieved >= limits.MIB
+
+    async def relieve(self) -> None:
+        """In a burst, the receiver can begin on what there is so far. It waits while the broker is behind."""
+        self._unrelieved = 0
+        if self._write() and self._transport:
+            with contextlib.suppress(OSError, RuntimeError):
                 await self._transport.drain()  # type: ignore[no-untyped-call]
+
+    def _write_when_due(self) -> None:
+        self._is_write_due = False
+        self._write()
+
+    def _write(self) -> bool:
+        if not (self._pending and self._transport and self.is_connected):
+            return False
+        if isinstance(self._transport, WebSocketTransport):  # It sends only as it drains, which the flusher does.
+            with contextlib.suppress(asyncio.QueueFull):
+                self._flush_queue.put_nowait(asyncio.Future())  # type: ignore[union-attr]
+            return False
+        with contextlib.suppress(OSError, RuntimeError):  # The read loop meets it too, and reconnects.
+            self._transport.write(b"".join(self._pending))
+            self._pending, self._pending_data_size = [], 0
+        return True
 
     async def _attempt_reconnect(self) -> None:
         self.discard_unsent()

@@ -42,18 +42,18 @@ class ToolCall:
     @staticmethod
     def current() -> "ToolCall":
         """For a tool whose parameters another library reads, such as the Agents SDK."""
-        return _running()[0]
+        return _running()[0]()
 
     async def use(self, resource: Resource) -> Any:
         """What a parameter with `Use(resource)` would get."""
         return await _running()[1](resource)
 
 
-# The call that this code is running in, and the worker's way to open a resource.
-RUNNING: ContextVar[tuple[ToolCall, Callable[[Resource], Awaitable[Any]]]] = ContextVar("tool call")
+# What describes the call that this code is running in, and the worker's way to open a resource.
+RUNNING: ContextVar[tuple[Callable[[], ToolCall], Callable[[Resource], Awaitable[Any]]]] = ContextVar("tool call")
 
 
-def _running() -> tuple[ToolCall, Callable[[Resource], Awaitable[Any]]]:
+def _running() -> tuple[Callable[[], ToolCall], Callable[[Resource], Awaitable[Any]]]:
     if (running := RUNNING.get(None)) is None:
         raise RuntimeError("No tool call is running here. Use this inside a tool that a worker runs.")
     return running

@@ -36,7 +36,7 @@ class ToolSignature:
         self.bound = set(_bound_names(function))
         self.resources: dict[str, Resource] = {}
         self.calls: list[str] = []
-        self._keys: list[str] = []
+        self.keys: list[str] = []
         # Fields get neutral names, since a parameter may be called `schema`, `copy` or `_id`.
         self._parameter_of_field: dict[str, str] = {}
         self.annotations: dict[str, Any] = {}
@@ -53,7 +53,7 @@ class ToolSignature:
             elif resource := resource_of(parameter):
                 self.resources[name] = resource
             elif annotation in (CallKey, CallKey | None):
-                self._keys.append(name)
+                self.keys.append(name)
             elif annotation in (ToolCall, ToolCall | None):
                 self.calls.append(name)
             else:
@@ -95,7 +95,7 @@ class ToolSignature:
             raise RetinueError("invalid", f"The tool {self._tool!r} takes no {min(taken)!r}. Leave it out.")
         named = {parameter: getattr(checked, field) for field, parameter in self._parameter_of_field.items()}
         # Keys go last, so that a caller cannot supply one through `**kwargs`.
-        return {**(checked.model_extra or {}), **named, **dict.fromkeys(self._keys, CallKey(key))}
+        return {**(checked.model_extra or {}), **named, **dict.fromkeys(self.keys, CallKey(key))}
 
     def _validate(self, args: dict[str, Any]) -> pydantic.BaseModel:
         try:

@@ -122,7 +122,7 @@ class _Process:
         await self._start(self._service)
         # What start-up built stays for good, and a collection that skips it is much shorter.
         gc.freeze()
-        gc.set_threshold(20_000, 20, 100)
+        gc.set_threshold(50_000, 20, 100)
         log.info("started", extra={"metrics_port": port})
         await bus.closed.wait()
         raise bus.newer_format or Unavailable(f"NATS closed the connection for good: {bus.nats.last_error}.")
