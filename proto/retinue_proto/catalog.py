@@ -8,7 +8,10 @@ from typing import Any, Literal
 from retinue_proto import limits
 from retinue_proto.base import Blob, Message
 from retinue_proto.best_of import BestOf as BestOf
+from retinue_proto.capacity import Limit
 from retinue_proto.missions import Mission
+from retinue_proto.models import Model as Model
+from retinue_proto.models import Price as Price
 from retinue_proto.tasks import ApprovalPolicy, Budget, Delegation
 
 Effect = Literal["read", "idempotent", "once"]
@@ -35,6 +38,8 @@ class Tool(Message, frozen=True):
     timeout: float | None = None  # Of one attempt.
     retry: ToolRetry | None = None
     isolate: bool = False
+    capacity: tuple[Limit, ...] = ()
+    server_name: str | None = None  # What its MCP server calls it, if not `name`.
 
 
 class AskUser(Message, frozen=True):
@@ -70,30 +75,12 @@ class Agent(Message, frozen=True):
     ask_user: AskUser = AskUser()
     colleagues: Colleagues = Colleagues()
     board: bool = True
+    capacity: tuple[Limit, ...] = ()
     # Only a mission's reasoning node sets these. None leaves each to the model's settings, or unlimited.
     temperature: float | None = None
     max_tokens: int | None = None
     parallel_tools: bool | None = None
     max_turns: int | None = None  # The last is offered no tools.
-
-
-class Price(Message, frozen=True):
-    """US dollars for a million tokens."""
-
-    input: float
-    output: float
-
-
-class Model(Message, frozen=True):
-    provider: Literal["openai", "anthropic", "openai-compatible"]
-    model: str
-    base_url: str | None = None
-    api_key_env: str | None = None
-    price: Price | None = None
-    tool_calls: Literal["native", "schema"] = "native"
-    max_tokens: int | None = None
-    temperature: float | None = None
-    timeout: float = 10 * limits.MINUTE
 
 
 class Rule(Message, frozen=True):

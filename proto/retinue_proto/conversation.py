@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from retinue_proto.base import Message
 from retinue_proto.catalog import Schema
+from retinue_proto.files import StoredFile
 
 
 class ToolUse(Message, frozen=True):
@@ -14,6 +15,7 @@ class ToolUse(Message, frozen=True):
 
 class UserMessage(Message, frozen=True, tag="user"):
     parts: tuple[str, ...]
+    files: tuple[StoredFile, ...] = ()  # Images and PDFs, which the model is sent as such.
 
 
 class Piece(Message, frozen=True):
@@ -39,6 +41,7 @@ class ToolResult(Message, frozen=True, tag="result"):
     name: str
     content: str
     is_error: bool = False
+    files: tuple[StoredFile, ...] = ()
 
 
 Turn = UserMessage | Reply | ToolResult

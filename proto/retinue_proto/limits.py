@@ -53,6 +53,8 @@ BOARD_NOTES = 1000
 # Models
 DEFAULT_OUTPUT_TOKENS = 4096
 MODEL_TRIES = 6  # Of one request.
+MODEL_PATIENCE = HOUR  # For which a request is sent again after a 429.
+LARGEST_LIMIT = 1_000_000  # A `concurrency`, or the count in a `rate`.
 LONGEST_RETRY_AFTER = HOUR
 REPAIRS = 2  # Of an answer that does not fit its schema.
 CALLS_PER_TURN = 128

@@ -4,6 +4,7 @@ from typing import Literal
 
 from retinue_proto import limits
 from retinue_proto.base import NULL, Blob, JoinPolicy, Message, Outcome, Problem, TaskKind, Value
+from retinue_proto.capacity import Limit
 
 ROOT_TASK = 1
 # The parent and the conversation of a session's root task. Any other conversation has its owner's id.
@@ -59,6 +60,7 @@ class Delegation(Message, frozen=True):
     allow: tuple[str, ...] = ()
     max_depth: int = 1
     max_children: int | None = None
+    max_parallel: int | None = None
 
 
 class Citation(Message, frozen=True):
@@ -95,6 +97,7 @@ class TaskSpec(Message, frozen=True):
     reused: Outcome | None = None  # With which it ends at once: a prior's, or one that its caller knows already.
     step: str | None = None  # The id of the mission's node that it is for.
     warnings: tuple[str, ...] = ()  # How it runs otherwise than its request asked.
+    capacity: tuple[Limit, ...] = ()  # For each attempt of a tool call, or for the whole of a job.
 
     timeout: float | None = None  # Of a mission's node or a colleague's answer. A job's limit is in `budget`.
     # A packed record for the task's kind, where the catalog's definition does not say it all.

@@ -26,6 +26,8 @@ class ToolOptions(TypedDict, total=False):
     timeout: str | timedelta
     retry: Mapping[str, Any]
     isolate: bool
+    concurrency: int | Mapping[str, Any]
+    rate: str | Mapping[str, Any]
 
 
 class App:
@@ -47,7 +49,8 @@ class App:
         A call whose `effect` is `read` or `idempotent` may run again by itself. A `once` call that may have taken
         effect runs again only if a person says so. `approval` is True, or `to`, `deadline` and `escalation`.
         `timeout` is for one attempt. `retry` has `attempts`, `backoff` and `max_backoff`. With `isolate`, each call
-        runs in a process of its own, which is killed on a timeout or an abort.
+        runs in a process of its own, which is killed on a timeout or an abort. `concurrency` and `rate` hold across
+        all sessions and workers.
         """
         place = _caller()
         return _decorate(function, options, lambda name, f: self._registry.add_tool(ToolCode(name, f, options, place)))

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from retinue_core.catalog.briefs import job_spec, stored_brief
+from retinue_core.catalog.capacity import capacity_of
 from retinue_proto.base import Outcome, RetinueError, failure
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
@@ -88,7 +89,8 @@ async def _judge(job: Job, best_of: BestOfDefinition, finishers: dict[int, Outco
         constraints=[f"Rubric: {settings.rubric}"] if settings.rubric else [],
         deliverable='{"scores": [...]}, with a number from 0 to 10 for each candidate, in their order.',
     )
-    spec = job_spec(judge, await job.store(brief, "The judge's brief"), tuple(evidence))
+    stored = await job.store(brief, "The judge's brief")
+    spec = job_spec(judge, stored, tuple(evidence), capacity_of(job.catalog, judge, job.path))
     return replace(spec, definition=await job.pack(judge))
 
 

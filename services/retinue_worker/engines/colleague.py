@@ -9,7 +9,8 @@ from retinue_proto.conversation import Reply, ToolResult, UserMessage
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.job import Job
 from retinue_worker.llm.bounds import bound_of_prompt
-from retinue_worker.llm.call import ProjectModel, call_model, start_over
+from retinue_worker.llm.call import call_model, start_over
+from retinue_worker.llm.project_model import ProjectModel
 from retinue_worker.llm.requests import ModelError, Prompt
 from retinue_worker.llm.transcript import Transcript
 

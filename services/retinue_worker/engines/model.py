@@ -23,7 +23,8 @@ from retinue_worker.durable.backoff import back_off
 from retinue_worker.durable.job import Job, Progress
 from retinue_worker.llm import prompts
 from retinue_worker.llm.bounds import bound_of_prompt, bound_of_turns
-from retinue_worker.llm.call import ProjectModel, call_model, retry_delay
+from retinue_worker.llm.call import call_model, retry_delay
+from retinue_worker.llm.project_model import ProjectModel
 from retinue_worker.llm.requests import Answer, Prompt
 from retinue_worker.llm.transcript import Transcript
 from retinue_worker.tools import results, toolbox

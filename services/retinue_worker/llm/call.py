@@ -3,19 +3,14 @@
 import random
 from typing import NoReturn, Protocol, TypeVar
 
-from msgspec.structs import replace
-
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, RetinueError, Usage
 from retinue_proto.catalog import Price
-from retinue_proto.conversation import Reply
-from retinue_proto.missions import DEFAULT_MODEL
 from retinue_proto.tasks import Reservation
 from retinue_worker import metrics
 from retinue_worker.durable.backoff import Failures, back_off
 from retinue_worker.durable.job import NO_PROGRESS, Job, Progress
-from retinue_worker.llm.providers.pool import Providers
-from retinue_worker.llm.requests import Answer, ModelError, Prompt, R_co
+from retinue_worker.llm.requests import Answer, ModelError, R_co
 
 FIRST_BACK_OFF = 0.5
 MILLION = 1e6
@@ -36,28 +31,6 @@ class Backend(Protocol[Q_contra, R_co]):
 
     async def send(self, request: Q_contra, max_tokens: int) -> Answer[R_co]:
         """Exactly one request."""
-
-
-class ProjectModel:
-    """The backend for a model of retinue.yaml. Where `max_tokens` is given, `setting` says where it was set."""
-
-    def __init__(
-        self, job: Job, name: str | None, max_tokens: int | None = None, setting: str = "", timeout: float | None = None
-    ) -> None:
-        name = name or DEFAULT_MODEL
-        if (model := job.catalog.models.get(name)) is None:
-            raise ModelError("no_model", f"There is no model {name!r}. Add it to `models` in retinue.yaml.")
-        self.model = replace(model, timeout=timeout) if timeout else model
-        self.name = model.model
-        self.max_tokens = max_tokens or model.max_tokens or limits.DEFAULT_OUTPUT_TOKENS
-        self.setting = setting if max_tokens else "the model's `max_tokens`"
-        self._providers = job.client(Providers)
-
-    async def price(self) -> Price | None:
-        return await self._providers.prepare(self.model)
-
-    async def send(self, request: Prompt, max_tokens: int) -> Answer[Reply]:
-        return await self._providers.ask(self.model, request, max_tokens)
 
 
 async def call_model(

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from retinue_proto.base import NO_USAGE, Usage
-from retinue_worker.llm.requests import ModelError
+from retinue_worker.llm.requests import Cause, ModelError
 
 
 class Fault(NamedTuple):
     code: str
     what: str
     fix: str
+    cause: Cause = "request"
 
     def fixed_by(self, fix: str) -> "Fault":
         return self._replace(fix=fix)
@@ -26,35 +27,47 @@ class Fault(NamedTuple):
         """`said` is the provider's own words, with no secret in them. `should_retry` is its X-Should-Retry header."""
         may_pass = _ADVICE.get(should_retry, self.code in ("model_rate_limit", "model_unavailable"))
         message = f"The model {model} {self.what}. {self.fix}" + (f" ({said})" if said else "")
-        return ModelError(self.code, message, may_pass, retry_after if may_pass else None, usage)
+        return ModelError(self.code, message, may_pass, retry_after if may_pass else None, usage, self.cause)
 
 
-REDIRECTED = Fault("model_request", "redirected the request", "Set `base_url` to the address that it redirects to.")
-OUT_OF_QUOTA = Fault("model_request", "is out of quota", "Add credit to the account, or raise its spending limit.")
+REDIRECTED = Fault(
+    "model_request", "redirected the request", "Set `base_url` to the address that it redirects to.", "model"
+)
+OUT_OF_QUOTA = Fault(
+    "model_request", "is out of quota", "Add credit to the account, or raise its spending limit.", "model"
+)
 TOO_LONG = Fault(
-    "model_request", "cannot take so long a conversation", "Send less, or use a model with a larger context."
+    "model_request",
+    "cannot take so long a conversation",
+    "Send less, or use a model with a larger context.",
+    "too_long",
 )
 OVER_RATE_ALONE = Fault(
     "model_request",
     "allows fewer tokens a minute than this one request",
     "Send less, lower `max_tokens`, or have the provider raise the limit.",
 )
-NOT_FOUND = Fault("model_request", "was not found", "Check `model` and `base_url`.")
+NOT_FOUND = Fault("model_request", "was not found", "Check `model` and `base_url`.", "model")
 REJECTED = Fault("model_request", "rejected the request", "Check the agent's model, settings and schemas.")
 DECLINED = Fault("model_request", "declined to answer under its content policy", "Reword the task.")
 BAD_KEY = Fault(
-    "model_auth", "refused the API key", "Correct OPENAI_API_KEY or its client's key, and restart the worker."
+    "model_auth", "refused the API key", "Correct OPENAI_API_KEY or its client's key, and restart the worker.", "model"
 )
-NO_KEY = Fault("model_auth", "needs an API key", "Put it in an environment variable, and name that in `api_key_env`.")
+NO_KEY = Fault(
+    "model_auth", "needs an API key", "Put it in an environment variable, and name that in `api_key_env`.", "model"
+)
 RATE_LIMITED = Fault(
-    "model_rate_limit", "is rate limited", "Run fewer jobs at once, or have the provider raise the limit."
+    "model_rate_limit", "is rate limited", "Run fewer jobs at once, or have the provider raise the limit.", "model"
 )
 UNREACHABLE = Fault(
-    "model_unavailable", "could not be reached", "Check that the server is up and that `base_url` is right."
+    "model_unavailable", "could not be reached", "Check that the server is up and that `base_url` is right.", "outage"
 )
-FAILED = Fault("model_unavailable", "failed to answer", "Check the server, or try again later.")
+FAILED = Fault("model_unavailable", "failed to answer", "Check the server, or try again later.", "outage")
 GARBLED = Fault(
-    "model_unavailable", "sent a broken or incomplete answer", "Check the server, and that `base_url` is its API."
+    "model_unavailable",
+    "sent a broken or incomplete answer",
+    "Check the server, and that `base_url` is its API.",
+    "model",
 )
 
 _ADVICE: Mapping[str | None, bool] = {"true": True, "false": False}
@@ -79,4 +92,6 @@ def of_status(status: int, said: str) -> Fault:
 
 
 def timed_out(seconds: float) -> Fault:
-    return Fault("model_unavailable", f"did not answer within {seconds:g} s", "Check it, or raise its `timeout`.")
+    return Fault(
+        "model_unavailable", f"did not answer within {seconds:g} s", "Check it, or raise its `timeout`.", "model"
+    )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from retinue_proto.base import NO_USAGE, Message, RetinueError, Usage
 from retinue_proto.catalog import Model, Schema
@@ -13,6 +13,9 @@ _CODE_BLOCK = re.compile(r"```[a-z]*[^\S\n]*\n(.*)\n[^\S\n]*```", re.DOTALL | re
 
 # A compatible server is anyone's, so it gets a key only when its entry names one.
 _USUAL_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
+
+# too_long: the prompt does not fit the model. model: another model may well answer. outage: so may this one, later.
+Cause = Literal["request", "too_long", "model", "outage"]
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -35,6 +38,7 @@ class Answer(Message, Generic[R_co], frozen=True):
     reply: R_co
     usage: Usage  # Tokens and cost. The request itself is counted when it is reserved.
     was_cut_off: bool
+    is_fallback: bool = False  # Another model gave it, so its count of tokens says little about the next request.
 
 
 class ModelError(RetinueError):
@@ -47,11 +51,13 @@ class ModelError(RetinueError):
         retryable: bool = False,
         retry_after: float | None = None,
         usage: Usage = NO_USAGE,
+        cause: Cause = "request",
     ) -> None:
         super().__init__(code, message)
         self.retryable = retryable
         self.retry_after = retry_after
         self.usage = usage
+        self.cause = cause
 
 
 def key_variable(model: Model) -> str | None:

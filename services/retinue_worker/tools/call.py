@@ -56,6 +56,7 @@ async def tool_task(job: Job, name: str, args: dict[str, Any]) -> TaskSpec:
         declared_once=tool.effect == "once" and tool.declares_effect,
         call_key=key_of(name, encode(_without_defaults(tool, args))) if tool.effect == "once" else b"",
         gated=needs_approval,
+        capacity=tool.capacity,
         terms=merge_policies([policy, job.speaker.approvals]) if job.speaker else policy,
     )
 

@@ -21,8 +21,8 @@ from retinue_cli.follow.submission import Submission, end_with
 from retinue_cli.output import one_line, report, report_json, say
 from retinue_core.config.settings import Settings
 from retinue_core.errors.mistakes import Findings
-from retinue_core.project.entries import ModelFields
 from retinue_core.project.mission_file import read_mission
+from retinue_core.project.models import ModelFields
 from retinue_proto.api import OpenRequest
 from retinue_proto.catalog import Model
 from retinue_proto.missions import DEFAULT_MODEL
@@ -85,7 +85,7 @@ def _chosen_model(model: str | None, url: str | None) -> Model | None:
         return None
     provider, _, name = (model or "").partition(":")
     try:
-        return ModelFields.model_validate({"provider": provider, "model": name, "base_url": url}).definition()
+        return ModelFields.model_validate({"provider": provider, "model": name, "base_url": url}).definition("default")
     except pydantic.ValidationError:
         raise typer.BadParameter(_HOW_TO_NAME_A_MODEL, param_hint="--model") from None
 

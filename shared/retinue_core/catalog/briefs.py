@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import msgspec
 
 from retinue_core.bus.blobs import BlobStore
+from retinue_core.catalog.capacity import capacity_of
 from retinue_core.errors.suggestions import suggestion
 from retinue_core.formats.values import from_json, to_json
 from retinue_proto import limits
 from retinue_proto.base import RetinueError, Value
 from retinue_proto.briefs import DelegationInput, SourceRef
+from retinue_proto.capacity import Limit
 from retinue_proto.catalog import Agent, Catalog, Revision, Source
 from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
 from retinue_proto.tasks import Citation, TaskSpec
@@ -100,7 +102,7 @@ def find_agent(catalog: Catalog, name: str) -> Agent:
     raise RetinueError("unknown_agent", f"There is no agent {name[:80]!r}. {suggestion(name, catalog.agents)}")
 
 
-def job_spec(agent: Agent, brief: Value, evidence: tuple[Citation, ...]) -> TaskSpec:
+def job_spec(agent: Agent, brief: Value, evidence: tuple[Citation, ...], capacity: tuple[Limit, ...] = ()) -> TaskSpec:
     return TaskSpec(
         "agent",
         agent.name,
@@ -111,6 +113,7 @@ def job_spec(agent: Agent, brief: Value, evidence: tuple[Citation, ...]) -> Task
         budget=agent.limits,
         evidence=evidence,
         terms=agent.approvals,
+        capacity=capacity,
     )
 
 
@@ -136,7 +139,8 @@ class Resolver:
                 f"The brief and its evidence are {size} bytes, and delegation_max_bytes is {limit}. "
                 "Send less, or raise that limit on the lead.",
             )
-        return job_spec(agent, await self._blobs.value(to_json(brief.input)), evidence)
+        stored = await self._blobs.value(to_json(brief.input))
+        return job_spec(agent, stored, evidence, capacity_of(self._catalog, agent, leads))
 
     def _size_limit(self, leads: tuple[str, ...]) -> int:
         own = (agent.delegation_max_bytes for lead in leads if (agent := self._catalog.agents.get(lead)))

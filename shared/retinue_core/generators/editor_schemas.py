@@ -20,7 +20,8 @@ from retinue_core.missions.steps import ACTIONS
 from retinue_core.parsing.hints import JsonSchema
 from retinue_core.parsing.sections import Section
 from retinue_core.project.agents import AgentFileFields
-from retinue_core.project.entries import McpServerFields, ModelFields, NotifyFields, RuleFields, SourceFields
+from retinue_core.project.entries import McpServerFields, NotifyFields, RuleFields, SourceFields
+from retinue_core.project.models import ModelFields
 from retinue_core.project.outline import Outline
 
 DRAFT = "http://json-schema.org/draft-07/schema#"

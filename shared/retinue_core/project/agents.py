@@ -8,6 +8,7 @@ from retinue_core.parsing import fields
 from retinue_core.parsing.approvals import LadderFields
 from retinue_core.parsing.best_of import BestOfFields
 from retinue_core.parsing.budgets import DelegationBytes, LimitsFields
+from retinue_core.parsing.capacity import AtOnce, CapacityFields
 from retinue_core.parsing.dotted_keys import nest_dotted_keys
 from retinue_core.parsing.hints import narrowed
 from retinue_core.parsing.sections import Known, Section, validate
@@ -35,6 +36,8 @@ class _DelegationFields(Section):
     """The longest chain of delegations below it."""
     max_children: fields.Count | None = None
     """Delegations and hand-offs in one job. Unset means no limit."""
+    max_parallel: AtOnce | None = None
+    """Delegations of one job that run at once. The rest wait."""
     best_of: BestOfFields | None = None
     """Runs each delegation as several candidates, and keeps the best result."""
 
@@ -76,7 +79,7 @@ class _ColleaguesFields(Section):
         return True if self.model_fields_set - {"answer"} else None
 
 
-class AgentFileFields(Section):
+class AgentFileFields(CapacityFields):
     refused_keys = {
         "best_of": "This belongs to `delegation`. Write `delegation.best_of`.",
         "instructions": "Unknown key. Did you mean 'prompt'?",
@@ -141,7 +144,9 @@ class AgentFileFields(Section):
             default_tools=unmentioned if self.runtime == "model" else (),
             output_schema=self.output_schema,
             limits=self.limits.budget(),
-            delegation=Delegation(_unique(delegation.allow), delegation.max_depth, delegation.max_children),
+            delegation=Delegation(
+                _unique(delegation.allow), delegation.max_depth, delegation.max_children, delegation.max_parallel
+            ),
             delegation_max_bytes=self.delegation_max_bytes or self.limits.delegation_max_bytes,
             best_of=delegation.best_of.best_of() if delegation.best_of else None,
             handoffs=_unique(self.handoffs),
@@ -152,6 +157,7 @@ class AgentFileFields(Section):
                 **colleagues.model_dump(exclude={"ask"}),
             ),
             board=self.board is not False,
+            capacity=self.capacity(f"the agent {self.name}"),
         )
 
     def _tools(self) -> tuple[str, ...]:

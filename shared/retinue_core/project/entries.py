@@ -1,4 +1,4 @@
-"""The entries of retinue.yaml: a model, a source, a rule, an MCP server and a target of notices."""
+"""The entries of retinue.yaml: a source, a rule, an MCP server and a target of notices."""
 
 import re
 from pathlib import Path
@@ -14,12 +14,9 @@ from retinue_core.formats.fields import is_web_address
 from retinue_core.parsing.approvals import ApprovalFields
 from retinue_core.parsing.fields import (
     AgentName,
-    Amount,
     OneOrMany,
-    PositiveCount,
     Schema,
     Text,
-    Timeout,
     requiring,
 )
 from retinue_core.parsing.hints import narrowed, or_written_as
@@ -27,9 +24,9 @@ from retinue_core.parsing.sections import Section, wrong
 from retinue_core.parsing.text_files import read_text
 from retinue_core.project.tools import CallFields, ToolName
 from retinue_proto import limits
-from retinue_proto.catalog import McpServer, Model, Price, Rule, Slack, Tool, Webhook
+from retinue_proto.catalog import McpServer, Rule, Slack, Tool, Webhook
 
-_NO_SECRETS = "A secret does not belong in this file. Put it in an environment variable, and name that in `{}`."
+NO_SECRETS = "A secret does not belong in this file. Put it in an environment variable, and name that in `{}`."
 # Capitals only, since that is what tells a variable's name from a key pasted in its place.
 _VARIABLE = re.compile("[A-Z_][A-Z0-9_]{0,127}")
 _VARIABLE_NAME = "Write the name of an environment variable in capitals, such as MY_API_KEY, and never its value."
@@ -74,49 +71,6 @@ Named = Annotated[
     BeforeValidator(_list_as_keys),
     or_written_as(type="array", items={"type": "string"}),
 ]
-
-
-class _PriceFields(Section):
-    input: Amount
-    """US dollars for a million input tokens."""
-    output: Amount
-    """US dollars for a million output tokens."""
-
-
-class ModelFields(Section):
-    refused_keys = dict.fromkeys(("api_key", "apiKey", "key", "token"), _NO_SECRETS.format("api_key_env"))
-
-    provider: Literal["openai", "anthropic", "openai-compatible"]
-    """The API that it speaks. `openai-compatible` is Chat Completions at `base_url`."""
-    model: Text
-    """The provider's name for the model."""
-    base_url: Url | None = None
-    """The server's address. `openai-compatible` requires it."""
-    api_key_env: Variable | None = None
-    """The environment variable that holds the key. Unset means the provider's usual one."""
-    price: _PriceFields | None = None
-    """A cost limit needs this when the model's price is not known."""
-    tool_calls: Literal["native", "schema"] = "native"
-    """`schema` is for a model with no tool calling of its own."""
-    max_tokens: PositiveCount | None = None
-    """The most tokens in one answer."""
-    temperature: (
-        Annotated[Amount, requiring(lambda value: value <= 2, "Write a number from 0 to 2."), narrowed(maximum=2)]
-        | None
-    ) = None
-    """Sent with each request."""
-    timeout: Timeout | None = None
-    """For one request. Unset means 10m."""
-
-    @model_validator(mode="after")
-    def _check_address(self) -> Self:
-        if self.provider == "openai-compatible" and self.base_url is None:
-            raise wrong("base_url", "This provider needs an address. Add one, such as http://127.0.0.1:8080/v1.")
-        return self
-
-    def definition(self) -> Model:
-        price = Price(self.price.input, self.price.output) if self.price else None
-        return Model(price=price, **self.model_dump(exclude={"price"}, exclude_none=True))
 
 
 class SourceFields(Section):
@@ -171,9 +125,9 @@ class RuleFields(ApprovalFields):
 
 class McpServerFields(Section):
     refused_keys = {
-        "env": _NO_SECRETS.format("pass_env"),
+        "env": NO_SECRETS.format("pass_env"),
         "args": "Arguments are part of the command. Write `command: [program, argument, ...]`.",
-        **dict.fromkeys(("token", "headers", "api_key"), _NO_SECRETS.format("token_env")),
+        **dict.fromkeys(("token", "headers", "api_key"), NO_SECRETS.format("token_env")),
     }
 
     command: list[str] = []
@@ -208,8 +162,8 @@ class McpServerFields(Section):
 
 class NotifyFields(Section):
     refused_keys = {
-        "secret": _NO_SECRETS.format("secret_env"),
-        **dict.fromkeys(("slack", "slack_url"), _NO_SECRETS.format("slack_env")),
+        "secret": NO_SECRETS.format("secret_env"),
+        **dict.fromkeys(("slack", "slack_url"), NO_SECRETS.format("slack_env")),
     }
 
     webhook: Url | None = None
@@ -226,7 +180,7 @@ class NotifyFields(Section):
         if self.slack_env and self.secret_env:
             raise wrong("secret_env", "Only a `webhook` is signed. Remove this.")
         if self.webhook and urlsplit(self.webhook).hostname == "hooks.slack.com":
-            raise wrong("webhook", _NO_SECRETS.format("slack_env"))
+            raise wrong("webhook", NO_SECRETS.format("slack_env"))
         return self
 
     def definition(self) -> Webhook | Slack:

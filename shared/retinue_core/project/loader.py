@@ -89,7 +89,7 @@ class _Loader:
             agents=agents,
             tools=tools,
             missions=self._missions(registry, Catalog(agents, tools), known),
-            models={name: model.definition() for name, model in fields.models.items()},
+            models={name: model.definition(name) for name, model in fields.models.items()},
             mcp_servers={name: server.definition() for name, server in fields.mcp_servers.items()},
             people=fields.people,
             groups=fields.groups,

@@ -10,6 +10,7 @@ from retinue_core.parsing.budgets import LimitsFields
 from retinue_core.parsing.fields import Name, OneOrMany, name_of, requiring
 from retinue_core.parsing.sections import Known, Section, validate
 from retinue_core.project import entries
+from retinue_core.project.models import ModelFields
 from retinue_proto.catalog import OWNER, Slack, Webhook
 from retinue_proto.limits import NOTICE_TARGETS
 
@@ -55,7 +56,7 @@ class ProjectFile:
     """The entries that have no mistake of their own. Sources and rules are keyed by their position."""
 
     place: Place
-    models: dict[str, entries.ModelFields]
+    models: dict[str, ModelFields]
     sources: dict[int, entries.SourceFields]
     people: tuple[str, ...]
     groups: dict[str, tuple[str, ...]]
@@ -86,7 +87,7 @@ def read_project_file(data: object, place: Place, known: Known, findings: Findin
             findings.refuse(place.at("notify", index), "This target is already listed. Remove one.")
     return ProjectFile(
         place=place,
-        models=read_entries("models", entries.ModelFields, dict),
+        models=read_entries("models", ModelFields, dict),
         sources=read_entries("sources", entries.SourceFields, list),
         people=tuple(dict.fromkeys((OWNER, *outline.people))),
         groups={name: tuple(members) for name, members in outline.groups.items()},

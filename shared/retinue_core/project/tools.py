@@ -12,6 +12,7 @@ from retinue_core.errors.mistakes import Findings
 from retinue_core.errors.suggestions import quoted
 from retinue_core.formats.durations import format_duration
 from retinue_core.parsing.approvals import Approval
+from retinue_core.parsing.capacity import CapacityFields
 from retinue_core.parsing.fields import Boolean, Duration, Name, PositiveCount, Timeout, between, requiring
 from retinue_core.parsing.sections import Known, Section, validate, wrong
 from retinue_core.project.registry import Function, Registry, ToolCode
@@ -46,7 +47,7 @@ class _RetryFields(Section):
         return ToolRetry(self.attempts, self.backoff, longest)
 
 
-class CallFields(Section):
+class CallFields(CapacityFields):
     effect: Effect | None = None
     """A `read` or `idempotent` call may run again by itself. A `once` call that may have acted needs a person."""
     approval: Approval = None
@@ -65,6 +66,7 @@ class CallFields(Section):
             approval=None if self.approval is None else self.approval.terms(),
             timeout=self.timeout,
             retry=self.retry.policy() if self.retry else None,
+            capacity=self.capacity(f"the tool {name}"),
         )
 
 

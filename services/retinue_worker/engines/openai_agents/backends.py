@@ -21,8 +21,9 @@ from retinue_worker.durable.job import Job
 from retinue_worker.engines.openai_agents import items
 from retinue_worker.llm import faults
 from retinue_worker.llm.bounds import bound_of_prompt
-from retinue_worker.llm.call import ProjectModel, call_model
+from retinue_worker.llm.call import call_model
 from retinue_worker.llm.pricing import Pricing
+from retinue_worker.llm.project_model import ProjectModel
 from retinue_worker.llm.requests import Answer, ModelError, Prompt
 
 # OpenAI's codes for these, which come with the status of a rate limit.
@@ -77,6 +78,8 @@ class OwnModel:
     """The backend for the model that the SDK would have used. Raises ModelError if there is none."""
 
     setting = _SETTING
+    capacity = ()
+    patience = limits.MODEL_PATIENCE
 
     def __init__(self, agent: SdkAgent, config: sdk.RunConfig) -> None:
         self._agent, self._config = agent, config
@@ -86,8 +89,15 @@ class OwnModel:
             message = f"The model of {agent.name} needs an API key. Set OPENAI_API_KEY, and restart the worker."
             raise ModelError("model_auth", message) from None
         self.name = str(getattr(self._model, "model", type(self._model).__name__))
+        self.address = f"{self.name} of the Agents SDK"
         self._own_max_tokens = get_model_settings(agent, config, self._model).max_tokens
         self.max_tokens = self._own_max_tokens or limits.DEFAULT_OUTPUT_TOKENS
+
+    def fallbacks(self) -> list["OwnModel"]:
+        return []
+
+    def input_bound(self, request: ModelRequest) -> int:
+        return request.input_bound()
 
     async def price(self) -> Price | None:
         return (await asyncio.to_thread(_pricing, self.name)).highest
