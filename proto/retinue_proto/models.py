@@ -14,6 +14,14 @@ class Price(Message, frozen=True):
     output: float
 
 
+class ModelUse(Message, frozen=True):
+    """Which model a request goes to, for reports and spans."""
+
+    provider: str
+    model: str
+    is_priced: bool = True
+
+
 class Model(Message, frozen=True):
     provider: Literal["openai", "anthropic", "openai-compatible"]
     model: str

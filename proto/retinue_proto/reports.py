@@ -12,7 +12,7 @@ from retinue_proto.tasks import Choice, TaskSpec
 
 SessionStatus = OutcomeStatus | Literal["live", "refused"]
 # `tasks` and `running` need nobody. Each of the others is a reason why a session stands still.
-Awaited = Literal["person", "timer", "retry", "blocked", "paused", "worker", "running", "tasks"]
+Awaited = Literal["person", "timer", "retry", "blocked", "paused", "limit", "worker", "running", "tasks"]
 
 
 class ListRequest(ApiRequest, frozen=True):
@@ -57,6 +57,7 @@ class SessionSummary(msgspec.Struct, frozen=True):
     retried_as: str | None = None
     labels: dict[str, str] = {}
     priority: Priority = "normal"
+    unpriced: tuple[str, ...] = ()  # The models that it asked and that have no price. `usage.cost_usd` leaves them out.
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -109,6 +110,7 @@ class Explanation(msgspec.Struct, frozen=True):
     request: str | None = None
     to: tuple[str, ...] = ()
     next_escalation: NextEscalation | None = None
+    limit: str | None = None  # Which one it waits under, such as "rate of the tool search".
 
 
 class Why(msgspec.Struct, frozen=True):

@@ -17,6 +17,21 @@ _TEMPLATE_LESSON = 256  # Of a chat template, or of `schema_calls`.
 _CLAUDE_LESSON = 804  # The largest in Anthropic's price list.
 _FIXED_BYTES_A_TOKEN = 3
 _RESPACED = 2  # A server that parses JSON and prints it again adds at most a token of white space to each byte.
+# Providers scale an image down, and charge for patches of about 28 by 28 pixels, or for tiles.
+_PIXELS_A_TOKEN = 750
+_SMALL_IMAGE = 4200  # Some models scale a small one up.
+_LARGE_IMAGE = 16_400
+_PAGE = 7000  # Of a PDF: an image of it, and its text.
+_BYTES_A_PAGE = 2000  # Where the pages could not be counted.
+_MOST_PAGES = 1000  # That any provider takes.
+
+
+def bound_of_file(media_type: str, size: int, pages: int = 0, pixels: int = 0) -> int:
+    """The most input tokens of an image or a PDF of `size` bytes. 0 stands for a count that is not known."""
+    if media_type == "application/pdf":
+        return _PAGE * min(pages or math.ceil(size / _BYTES_A_PAGE), _MOST_PAGES) + 2 * _ITEM_FRAMING
+    image = min(max(pixels // _PIXELS_A_TOKEN, _SMALL_IMAGE), _LARGE_IMAGE) if pixels else _LARGE_IMAGE
+    return image + 2 * _ITEM_FRAMING
 
 
 def bound_of_turns(turns: Iterable[Turn]) -> int:

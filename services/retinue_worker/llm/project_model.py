@@ -22,7 +22,8 @@ class ProjectModel:
         if (model := job.catalog.models.get(name)) is None:
             raise ModelError("no_model", f"There is no model {name!r}. Add it to `models` in retinue.yaml.")
         self.model = replace(model, timeout=timeout) if timeout else model
-        self.name = model.model
+        self.name, self.provider = model.model, model.provider
+        self.context_window = model.context_window  # `price` fills in what the library knows.
         self.max_tokens = max_tokens or model.max_tokens or limits.DEFAULT_OUTPUT_TOKENS
         self.setting = setting if max_tokens else "the model's `max_tokens`"
         self.capacity, self.patience = model.capacity, model.patience
@@ -31,7 +32,9 @@ class ProjectModel:
         self._providers = job.client(Providers)
 
     async def price(self) -> Price | None:
-        return await self._providers.prepare(self.model)
+        endpoint = await self._providers.endpoint(self.model)
+        self.context_window = self.context_window or endpoint.context_window
+        return endpoint.pricing.highest
 
     async def send(self, request: Prompt, max_tokens: int) -> Answer[Reply]:
         return await self._providers.ask(self.model, request, max_tokens)

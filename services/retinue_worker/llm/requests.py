@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Generic, Literal, TypeVar
 
+from msgspec.structs import replace
+
 from retinue_proto.base import NO_USAGE, Message, RetinueError, Usage
 from retinue_proto.catalog import Model, Schema
 from retinue_proto.conversation import Reply, ToolOffer, ToolUse, Turn
@@ -16,6 +18,9 @@ _USUAL_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"
 
 # too_long: the prompt does not fit the model. model: another model may well answer. outage: so may this one, later.
 Cause = Literal["request", "too_long", "model", "outage"]
+
+# An origin that starts so depends on the model alone, and not on what came before the reply.
+OF_MODEL = "model-"
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -42,7 +47,11 @@ class Answer(Message, Generic[R_co], frozen=True):
 
 
 class ModelError(RetinueError):
-    """A request that gave no answer. `usage` is what the provider charged for it, where it said so."""
+    """A request that gave no answer.
+
+    `usage` is what the provider charged for it. With `counts_in_full` nobody knows, and all that was reserved is spent.
+    `window` is the size of the model's context in tokens, where a refusal states it.
+    """
 
     def __init__(
         self,
@@ -52,12 +61,21 @@ class ModelError(RetinueError):
         retry_after: float | None = None,
         usage: Usage = NO_USAGE,
         cause: Cause = "request",
+        window: int | None = None,
+        counts_in_full: bool = False,
     ) -> None:
         super().__init__(code, message)
         self.retryable = retryable
         self.retry_after = retry_after
         self.usage = usage
         self.cause = cause
+        self.window = window
+        self.counts_in_full = counts_in_full
+
+
+def unbound(reply: Reply) -> Reply:
+    """The reply as it may be sent once what came before it has changed."""
+    return reply if reply.origin.startswith(OF_MODEL) else replace(reply, origin="")
 
 
 def key_variable(model: Model) -> str | None:

@@ -56,13 +56,14 @@ class ModelRequest:
         return bound_of_prompt(frame) + items.bound_of_items(self.input)
 
 
-async def ask_project_model(
-    job: Job, model: str, agent: SdkAgent, request: ModelRequest, input_tokens: int, earlier: items.Replies
-) -> items.Response:
-    backend = ProjectModel(job, model, agent.model_settings.max_tokens, _SETTING, agent.model_settings.timeout)
+def project_backend(job: Job, model: str, agent: SdkAgent) -> ProjectModel:
+    return ProjectModel(job, model, agent.model_settings.max_tokens, _SETTING, agent.model_settings.timeout)
+
+
+def project_prompt(backend: ProjectModel, request: ModelRequest, earlier: items.Replies) -> Prompt:
     if not all(isinstance(tool, sdk.FunctionTool) for tool in request.tools):
         raise ModelError("model_request", f"{backend.name} has no hosted tools. Run this agent on its own model.")
-    prompt = Prompt(
+    return Prompt(
         request.instructions or "",
         items.as_turns(request.input, earlier),
         request.offers(),
@@ -70,7 +71,13 @@ async def ask_project_model(
         request.settings.parallel_tool_calls,
         request.settings.temperature,
     )
-    answer = await call_model(job, backend, prompt, input_tokens)
+
+
+async def ask_project_model(
+    job: Job, model: str, agent: SdkAgent, request: ModelRequest, input_tokens: int, earlier: items.Replies
+) -> items.Response:
+    backend = project_backend(job, model, agent)
+    answer = await call_model(job, backend, project_prompt(backend, request, earlier), input_tokens)
     return _response(answer.usage, reply=answer.reply)
 
 
@@ -78,6 +85,8 @@ class OwnModel:
     """The backend for the model that the SDK would have used. Raises ModelError if there is none."""
 
     setting = _SETTING
+    provider = "openai"
+    context_window: int | None = None
     capacity = ()
     patience = limits.MODEL_PATIENCE
 

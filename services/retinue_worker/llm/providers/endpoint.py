@@ -31,6 +31,7 @@ class Endpoint:
         self._sdk = sdk_for(model, key, self._http)
         url = model.base_url if model.provider == "openai-compatible" else None
         self.pricing = Pricing(model.model, model.price, model.provider, url)
+        self.context_window = self._sdk.context_window
 
     async def close(self) -> None:
         await self._http.aclose()

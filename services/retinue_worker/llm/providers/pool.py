@@ -28,11 +28,11 @@ class Providers:
 
     async def prepare(self, model: Model) -> Price | None:
         """Check what can be checked with no request, and give the model's highest price. Raises ModelError."""
-        return (await self._endpoint(model)).pricing.highest
+        return (await self.endpoint(model)).pricing.highest
 
     async def ask(self, model: Model, prompt: Prompt, max_tokens: int) -> Answer[Reply]:
         """Send exactly one request. Raises ModelError."""
-        endpoint = await self._endpoint(model)
+        endpoint = await self.endpoint(model)
         conversation = Conversation.of(prompt.turns)
         is_text = model.tool_calls == "schema" and bool(prompt.tools or prompt.calls)
         # With no tools on offer, a request may have to declare those of every earlier call.
@@ -51,7 +51,7 @@ class Providers:
         while self._endpoints:
             await self._endpoints.popitem()[1].close()
 
-    async def _endpoint(self, model: Model) -> "Endpoint":
+    async def endpoint(self, model: Model) -> "Endpoint":
         identity = model, _key_of(model)
         if identity not in self._endpoints:
             async with self._opening:
