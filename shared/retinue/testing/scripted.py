@@ -6,6 +6,8 @@ import math
 import os
 import socket
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -26,8 +28,8 @@ Script = Callable[[ScriptedRequest], ScriptedAnswer] | Sequence[ScriptedAnswer]
 KEY_VARIABLE = "SCRIPTED_MODEL_KEY"
 PLACEHOLDER_KEY = "scripted-placeholder"
 _FORMATS = {
-    "/v1/chat/completions": (requests.read_chat, replies.chat_body, replies.chat_events),
-    "/v1/responses": (requests.read_responses, replies.responses_body, replies.responses_events),
+    "/chat/completions": (requests.read_chat, replies.chat_body, replies.chat_events),
+    "/responses": (requests.read_responses, replies.responses_body, replies.responses_events),
     "/v1/messages": (requests.read_messages, replies.messages_body, replies.messages_events),
 }
 
@@ -35,7 +37,7 @@ _FORMATS = {
 class _Response(NamedTuple):
     status: int
     headers: dict[str, str]
-    content: str
+    content: str | None  # None: it never comes.
 
 
 class ScriptedModelServer:
@@ -43,12 +45,28 @@ class ScriptedModelServer:
 
     The script is a function from a request to a reply, or a list of replies to give out in order. A function runs on
     its request's own thread, so it may block. What it raises becomes a 500, and is raised again when the block ends.
-    With `api_key`, any other key gets a 401.
+    With `api_key`, any other key gets a 401. Past `rate` requests in a second, one gets a 429. One that is longer than
+    `context_bytes` is refused as too long. While `outage` is a status, every request gets that. None of these uses up
+    a reply, and each can be assigned at any time.
     """
 
-    def __init__(self, script: Script = (), *, api_key: str | None = None) -> None:
+    def __init__(
+        self,
+        script: Script = (),
+        *,
+        api_key: str | None = None,
+        rate: int | None = None,
+        context_bytes: int | None = None,
+        outage: int | None = None,
+    ) -> None:
         self.requests: list[ScriptedRequest] = []
-        self.api_key = api_key
+        self.api_key, self.rate, self.context_bytes, self.outage = api_key, rate, context_bytes, outage
+        self.refused = 0  # Requests that got an error.
+        self.most_in_flight = 0
+        # Of every reply, whether or not it arrived and whatever it reported.
+        self.read_tokens = self.generated_tokens = 0
+        self._in_flight = 0
+        self._admitted: deque[float] = deque()  # When, in the last second.
         self._lock = threading.Lock()
         self._errors: list[BaseException] = []
         self.script = script
@@ -109,34 +127,64 @@ class ScriptedModelServer:
         # Tests kill clients in mid-request, and end while a script still blocks.
         with suppress(ClientDisconnect, asyncio.CancelledError):
             asked = scope["path"], key or None, await request.body()
-            status, headers, content = await run_sync(self._respond, *asked, limiter=self._threads)
+            self._in_flight += 1
+            self.most_in_flight = max(self.most_in_flight, self._in_flight)
+            try:
+                status, headers, content = await run_sync(self._respond, *asked, limiter=self._threads)
+                while content is None:
+                    if (await receive())["type"] == "http.disconnect":
+                        return
+            finally:
+                self._in_flight -= 1
             await Response(content, status, headers)(scope, receive, send)
 
     def _respond(self, path: str, api_key: str | None, content: bytes) -> _Response:
-        if path not in _FORMATS:
-            return _failed(ScriptedFailure(404, f"Nothing is at {path}. Use one of {', '.join(_FORMATS)}."))
-        read, whole, events = _FORMATS[path]
+        if (ending := next(filter(path.endswith, _FORMATS), None)) is None:
+            message = f"Nothing is at {path}. Use a path that ends with one of {', '.join(_FORMATS)}."
+            return self._failed(ScriptedFailure(404, message))
+        read, whole, events = _FORMATS[ending]
         try:
             reading = read(json.loads(content))
             request = reading.finish(api_key)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            return _failed(ScriptedFailure(400, f"The body does not have this API's format: {error!r}"))
+            return self._failed(ScriptedFailure(400, f"The body does not have this API's format: {error!r}"))
         self.requests.append(request)
-        if self.api_key is not None and api_key != self.api_key:
-            return _failed(ScriptedFailure(401, f"Incorrect API key: {api_key}"))  # Real servers echo it too.
-        if reading.faults:
-            return _failed(ScriptedFailure(400, reading.faults[0]))
+        size = len(content) - reading.file_bytes
         try:
-            answer = self._answer(request)
+            answer = self._refusal(request, reading.faults, size) or self._answer(request)
             if isinstance(answer, ScriptedFailure):
-                return _failed(answer)
-            output = replies.Output.of(answer, request, len(content))
+                return self._failed(answer)
+            output = replies.Output.of(answer, request, size)
         except BaseException as error:  # `pytest.fail` raises no Exception.
             self._errors.append(error)
-            return _failed(ScriptedFailure(500, f"The script raised {error!r}"))
-        if request.body.get("stream"):
-            return _Response(200, {"Content-Type": "text/event-stream"}, "".join(events(output, request.body)))
-        return _Response(200, {"Content-Type": "application/json"}, json.dumps(whole(output)))
+            return self._failed(ScriptedFailure(500, f"The script raised {error!r}"))
+        with self._lock:
+            self.read_tokens += output.input_tokens
+            self.generated_tokens += output.output_tokens
+        is_stream = request.body.get("stream")
+        kind = "text/event-stream" if is_stream else "application/json"
+        parts = list(events(output, request.body)) if is_stream else json.dumps(whole(output))
+        sent = "".join(parts[: len(parts) // 2] if answer.fault == "break" else parts)
+        return _Response(200, {"Content-Type": kind}, None if answer.fault == "hang" else sent)
+
+    def _refusal(self, request: ScriptedRequest, faults: list[str], size: int) -> ScriptedFailure | None:
+        if self.outage:
+            return ScriptedFailure(self.outage, "The scripted model server is down.")
+        if self.api_key is not None and request.api_key != self.api_key:
+            return ScriptedFailure(401, f"Incorrect API key: {request.api_key}")  # Real servers echo it too.
+        if faults:
+            return ScriptedFailure(400, faults[0])
+        if self.context_bytes is not None and size > self.context_bytes:
+            return replies.too_long(size, self.context_bytes)
+        if self.rate is not None:
+            with self._lock:
+                now = time.monotonic()
+                while self._admitted and self._admitted[0] <= now - 1:
+                    self._admitted.popleft()
+                if len(self._admitted) >= self.rate:
+                    return ScriptedFailure(429, f"The limit is {self.rate} requests a second.", retry_after=1)
+                self._admitted.append(now)
+        return None
 
     def _answer(self, request: ScriptedRequest) -> ScriptedReply | ScriptedFailure:
         with self._lock:
@@ -149,9 +197,10 @@ class ScriptedModelServer:
             raise TypeError(f"A script gives a str, a ScriptedReply or a ScriptedFailure, not {answer!r}.")
         return ScriptedReply(answer) if isinstance(answer, str) else answer
 
-
-def _failed(failure: ScriptedFailure) -> _Response:
-    headers = {"Content-Type": "application/json"}
-    if (wait := failure.retry_after) is not None:
-        headers["Retry-After"] = wait if isinstance(wait, str) else f"{wait:.15g}"
-    return _Response(failure.status, headers, json.dumps(replies.error_body(failure)))
+    def _failed(self, failure: ScriptedFailure) -> _Response:
+        with self._lock:
+            self.refused += 1
+        headers = {"Content-Type": "application/json"}
+        if (wait := failure.retry_after) is not None:
+            headers["Retry-After"] = wait if isinstance(wait, str) else f"{wait:.15g}"
+        return _Response(200 if failure.under_200 else failure.status, headers, json.dumps(replies.error_body(failure)))

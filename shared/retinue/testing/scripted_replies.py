@@ -4,12 +4,14 @@ import json
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self
 
 from retinue.testing.scripted_requests import Json, ScriptedRequest
 
 _BYTES_A_TOKEN = 4
+_SIGNATURE = "scripted-signature"
+_EMPTY_ITEMS: dict[str, Json] = {"message": {"content": []}, "function_call": {"arguments": ""}, "reasoning": {}}
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -21,21 +23,39 @@ _ERROR_TYPES = {
 
 @dataclass(frozen=True)
 class ScriptedReply:
-    """A call's arguments are a mapping, or text that is sent as it is. Tokens default to a quarter of the bytes."""
+    """A call's arguments are a mapping, or text that is sent as it is. Tokens default to a quarter of the bytes.
+
+    `hidden_tokens` are reasoned before all else and never shown. With the `fault` "hang" the reply is generated and
+    never sent, and with "break" only half of it is.
+    """
 
     text: str = ""
     calls: Sequence[tuple[str, Mapping[str, Any] | str]] = ()
     input_tokens: int | None = None
     output_tokens: int | None = None
+    thinking: str = ""
+    hidden_tokens: int = 0
+    finish_reason: str | None = None
+    fault: Literal["hang", "break"] | None = None
+    loose: bool = False  # Chat Completions as careless servers write it.
+
+    def __post_init__(self) -> None:
+        if self.fault not in (None, "hang", "break"):
+            raise ValueError(f'A fault is "hang" or "break", not {self.fault!r}.')
 
 
 @dataclass(frozen=True)
 class ScriptedFailure:
-    """An HTTP error. `retry_after` is seconds, or the text of the Retry-After header."""
+    """An HTTP error. `retry_after` is seconds, or the text of the Retry-After header.
+
+    `details` are more fields of the error. With `under_200`, the status is only in the body, as the error's code.
+    """
 
     status: int
     message: str = "The script failed this request."
     retry_after: float | str | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+    under_200: bool = False
 
 
 class ScriptedCall(NamedTuple):
@@ -52,8 +72,12 @@ class Output:
     text: str
     calls: list[ScriptedCall]
     input_tokens: int
-    output_tokens: int
+    output_tokens: int  # With the hidden ones.
     is_cut_off: bool
+    thinking: str
+    hidden_tokens: int
+    finish_reason: str | None
+    loose: bool
 
     @classmethod
     def of(cls, reply: ScriptedReply, request: ScriptedRequest, request_bytes: int) -> Self:
@@ -62,11 +86,15 @@ class Output:
             ScriptedCall(_new_id("call"), name, arguments if isinstance(arguments, str) else _json(dict(arguments)))
             for name, arguments in reply.calls
         ]
-        size = len(text.encode()) + sum(len(call.name + call.arguments) for call in calls)
-        written = _tokens(size) if reply.output_tokens is None else reply.output_tokens
+        thinking = reply.thinking
+        size = len((thinking + text).encode()) + sum(len(call.name + call.arguments) for call in calls)
+        shown = _tokens(size) if reply.output_tokens is None else reply.output_tokens
+        written = shown + reply.hidden_tokens
         allowed = min(written, request.max_tokens or written)
+        hidden = min(reply.hidden_tokens, allowed)
         if allowed < written:
-            room = size * allowed // written
+            room = size * (allowed - hidden) // max(shown, 1)
+            thinking, room = thinking.encode()[:room].decode(errors="ignore"), max(room - len(thinking.encode()), 0)
             text, room = text.encode()[:room].decode(errors="ignore"), room - len(text.encode())
             whole, calls = calls, []
             for call in whole:
@@ -74,23 +102,49 @@ class Output:
                     calls.append(call._replace(arguments=call.arguments[:room]))
                 room -= len(call.arguments)
         read = _tokens(request_bytes) if reply.input_tokens is None else reply.input_tokens
-        return cls(request.model, text, calls, read, allowed, allowed < written)
+        is_cut_off = allowed < written
+        reason = None if is_cut_off else reply.finish_reason
+        return cls(request.model, text, calls, read, allowed, is_cut_off, thinking, hidden, reason, reply.loose)
+
+
+def too_long(size: int, most: int) -> ScriptedFailure:
+    message = f"This model's maximum context length is {_tokens(most)} tokens. The messages have {_tokens(size)}."
+    return ScriptedFailure(400, message, details={"code": "context_length_exceeded"})
 
 
 def error_body(failure: ScriptedFailure) -> Json:
     """One shape that both providers' SDKs read."""
     kind = _ERROR_TYPES.get(failure.status, "api_error" if failure.status >= 500 else "invalid_request_error")
-    return {"type": "error", "error": {"type": kind, "message": failure.message, "param": None, "code": None}}
+    code = failure.status if failure.under_200 else None
+    error = {"type": kind, "message": failure.message, "param": None, "code": code, **failure.details}
+    return {"type": "error", "error": error}
 
 
 def chat_body(output: Output) -> Json:
+    body = _exact_chat_body(output)
+    if not output.loose:
+        return body
+    [choice] = body["choices"]
+    calls = [{"function": {"name": call.name, "arguments": _parsed(call.arguments) or None}} for call in output.calls]
+    message = choice["message"] | {
+        "role": None,
+        "content": [{"type": "text", "text": output.text}],
+        "tool_calls": calls,
+    }
+    reason = {"stop": "eos", "tool_calls": "stop"}.get(choice["finish_reason"], choice["finish_reason"])
+    return {"choices": [{"message": message, "finish_reason": reason}], "usage": body["usage"]}
+
+
+def _exact_chat_body(output: Output) -> Json:
     message: Json = {"role": "assistant", "content": output.text or (None if output.calls else "")}
     if output.calls:
         message["tool_calls"] = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
             for call in output.calls
         ]
-    reason = "length" if output.is_cut_off else "tool_calls" if output.calls else "stop"
+    if output.thinking:
+        message["reasoning_content"] = output.thinking
+    reason = output.finish_reason or ("length" if output.is_cut_off else "tool_calls" if output.calls else "stop")
     return {
         "id": _new_id("chatcmpl"),
         "object": "chat.completion",
@@ -99,16 +153,17 @@ def chat_body(output: Output) -> Json:
         "choices": [{"index": 0, "message": message, "finish_reason": reason}],
         "usage": {
             "prompt_tokens": output.input_tokens,
-            "completion_tokens": output.output_tokens,
+            "completion_tokens": output.output_tokens - output.hidden_tokens,  # As Gemini and Grok report it.
             "total_tokens": output.input_tokens + output.output_tokens,
         },
     }
 
 
 def chat_events(output: Output, request: Json) -> Iterator[str]:
-    body: Json = chat_body(output) | {"object": "chat.completion.chunk"}
+    body: Json = _exact_chat_body(output) | {"object": "chat.completion.chunk"}
     [choice], usage = body.pop("choices"), body.pop("usage")
-    deltas: list[Json] = [{"role": "assistant"}, *({"content": half} for half in _halves(output.text))]
+    deltas: list[Json] = [{"role": "assistant"}, *({"reasoning_content": half} for half in _halves(output.thinking))]
+    deltas += ({"content": half} for half in _halves(output.text))
     for index, call in enumerate(choice["message"].get("tool_calls", ())):
         deltas.append({"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]})
         for half in _halves(call["function"]["arguments"]):
@@ -122,8 +177,12 @@ def chat_events(output: Output, request: Json) -> Iterator[str]:
 
 
 def responses_body(output: Output) -> Json:
-    status = "incomplete" if output.is_cut_off else "completed"
+    reason = output.finish_reason or ("max_output_tokens" if output.is_cut_off else None)
+    status = "incomplete" if reason else "completed"
     items: list[Json] = []
+    if output.thinking:
+        summary = [{"type": "summary_text", "text": output.thinking}]
+        items.append({"type": "reasoning", "id": _new_id("rs"), "summary": summary, "encrypted_content": _SIGNATURE})
     if output.text or not output.calls:
         content = [{"type": "output_text", "text": output.text, "annotations": []}]
         items.append({"type": "message", "id": _new_id("msg"), "role": "assistant", "content": content})
@@ -137,7 +196,7 @@ def responses_body(output: Output) -> Json:
         "created_at": int(time.time()),
         "model": output.model,
         "status": status,
-        "incomplete_details": {"reason": "max_output_tokens"} if output.is_cut_off else None,
+        "incomplete_details": {"reason": reason} if reason else None,
         "output": [item | {"status": status} for item in items],
         "parallel_tool_calls": True,
         "tool_choice": "auto",
@@ -146,7 +205,7 @@ def responses_body(output: Output) -> Json:
             "input_tokens": output.input_tokens,
             "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
             "output_tokens": output.output_tokens,
-            "output_tokens_details": {"reasoning_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": output.hidden_tokens},
             "total_tokens": output.input_tokens + output.output_tokens,
         },
     }
@@ -158,7 +217,7 @@ def responses_events(output: Output, _request: Json) -> Iterator[str]:
     events: list[tuple[str, Json]] = [("created", {"response": body | begun})]
     for index, item in enumerate(body["output"]):
         at: Json = {"output_index": index, "item_id": item["id"]}
-        empty: Json = {"content": []} if item["type"] == "message" else {"arguments": ""}
+        empty = _EMPTY_ITEMS[item["type"]]
         events.append(("output_item.added", {"output_index": index, "item": item | empty | {"status": "in_progress"}}))
         if item["type"] == "message":
             [part], at = item["content"], at | {"content_index": 0}
@@ -166,7 +225,7 @@ def responses_events(output: Output, _request: Json) -> Iterator[str]:
             events += [("output_text.delta", at | {"delta": half, "logprobs": []}) for half in _halves(part["text"])]
             events.append(("output_text.done", at | {"text": part["text"], "logprobs": []}))
             events.append(("content_part.done", at | {"part": part}))
-        else:
+        elif item["type"] == "function_call":
             events += [("function_call_arguments.delta", at | {"delta": half}) for half in _halves(item["arguments"])]
             events.append(("function_call_arguments.done", at | {"name": item["name"], "arguments": item["arguments"]}))
         events.append(("output_item.done", {"output_index": index, "item": item}))
@@ -176,7 +235,10 @@ def responses_events(output: Output, _request: Json) -> Iterator[str]:
 
 
 def messages_body(output: Output) -> Json:
-    content: list[Json] = [{"type": "text", "text": output.text}] if output.text else []
+    thinking = {"type": "thinking", "thinking": output.thinking, "signature": _SIGNATURE}
+    content: list[Json] = [thinking] if output.thinking else []
+    content += [{"type": "text", "text": output.text}] if output.text else []
+    reason = output.finish_reason or ("max_tokens" if output.is_cut_off else "tool_use" if output.calls else "end_turn")
     content += [{"type": "tool_use", "id": c.id, "name": c.name, "input": _parsed(c.arguments)} for c in output.calls]
     return {
         "id": _new_id("msg"),
@@ -184,7 +246,7 @@ def messages_body(output: Output) -> Json:
         "role": "assistant",
         "model": output.model,
         "content": content,
-        "stop_reason": "max_tokens" if output.is_cut_off else "tool_use" if output.calls else "end_turn",
+        "stop_reason": reason,
         "stop_sequence": None,
         "usage": {"input_tokens": output.input_tokens, "output_tokens": output.output_tokens},
     }
@@ -198,6 +260,10 @@ def messages_events(output: Output, _request: Json) -> Iterator[str]:
     for index, block in enumerate(body["content"]):
         if block["type"] == "text":
             start, deltas = block | {"text": ""}, [{"type": "text_delta", "text": h} for h in _halves(output.text)]
+        elif block["type"] == "thinking":
+            start = block | {"thinking": "", "signature": ""}
+            deltas = [{"type": "thinking_delta", "thinking": half} for half in _halves(output.thinking)]
+            deltas.append({"type": "signature_delta", "signature": _SIGNATURE})
         else:
             start = block | {"input": {}}
             deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(next(arguments))]

@@ -1,17 +1,25 @@
 """Read a request in each provider's wire format, and find what that provider would reject."""
 
+import base64
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 
 _TOOL_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
+_DATA_URL = re.compile("data:([^;]+);base64,(.*)")
 
 
 class ScriptedToolResult(NamedTuple):
     name: str
     content: str
+
+
+class ScriptedFile(NamedTuple):
+    media_type: str
+    data: bytes
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,8 @@ class ScriptedRequest:
     max_tokens: int | None
     api_key: str | None = field(repr=False)
     body: dict[str, Any] = field(repr=False)
+    thinking: list[str] = field(default_factory=list)  # What was sent back of earlier replies'.
+    files: list[ScriptedFile] = field(default_factory=list, repr=False)
 
 
 @dataclass
@@ -43,6 +53,13 @@ class Reading:
     faults: list[str] = field(default_factory=list)
     calls: dict[str, str] = field(default_factory=dict)  # Tool names by id.
     unanswered: set[str] = field(default_factory=set)
+    thinking: list[str] = field(default_factory=list)
+    files: list[ScriptedFile] = field(default_factory=list)
+
+    @property
+    def file_bytes(self) -> int:
+        """In the body, as base64. A provider does not count them as text."""
+        return sum(len(file.data) * 4 // 3 for file in self.files)
 
     def message(self, role: str, content: Any) -> None:
         self.expect_results()
@@ -50,6 +67,7 @@ class Reading:
             self.turn += 1
         elif role == "user":
             self.user_texts += _texts(content)
+            self.files += _files(content)
         else:
             self.instructions += _texts(content)
 
@@ -63,6 +81,7 @@ class Reading:
         if call_id not in self.unanswered:
             self.faults.append(f"The tool result {call_id} has no call just before it.")
         self.unanswered.discard(call_id)
+        self.files += _files(content)
         self.results.append(ScriptedToolResult(self.calls.get(call_id, ""), "".join(_texts(content))))
 
     def expect_results(self) -> None:
@@ -83,6 +102,8 @@ class Reading:
             max_tokens=self.max_tokens,
             api_key=api_key,
             body=self.body,
+            thinking=self.thinking,
+            files=self.files,
         )
 
 
@@ -94,6 +115,7 @@ def read_chat(body: Json) -> Reading:
             reading.result(message["tool_call_id"], message["content"])
             continue
         reading.message(message["role"], message.get("content"))
+        reading.thinking += filter(None, [message.get("reasoning_content")])
         for call in message.get("tool_calls") or ():
             reading.call(call["id"], call["function"]["name"])
     return reading
@@ -113,6 +135,8 @@ def read_responses(body: Json) -> Reading:
         is_replying = is_models
         if kind == "function_call":
             reading.call(item["call_id"], item["name"])
+        elif kind == "reasoning":
+            reading.thinking += _texts(item.get("summary"))
         elif kind == "function_call_output":
             reading.result(item["call_id"], item["output"])
         elif kind == "message" and not is_models:
@@ -130,6 +154,10 @@ def read_messages(body: Json) -> Reading:
         for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
             if block["type"] == "tool_use":
                 reading.call(block["id"], block["name"])
+            elif block["type"] == "thinking":
+                reading.thinking.append(block["thinking"])
+            elif block["type"] in ("image", "document"):
+                reading.files += _files([block])
             elif block["type"] == "tool_result":
                 reading.result(block["tool_use_id"], block.get("content"))
             elif block["type"] == "text" and not block["text"].strip():
@@ -143,3 +171,12 @@ def read_messages(body: Json) -> Reading:
 
 def _texts(content: Any) -> list[str]:
     return [content] if isinstance(content, str) else [part["text"] for part in content or () if "text" in part]
+
+
+def _files(content: Any) -> Iterator[ScriptedFile]:
+    for part in content if isinstance(content, list) else ():
+        if "data" in (source := part.get("source", {})):
+            yield ScriptedFile(source["media_type"], base64.b64decode(source["data"]))
+        url = part.get("image_url") or part.get("file", part).get("file_data") or ""
+        if inline := _DATA_URL.fullmatch(url["url"] if isinstance(url, dict) else url):
+            yield ScriptedFile(inline[1], base64.b64decode(inline[2]))
