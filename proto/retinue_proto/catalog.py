@@ -9,9 +9,10 @@ from retinue_proto import limits
 from retinue_proto.base import Blob, Message
 from retinue_proto.best_of import BestOf as BestOf
 from retinue_proto.capacity import Limit
-from retinue_proto.missions import Mission
+from retinue_proto.missions import Mission, Policies, route_for
 from retinue_proto.models import Model as Model
 from retinue_proto.models import Price as Price
+from retinue_proto.subjects import code_route
 from retinue_proto.tasks import ApprovalPolicy, Budget, Delegation
 
 Effect = Literal["read", "idempotent", "once"]
@@ -40,6 +41,7 @@ class Tool(Message, frozen=True):
     isolate: bool = False
     capacity: tuple[Limit, ...] = ()
     server_name: str | None = None  # What its MCP server calls it, if not `name`.
+    whole_result: bool = False  # Whether programs too get all of an MCP result that a model is shown.
 
 
 class AskUser(Message, frozen=True):
@@ -76,11 +78,20 @@ class Agent(Message, frozen=True):
     colleagues: Colleagues = Colleagues()
     board: bool = True
     capacity: tuple[Limit, ...] = ()
+    compaction: bool = True
+    policies: Policies = Policies()  # Its guardrails and its memory.
     # Only a mission's reasoning node sets these. None leaves each to the model's settings, or unlimited.
     temperature: float | None = None
     max_tokens: int | None = None
     parallel_tools: bool | None = None
     max_turns: int | None = None  # The last is offered no tools.
+
+    @property
+    def route(self) -> str:
+        if self.runtime != "model":
+            return code_route("agent", self.name, self.version)
+        guardrails = self.policies.guardrails
+        return route_for((*guardrails.input, *guardrails.output) if guardrails else ())
 
 
 class Rule(Message, frozen=True):

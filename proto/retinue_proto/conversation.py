@@ -47,6 +47,32 @@ class ToolResult(Message, frozen=True, tag="result"):
 Turn = UserMessage | Reply | ToolResult
 
 
+class Summary(Message, frozen=True, tag="summary"):
+    """From here on, a model is sent this in place of the first `covers` turns but the brief."""
+
+    text: str
+    covers: int
+    turns: int  # How many there were when it was made.
+
+
+class Cut(Message, frozen=True, tag="cut"):
+    """From here on, a model is sent only so much of each result in these turns."""
+
+    most_bytes: dict[int, int]  # By the turn's place.
+    turns: int
+
+
+class Overflow(Message, frozen=True, tag="overflow"):
+    """A model refused a request as too long. This is what is now known of how much it takes."""
+
+    model: str
+    window: int | None = None  # In tokens, if its provider said.
+    room: int | None = None  # The most bytes to send it.
+
+
+Compaction = Summary | Cut | Overflow
+
+
 class ToolOffer(Message, frozen=True):
     name: str
     description: str

@@ -3,12 +3,14 @@
 Periods are in seconds. A `Template` still holds `{{...}}` placeholders, which are filled once, when its node starts.
 """
 
+from collections.abc import Iterable
 from typing import Any, Literal, get_args
 
 from retinue_proto import limits
 from retinue_proto.base import Message
 from retinue_proto.best_of import BestOf
 from retinue_proto.memory import MemoryScope as MemoryScope
+from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
 from retinue_proto.tasks import ApprovalPolicy
 
 Template = str
@@ -24,6 +26,7 @@ Consistency = Literal["live", "snapshot", "journaled"]
 
 PHASES: tuple[Phase, ...] = get_args(Phase)
 DEFAULT_MODEL = "default"
+BUILT_IN_GUARDRAILS = ("pii", "secrets", "length")
 
 
 class ReasoningExecutor(Message, frozen=True, tag="gmi"):
@@ -92,6 +95,12 @@ Executor = (
     | SubgraphExecutor
     | AgentExecutor
 )
+
+
+def route_for(guardrails: Iterable[str]) -> str:
+    """Of a task that runs these guardrails: one of app.py needs a worker that has it."""
+    own = next((name for name in guardrails if name.partition(":")[0] not in BUILT_IN_GUARDRAILS), None)
+    return BUILT_IN_ROUTE if own is None else code_route("guardrail", own, None)
 
 
 class GuardrailPolicy(Message, frozen=True):

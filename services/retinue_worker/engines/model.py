@@ -11,24 +11,26 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from retinue_core.missions.templates import as_text
 from retinue_core.schemas.validation import checking
 from retinue_proto import limits
 from retinue_proto.base import Outcome, RetinueError
-from retinue_proto.catalog import Agent, Model
-from retinue_proto.conversation import Reply, ToolResult, ToolUse, Turn
-from retinue_proto.missions import GuardrailPolicy
+from retinue_proto.catalog import Agent
+from retinue_proto.conversation import Reply, ToolResult, ToolUse, Turn, UserMessage
+from retinue_proto.memory import MemoryNote
 from retinue_proto.tasks import Wait
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.backoff import back_off
 from retinue_worker.durable.job import Job, Progress
-from retinue_worker.llm import prompts
-from retinue_worker.llm.bounds import bound_of_prompt, bound_of_turns
-from retinue_worker.llm.call import call_model, retry_delay
+from retinue_worker.llm import memory, prompts
+from retinue_worker.llm.call import retry_delay
+from retinue_worker.llm.compaction import ask_about
 from retinue_worker.llm.project_model import ProjectModel
 from retinue_worker.llm.requests import Answer, Prompt
 from retinue_worker.llm.transcript import Transcript
+from retinue_worker.llm.view import BRIEF, Count
 from retinue_worker.tools import results, toolbox
-from retinue_worker.tools.guard import Guard, GuardedAgent
+from retinue_worker.tools.guard import Guard, GuardedAgent, policies_of
 
 
 class LoopCheckpoint(msgspec.Struct, omit_defaults=True):
@@ -38,7 +40,7 @@ class LoopCheckpoint(msgspec.Struct, omit_defaults=True):
     failures: int = 0  # Of the request being made.
     repairs: int = 0
     repeated_handoffs: int = 0  # Of the session that this one retries.
-    # The provider counted this many tokens for this many turns, so only the later ones need a guess.
+    # The view's Count.
     counted_tokens: int = 0
     counted_turns: int = 0
     warnings: list[str] = []  # Of guardrails.
@@ -47,20 +49,28 @@ class LoopCheckpoint(msgspec.Struct, omit_defaults=True):
 async def run_model_agent(job: Job) -> None:
     checkpoint = await job.checkpoint(LoopCheckpoint)
     definition = await job.unpack(job.spec.definition, GuardedAgent)
-    guard = Guard(job, definition.guardrails if definition else GuardrailPolicy(), checkpoint.warnings)
-    await _Loop(job, await job.cached(Transcript, Transcript.read), checkpoint, guard).run()
+    await _Loop(job, await job.cached(Transcript, Transcript.read), checkpoint, definition).run()
 
 
 class _Loop:
-    def __init__(self, job: Job, transcript: Transcript, checkpoint: LoopCheckpoint, guard: Guard) -> None:
+    def __init__(
+        self, job: Job, transcript: Transcript, checkpoint: LoopCheckpoint, definition: GuardedAgent | None
+    ) -> None:
         assert job.agent
         self._job = job
         self._transcript = transcript
-        self._turns = transcript.turns
+        self._turns, self._view = transcript.turns, transcript.view
+        self._view.count = Count(checkpoint.counted_tokens, checkpoint.counted_turns)
         self._checkpoint = checkpoint
-        self._guard = guard
+        self._step_guardrails = [definition.guardrails] if definition else []
         # After a hand-off too: the caller was promised the output of the agent that it asked.
-        self._output_schema = job.agent.output_schema
+        self._agent = job.agent
+        self._guard = self._guard_of_speaker()
+
+    def _guard_of_speaker(self) -> Guard:
+        """A hand-off is no way round the guardrails of the agent on which the job started."""
+        policies = policies_of(self._agent, self._speaker)
+        return Guard(self._job, policies, self._step_guardrails, self._checkpoint.warnings)
 
     @property
     def _speaker(self) -> Agent:
@@ -84,9 +94,9 @@ class _Loop:
     async def _open(self) -> None:
         """A retry goes on from the earlier conversation, with the hand-offs that it had made."""
         job, checkpoint = self._job, self._checkpoint
-        earlier = await Transcript.rewound(job)
+        earlier, summaries = await Transcript.rewound(job)
         if not earlier:
-            return self._turns.append(prompts.opening(*await job.assignment()))
+            return self._turns.append(await self._opening())
         *before, reply = earlier
         assert isinstance(reply, Reply)
         calls = [call for turn in before if isinstance(turn, Reply) for call in turn.tool_calls]
@@ -96,8 +106,19 @@ class _Loop:
             checkpoint.repeated_handoffs += 1
             await job.hand_off(toolbox.handoff_target(self._speaker, call), await self._progress())
         self._turns += earlier
-        checkpoint.first_call = len(calls)
+        for summary in summaries:
+            self._view.add(summary)
+        checkpoint.first_call, self._guard = len(calls), self._guard_of_speaker()
         return await self._start_calls(reply)
+
+    async def _opening(self) -> UserMessage:
+        job, guard, policy = self._job, self._guard, self._agent.policies.memory
+        brief, evidence = await guard.assignment(*await job.assignment())
+        opening = prompts.opening(brief, evidence)
+        if policy and (notes := await memory.recall(job, memory.owner_of(self._agent.name), policy, brief.task)):
+            recalled = memory.recalled_part([as_text(await guard.given(note)) for note in notes])
+            return replace(opening, parts=(*opening.parts, recalled))
+        return opening
 
     async def _take_a_turn(self) -> None:
         job, checkpoint, speaker = self._job, self._checkpoint, self._speaker
@@ -111,23 +132,17 @@ class _Loop:
         if is_last and answer.reply.tool_calls:
             message = f"The model called a tool on the last of its {speaker.max_turns} turns. Raise `maxIterations`."
             raise RetinueError("max_iterations", message)
-        reply = await self._guard.reply(answer.reply)
-        checkpoint.counted_tokens, checkpoint.counted_turns = answer.usage.input_tokens, len(self._turns)
-        self._turns.append(reply)
-        await (self._start_calls(reply) if reply.tool_calls else self._conclude(reply))
+        if not answer.reply.tool_calls:
+            return await self._conclude(answer.reply)
+        self._turns.append(reply := await self._guard.reply(answer.reply))
+        return await self._start_calls(reply)
 
     async def _ask(self, may_call_tools: bool) -> Answer[Reply]:
-        job, speaker, turns = self._job, self._speaker, self._transcript.for_model()
+        job, speaker, schema = self._job, self._speaker, self._agent.output_schema
         tools = await toolbox.offers(job, speaker) if may_call_tools else []
-        prompt = Prompt(speaker.prompt, turns, tools, self._output_schema, speaker.parallel_tools, speaker.temperature)
+        frame = Prompt(speaker.prompt, (), tools, schema, speaker.parallel_tools, speaker.temperature)
         backend = ProjectModel(job, speaker.model, speaker.max_tokens, "the step's `maxTokens`")
-        return await call_model(job, backend, prompt, self._input_bound(prompt, backend.model), await self._progress())
-
-    def _input_bound(self, prompt: Prompt, model: Model) -> int:
-        checkpoint = self._checkpoint
-        if not checkpoint.counted_tokens:
-            return bound_of_prompt(prompt, model)
-        return checkpoint.counted_tokens + bound_of_turns(prompt.turns[checkpoint.counted_turns :])
+        return await ask_about(job, self._view, frame, speaker.model, backend, self._progress, speaker.compaction)
 
     def _unstarted(self, reply: Reply) -> list[tuple[int, ToolUse]]:
         calls = enumerate(reply.tool_calls[: limits.CALLS_PER_TURN], self._checkpoint.first_call)
@@ -143,14 +158,25 @@ class _Loop:
         await self._job.commit(await self._progress(), phase="tools", spawns=tuple(spawns), wait=wait)
 
     async def _conclude(self, reply: Reply) -> None:
+        schema = self._agent.output_schema
         try:
-            result = await checking(prompts.read_output, reply.text, self._output_schema)
+            written = await checking(prompts.read_output, reply.text, schema)
         except RetinueError as fault:
+            self._turns.append(_saying(reply, reply.text, await self._guard.result(reply.text)))
             self._turns.append(prompts.repair(fault, self._checkpoint.repairs))
             self._checkpoint.repairs += 1
-            await self._job.commit(await self._progress())
-        else:
-            await self._finish(await outcomes.completed(self._job, result))
+            return await self._job.commit(await self._progress())
+        result = await self._guard.result(written)
+        self._turns.append(_saying(reply, written, result))
+        outcome = await outcomes.completed(self._job, result, None if result is written else schema)
+        return await self._finish(outcome, () if outcome.error else self._notes(result))
+
+    def _notes(self, result: object) -> tuple[MemoryNote, ...]:
+        policy, opening = self._agent.policies.memory, self._turns[BRIEF]
+        assert isinstance(opening, UserMessage)
+        if policy is None or not policy.writes:
+            return ()
+        return (memory.note_of_job(self._agent.name, policy, opening.parts[0], result),)
 
     async def _collect_results(self, calls: tuple[ToolUse, ...]) -> None:
         """Every call gets exactly one result, in order, or the provider would reject the next request."""
@@ -180,15 +206,22 @@ class _Loop:
             result or results.refused(other, results.ONE_HANDOFF) for result, other in zip(told, calls, strict=True)
         ]
         turn[place] = ToolResult(call.id, call.name, f"{target} has this conversation from here on.")
-        self._checkpoint.counted_tokens = 0  # The instructions and the tools are about to change.
+        self._view.count = Count()  # The instructions and the tools are about to change.
         await self._job.hand_off(target, await self._progress(turn))
         self._turns += turn
+        self._guard = self._guard_of_speaker()
 
-    async def _finish(self, outcome: Outcome) -> None:
+    async def _finish(self, outcome: Outcome, notes: tuple[MemoryNote, ...] = ()) -> None:
         outcome = replace(outcome, warnings=tuple(self._checkpoint.warnings))
         # Results that no request carried are left out, or a retry would take it that the model had heard them.
         has_replied = bool(self._turns) and isinstance(self._turns[-1], Reply)
-        await self._job.commit(await self._progress() if has_replied else Progress(), outcome=outcome)
+        await self._job.commit(await self._progress() if has_replied else Progress(), memories=notes, outcome=outcome)
 
     async def _progress(self, more: Sequence[Turn] = ()) -> Progress:
+        self._checkpoint.counted_tokens, self._checkpoint.counted_turns = self._view.count
         return Progress(await self._transcript.unrecorded(self._job, more), await self._job.pack(self._checkpoint))
+
+
+def _saying(reply: Reply, written: object, checked: object) -> Reply:
+    """The reply as the guardrails left it."""
+    return reply if checked is written else Reply(as_text(checked))

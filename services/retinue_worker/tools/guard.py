@@ -1,14 +1,19 @@
-"""A mission's guardrails inside a reasoning node: `output` checks each call's arguments, and `input` its result.
+"""Guardrails around a model: `input` checks what it is about to read, and `output` what it has written.
 
 They run before the turn is stored, so a transcript holds only what they let through.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
-from retinue_core.formats.values import to_json
+from retinue.context import Evidence
+from retinue_core.formats.values import from_json, to_json
+from retinue_core.missions.templates import as_text
 from retinue_proto.base import Outcome, RetinueError
+from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
 from retinue_proto.conversation import Reply, ToolUse
 from retinue_proto.missions import GuardrailPolicy
@@ -16,20 +21,53 @@ from retinue_worker.durable.job import Job
 from retinue_worker.tools import toolbox
 from retinue_worker.tools.guardrails import Checker, checks_of
 
+# The fields of a brief that hold its author's words. The others name sources and files.
+_WORDS = ("task", "constraints", "deliverable", "stop_conditions", "data")
+
 
 class GuardedAgent(Agent, frozen=True):
-    """The definition of a job. Read as a plain Agent, it only lacks this field."""
+    """The definition of a mission's reasoning node. Read as a plain Agent, it only lacks this field."""
 
-    guardrails: GuardrailPolicy = GuardrailPolicy()
+    guardrails: GuardrailPolicy = GuardrailPolicy()  # For its calls. The mission checks its prompt and its result.
+
+
+def policies_of(*agents: Agent) -> list[GuardrailPolicy]:
+    return list(dict.fromkeys(agent.policies.guardrails for agent in agents if agent.policies.guardrails))
 
 
 class Guard:
-    """Its methods raise RetinueError for what is blocked."""
+    """`policies` check everything, and `of_calls` only calls. Its methods raise RetinueError for what is blocked."""
 
-    def __init__(self, job: Job, policy: GuardrailPolicy, warnings: list[str]) -> None:
+    def __init__(
+        self, job: Job, policies: Sequence[GuardrailPolicy], of_calls: Sequence[GuardrailPolicy], warnings: list[str]
+    ) -> None:
+        def checkers(of: Sequence[GuardrailPolicy]) -> tuple[Checker, Checker]:
+            input = [check for policy in of for check in checks_of(policy.input, policy.on_violation)]
+            output = [check for policy in of for check in checks_of(policy.output, policy.on_violation)]
+            return Checker(job, input, warnings), Checker(job, output, warnings)
+
         self._job = job
-        self._arguments = Checker(job, checks_of(policy.output, policy.on_violation), warnings)
-        self._results = Checker(job, checks_of(policy.input, policy.on_violation), warnings)
+        self._given, self._result = own = checkers(policies)
+        self._results, self._arguments = checkers([*policies, *of_calls]) if of_calls else own
+
+    async def assignment(
+        self, brief: DelegationInput, evidence: Sequence[Evidence]
+    ) -> tuple[DelegationInput, Sequence[Evidence]]:
+        if not self._given.checks:
+            return brief, evidence
+        words = {key: value for key, value in from_json(to_json(brief)).items() if key in _WORDS}
+        if (checked := await self.given(words)) != words:
+            if not isinstance(checked, dict) or checked.keys() - _WORDS:
+                raise RetinueError("invalid", "A guardrail replaced the brief with another shape. Keep its fields.")
+            others = {key: value for key, value in msgspec.structs.asdict(brief).items() if key not in _WORDS}
+            brief = DelegationInput(**{"task": "", **others, **checked})
+        return brief, [Evidence(e.source_id, e.revision, as_text(await self.given(e.text))) for e in evidence]
+
+    async def given(self, value: Any) -> Any:
+        return await self._given.check(value)
+
+    async def result(self, value: Any) -> Any:
+        return await self._result.check(value)
 
     async def reply(self, reply: Reply) -> Reply:
         if not self._arguments.checks:

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from retinue_core.formats.values import from_json, to_json
 from retinue_core.missions.guardrails import built_in_guardrail, enforce
 from retinue_proto.base import Message, RetinueError
-from retinue_proto.missions import OnViolation
-from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
+from retinue_proto.missions import OnViolation, route_for
 from retinue_proto.tasks import TaskSpec
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.children import printable_name
@@ -26,11 +25,6 @@ class Check(Message, frozen=True):
 
 def checks_of(names: Sequence[str], on_violation: OnViolation) -> list[Check]:
     return [Check(name, on_violation) for name in names]
-
-
-def route_for(guardrails: Sequence[str]) -> str:
-    own = next((name for name in guardrails if built_in_guardrail(name) is None), None)
-    return BUILT_IN_ROUTE if own is None else code_route("guardrail", own, None)
 
 
 async def guardrail_task(job: Job, checks: list[Check], values: Mapping[str, Any]) -> TaskSpec:

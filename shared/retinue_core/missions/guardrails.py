@@ -19,9 +19,8 @@ from retinue_core.missions.templates import as_text
 from retinue_core.missions.violation import Violation
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
+from retinue_proto.missions import BUILT_IN_GUARDRAILS as BUILT_IN_GUARDRAILS
 from retinue_proto.missions import OnViolation
-
-BUILT_IN_GUARDRAILS = ("pii", "secrets", "length")
 
 _LENGTH = re.compile("length(?::([1-9][0-9]{0,8}))?")
 _HIDDEN = re.compile(r"\[[A-Z_]+\]")

@@ -10,7 +10,7 @@ from retinue_core.missions.sections import MissionSection
 from retinue_core.parsing.fields import Amount, Boolean, Count, Name, OneOrMany, Text, or_switch, switch, unknown_name
 from retinue_core.parsing.hints import narrowed, or_written_as
 from retinue_proto import limits
-from retinue_proto.missions import Consistency, MemoryPolicy, MemoryScope, OnViolation, Policies
+from retinue_proto.missions import Consistency, GuardrailPolicy, MemoryPolicy, MemoryScope, OnViolation, Policies
 
 
 def _known_guardrail(name: str, info: ValidationInfo) -> str:
@@ -28,11 +28,15 @@ GuardrailNames = OneOrMany[Annotated[Name, AfterValidator(_known_guardrail), nar
 
 class GuardrailFields(MissionSection):
     input: GuardrailNames = []
-    """The guardrails that check what a node is given, in order."""
+    """The guardrails that check what a node or an agent is given, in order."""
     output: GuardrailNames = []
-    """The guardrails that check a node's result, in order."""
+    """The guardrails that check its result, in order."""
     on_violation: OnViolation = "warn"
     """What an objection does. What cannot be sanitized is blocked."""
+
+    def policy(self) -> GuardrailPolicy | None:
+        policy = GuardrailPolicy(tuple(self.input), tuple(self.output), self.on_violation)
+        return policy if self.input or self.output else None
 
 
 class _Read(MissionSection):

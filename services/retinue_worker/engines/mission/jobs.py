@@ -8,12 +8,11 @@ from retinue_core.missions.prompts import ModelPrompt, best_thought
 from retinue_proto import limits
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
-from retinue_proto.missions import GuardrailPolicy, MissionNode, ReasoningExecutor
+from retinue_proto.missions import GuardrailPolicy, MissionNode, ReasoningExecutor, route_for
 from retinue_proto.tasks import Budget, Delegation, TaskSpec
 from retinue_worker.durable import children
 from retinue_worker.durable.job import Job
 from retinue_worker.tools.guard import GuardedAgent
-from retinue_worker.tools.guardrails import route_for
 
 # Its turns are counted already. Left unset, this would cap it at the default for an agent's own requests.
 _ONLY_THE_SESSIONS_LIMITS = Budget(max_requests=limits.LARGEST_COUNT)

@@ -7,11 +7,12 @@ node has ended, and becomes a note only if one of them checked it. Its text is r
 from collections.abc import Iterable
 
 from retinue_core.missions.discovery import best_matches
-from retinue_core.missions.templates import SKIPPED, as_text
+from retinue_core.missions.templates import SKIPPED
 from retinue_proto import limits
 from retinue_proto.memory import MemoryNote
 from retinue_proto.missions import Consistency, MemoryPolicy, MissionNode
 from retinue_worker.engines.mission.agenda import Agenda
+from retinue_worker.llm.memory import note
 
 
 class Notebook:
@@ -54,14 +55,10 @@ class Notebook:
     def take(self, *consistencies: Consistency) -> tuple[MemoryNote, ...]:
         ids = [id for consistency in consistencies for id in self._unwritten[consistency]]
         self._unwritten |= {consistency: [] for consistency in consistencies}
-        return tuple(
-            MemoryNote(self._mission, self._policy(id).write_scope, self._text(id))
-            for id in ids
-            if self._agenda.results[id] is not None
-        )
+        return tuple(self._note(id) for id in ids if self._agenda.results[id] is not None)
 
     def journaled(self, topic: str, most: int) -> list[str]:
-        texts = {id: self._text(id) for id in self._unwritten["journaled"][-limits.JOURNALED_NOTES :]}
+        texts = {id: self._note(id).text for id in self._unwritten["journaled"][-limits.JOURNALED_NOTES :]}
         return [texts[id] for id in best_matches(topic, texts, most)]
 
     def _sort(self, id: str) -> None:
@@ -75,5 +72,5 @@ class Notebook:
         assert policy
         return policy
 
-    def _text(self, id: str) -> str:
-        return as_text(self._agenda.results[id])[: limits.MEMORY_NOTE_CHARACTERS]
+    def _note(self, id: str) -> MemoryNote:
+        return note(self._mission, self._policy(id), self._agenda.results[id])

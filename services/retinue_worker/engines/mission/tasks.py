@@ -18,7 +18,6 @@ from retinue_proto import codec, limits
 from retinue_proto import missions as compiled
 from retinue_proto.base import Outcome, RetinueError, TaskKind
 from retinue_proto.catalog import Agent
-from retinue_proto.memory import MemoryQuery
 from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.tasks import Prior, TaskSpec
 from retinue_worker.durable import children
@@ -27,6 +26,7 @@ from retinue_worker.durable.job import Job
 from retinue_worker.engines.mission.jobs import agent_name, model_job, reasoning_job
 from retinue_worker.engines.mission.stages import Stage
 from retinue_worker.engines.mission.state import MissionState
+from retinue_worker.llm.memory import recall
 from retinue_worker.tools.call import tool_task
 from retinue_worker.tools.guardrails import checks_of, guardrail_task
 
@@ -163,8 +163,7 @@ class Tasks:
         policy, job = node.policies.memory, self._job
         assert policy
         topic, most = self._topic(node), policy.max_traces
-        as_of = None if policy.consistency == "live" else job.created
-        stored = await job.memories(MemoryQuery(job.spec.name, policy.read_scope, topic, most, as_of))
+        stored = await recall(job, job.spec.name, policy, topic)
         own = self._state.notebook.journaled(topic, most) if policy.consistency == "journaled" else []
         return list(dict.fromkeys((*own, *stored)))[:most]
 

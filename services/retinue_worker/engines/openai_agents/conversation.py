@@ -1,8 +1,8 @@
 """The job's own model requests, each recorded once, and the transcript from which its colleagues are answered."""
 
 import dataclasses
+import functools
 import itertools
-from typing import NamedTuple
 
 import agents as sdk
 import msgspec
@@ -13,19 +13,18 @@ from retinue_proto.catalog import Agent
 from retinue_proto.conversation import Reply, ToolResult, UserMessage
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.openai_agents import items
-from retinue_worker.engines.openai_agents.backends import ModelRequest, OwnModel, ask_project_model
-from retinue_worker.engines.openai_agents.metering import ask_own_model, run_config
+from retinue_worker.engines.openai_agents.backends import ModelRequest, OwnModel, project_backend, project_prompt
+from retinue_worker.engines.openai_agents.metering import Meter, nested_runs, run_config
+from retinue_worker.engines.openai_agents.model_input import ModelInput
 from retinue_worker.engines.openai_agents.steps import MODEL, Steps
 from retinue_worker.engines.openai_agents.tool_calls import ToolCalls
 from retinue_worker.llm import prompts
+from retinue_worker.llm.compaction import Compactor, ask_for_summary, count_of, summariser
+from retinue_worker.llm.requests import Prompt
 from retinue_worker.llm.transcript import Transcript
+from retinue_worker.llm.view import Count
 
 _FILTERED = "This result was left out of the conversation."
-
-
-class _Counted(NamedTuple):
-    request: ModelRequest
-    tokens: int
 
 
 class Conversation:
@@ -36,7 +35,8 @@ class Conversation:
         self._turns = self._transcript.turns
         self._call_ids: set[str] = set()
         self._replies: dict[str, Reply] = {}
-        self._counted: _Counted | None = None
+        self._input = ModelInput(steps.replay, self._replies)
+        self._frame: object = None  # All but the input that the latest request was made of.
 
     async def respond(self, agent: SdkAgent, speaker: Agent, request: ModelRequest) -> sdk.ModelResponse:
         request = dataclasses.replace(request, input=list(map(self._tool_calls.for_model, request.input)))
@@ -54,34 +54,62 @@ class Conversation:
     async def _ask(
         self, agent: SdkAgent, speaker: Agent, request: ModelRequest
     ) -> tuple[items.Response, list[items.Item]]:
-        async def ask(job: Job) -> items.Response:
-            await self._record_turns(job)
-            if speaker.model is None:
-                return await ask_own_model(job, OwnModel(agent, run_config()), request, self._input_bound(request))
-            return await ask_project_model(
-                job, speaker.model, agent, request, self._input_bound(request), self._replies
-            )
+        self._input = self._input.following(request.input)
+        replay, view = self._steps.replay, self._input.view
+        if self._frame != (frame := (speaker.model, request.instructions, request.tools, request.handoffs)):
+            self._frame, view.count = frame, Count()
+        # A record does not say which model answered, or how much of the input that was sent.
+        model = replay.job.catalog.models.get(speaker.model or "")
+        is_counted = not (model and model.fallback) and not self._input.may_be_compacted
 
-        replay = self._steps.replay
+        async def ask(job: Job) -> items.Response:
+            nonlocal is_counted
+            await self._record_turns(job)
+            await self._input.restore()
+            with nested_runs(Meter.of(job)):  # The model may be the user's own class.
+                response, is_fallback = await self._send(job, agent, speaker, request)
+            is_counted = not is_fallback
+            return response
+
         response = msgspec.convert(
             await self._steps.once(f"{MODEL}{speaker.name}", lambda: replay.on_behalf(ask)), items.Response
         )
         output = response.items(self._call_ids)
-        self._counted = _Counted(request, response.input_tokens)
+        if is_counted:
+            thinks = bool(response.reply and response.reply.pieces) or any(i["type"] == "reasoning" for i in output)
+            view.count = count_of(view, response.input_tokens, response.output_tokens, thinks)
         self._turns.append(reply := response.as_reply(output))
         if reply.tool_calls:
             self._replies[reply.tool_calls[0].id] = reply
             await replay.on_behalf(self._record_turns)
         return response, output
 
-    def _input_bound(self, request: ModelRequest) -> int:
-        """Where a request only adds to the one before, the provider has counted the rest."""
-        if self._counted:
-            earlier, known = self._counted.request, len(self._counted.request.input)
-            same_frame = earlier.instructions == request.instructions and earlier.tools == request.tools
-            if same_frame and earlier.handoffs == request.handoffs and earlier.input == request.input[:known]:
-                return self._counted.tokens + items.bound_of_items(request.input[known:])
-        return request.input_bound()
+    async def _send(
+        self, job: Job, agent: SdkAgent, speaker: Agent, request: ModelRequest
+    ) -> tuple[items.Response, bool]:
+        """The response, and whether a fallback gave it."""
+        input, frame = self._input, Prompt(request.instructions or "", (), request.offers(), request.output_schema)
+
+        def shown() -> tuple[ModelRequest, int]:
+            sent, count = dataclasses.replace(request, input=input.shown()), input.view.count
+            added = input.since(count.turns) if count.tokens else None
+            return sent, sent.input_bound() if added is None else count.tokens + items.bound_of_items(added)
+
+        if speaker.model is None:
+            compactor = Compactor(job, input.view, frame, input.progress, functools.partial(_summarise, job, agent))
+            own = await compactor.ask(OwnModel(agent, run_config()), shown, speaker.compaction)
+            return own.reply, own.is_fallback
+        backend = project_backend(job, speaker.model, agent)
+
+        def prompt() -> tuple[Prompt, int]:
+            sent, bound = shown()
+            return project_prompt(backend, sent, input.replies()), bound
+
+        summarise = summariser(job, speaker.model)
+        compactor = Compactor(job, input.view, frame, input.progress, summarise, backend.model.context_window)
+        answer = await compactor.ask(backend, prompt, speaker.compaction)
+        usage = answer.usage
+        return items.Response(usage.input_tokens, usage.output_tokens, reply=answer.reply), answer.is_fallback
 
     def _note_results(self, conversation: list[items.Item]) -> None:
         """As the model gets them, so that a colleague learns nothing that a guardrail or a filter took out."""
@@ -95,6 +123,13 @@ class Conversation:
     async def _record_turns(self, job: Job) -> None:
         if entries := await self._transcript.unrecorded(job, number=self._steps.replay.fresh_number):
             await job.record(entries)
+
+
+async def _summarise(job: Job, agent: SdkAgent, prompt: Prompt, most_tokens: int | None) -> str:
+    input = [items.user_message("\n\n".join(turn.parts)) for turn in prompt.turns if isinstance(turn, UserMessage)]
+    request = ModelRequest(prompt.instructions, input, sdk.ModelSettings(), [], None, [])
+    response = await ask_for_summary(job, OwnModel(agent, run_config()), request, most_tokens)
+    return items.text_of_messages(response.output)
 
 
 def _fault_in(output: list[items.Item], request: ModelRequest) -> RetinueError | None:

@@ -1,0 +1,117 @@
+"""What the SDK would send a model, as turns that can be compacted, and the items that are left of it.
+
+It follows the SDK's input and not the job's transcript, so no summary brings back what an input filter took out.
+"""
+
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from retinue_proto.conversation import Reply, ToolResult, ToolUse, Turn, UserMessage
+from retinue_proto.tasks import Entry
+from retinue_worker.durable.job import Progress
+from retinue_worker.durable.named_replay import NamedReplay
+from retinue_worker.engines.openai_agents import items
+from retinue_worker.llm.conversation import Conversation
+from retinue_worker.llm.transcript import COMPACTION, compactions_in, summary_for_retry
+from retinue_worker.llm.view import View
+
+
+class ModelInput:
+    """Its compactions are no calls of the replay. They are read back only when a request is really to be sent."""
+
+    def __init__(self, replay: NamedReplay, replies: items.Replies, restarts: int = 0) -> None:
+        self.view = View(Conversation())
+        self._replay, self._replies, self._restarts = replay, replies, restarts
+        self._signature = f"{COMPACTION} {restarts + 1}" if restarts else COMPACTION
+        self._input: list[items.Item] = []
+        self._groups: list[list[items.Item]] = []  # The items of each turn.
+        self._names: dict[str, str] = {}  # Of tools, by call id.
+        self._is_restored = False
+
+    def following(self, input: list[items.Item]) -> "ModelInput":
+        """Give it every request's input, in a replay too. One that does not add to the last starts afresh."""
+        known = len(self._input)
+        if input[:known] != self._input:
+            return ModelInput(self._replay, self._replies, self._restarts + 1).following(input)
+        if not self._groups and not (input and input[0].get("role") == "user"):
+            self._add(UserMessage(()), [])  # A filter has taken the brief's place, so nothing has to stay.
+        for is_models, run in groupby(input[known:], _is_models):
+            for group in [list(run)] if is_models else ([item] for item in run):
+                self._add(self._reply(group) if is_models else self._message(group[0]), group)
+        self._input = input
+        return self
+
+    @property
+    def may_be_compacted(self) -> bool:
+        """Whether a recorded request may have been sent less than the SDK's input."""
+        return bool(self._replay.journal.earlier or self._replay.journal.counts[self._signature])
+
+    async def restore(self) -> None:
+        if self._is_restored:
+            return
+        job, journal = self._replay.job, self._replay.journal
+        compactions = await compactions_in(job, journal.entries.values(), self._signature)
+        if journal.earlier and not compactions:
+            earlier = await compactions_in(job, journal.earlier.latest_entries(), self._signature)
+            compactions += summary_for_retry(earlier, self.view.turns)
+        for compaction in compactions:
+            self.view.add(compaction)
+        self._is_restored = True
+
+    async def progress(self) -> Progress:
+        replay = self._replay
+        new = self.view.compactions[replay.journal.counts[self._signature] :]
+        values = [await replay.job.store(compaction, "The compaction") for compaction in new]
+        return Progress(tuple(Entry(replay.fresh_number(), self._signature, value) for value in values))
+
+    def shown(self) -> list[items.Item]:
+        if not self.view.compactions:
+            return self._input
+        return [item for place in self.view.places() for item in self._items(place)]
+
+    def since(self, turns: int) -> list[items.Item]:
+        return [item for group in self._groups[turns:] for item in group]
+
+    def replies(self) -> items.Replies:
+        if not self.view.compactions:
+            return self._replies
+        return {t.tool_calls[0].id: t for t in self.view.for_model() if isinstance(t, Reply) and t.tool_calls}
+
+    def _add(self, turn: Turn, group: list[items.Item]) -> None:
+        self.view.turns.append(turn)
+        self._groups.append(group)
+
+    def _reply(self, group: list[items.Item]) -> Reply:
+        calls = tuple(
+            ToolUse(call["call_id"], call["name"], call["arguments"]) for call in filter(items.is_call, group)
+        )
+        self._names |= {call.id: call.name for call in calls}
+        text = "".join(items.text_of(item["content"]) for item in group if item.get("role") == "assistant")
+        original = self._replies.get(calls[0].id, Reply()) if calls else Reply()
+        return replace(original, text=text, tool_calls=calls)
+
+    def _message(self, item: items.Item) -> Turn:
+        if items.is_result(item):
+            return ToolResult(item["call_id"], self._names.get(item["call_id"], ""), items.text_of(item["output"]))
+        return UserMessage((items.text_of(item["content"]),))
+
+    def _items(self, place: int) -> list[items.Item]:
+        turn, group = self.view.shown(place), self._groups[place]
+        if isinstance(turn, Reply) or turn == self.view.turns[place]:
+            return group
+        if isinstance(turn, ToolResult):
+            is_summarised = place < self.view.summary.covers
+            return [group[0] | {"output": turn.content if is_summarised else _with(turn.content, group[0]["output"])}]
+        [item] = group or [items.user_message("")]
+        return [item | {"content": _with("\n\n".join(turn.parts), item["content"])}]
+
+
+def _is_models(item: items.Item) -> bool:
+    return not items.is_result(item) and item.get("role", "assistant") == "assistant"
+
+
+def _with(text: str, content: str | list[items.Item]) -> str | list[items.Item]:
+    """The content with this text in place of its own."""
+    files = [] if isinstance(content, str) else [part for part in content if "text" not in part]
+    return [{"type": "input_text", "text": text}, *files] if files else text
