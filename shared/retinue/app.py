@@ -1,14 +1,13 @@
 """The decorators with which a project's app.py declares its code."""
 
-import functools
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from retinue.builder import CompiledMission, MissionBuilder
 from retinue_core.errors.mistakes import Place
-from retinue_core.project.registry import AgentCode, Registry, ToolCode
+from retinue_core.project.registry import AgentCode, Registry, ToolCode, name_of_function
 from retinue_proto.catalog import Effect
 
 T = TypeVar("T")
@@ -31,7 +30,7 @@ class ToolOptions(TypedDict, total=False):
 
 
 class App:
-    """A project's tools, Python agents, graders, guardrails and missions. Name it `app`, in the project's app.py.
+    """A project's tools, agents, graders, guardrails and missions. Name it `app`, in the project's app.py.
 
     Each decorator returns its function unchanged. `retinue lint` reports a wrong argument, with its line.
     """
@@ -72,6 +71,24 @@ class App:
         place = _caller()
         return _decorate(name, fields, lambda name, f: self._registry.add_agent(AgentCode(name, f, fields, place)))
 
+    def model_agent(
+        self,
+        name: str,
+        prompt: str = "",
+        *,
+        tools: Sequence[str | Callable[..., Any]] = (),
+        output_schema: Any = None,
+        **fields: Any,
+    ) -> str:
+        """Declare an agent that a model drives, as an agent file does, and return its name.
+
+        `tools` holds names or functions. A function that is no tool yet becomes one, as by a bare `@app.tool`.
+        `output_schema` is a JSON Schema, or a type such as a pydantic model. `fields` are those of an agent file.
+        """
+        fields |= {"prompt": prompt, "tools": tools, "output_schema": output_schema}
+        self._registry.add_agent(AgentCode(name, None, fields, _caller(), "model"))
+        return name
+
     def openai_agent(self, sdk_agent: T, /, name: str | None = None, **fields: Any) -> T:
         """Declare an agent of the OpenAI Agents SDK, and return it unchanged. `fields` are those of an agent file.
 
@@ -96,7 +113,7 @@ class App:
     @overload
     def guardrail(self, name: str = ...) -> Callable[[F], F]: ...
     def guardrail(self, name: Any = None) -> Any:
-        """Declare `(value)`, sync or async, as a check that missions can name. The value may be any JSON value.
+        """Declare `(value)`, sync or async, as a check that agents and missions can name. It gets any JSON value.
 
         Return None or True to pass. To object, return False, a reason, or `retinue.Violation(reason, sanitized)`.
         """
@@ -135,8 +152,7 @@ def _decorate(first: Any, fields: Mapping[str, Any], add: Callable[[str, Any], N
     name = fields.get("name") if first is None or callable(first) else first
 
     def declare(function: F) -> F:
-        named = function.func if isinstance(function, functools.partial) else function
-        add(getattr(function, "__name__", getattr(named, "__name__", "")) if name is None else name, function)
+        add(name_of_function(function) if name is None else name, function)
         return function
 
     return declare(first) if callable(first) else declare

@@ -12,7 +12,7 @@ from docs.manual import BLOCKS, ROOT, commands, the_block
 from retinue_core.project.loader import load_project
 from retinue_proto.graph import TaskGraph
 
-LANGUAGES = {"console", "json", "python", "sh", "yaml", "yml"}
+LANGUAGES = {"console", "json", "markdown", "python", "sh", "yaml", "yml"}
 # Blocks in no language of their own, by page and section, with the test that reads each. A drawing has none.
 OTHER_BLOCKS = {
     ("docs/architecture.md", "architecture"): None,
@@ -93,6 +93,11 @@ def test_yaml_loads(block, assert_lints_clean, tmp_path):
         assert_lints_clean({"retinue.yaml": settings.code, "agents/example.yaml": block.code})
     else:
         assert_lints_clean({"agents/example.yaml": block.code})
+
+
+@unrun("markdown")
+def test_a_markdown_agent_loads(block, assert_lints_clean):
+    assert_lints_clean({"agents/example.md": block.code})
 
 
 @pytest.mark.parametrize("block", APPS, ids=str)

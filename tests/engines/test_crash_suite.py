@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from retinue_core.project.app_module import load_registry
 from retinue_core.project.loader import load_project
 from retinue_proto import events as ev
 from retinue_proto.commands import Claim, Step
+from retinue_worker.llm import summaries
 from retinue_worker.llm.providers.pool import Providers
 from support.in_process import in_process
 from support.scripts import delegate, told, who
@@ -23,6 +25,9 @@ pytestmark = pytest.mark.xdist_group("agents_sdk")  # The SDKs take seconds to i
 
 PROJECT = Path(__file__).parent / "project"
 ONCE = "pay"
+WINDOW_BYTES, PAGES = 32_000, 5  # Of 20 KB each.
+READING = [f"{what} {n}" for n in range(PAGES) for what in ("ask", "page", "summary")]
+READING[-1] = "last"
 # To add an engine, give the project a job of it, and say here what that job does when nothing goes wrong.
 ENGINES = {
     "python": ["first", "look", "pay", "helper", "last"],
@@ -30,11 +35,21 @@ ENGINES = {
     "sdk": ["guardrail", "hook", "reply 0", "look", "pay", "reply 1", "helper", "reply 2", "reply 3", "again", "last"],
     "mission": ["look", "pay", "helper", "thought", "last"],
     "chooser": ["one", "two", "scores", "last"],
+    "reader": READING,
+    "sdk_reader": READING,
 }
+SLOW = {"sdk_reader"}
 
 
 def script(request):
+    pages = sorted(set(re.findall(r"<page \d>", " ".join([request.user_text, *told(request)]))))
+    if request.instructions == summaries.INSTRUCTIONS:
+        return " ".join([*pages, outside.did(f"summary {len(pages) - 1}")])
     match who(request):
+        case "reader" if len(pages) < PAGES:
+            return ScriptedReply(outside.did(f"ask {len(pages)}"), [("read", {"name": f"page {len(pages)}"})])
+        case "reader":
+            return ScriptedFailure(400) if "last" in outside.broken else " ".join([*pages, outside.did("last")])
         case "model" | "sdk" as agent:
             calls = [
                 [("look", {"name": "look"}), ("pay" if agent == "model" else "transfer", {"name": ONCE})],
@@ -58,7 +73,7 @@ def script(request):
 @pytest.fixture(scope="module")
 def project():
     catalog = load_project(PROJECT).catalog
-    with ScriptedModelServer(script) as server:
+    with ScriptedModelServer(script, context_bytes=WINDOW_BYTES) as server:
         models = {name: replace(model, base_url=f"{server.url}/v1") for name, model in catalog.models.items()}
         yield replace(catalog, models=models), load_registry(PROJECT)
 
@@ -112,7 +127,7 @@ async def fail_at_the_last_step(world, engine):
 @pytest.mark.parametrize(
     "is_retry", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["first session", "retry"]
 )
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", [pytest.param(e, marks=[pytest.mark.slow] * (e in SLOW)) for e in ENGINES])
 async def test_nothing_recorded_runs_twice(engine, is_retry, project, providers, tmp_path):
     results = []
     for boundary in itertools.count():

@@ -41,10 +41,15 @@ def read_document(path: Path, findings: Findings) -> tuple[Any, Place] | None:
     file = str(path)
     try:
         text = read_text(path, limits.DEFINITION_BYTES, Place(file))
-        return _Reader(file, findings).read(text)
+        return parse_document(text, file, findings)
     except InvalidDefinitions as error:
         findings.mistakes += error.mistakes
         return None
+
+
+def parse_document(text: str, file: str, findings: Findings) -> tuple[Any, Place]:
+    """Raises InvalidDefinitions if the text cannot be read at all."""
+    return _Reader(file, findings).read(text)
 
 
 class _Excess(MarkedYAMLError):

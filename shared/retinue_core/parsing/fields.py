@@ -5,7 +5,7 @@ Names are looked up while validating, against `Known`, so a definition's wrong n
 
 from collections.abc import Callable, Collection
 from datetime import timedelta
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_origin
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandler, ValidationInfo
@@ -117,9 +117,11 @@ def _not_boolean(value: object) -> object:
 
 
 def _schema(value: object) -> object:
-    if isinstance(value, type) and issubclass(value, pydantic.BaseModel):
+    if isinstance(value, type) or get_origin(value):
+        is_model = isinstance(value, type) and issubclass(value, pydantic.BaseModel)
+        shape: Any = value
         try:
-            value = value.model_json_schema()
+            value = shape.model_json_schema() if is_model else pydantic.TypeAdapter(shape).json_schema()
         except pydantic.PydanticUserError:
             raise ValueError("This model has no JSON Schema. Give its fields types that JSON can carry.") from None
     if not isinstance(value, dict):

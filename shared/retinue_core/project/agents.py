@@ -4,6 +4,7 @@ import inspect
 from typing import Annotated, Any, Literal
 
 from retinue_core.errors.mistakes import Findings, Place
+from retinue_core.missions.policies import Guardrails
 from retinue_core.parsing import fields
 from retinue_core.parsing.approvals import LadderFields
 from retinue_core.parsing.best_of import BestOfFields
@@ -12,10 +13,12 @@ from retinue_core.parsing.capacity import AtOnce, CapacityFields
 from retinue_core.parsing.dotted_keys import nest_dotted_keys
 from retinue_core.parsing.hints import narrowed
 from retinue_core.parsing.sections import Known, Section, validate
+from retinue_core.project.agent_policies import Memory
 from retinue_core.project.registry import AgentCode
 from retinue_core.project.tools import BUILT_IN_TOOLS
 from retinue_proto import limits
 from retinue_proto.catalog import Agent, AskUser, Colleagues
+from retinue_proto.missions import Policies
 from retinue_proto.tasks import Delegation
 
 _NO_EFFECT = {
@@ -23,8 +26,16 @@ _NO_EFFECT = {
         "prompt": "A Python agent runs its function, not a prompt. Remove this, or write an agent file.",
         "model": "A Python agent calls no model by itself. Remove this, or write an agent file.",
         "handoffs": "A Python agent has no conversation to hand over. Remove this, and use ctx.delegate.",
+        "compaction": "A Python agent has no conversation to compact. Remove this.",
+        "guardrails": "A Python agent has no model to guard. Check values in its code, or guard the agents it starts.",
+        "memory": "A Python agent has no model to show notes to. Give `memory` to an agent that it delegates to.",
     },
-    "openai-agents": {"prompt": "The SDK's agent has its own instructions. Remove this."},
+    "openai-agents": {
+        "prompt": "The SDK's agent has its own instructions. Remove this.",
+        "guardrails": "The SDK runs this agent's loop. Use its `input_guardrails`, `output_guardrails` or a tool's.",
+        "memory": "The SDK runs this agent's loop, which recalls no notes. Give it a tool for that.",
+    },
+    "model": {},
 }
 _ToolName = Annotated[str, fields.name_of("tool", also=BUILT_IN_TOOLS), narrowed(examples=[*BUILT_IN_TOOLS])]
 
@@ -83,6 +94,7 @@ class AgentFileFields(CapacityFields):
     refused_keys = {
         "best_of": "This belongs to `delegation`. Write `delegation.best_of`.",
         "instructions": "Unknown key. Did you mean 'prompt'?",
+        "on_violation": "This goes with the names. Write `guardrails: {output: [...], on_violation: ...}`.",
     }
 
     name: fields.Token
@@ -117,6 +129,12 @@ class AgentFileFields(CapacityFields):
     """Questions to and from the other agents of its session."""
     board: fields.Boolean | None = None
     """Whether it may use its session's shared notes. Unset, a model is offered them where it can have a colleague."""
+    compaction: fields.Boolean = True
+    """Whether older turns are summarised, and large results cut, to fit the model's window."""
+    guardrails: Guardrails | None = None
+    """Named checks of what its model reads and writes. A plain list stands for `output`."""
+    memory: Memory | None = None
+    """Durable notes of its jobs, which later jobs recall: true, or the settings."""
 
     @property
     def switches(self) -> dict[str, bool | None]:
@@ -158,6 +176,10 @@ class AgentFileFields(CapacityFields):
             ),
             board=self.board is not False,
             capacity=self.capacity(f"the agent {self.name}"),
+            compaction=self.compaction,
+            policies=Policies(
+                self.guardrails.policy() if self.guardrails else None, self.memory.policy() if self.memory else None
+            ),
         )
 
     def _tools(self) -> tuple[str, ...]:
@@ -179,7 +201,7 @@ def file_agent(data: object, stem: str, place: Place, known: Known, findings: Fi
 def code_agent(code: AgentCode, known: Known, findings: Findings) -> tuple[Agent, Place] | None:
     refused = dict(_NO_EFFECT[code.runtime])
     if code.fields.get("runtime", code.runtime) != code.runtime:
-        refused["runtime"] = f"This decorator makes an agent of the runtime {code.runtime!r}. Remove this."
+        refused["runtime"] = f"This makes an agent of the runtime {code.runtime!r}. Remove this."
     for key in refused.keys() & code.fields.keys():
         findings.refuse(code.place.at(key), refused[key])
     data = {key: value for key, value in code.fields.items() if key not in refused}

@@ -42,6 +42,7 @@ def load_registry(project: Path) -> Registry:
             message = "app.openai_agent needs the OpenAI Agents SDK. Install retinue[openai-agents]."
             raise InvalidDefinitions([Place(APP_FILE).mistake(message)]) from None
         adopt(registry)
+    registry.name_tools()
     return registry
 
 

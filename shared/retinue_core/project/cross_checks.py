@@ -20,6 +20,7 @@ Places = Mapping[tuple[str, str | int], Place]  # By kind, and by name or positi
 _Layer = tuple[ApprovalPolicy, Place]
 
 _PROVIDER_TOOL_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
+_UNPRICED = ("openai-compatible", "ollama", "vllm", "litellm")  # Providers whose models are in no list of prices.
 
 
 def cross_check(catalog: Catalog, places: Places, known: Known, findings: Findings) -> None:
@@ -31,6 +32,10 @@ def cross_check(catalog: Catalog, places: Places, known: Known, findings: Findin
         _check_price(agent, catalog, place, findings)
         warn_of_unknown_keywords(agent.output_schema or {}, place.at("output_schema"), findings)
     _check_default_model(catalog, places, known, findings)
+    for name, model in catalog.models.items():
+        if name in model.fallback:
+            here = places["model", name].at("fallback", model.fallback.index(name))
+            findings.refuse(here, "A model cannot be its own fallback. Name another, or remove this entry.")
     for index, rule in enumerate(catalog.rules):
         place = places["rule", index]
         if rule.tool in BUILT_IN_TOOLS and rule.action == "ask":
@@ -77,6 +82,16 @@ def _check_handoffs(agent: Agent, catalog: Catalog, place: Place, findings: Find
                 f"{quoted(name)} has another output_schema, but after a hand-off it answers with that of the agent "
                 "on which the job started. Give both the same.",
             )
+        if unchecked := _input_guardrails(target) - _input_guardrails(agent):
+            findings.warn(
+                here,
+                f"{quoted(name)} would read this conversation unchecked by its guardrail {quoted(min(unchecked))}. "
+                "Add that to `guardrails.input` here.",
+            )
+
+
+def _input_guardrails(agent: Agent) -> set[str]:
+    return set(agent.policies.guardrails.input if agent.policies.guardrails else ())
 
 
 def _check_best_of(agent: Agent, catalog: Catalog, place: Place, findings: Findings) -> None:
@@ -90,13 +105,14 @@ def _check_best_of(agent: Agent, catalog: Catalog, place: Place, findings: Findi
 
 
 def _check_price(agent: Agent, catalog: Catalog, place: Place, findings: Findings) -> None:
-    name = agent.model or "default"
-    model = catalog.models.get(name)
-    if agent.runtime != "model" or model is None or model.price or model.provider != "openai-compatible":
+    own = agent.model or ("default" if agent.runtime == "model" else "")
+    if own not in catalog.models or (agent.limits.max_cost_usd is None and catalog.limits.max_cost_usd is None):
         return
-    if agent.limits.max_cost_usd is not None or catalog.limits.max_cost_usd is not None:
-        message = f"A cost limit applies, but {quoted(name)} has no price. Add `price: {{input, output}}` to the model."
-        findings.warn(place.at("model"), message)
+    for name in dict.fromkeys((own, *catalog.models[own].fallback)):
+        if (model := catalog.models.get(name)) and not model.price and model.provider in _UNPRICED:
+            whose = quoted(name) if name == own else f"its fallback {quoted(name)}"
+            message = f"A cost limit applies, but {whose} has no price. Add `price: {{input, output}}` to the model."
+            findings.warn(place.at("model"), message)
 
 
 def _check_default_model(catalog: Catalog, places: Places, known: Known, findings: Findings) -> None:

@@ -15,6 +15,7 @@ from retinue_core.missions.subgraphs import check_subgraphs
 from retinue_core.parsing.documents import SUFFIXES, read_document
 from retinue_core.parsing.fields import unknown_name
 from retinue_core.parsing.sections import Known
+from retinue_core.project import markdown
 from retinue_core.project.agents import code_agent, file_agent
 from retinue_core.project.app_module import APP_FILE, load_registry
 from retinue_core.project.cross_checks import cross_check
@@ -31,6 +32,7 @@ T = TypeVar("T")
 Document = tuple[Any, Place]
 
 _PROJECT_FILES = ("retinue.yaml", "retinue.yml")
+_NOT_READ = "So this file is not read as an agent."
 _NOTHING_DEFINED = (
     f"This directory defines no agent, mission or tool. Add {APP_FILE} or a file under agents/ or missions/, "
     "name the project's directory, or start one with `retinue init DIR`."
@@ -52,13 +54,37 @@ def load_project(directory: Path) -> Project:
     if not directory.is_dir():
         raise InvalidDefinitions([Place(str(directory)).mistake("There is no such directory. Check the path.")])
     root = directory.resolve()
-    findings = Findings()
-    catalog, sources = _Loader(root, findings).load()
+    registry, unread = _read_app(root), list[Mistake]()
+    while True:
+        findings = Findings()
+        catalog, sources = _Loader(root, registry, {mistake.file for mistake in unread}, findings).load()
+        # Markdown under agents/ may be a README or another tool's. So a file with a mistake is left out, and the
+        # project is loaded again without it.
+        unfit = [mistake for mistake in findings.mistakes if _is_markdown_agent(Path(mistake.file), root)]
+        if not unfit:
+            break
+        unread += (replace(mistake, message=f"{mistake.message} {_NOT_READ}") for mistake in unfit)
     if findings.mistakes:
-        raise InvalidDefinitions(_relative(findings.mistakes, root))
+        missed = [each for each in unread if _is_named(Path(each.file).stem, findings.mistakes)]
+        raise InvalidDefinitions(_relative(findings.mistakes + missed, root))
     if not (catalog.agents or catalog.missions or catalog.tools):
-        raise InvalidDefinitions([Place(str(directory)).mistake(_NOTHING_DEFINED)])
-    return Project(catalog, sources, _relative(findings.warnings, root))
+        raise InvalidDefinitions([Place(str(directory)).mistake(_NOTHING_DEFINED), *_relative(unread, root)])
+    return Project(catalog, sources, _relative(findings.warnings + unread, root))
+
+
+def _read_app(root: Path) -> Registry | InvalidDefinitions:
+    try:
+        return load_registry(root)
+    except InvalidDefinitions as error:
+        return error
+
+
+def _is_markdown_agent(path: Path, root: Path) -> bool:
+    return path.parent == root / "agents" and path.suffix.lower() == markdown.SUFFIX
+
+
+def _is_named(agent: str, mistakes: list[Mistake]) -> bool:
+    return any(f"agent {quoted(agent)}" in mistake.message for mistake in mistakes)
 
 
 def _relative(mistakes: list[Mistake], root: Path) -> list[Mistake]:
@@ -68,20 +94,23 @@ def _relative(mistakes: list[Mistake], root: Path) -> list[Mistake]:
 class _Loader:
     """Names are gathered from every file first, so that each definition can then be checked in one pass."""
 
-    def __init__(self, root: Path, findings: Findings) -> None:
+    def __init__(self, root: Path, app: Registry | InvalidDefinitions, left_out: set[str], findings: Findings) -> None:
         self._root = root
+        self._app = app
+        self._left_out = left_out
         self._findings = findings
         self._places: dict[tuple[str, str | int], Place] = {}
 
     def load(self) -> tuple[Catalog, list[ProjectSource]]:
         document = self._project_file()
         registry = self._registry()
-        agent_files = {path: read_document(path, self._findings) for path in self._files("agents")}
+        agent_files = self._agent_files()
         known = _known_names(document, registry, agent_files)
 
         data, place = document or ({}, Place())
         fields = read_project_file(data, place, known, self._findings)
         self._places |= {("rule", kept): fields.place.at("rules", index) for kept, index in enumerate(fields.rules)}
+        self._places |= {("model", name): fields.place.at("models", name) for name in fields.models}
         registry = registry or Registry()
         tools = self._tools(registry, fields, known)
         agents = self._agents(registry, agent_files, known)
@@ -118,15 +147,17 @@ class _Loader:
         return ({}, document[1]) if document and document[0] is None else document
 
     def _registry(self) -> Registry | None:
-        try:
-            registry = load_registry(self._root)
-        except InvalidDefinitions as error:
-            self._findings.mistakes += error.mistakes
-            return None
-        self._findings.mistakes += registry.mistakes
-        return registry
+        self._findings.mistakes += self._app.mistakes
+        return self._app if isinstance(self._app, Registry) else None
 
-    def _files(self, folder: str) -> list[Path]:
+    def _agent_files(self) -> dict[Path, Document | None]:
+        """Markdown comes last, so that it is the one to give way where two define the same agent."""
+        paths = self._files("agents", markdown.SUFFIX)
+        prose = [path for path in paths if path.suffix.lower() == markdown.SUFFIX]
+        files = {path: read_document(path, self._findings) for path in paths if path not in prose}
+        return files | {p: markdown.read_markdown(p, self._findings) for p in prose if str(p) not in self._left_out}
+
+    def _files(self, folder: str, *also: str) -> list[Path]:
         try:
             entries = sorted((self._root / folder).iterdir())
         except FileNotFoundError:
@@ -138,11 +169,12 @@ class _Loader:
             return []
         # Editors and archivers leave files such as .#a.yaml and ._a.yaml beside the real ones.
         entries = [path for path in entries if not path.name.startswith((".", "__"))]
+        suffixes = (*SUFFIXES, *also)
         for path in entries:
             if path.suffix.lower() not in (*SUFFIXES, ".md", ".py") and not path.name.endswith("~"):
-                message = f"This is not read. A definition stands right in {folder}/ and ends in {', '.join(SUFFIXES)}."
+                message = f"This is not read. A definition stands right in {folder}/ and ends in {', '.join(suffixes)}."
                 self._findings.warn(Place(str(path)), message)
-        return [path for path in entries if path.suffix.lower() in SUFFIXES]
+        return [path for path in entries if path.suffix.lower() in suffixes]
 
     def _define(self, kind: str, table: dict[str, T], name: str, definition: T, place: Place) -> None:
         first = self._places.setdefault((kind, name), place)
@@ -150,7 +182,10 @@ class _Loader:
             table[name] = definition
         else:
             where = str(first).removeprefix(f"{self._root}{os.sep}")
-            self._findings.refuse(place, f"The {kind} {quoted(name)} is already defined, at {where}. Rename one.")
+            fix = "Rename one."
+            if kind == "tool":  # The registry has dealt with two functions, so this is an MCP server's.
+                fix = f"Give this one another key, with the server's name for it: `other_{name}: {{name: {name}}}`."
+            self._findings.refuse(place, f"The {kind} {quoted(name)} is already defined, at {where}. {fix}")
 
     def _tools(self, registry: Registry, fields: ProjectFile, known: Known) -> dict[str, Tool]:
         tools: dict[str, Tool] = {}
@@ -165,7 +200,8 @@ class _Loader:
         return tools
 
     def _agents(self, registry: Registry, files: dict[Path, Document | None], known: Known) -> dict[str, Agent]:
-        loaded = [code_agent(code, known, self._findings) for code in registry.agents.values()]
+        declared = (*registry.agents.values(), *registry.model_agents.values())
+        loaded = [code_agent(code, known, self._findings) for code in declared]
         loaded += [file_agent(doc[0], path.stem, doc[1], known, self._findings) for path, doc in files.items() if doc]
         agents: dict[str, Agent] = {}
         for agent, place in filter(None, loaded):
@@ -231,7 +267,8 @@ def _known_names(
     if registry:
         known["grader"] = set(registry.graders)
         known["guardrail"] = set(registry.guardrails)
-        known["agent"] = {*registry.agents, *(_agent_name(path, doc) for path, doc in agent_files.items())}
+        in_files = (_agent_name(path, doc) for path, doc in agent_files.items())
+        known["agent"] = {*registry.agents, *registry.model_agents, *in_files}
     if project and registry:
         served = (names_under(data, "mcp_servers", server, "tools") for server in names_under(data, "mcp_servers"))
         known["tool"] = set(registry.tools).union(*served)

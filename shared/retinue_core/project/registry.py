@@ -1,12 +1,12 @@
-"""The code of a project: its tools, Python agents, graders, guardrails and missions, as the decorators declared them.
+"""The code of a project: its tools, agents, graders, guardrails and missions, as the decorators declared them.
 
 Declaring never raises. `load_project` checks the declarations, so that it can report all mistakes at once.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from retinue_core.errors.mistakes import Mistake, Place
@@ -19,7 +19,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Function = Callable[..., Any]
-CodeRuntime = Literal["python", "openai-agents"]
+CodeRuntime = Literal["python", "openai-agents", "model"]
+
+
+def name_of_function(function: object) -> str:
+    named = function.func if isinstance(function, functools.partial) else function
+    return str(getattr(function, "__name__", getattr(named, "__name__", "")))
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class ToolCode(_Code):
     def effect(self) -> Effect:
         return self.fields.get("effect") or "once"
 
-    @cached_property
+    @functools.cached_property
     def signature(self) -> "ToolSignature":
         from retinue_core.project.signatures import ToolSignature  # It imports pydantic, which is slow.
 
@@ -65,13 +70,14 @@ class ToolCode(_Code):
 
 @dataclass(frozen=True)
 class AgentCode(_Code):
-    """With the runtime `openai-agents`, `function` holds the SDK's agent."""
+    """With the runtime `openai-agents`, `function` holds the SDK's agent. With `model`, there is none."""
 
 
 @dataclass
 class Registry:
     tools: dict[str, ToolCode] = field(default_factory=dict)
     agents: dict[str, AgentCode] = field(default_factory=dict)
+    model_agents: dict[str, AgentCode] = field(default_factory=dict)  # No worker needs their code.
     graders: dict[str, Function] = field(default_factory=dict)
     colleague_handlers: dict[str, Function] = field(default_factory=dict)  # By the agent's name.
     guardrails: dict[str, Function] = field(default_factory=dict)
@@ -92,7 +98,40 @@ class Registry:
             if not inspect.iscoroutinefunction(agent.function):
                 self.mistakes.append(agent.place.mistake("An agent is a coroutine. Write `async def`."))
             self.expect_parameters(agent.function, ("ctx", "brief"), agent.place)
-        self._add("agent", self.agents, agent.name, agent, agent.place)
+        table = self.model_agents if agent.runtime == "model" else self.agents
+        self._add("agent", table, agent.name, agent, agent.place)
+
+    def name_tools(self) -> None:
+        """Put names in place of the functions in agents' `tools`. Call it once app.py has ended."""
+        for table in (self.agents, self.model_agents):
+            for agent in [agent for agent in table.values() if agent.runtime != "openai-agents"]:
+                tools = [given] if callable(given := agent.fields.get("tools")) else given
+                if isinstance(tools, list | tuple):
+                    named = (self._name_of(tool, agent.place.at("tools", at)) for at, tool in enumerate(tools))
+                    fields = {**agent.fields, "tools": [name for name in named if name is not None]}
+                    table[agent.name] = replace(agent, fields=fields)
+
+    def _name_of(self, tool: object, place: Place) -> object:
+        """A function that is no tool yet becomes one, as by a bare `@app.tool`."""
+        if not callable(tool):
+            return tool
+        names = [code.name for code in self.tools.values() if code.function == tool]
+        name = name_of_function(tool)
+        if len(names) > 1:
+            problem = f"This function is the tools {' and '.join(map(quoted, names))}. Give the name of one."
+        elif names:
+            return names[0]
+        elif not name.isidentifier():
+            problem = "This function has no name. Declare it with app.tool(function, name=...)."
+        elif name in self.tools:
+            problem = (
+                f"Another function is the tool {quoted(name)}. Declare this one with app.tool(function, name=...)."
+            )
+        else:
+            self.add_tool(ToolCode(name, tool, {}, place))
+            return name
+        self.mistakes.append(place.mistake(problem))
+        return None
 
     def add_grader(self, name: str, function: Function, place: Place) -> None:
         self.expect_parameters(function, ("brief", "result"), place)
@@ -121,7 +160,7 @@ class Registry:
     def _add(self, kind: str, table: dict[str, T], name: object, entry: T, place: Place) -> None:
         if not isinstance(name, str):
             self.mistakes.append(place.at("name").mistake("A name is text. Put it in quotes."))
-        elif name in table:
+        elif (kind, name) in self.places and (name in table or kind == "agent"):
             line = self.places[kind, name].line
             message = f"The {kind} {quoted(name)} is already defined, on line {line}. Rename or remove one."
             self.mistakes.append(place.mistake(message))

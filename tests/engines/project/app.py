@@ -18,6 +18,15 @@ async def pay(name: str) -> str:
     return did(name)
 
 
+@app.tool(effect="read")
+async def read(name: str) -> str:
+    return did(name) + " words" * 3333
+
+
+app.model_agent("reader", "You are reader.", tools=[read])
+app.openai_agent(Agent("sdk_reader", instructions="You are reader."), model="default", tools=["read"])
+
+
 async def work(name):
     return did(name)
 
