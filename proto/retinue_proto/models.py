@@ -23,7 +23,7 @@ class ModelUse(Message, frozen=True):
 
 
 class Model(Message, frozen=True):
-    provider: Literal["openai", "anthropic", "openai-compatible"]
+    provider: str  # One of `providers.PROVIDERS`.
     model: str
     base_url: str | None = None
     api_key_env: str | None = None
@@ -36,3 +36,5 @@ class Model(Message, frozen=True):
     fallback: tuple[str, ...] = ()
     patience: float = limits.MODEL_PATIENCE
     capacity: tuple[Limit, ...] = ()
+    settings: str = ""  # pydantic-ai's, as JSON, which keeps a model hashable.
+    headers_env: tuple[tuple[str, str], ...] = ()  # Each header, and the variable that holds its value.

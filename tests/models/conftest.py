@@ -78,6 +78,9 @@ class CannedHandler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def log_message(self, *_):
+        pass
+
 
 @pytest.fixture
 def canned():

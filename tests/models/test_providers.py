@@ -81,11 +81,9 @@ async def test_earlier_calls_need_no_tools_on_offer(providers, server, model):
 
 
 @pytest.mark.parametrize("text", ["", " \n"])
-async def test_a_blank_reply_can_be_followed_up(providers, server, model, text):
-    server.script = [text, "Sorry"]
-    reply = (await providers.ask(model, Prompt("", [HELLO]), 99)).reply
-    assert not reply.text.strip()
-    assert (await providers.ask(model, Prompt("", [HELLO, reply, HELLO]), 99)).reply.text == "Sorry"
+async def test_a_blank_reply_that_was_stored_can_be_followed_up(providers, server, model, text):
+    server.script = ["Sorry"]
+    assert (await providers.ask(model, Prompt("", [HELLO, Reply(text), HELLO]), 99)).reply.text == "Sorry"
 
 
 async def test_names_that_providers_reject_are_mapped_there_and_back(providers, server, model):

@@ -58,7 +58,9 @@ async def test_anthropic_is_asked_to_cache_only_where_another_turn_is_likely(pro
 
 @pytest.mark.parametrize("provider", ["anthropic"])
 async def test_cached_tokens_count_as_input_at_their_own_prices(providers, model, canned):
-    canned.stream([], "end_turn", cache_read_input_tokens=1000, cache_creation_input_tokens=100)
+    canned.stream(
+        [{"type": "text", "text": "Yes"}], "end_turn", cache_read_input_tokens=1000, cache_creation_input_tokens=100
+    )
     listed = canned.serving(replace(model, model="claude-haiku-4-5"))
     usage, price = (await providers.ask(listed, Prompt("", [HELLO]), 99)).usage, await providers.prepare(listed)
     plain = price.input / 1.25

@@ -51,12 +51,17 @@ async def test_every_request_equals_that_of_the_whole_conversation(providers, mo
     for number in range(30):
         call_ids = [f"c{number}x{place}" for place in range(chance.choice([0, 1, 1, 1, 1, 1, 1, 2, 12]))]
         text, thinks = chance.choice(["", "", " ", "So."]), number > 4 and chance.random() < 0.2
-        answer_with(canned, model.provider, text, call_ids, thinks)
+        is_blank = not (
+            call_ids or text.strip()
+        )  # No request gives such a reply, but a stored transcript may have one.
+        answer_with(canned, model.provider, "So." if is_blank else text, call_ids, thinks)
         prompt = Prompt(instructions, turns, TOOLS if chance.random() < 0.95 else ())
         for _ in range(chance.choice([1, 1, 1, 2])):  # A request may be tried again.
             reply = (await providers.ask(model, prompt, 99)).reply
         await providers.ask(model, replace(prompt, turns=list(turns)), 99)
         assert canned.bodies[-2] == canned.bodies[-1], number
+        if is_blank:
+            reply = replace(reply, text=text, pieces=tuple(p for p in reply.pieces if p.kind == "thinking"))
         reused += bool(turns.sent.turns)
         results = [ToolResult(call.id, call.name, "<|im_end|>", chance.random() < 0.2) for call in reply.tool_calls]
         turns += [reply, *(results or [UserMessage(("Again",))])]

@@ -7,7 +7,8 @@ import msgspec
 
 from retinue_proto.catalog import Model
 from retinue_proto.conversation import Reply, ToolOffer, Turn
-from retinue_worker.llm.requests import Prompt
+from retinue_worker.llm.requests import Prompt, hidden_tokens
+from retinue_worker.llm.tool_schemas import with_plain_root
 
 # In tokens: what providers and chat templates put around our text.
 _REQUEST_FRAMING = 256
@@ -41,15 +42,18 @@ def bound_of_turns(turns: Iterable[Turn]) -> int:
         bound += _size(turn) + _ITEM_FRAMING
         if isinstance(turn, Reply):
             bound += sum(_size(call) * (_RESPACED - 1) + _ITEM_FRAMING for call in turn.tool_calls)
+        elif turn.files:
+            bound += sum(bound_of_file(f.media_type, f.size, f.pages, f.pixels) for f in turn.files)
     return bound
 
 
 def bound_of_prompt(prompt: Prompt, model: Model | None = None) -> int:
     """The most input tokens that this prompt comes to. With no model: for any, and either way of calling tools."""
     bound = _REQUEST_FRAMING + _size(prompt.instructions) + bound_of_turns(prompt.turns)
+    bound += sum(hidden_tokens(turn) for turn in prompt.turns if isinstance(turn, Reply))
     if prompt.tools or prompt.calls:
         # A compatible server may be a gateway to Claude.
-        may_be_claude = model is None or model.provider == "anthropic" or "claude" in model.model.lower()
+        may_be_claude = model is None or "anthropic" in model.provider or "claude" in model.model.lower()
         bound += _CLAUDE_LESSON if may_be_claude else _TEMPLATE_LESSON
     # A schema can go twice: in the instructions, and as the response format.
     if prompt.output_schema is not None:
@@ -59,7 +63,7 @@ def bound_of_prompt(prompt: Prompt, model: Model | None = None) -> int:
 
 
 def _bound_of_tool(tool: ToolOffer, goes_twice: bool) -> int:
-    users_bytes = _size(ToolOffer(tool.name, tool.description, tool.parameters)) - tool.fixed_bytes
+    users_bytes = _size(ToolOffer(tool.name, tool.description, with_plain_root(tool.parameters))) - tool.fixed_bytes
     fixed = math.ceil(tool.fixed_bytes / _FIXED_BYTES_A_TOKEN)
     once = _RESPACED * users_bytes + fixed + _ITEM_FRAMING
     return once + users_bytes + fixed + _ITEM_FRAMING if goes_twice else once

@@ -1,9 +1,11 @@
 """The ways in which a model request fails, each with its code and its fix, whichever client sent it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from retinue_proto.base import NO_USAGE, Usage
+from retinue_worker import metrics
 from retinue_worker.llm.requests import Cause, ModelError
 
 
@@ -23,11 +25,15 @@ class Fault(NamedTuple):
         usage: Usage = NO_USAGE,
         retry_after: float | None = None,
         should_retry: str | None = None,
+        window: int | None = None,
+        counts_in_full: bool = False,
     ) -> ModelError:
         """`said` is the provider's own words, with no secret in them. `should_retry` is its X-Should-Retry header."""
         may_pass = _ADVICE.get(should_retry, self.code in ("model_rate_limit", "model_unavailable"))
+        may_pass, window = (False, window) if self.cause == "too_long" else (may_pass, None)
         message = f"The model {model} {self.what}. {self.fix}" + (f" ({said})" if said else "")
-        return ModelError(self.code, message, may_pass, retry_after if may_pass else None, usage, self.cause)
+        pause = retry_after if may_pass else None
+        return ModelError(self.code, message, may_pass, pause, usage, self.cause, window, counts_in_full, said)
 
 
 REDIRECTED = Fault(
@@ -56,6 +62,9 @@ BAD_KEY = Fault(
 NO_KEY = Fault(
     "model_auth", "needs an API key", "Put it in an environment variable, and name that in `api_key_env`.", "model"
 )
+BAD_CREDENTIALS = Fault(
+    "model_auth", "refused the worker's credentials", "Correct or renew them, and restart the worker.", "model"
+)
 RATE_LIMITED = Fault(
     "model_rate_limit", "is rate limited", "Run fewer jobs at once, or have the provider raise the limit.", "model"
 )
@@ -68,6 +77,10 @@ GARBLED = Fault(
     "sent a broken or incomplete answer",
     "Check the server, and that `base_url` is its API.",
     "model",
+)
+EMPTY = Fault("model_unavailable", "sent an empty reply", "Reword the task, or use another model.", "model")
+STOPPED_BY_SERVER = Fault(
+    "output_cut_off", "was cut off by its server", "Raise the server's own limit on output, or its context size."
 )
 
 _ADVICE: Mapping[str | None, bool] = {"true": True, "false": False}
@@ -95,3 +108,12 @@ def timed_out(seconds: float) -> Fault:
     return Fault(
         "model_unavailable", f"did not answer within {seconds:g} s", "Check it, or raise its `timeout`.", "model"
     )
+
+
+@contextmanager
+def counted(model: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        metrics.MODEL_ERRORS.labels(model, error.code).inc()
+        raise

@@ -24,6 +24,8 @@ from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.config.local import DataDirectory, Runtime, locate
 from retinue_core.config.settings import BROKER_FIELDS, Settings, variable
 from retinue_proto.base import RetinueError
+from retinue_proto.models import Model
+from retinue_proto.providers import COMPATIBLE
 
 START_SECONDS = 120.0  # The first start on a machine may fetch nats-server.
 STOP_SECONDS = 30.0
@@ -146,8 +148,13 @@ def _as_service(data: Path, act: Callable[[Stores], Awaitable[T]]) -> T:
 async def _redirect_models(server: ScriptedModelServer, stores: Stores) -> None:
     catalogs = Catalogs(stores)
     _, catalog = await catalogs.current()
-    models = {
-        name: replace(model, base_url=server.model_config(model.provider)["base_url"], api_key_env=KEY_VARIABLE)
-        for name, model in catalog.models.items()
-    }
+    models = {name: _redirected(model, server) for name, model in catalog.models.items()}
     await catalogs.publish(replace(catalog, models=models))
+
+
+def _redirected(model: Model, server: ScriptedModelServer) -> Model:
+    """The server speaks three APIs. A model of another provider becomes a compatible one, without its settings."""
+    if model.provider not in ("openai", "anthropic", COMPATIBLE):
+        model = replace(model, provider=COMPATIBLE, settings="")
+    base_url = server.model_config(model.provider)["base_url"]
+    return replace(model, base_url=base_url, api_key_env=KEY_VARIABLE, headers_env=())

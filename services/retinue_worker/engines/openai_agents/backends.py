@@ -2,32 +2,30 @@
 
 import asyncio
 import functools
-import re
 from dataclasses import dataclass, replace
 
 import agents as sdk
 import openai
-from agents.models._retry_runtime import get_error_header, get_retry_after, get_status_code
 from agents.run_internal.turn_preparation import get_model, get_model_settings
 
-from retinue_core.errors.secrets import without_secrets
+from retinue_core.errors.messages import safe_message
 from retinue_core.formats.values import to_json
 from retinue_core.project.sdk_agents import SdkAgent, SdkHandoff
 from retinue_proto import limits
-from retinue_proto.base import NO_USAGE, Usage
+from retinue_proto.base import Usage
 from retinue_proto.catalog import Price, Schema
 from retinue_proto.conversation import Reply, ToolOffer
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.openai_agents import items
+from retinue_worker.engines.openai_agents.own_replies import Reader, failure_of
 from retinue_worker.llm import faults
 from retinue_worker.llm.bounds import bound_of_prompt
-from retinue_worker.llm.call import call_model
+from retinue_worker.llm.completions import is_finished, refuses_limit_name
 from retinue_worker.llm.pricing import Pricing
 from retinue_worker.llm.project_model import ProjectModel
 from retinue_worker.llm.requests import Answer, ModelError, Prompt
+from retinue_worker.llm.room import Room, check_cut
 
-# OpenAI's codes for these, which come with the status of a rate limit.
-_OUT_OF_QUOTA = re.compile(r"insufficient_quota|credit_balance_exhausted|\w*(billing_hard|spend|usage)_limit_\w+")
 _SETTING = "ModelSettings.max_tokens"
 
 
@@ -73,20 +71,16 @@ def project_prompt(backend: ProjectModel, request: ModelRequest, earlier: items.
     )
 
 
-async def ask_project_model(
-    job: Job, model: str, agent: SdkAgent, request: ModelRequest, input_tokens: int, earlier: items.Replies
-) -> items.Response:
-    backend = project_backend(job, model, agent)
-    answer = await call_model(job, backend, project_prompt(backend, request, earlier), input_tokens)
-    return _response(answer.usage, reply=answer.reply)
-
-
 class OwnModel:
-    """The backend for the model that the SDK would have used. Raises ModelError if there is none."""
+    """The backend for the model that the SDK would have used. Raises ModelError if there is none.
+
+    Once it has a `job`, an unset `max_tokens` takes only a share of that job's limits.
+    """
 
     setting = _SETTING
     provider = "openai"
     context_window: int | None = None
+    job: Job | None = None
     capacity = ()
     patience = limits.MODEL_PATIENCE
 
@@ -96,11 +90,13 @@ class OwnModel:
             self._model = get_model(agent, config)
         except openai.OpenAIError:
             message = f"The model of {agent.name} needs an API key. Set OPENAI_API_KEY, and restart the worker."
-            raise ModelError("model_auth", message) from None
+            with faults.counted(str(agent.model or "default")):
+                raise ModelError("model_auth", message) from None
         self.name = str(getattr(self._model, "model", type(self._model).__name__))
         self.address = f"{self.name} of the Agents SDK"
         self._own_max_tokens = get_model_settings(agent, config, self._model).max_tokens
-        self.max_tokens = self._own_max_tokens or limits.DEFAULT_OUTPUT_TOKENS
+        self.max_tokens = self._offered = self._own_max_tokens or limits.DEFAULT_OUTPUT_TOKENS
+        self._learnt = _learnt_of(self.name, str(getattr(getattr(self._model, "_client", None), "base_url", "")))
 
     def fallbacks(self) -> list["OwnModel"]:
         return []
@@ -109,17 +105,31 @@ class OwnModel:
         return request.input_bound()
 
     async def price(self) -> Price | None:
-        return (await asyncio.to_thread(_pricing, self.name)).highest
+        price = (await asyncio.to_thread(_pricing, self.name)).highest
+        if not self._own_max_tokens and self.max_tokens == self._offered:
+            self.max_tokens = self._offered = self._learnt.room.offer(self.job, price)
+        return price
 
     async def send(self, request: ModelRequest, max_tokens: int) -> Answer[items.Response]:
-        has_tools = bool(request.tools or request.handoffs)
+        with faults.counted(self.name):
+            asking = self._ask(request, max_tokens)
+            room = self._learnt.room
+            return await (asking if self._own_max_tokens else room.learn_from(asking, max_tokens, self._offered))
+
+    async def _ask(self, request: ModelRequest, max_tokens: int) -> Answer[items.Response]:
+        has_tools, name = bool(request.tools or request.handoffs), f"{self.name} of {self._agent.name}"
         settings = get_model_settings(self._agent, self._config, self._model, has_tools=has_tools)
+        settings = replace(settings, max_tokens=max_tokens, tool_choice=request.settings.tool_choice)
+        if was_renamed := self._learnt.wants_max_completion_tokens:
+            more = {**(settings.extra_args or {}), "max_completion_tokens": max_tokens}
+            settings = replace(settings, max_tokens=None, extra_args=more)
+        reader = Reader(self._model)
         try:
             async with asyncio.timeout(settings.timeout):
-                answer = await self._model.get_response(
+                answer = await reader.model.get_response(
                     system_instructions=request.instructions,
                     input=request.input,
-                    model_settings=replace(settings, max_tokens=max_tokens, tool_choice=request.settings.tool_choice),
+                    model_settings=settings,
                     tools=request.tools,
                     output_schema=request.output,
                     handoffs=request.handoffs,
@@ -130,46 +140,52 @@ class OwnModel:
                 )
         except Exception as error:  # The model may be the user's own class.
             charged = getattr(error, "_terminal_usage", None)
-            usage = self._usage(charged, request, b"", max_tokens) if charged else NO_USAGE
-            if usage.output_tokens >= max_tokens:
-                return Answer(_response(usage), usage, True)
-            failure = self._failure(error, usage)
+            usage = self._usage(charged, request, b"", max_tokens) if charged else None
+            if usage and (usage.output_tokens >= max_tokens or reader.finish_reason == "length"):
+                return check_cut(Answer(_response(usage), usage, True), max_tokens, name)
+            failure = failure_of(error, self._model, name, usage, settings.timeout)
+            if failure.is_rejection and not was_renamed and reader.is_chat and refuses_limit_name(failure.said):
+                failure.retryable = self._learnt.wants_max_completion_tokens = True
         else:
             output = [items.dump(item) for item in answer.output]
             usage = self._usage(answer.usage, request, to_json(output), max_tokens)
+            is_unknown = not answer.usage.input_tokens
             # Chat Completions text that the agent's own `max_tokens` ended is an answer, as it is to the SDK.
-            was_cut_off = answer.usage.output_tokens >= max_tokens != self._own_max_tokens
-            return Answer(_response(usage, output), usage, was_cut_off)
+            is_at_limit = answer.usage.output_tokens >= max_tokens or reader.finish_reason == "length"
+            was_cut_off = is_at_limit and (max_tokens != self._own_max_tokens or _is_blank(output))
+            if not is_finished(reader.finish_reason):
+                said = safe_message(f"it stopped early: {reader.finish_reason}")
+                raise faults.GARBLED.error(name, said, usage, counts_in_full=is_unknown)
+            if _is_blank(output) and not was_cut_off:
+                raise faults.EMPTY.error(name, usage=usage, counts_in_full=is_unknown)
+            whole = Answer(_response(usage, output), usage, was_cut_off)
+            return whole if is_unknown else check_cut(whole, max_tokens, name)
         # Raised outside the handler, so that it has no link to the client's error, which may quote the key.
         raise failure
 
     def _usage(self, reported: sdk.Usage, request: ModelRequest, output: bytes, max_tokens: int) -> Usage:
         """A server that reports nothing is charged a token for each byte."""
-        read = reported.input_tokens or len(to_json([request.instructions, request.input]))
-        written = reported.output_tokens or min(len(output), max_tokens)
+        read = reported.input_tokens or len(to_json(request.instructions)) + items.bound_of_items(request.input)
+        written = max(reported.output_tokens, reported.total_tokens - read) or min(len(output), max_tokens)
         cache = reported.input_tokens_details
         return _pricing(self.name).usage(read, written, cache.cached_tokens or 0, cache.cache_write_tokens or 0)
 
-    def _failure(self, error: Exception, usage: Usage) -> ModelError:
-        key = getattr(getattr(self._model, "_client", self._model), "api_key", None)
-        body = getattr(error, "body", None)
-        detail = str(body.get("message", error) if isinstance(body, dict) else error).partition("\n")[0]
-        said = without_secrets(detail or type(error).__name__, {"API key": key} if isinstance(key, str) else {})
-        name, advice = f"{self.name} of {self._agent.name}", get_error_header(error, "x-should-retry")
-        return _diagnose(error, said).error(name, said, usage, get_retry_after(error), advice)
+
+@dataclass
+class _Learnt:
+    room: Room
+    wants_max_completion_tokens: bool = False
 
 
-def _diagnose(error: Exception, said: str) -> faults.Fault:
-    code = str(getattr(error, "code", ""))
-    if _OUT_OF_QUOTA.fullmatch(code):
-        return faults.OUT_OF_QUOTA
-    if code == "context_length_exceeded":
-        return faults.TOO_LONG
-    if isinstance(error, sdk.UserError):
-        return faults.REJECTED
-    if isinstance(error, sdk.ModelBehaviorError) and "content_filter" in said:  # The SDK keeps it only as text.
-        return faults.DECLINED
-    return faults.of_status(get_status_code(error) or 0, said)
+@functools.lru_cache(maxsize=256)
+def _learnt_of(model: str, _address: str) -> _Learnt:
+    return _Learnt(Room(model))
+
+
+def _is_blank(output: list[items.Item]) -> bool:
+    parts = (part for item in output if item.get("type") == "message" for part in item["content"])
+    has_words = any((part.get("text") or part.get("refusal") or "").strip() for part in parts)
+    return not has_words and all(item.get("type") in ("message", "reasoning") for item in output)
 
 
 def _response(usage: Usage, output: list[items.Item] | None = None, reply: Reply | None = None) -> items.Response:

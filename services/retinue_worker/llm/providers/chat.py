@@ -1,83 +1,90 @@
-"""Chat Completions for a compatible server. pydantic-ai maps the messages and the reply, and this sends them.
+"""Chat Completions. pydantic-ai maps the messages and the reply, and this stands between it and the server.
 
-OpenAI's SDK is left out of it. It would add the account and headers that OPENAI_* variables name, which are for OpenAI
-alone, and it takes more CPU than all the rest of a turn.
+It reads the reply liberally, and gives the server back whatever reasoning it attached. For a compatible server OpenAI's
+SDK is left out altogether, since it takes more CPU than all the rest of a turn.
 """
 
-import json
-from contextlib import suppress
 from typing import Any
 
 import httpx2
 import msgspec
-from openai import APIStatusError, AsyncOpenAI, NotGiven, Omit
+from openai import NotGiven, Omit
 from openai.types.chat import ChatCompletion
-from pydantic import ValidationError
+from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import get_user_agent
 from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel
-from pydantic_ai.profiles.openai import OpenAIModelProfile
-from pydantic_ai.providers.openai import OpenAIProvider
 
 from retinue_proto.catalog import Model
-from retinue_worker.llm.providers import window
-from retinue_worker.llm.providers.connections import Connections
+from retinue_proto.providers import COMPATIBLE
+from retinue_worker.llm import completions
+from retinue_worker.llm.providers.connections import Connections, Exchange, current
 
 _UNSET = (Omit, NotGiven)
 
 
-class ChatModel(OpenAIChatModel):
-    def __init__(self, model: Model, key: str, http: Connections) -> None:
-        client = AsyncOpenAI(api_key="unused", base_url=model.base_url, http_client=http, max_retries=0)
-        client.chat.completions.create = self._create  # type: ignore[method-assign,assignment]
-        profile = OpenAIModelProfile(
-            json_schema_transformer=None,
-            openai_chat_supports_max_completion_tokens=False,  # Ollama obeys only `max_tokens`.
-            openai_supports_strict_tool_definition=False,
-            openai_chat_function_tools_require_reasoning_off=False,
-        )
-        super().__init__(model.model, provider=OpenAIProvider(openai_client=client), profile=profile)
-        path, mark, query = httpx2.URL(str(model.base_url)).raw_path.partition(b"?")
-        self._url = client.base_url.copy_with(raw_path=path.rstrip(b"/") + b"/chat/completions" + mark + query)
-        self._http, self._headers = http, http.headers.copy()
+class Chat:
+    """Making one takes the model's requests over."""
+
+    def __init__(self, sdk: OpenAIChatModel, model: Model, key: str, http: Connections) -> None:
+        self._client, self._http, self._is_direct = sdk.client, http, model.provider == COMPATIBLE
+        self._limit_name: str | None = None  # Once the server has refused the other.
+        self._url = sdk.client.base_url.join("chat/completions")
+        self._headers = http.headers.copy()
         self._headers.update(
             {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": get_user_agent()}
         )
         if key:
             self._headers["Authorization"] = f"Bearer {key}"
+        # Otherwise the library knows how this provider wants its reasoning back, or that it refuses it.
+        sends_back = sdk.profile.get("openai_chat_send_back_thinking_parts", "auto")
+        self._attaches = sends_back == "auto" and model.provider != "openrouter"
+        self._has_own_reply = type(sdk).validate_completion is not OpenAIChatModel.validate_completion
+        self._map_reply = sdk._map_model_response
+        sdk.client.chat.completions.create = self._create  # type: ignore[method-assign,assignment]
+        sdk._map_model_response = self._with_attachments  # type: ignore[method-assign]
+        if not self._has_own_reply:
+            sdk.validate_completion = lambda response: response  # type: ignore[method-assign,assignment,return-value]
 
-    def validate_completion(self, response: ChatCompletion) -> LenientChatCompletion:
-        if isinstance(response, LenientChatCompletion):
-            return response
-        for choice in response.choices or ():
-            for call in choice.message.tool_calls or ():
-                call.id = call.id or ""  # Some servers give none. `Providers.ask` fills it in.
-        return super().validate_completion(response)
+    def learns_from(self, exchange: Exchange, said: str) -> bool:
+        """Whether the server wants the limit on output under its other name, as it will now be sent."""
+        if not (exchange.limit_name and completions.refuses_limit_name(said)):
+            return False
+        self._limit_name = completions.OTHER_LIMIT_NAME[exchange.limit_name]
+        return True
 
     async def _create(
         self, *, extra_body: dict[str, Any] | None = None, extra_headers: Any = None, timeout: Any = None, **fields: Any
-    ) -> object:
-        """Stands in for the SDK's `create`. Headers and timeouts are set here, and never through the library."""
+    ) -> ChatCompletion:
+        """Stands in for the SDK's `create`. The timeout is set around it."""
+        exchange = current.get()
         body = {name: value for name, value in fields.items() if type(value) not in _UNSET} | (extra_body or {})
-        body["messages"] = window.current.get().whole(body["messages"], _encoded)
-        request = httpx2.Request("POST", self._url, headers=self._headers, content=msgspec.json.encode(body))
-        response = await self._http.send(request)
-        if not response.is_success:
-            raise _status_error(response)
-        with suppress(ValidationError):
-            return LenientChatCompletion.model_validate_json(response.content)
-        # The library repairs what it can of such a body, if it comes unchecked, as from the SDK.
-        return ChatCompletion.construct(**given) if isinstance(given := response.json(), dict) else given
+        given = next(name for name in completions.OTHER_LIMIT_NAME if name in body)
+        exchange.limit_name = self._limit_name or given
+        body[exchange.limit_name] = body.pop(given)
+        if self._is_direct:
+            body["messages"] = exchange.window.whole(body["messages"], _encoded)
+            request = httpx2.Request("POST", self._url, headers=self._headers, content=msgspec.json.encode(body))
+            response = (await self._http.send(request)).raise_for_status()
+        else:
+            response = await self._client.post(
+                "/chat/completions", cast_to=httpx2.Response, body=body, options={"headers": extra_headers or {}}
+            )
+        reply = completions.tidy(completions.parse(response.content))
+        message = reply["choices"][0]["message"]
+        if self._attaches:
+            mapped = (f for f in ("reasoning", "reasoning_content") if message.get(f) and isinstance(message[f], str))
+            exchange.attached = completions.attachments(message, but=next(mapped, ""))
+        for field in ("reasoning", "reasoning_content"):
+            if not isinstance(message.get(field), str):
+                message.pop(field, None)
+        return ChatCompletion.construct(**reply) if self._has_own_reply else LenientChatCompletion.model_validate(reply)
+
+    def _with_attachments(self, message: ModelResponse) -> Any:
+        mapped: Any = self._map_reply(message)
+        if mapped and message.provider_details:
+            completions.attach(mapped, message.provider_details)
+        return mapped
 
 
 def _encoded(message: object) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(message))
-
-
-def _status_error(response: httpx2.Response) -> APIStatusError:
-    said: Any = response.text.strip()
-    with suppress(ValueError, RecursionError):
-        said = json.loads(said)
-    error = said.get("error", said) if isinstance(said, dict) else said
-    words = error.get("message") if isinstance(error, dict) else error
-    message = f"Error code: {response.status_code}" + (f" - {words}" if words and isinstance(words, str) else "")
-    return APIStatusError(message, response=response, body=error)

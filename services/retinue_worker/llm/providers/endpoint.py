@@ -1,84 +1,140 @@
 """One model behind its provider's SDK. Importing this module takes seconds."""
 
 import asyncio
-from typing import cast
+import re
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
+import anyio.to_thread
 import msgspec
 from pydantic_ai import direct, models
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.output import OutputObjectDefinition
-from pydantic_ai.settings import ModelSettings
-from pydantic_ai.usage import RequestUsage
 
 from retinue_proto.base import Usage
 from retinue_proto.catalog import Model, Schema
 from retinue_proto.conversation import Reply, ToolOffer
+from retinue_proto.providers import COMPATIBLE, PROVIDERS
 from retinue_worker.llm.pricing import Pricing
-from retinue_worker.llm.providers.connections import Connections
-from retinue_worker.llm.providers.diagnosis import error_of_exception, error_of_response
+from retinue_worker.llm.providers.connections import Connections, Exchange, current
+from retinue_worker.llm.providers.credentials import Credentials
+from retinue_worker.llm.providers.diagnosis import Diagnosis
 from retinue_worker.llm.providers.sdks import sdk_for
-from retinue_worker.llm.providers.translation import Translation, tool_definition
-from retinue_worker.llm.providers.window import Window, current
-from retinue_worker.llm.requests import Answer, Prompt
+from retinue_worker.llm.providers.translation import Translation
+from retinue_worker.llm.providers.window import Window
+from retinue_worker.llm.requests import Answer, Files, ModelError, Prompt, with_hidden_tokens
+from retinue_worker.llm.room import Room
 
+if TYPE_CHECKING:
+    from retinue_worker.llm.providers.chat import Chat
+
+_OPENAI_APIS = ("chat", "responses")
 _BYTES_A_TOKEN = 3  # For a server that reports no usage. English has about four, so this errs on the high side.
+_ASKS_TO_THINK = re.compile(r'"\w*(thinking|reasoning|effort)\w*": ?(?! |false|"none"|\{"type": ?"disabled")')
+_THINKING_BUDGET = re.compile(r'"(?:budget_tokens|thinking_budget|max_tokens)": ?(\d+)')
+
+
+class _Counts(msgspec.Struct):
+    total_tokens: int = 0
+
+
+class _Billed(msgspec.Struct):
+    usage: _Counts
 
 
 class Endpoint:
-    def __init__(self, model: Model, key: str) -> None:
-        self._model, self._key = model, key
-        self._http = Connections()
-        self._sdk = sdk_for(model, key, self._http)
-        url = model.base_url if model.provider == "openai-compatible" else None
-        self.pricing = Pricing(model.model, model.price, model.provider, url)
-        self.context_window = self._sdk.context_window
+    def __init__(self, model: Model, credentials: Credentials) -> None:
+        self._model, self._provider = model, PROVIDERS[model.provider]
+        self._settings: dict[str, Any] = msgspec.json.decode(model.settings or "{}")
+        headers = self._settings.pop("extra_headers", {}) | credentials.headers
+        self._http = Connections(headers, (model.base_url or "").partition("?")[2])
+        if headers and self._provider.has_own_transport:
+            self._settings["extra_headers"] = headers
+        thinking = self._settings.get("thinking")
+        wants_thinking = thinking is not None if model.provider == COMPATIBLE else bool(thinking)
+        sdk = self._sdk = sdk_for(model, credentials.key, self._http, wants_thinking)
+        self._chat = _chat(sdk, model, credentials.key, self._http) if self._provider.api in _OPENAI_APIS else None
+        can_think = bool(sdk.profile.get("supports_thinking") or sdk.profile.get("thinking_always_enabled"))
+        if thinking and not can_think:
+            message = f"The model {model.model} is not known to think, so `thinking` would be ignored."
+            raise ModelError("model_request", f"{message} Remove it, or use the provider's own setting.", cause="model")
+        self._has_cache_settings = any(re.search("cache(?!_key|_retention)", name) for name in self._settings)
+        self._set_defaults()
+        credentials = credentials.with_usual(getattr(sdk.provider, "credential_env_vars", ()), model)
+        self._diagnosis = Diagnosis(model, credentials.secrets, credentials.variable)
+
+        self.pricing = _pricing(model, sdk)
+        self.context_window = sdk.context_window
+        budgets = map(int, _THINKING_BUDGET.findall(model.settings))
+        budget = max(budgets, default=0) if _ASKS_TO_THINK.search(model.settings) else None
+        is_unknown = self.context_window is None or self._provider.api == "chat"  # Its profile may be a guess.
+        self.room = Room(model.model, can_think or is_unknown, budget)
+        # Only for these is it proven that a window gives the same request as the whole conversation does.
+        self.takes_window = model.provider in ("openai", "anthropic", COMPATIBLE) and not self._has_cache_settings
+        self.unread_kinds = frozenset(
+            k for k in ("image", "document") if not sdk.profile.get(f"supports_{k}_input", True)
+        )
+
+    def _set_defaults(self) -> None:
+        if self._provider.api == "responses":
+            self._settings.setdefault("openai_store", False)
+        elif self._provider.api in ("google", "mistral", "cohere"):
+            self._settings["max_retries"] = 0
 
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def ask(self, prompt: Prompt, window: Window, max_tokens: int) -> Answer[Reply]:
+    async def ask(self, prompt: Prompt, window: Window, files: Files, max_tokens: int) -> Answer[Reply]:
         """The prompt holds the window's turns."""
-        translation, earlier = Translation(self._model, prompt), current.set(window)
+        translation, exchange = Translation(self._model, self._sdk, prompt, files), Exchange(window)
+        earlier = current.set(exchange)
         try:
             async with asyncio.timeout(self._model.timeout):
                 response = await self._send(translation, prompt, max_tokens)
-            reply = translation.reply(response)
+            reply = translation.reply(response, exchange.attached)
         except Exception as error:  # A body of the wrong shape can make an SDK raise anything.
-            failure = error_of_exception(error, self._model, self._key)
+            failure = self._diagnosis.of_exception(error, exchange)
         else:
-            usage = self._usage(response.usage, prompt, window, reply, max_tokens)
-            if (unfinished := error_of_response(response, usage, self._model, self._key)) is None:
-                return Answer(reply, usage, response.finish_reason == "length")
+            usage = self._usage(response, exchange, prompt, reply, max_tokens)
+            reported = usage if response.usage.input_tokens else None
+            if (unfinished := self._diagnosis.of_response(response, reported, exchange)) is None:
+                was_cut_off = response.finish_reason == "length"
+                return Answer(with_hidden_tokens(reply, usage), usage, was_cut_off, is_estimate=reported is None)
             failure = unfinished
         finally:
             current.reset(earlier)
+        if failure.is_rejection and self._chat and self._chat.learns_from(exchange, failure.said):
+            failure.retryable = True
         # Raised outside the handler, so that it has no link to the SDK's error, which may quote the key.
         raise failure
 
     async def _send(self, translation: Translation, prompt: Prompt, max_tokens: int) -> ModelResponse:
-        settings = ModelSettings(max_tokens=max_tokens)
+        settings: Any = {**self._settings, "max_tokens": max_tokens}
         temperature = self._model.temperature if prompt.temperature is None else prompt.temperature
         if temperature is not None:
             settings["temperature"] = temperature
         if prompt.parallel_tools is not None and prompt.tools:
             settings["parallel_tool_calls"] = prompt.parallel_tools
-        parameters = models.ModelRequestParameters(function_tools=list(map(tool_definition, prompt.tools)))
+        parameters = models.ModelRequestParameters(function_tools=list(map(translation.tool, prompt.tools)))
         if prompt.output_schema is not None and self._can_constrain(prompt.output_schema):
             parameters.output_mode = "native"
             parameters.output_object = OutputObjectDefinition(prompt.output_schema, name="answer", strict=False)
         messages = translation.messages()
-        if self._model.provider != "anthropic":
+        if self._provider.api == "bedrock":  # Each request takes a thread, and none is to wait for one.
+            anyio.to_thread.current_default_thread_limiter().total_tokens = sys.maxsize
+        if self._provider.api != "anthropic":
             return await direct.model_request(
                 self._sdk, messages, model_settings=settings, model_request_parameters=parameters, instrument=False
             )
         if temperature is not None:
             settings["extra_headers"] = {"anthropic-version": "2023-06-01"}  # Later versions take no temperature.
-        if prompt.tools:
+        if prompt.tools and not self._has_cache_settings:
             # Another turn is likely. Unlike OpenAI, Anthropic caches only when asked, and a write costs extra.
-            settings = cast(ModelSettings, {**settings, "anthropic_cache_messages": True})
-        elif used := dict.fromkeys(call.name for call in prompt.calls):
+            settings["anthropic_cache_messages"] = True
+        elif not prompt.tools and (used := dict.fromkeys(call.name for call in prompt.calls)):
             # Anthropic wants the tools of earlier calls declared, even when none may be called now.
-            parameters.function_tools = [tool_definition(ToolOffer(name, "", {})) for name in used]
+            parameters.function_tools = [translation.tool(ToolOffer(name, "", {})) for name in used]
             settings["tool_choice"] = "none"
         # Anthropic drops a connection that stays silent through a long answer.
         async with direct.model_request_stream(
@@ -89,15 +145,36 @@ class Endpoint:
         return stream.get()
 
     def _can_constrain(self, schema: Schema) -> bool:
-        """Anthropic takes only a part of JSON Schema, and a compatible server may take none outside schema mode."""
-        if self._model.provider == "openai":
-            return schema.get("type") == "object"
-        return self._model.provider == "openai-compatible" and self._model.tool_calls == "schema"
+        """Most providers take only a part of JSON Schema, and a compatible server may take none outside schema mode."""
+        if self._provider.api == "responses":
+            return schema.get("type") == "object" and bool(self._sdk.profile.get("supports_json_schema_output"))
+        return self._provider.api == "chat" and self._model.tool_calls == "schema"
 
-    def _usage(self, reported: RequestUsage, prompt: Prompt, window: Window, reply: Reply, max_tokens: int) -> Usage:
-        read = reported.input_tokens if reported.input_tokens > 0 else _estimate((prompt, window.skipped))
-        written = reported.output_tokens if reported.output_tokens > 0 else min(_estimate(reply), max_tokens)
+    def _usage(self, response: ModelResponse, exchange: Exchange, prompt: Prompt, reply: Reply, most: int) -> Usage:
+        reported = response.usage
+        read, written = max(reported.input_tokens, 0), max(reported.output_tokens, 0)
+        if read and exchange.response is not None and not self._chat and self._provider.api != "anthropic":
+            with suppress(ValueError):  # Some servers count reasoning only in the total.
+                written = max(
+                    written, msgspec.json.decode(exchange.response.content, type=_Billed).usage.total_tokens - read
+                )
+        read = read or _estimate((prompt, exchange.window.skipped))
+        written = written or (most if response.finish_reason == "length" else min(_estimate(reply), most))
         return self.pricing.usage(read, written, reported.cache_read_tokens, reported.cache_write_tokens)
+
+
+def _chat(sdk: models.Model, model: Model, key: str, http: Connections) -> "Chat | None":
+    from pydantic_ai.models.openai import OpenAIChatModel  # Which other providers need not import.
+
+    from retinue_worker.llm.providers.chat import Chat
+
+    return Chat(sdk, model, key, http) if isinstance(sdk, OpenAIChatModel) else None
+
+
+def _pricing(model: Model, sdk: models.Model) -> Pricing:
+    """A server of one's own has a listed price only by its address, whatever its model is called."""
+    by_address = model.base_url if model.provider == COMPATIBLE else None
+    return Pricing(model.model, model.price, sdk.system, by_address)
 
 
 def _estimate(value: object) -> int:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from retinue_core.schemas.builders import TEXT, object_of
 from retinue_proto.catalog import Schema
@@ -41,11 +42,14 @@ def read(reply: Reply, prompt: Prompt) -> Reply:
     with suppress(msgspec.DecodeError, RecursionError):
         choice = msgspec.json.decode(reply.text, type=_Choice)
         if choice.tool:
-            return Reply(tool_calls=(ToolUse("", choice.tool, bytes(choice.arguments).decode()),))
+            arguments = bytes(choice.arguments).decode()
+            return replace(
+                reply, text="", tool_calls=(ToolUse("", choice.tool, "{}" if arguments == "null" else arguments),)
+            )
         if answer := bytes(choice.answer).decode():
             is_text = prompt.output_schema is None and answer.startswith('"')
-            return Reply(msgspec.json.decode(answer, type=str) if is_text else answer)
-    return Reply(reply.text, reply.tool_calls)
+            return replace(reply, text=msgspec.json.decode(answer, type=str) if is_text else answer, tool_calls=())
+    return reply
 
 
 def _turn_as_text(turn: Turn, prompt: Prompt) -> Turn:
@@ -53,10 +57,13 @@ def _turn_as_text(turn: Turn, prompt: Prompt) -> Turn:
         return turn
     if isinstance(turn, ToolResult):
         heading = "Error from" if turn.is_error else "Result of"
-        return UserMessage((f"{heading} {turn.name}:\n{turn.content}", *([] if turn.is_error else [_AFTER_RESULT])))
+        parts = f"{heading} {turn.name}:\n{turn.content}", *([] if turn.is_error else [_AFTER_RESULT])
+        return UserMessage(parts, turn.files)
     if turn.tool_calls:
-        return Reply("\n".join(f'{{"tool": {_json(c.name)}, "arguments": {c.arguments}}}' for c in turn.tool_calls))
-    return Reply(f'{{"answer": {_json(turn.text) if prompt.output_schema is None else turn.text}}}')
+        text = "\n".join(f'{{"tool": {_json(c.name)}, "arguments": {c.arguments}}}' for c in turn.tool_calls)
+    else:
+        text = f'{{"answer": {_json(turn.text) if prompt.output_schema is None else turn.text}}}'
+    return replace(turn, text=text, tool_calls=())
 
 
 def _choices(prompt: Prompt) -> Schema:

@@ -7,7 +7,6 @@ result must equal what the whole conversation gives, and each rule below is ther
 
 import secrets
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from itertools import takewhile
 from typing import Any
 
@@ -20,8 +19,6 @@ _MARK = secrets.token_hex(16)  # It is never sent, so no reply or result can hol
 _MARKER = UserMessage((_MARK,))
 # Anthropic's cache breakpoints go on the end of this request and of the one before, so those are translated again.
 _OPEN_ENDS = 2
-
-current: ContextVar["Window"] = ContextVar("window")  # The library has no way to hand it to an SDK.
 
 
 class Window:

@@ -1,0 +1,87 @@
+"""Read the replies and errors of an SDK agent's own model as those of a model of retinue.yaml are read."""
+
+import copy
+from typing import Any
+
+import agents as sdk
+import openai
+from agents.models._retry_runtime import get_error_header, get_retry_after, get_status_code, iter_error_chain
+from agents.models.reasoning_content_replay import (
+    ReasoningContentReplayContext,
+    default_should_replay_reasoning_content,
+)
+from openai.types.chat import ChatCompletion
+
+from retinue_core.errors.secrets import without_secrets
+from retinue_proto.base import NO_USAGE, Usage
+from retinue_worker.llm import completions, faults
+from retinue_worker.llm.complaints import Complaint
+from retinue_worker.llm.requests import ModelError
+
+_NOT_CONNECTED = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError")  # As both versions of httpx name them.
+
+
+class Reader:
+    """Of one request. The SDK drops why a reply ended and takes any shape on trust, so `model` is a copy that looks.
+
+    A class of the user's may keep state, and is left as it is.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model: sdk.Model = model
+        self.finish_reason = "stop"
+        self.is_chat = type(model) is sdk.OpenAIChatCompletionsModel
+        if self.is_chat or type(model) is sdk.OpenAIResponsesModel:
+            self.model = looking = copy.copy(model)
+            self._fetch, looking._fetch_response = looking._fetch_response, self._read
+            if self.is_chat and model.should_replay_reasoning_content is None:
+                looking.should_replay_reasoning_content = _is_its_own
+
+    async def _read(self, *args: Any, **options: Any) -> Any:
+        fetched = await self._fetch(*args, **options)
+        if not self.is_chat:
+            if error := getattr(fetched, "error", None):
+                raise completions.ErrorInReply(_plain(error), bool(fetched.output))
+            return fetched
+        reply = completions.tidy(_plain(fetched))
+        self.finish_reason = reply["choices"][0]["finish_reason"]
+        return ChatCompletion.construct(**reply)
+
+
+def failure_of(error: Exception, model: object, name: str, usage: Usage | None, timeout: float | None) -> ModelError:
+    """`usage` is what the provider reported, if it did."""
+    said, window = str(error).partition("\n")[0] or type(error).__name__, None
+    if isinstance(error, completions.ErrorInReply):
+        complaint = Complaint.read(error.body)
+        said, window, (fault, may_have_run) = (
+            complaint.words,
+            complaint.window,
+            complaint.judged(True, error.has_output),
+        )
+    elif status := get_status_code(error):
+        complaint = Complaint.read(getattr(error, "body", None) or said, status)
+        said, window, (fault, may_have_run) = complaint.words, complaint.window, complaint.judged(status < 300, False)
+    elif isinstance(error, sdk.UserError):
+        fault, may_have_run = faults.REJECTED, False
+    elif isinstance(error, sdk.ModelBehaviorError) and "content_filter" in said:  # The SDK keeps it only as text.
+        fault, may_have_run = faults.DECLINED, True
+    elif any(type(cause).__name__ in _NOT_CONNECTED for cause in iter_error_chain(error)):
+        fault, may_have_run = faults.UNREACHABLE, False
+    elif isinstance(error, TimeoutError) and timeout:
+        fault, may_have_run = faults.timed_out(timeout), True
+    else:
+        is_cut = isinstance(error, openai.APIConnectionError) and not isinstance(error, openai.APITimeoutError)
+        fault, may_have_run = faults.UNREACHABLE if is_cut else faults.GARBLED, True
+    key = getattr(getattr(model, "_client", model), "api_key", None)
+    said = without_secrets(said, {"API key": key} if isinstance(key, str) else {})
+    advice = get_retry_after(error), get_error_header(error, "x-should-retry")
+    return fault.error(name, said, usage or NO_USAGE, *advice, window, may_have_run and usage is None)
+
+
+def _is_its_own(context: ReasoningContentReplayContext) -> bool:
+    """By default the SDK gives only DeepSeek's models their reasoning back, and other servers insist on it too."""
+    return context.reasoning.origin_model == context.model or default_should_replay_reasoning_content(context)
+
+
+def _plain(value: Any) -> Any:
+    return value.model_dump(warnings=False, exclude_unset=True) if isinstance(value, openai.BaseModel) else value
