@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import threading
 
 import pytest
 
@@ -14,6 +15,8 @@ from retinue_worker.llm import summaries
 from retinue_worker.llm.conversation import Conversation
 from retinue_worker.llm.view import View
 from support.scripts import calls, told, who
+from support.system import BreakableSystem
+from support.waiting import until
 
 APP = """
 @app.tool(effect="read")
@@ -253,3 +256,30 @@ def test_the_view_only_grows_between_compactions():
     assert view.for_model() is shown
     assert shown[1:] == turns[3:]
     assert shown.tally().call_ids == {"a", "b"}
+
+
+@pytest.mark.slow
+async def test_a_worker_is_killed_while_a_summary_is_being_written(server, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "app.py").write_text(f"import retinue\napp = retinue.App()\n{APP}")
+    (project / "retinue.yaml").write_text(json.dumps({"models": {"default": server.model_config()}}))
+    script, is_killed = reading(*[[10_000]] * 10), threading.Event()
+
+    def stalling(request):
+        if is_summary(request) and sum(map(is_summary, server.requests)) == 2:
+            is_killed.wait(60)
+        return script(request)
+
+    server.script = stalling
+    with BreakableSystem(project) as system:
+        async with system.client() as client:
+            session = await client.delegate("reader", "Read.")
+            await until(lambda: sum(map(is_summary, server.requests)) == 2)
+            await system.kill("worker")
+            is_killed.set()
+            result = await client.result(session)
+            entries = (await client.transcript(session, 1)).entries
+    assert json.loads(result.result) == list(range(10))
+    assert result.usage.tool_calls == 10
+    written = [entry for entry in entries if entry.label == "compaction" and entry.value["type"] == "summary"]
+    assert sum(map(is_summary, server.requests)) == len(written) + 1

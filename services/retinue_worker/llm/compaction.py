@@ -10,31 +10,29 @@ queued half-way goes on where it was, and no summary that was recorded is writte
 import bisect
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
-from retinue_proto.conversation import Cut, Overflow, Reply, Summary, ToolResult
+from retinue_proto.conversation import Cut, Reply, Summary, ToolResult
 from retinue_worker.durable.job import Job, Progress
 from retinue_worker.llm.bounds import bound_of_prompt, bound_of_turns
 from retinue_worker.llm.call import Backend, Q_contra, call_model
+from retinue_worker.llm.gauge import LEAST_FREE_BYTES, Gauge
 from retinue_worker.llm.project_model import ProjectModel
 from retinue_worker.llm.requests import Answer, ModelError, Prompt, R_co
 from retinue_worker.llm.summaries import summary_request
-from retinue_worker.llm.view import BRIEF, BYTES_A_TOKEN, Count, View, cut_text, size_of, summary_part
+from retinue_worker.llm.view import BRIEF, Count, View, cut_text, size_of, summary_part
 
 SUMMARY_BYTES = 16 * 1024  # Or a quarter of what the brief leaves of the window, if that is less.
 SUMMARY_REQUESTS = 8  # One compaction cuts its results so far that about this many requests can read them.
 
-_NO_OVERFLOW = Overflow("")
-_LEAST_FREE_BYTES = 1200  # Beside the brief: a short summary, with its preface.
-_MOST_BYTES_A_TOKEN = 4  # That an estimate assumes.
-_SURELY_A_TOKEN = 6
+_SURELY_A_TOKEN = 6  # Bytes. No ordinary text has so many to a token.
 _BRIEF_TOO_LONG = (
     "The agent's instructions and tools and the brief with its evidence come to {size} bytes, and these alone do not "
     "fit the window of {model}. They are never summarised. Shorten them, or use a model with a larger window."
 )
+_NO_SUMMARY = "The model {model} used up its tokens before it had summarised the older turns. Raise its `max_tokens`."
 _SWITCHED_OFF = "The agent has `compaction: false`. Remove that to have its older turns summarised."
 _WINDOW_SETTING = "the model's context window, or shorten the prompt: the window had no room for more"
 
@@ -93,12 +91,6 @@ async def ask_for_summary(job: Job, backend: Backend[Q, R], request: Q, most_tok
     return (await call_model(job, backend, request, backend.input_bound(request))).reply
 
 
-class _Fit(NamedTuple):
-    room: int  # The most bytes that a prompt should have.
-    tokens: int  # The view's, by estimate.
-    answer_tokens: int  # What a prompt that fills `room` leaves of the window.
-
-
 class Compactor:
     """Of one request. `progress` gives what the job has yet to record, with the view's new compactions.
 
@@ -124,110 +116,53 @@ class Compactor:
         with contextlib.suppress(ModelError):  # `call_model` meets it again, and may have a fallback.
             await backend.price()  # This also finds its window, and its default `max_tokens`.
         view, wanted, setting = self._view, backend.max_tokens, backend.setting
-        self._model, self._listed_window, self._wanted_tokens = backend.name, backend.context_window, wanted
+        gauge = self._gauge = Gauge(view, self._frame, backend.name, backend.context_window, wanted)
         must_empty = False
         while True:
-            if may_compact and (self._window or self._overflow.room):
+            if may_compact and (gauge.knows_a_limit or must_empty):
                 await self._make_room(must_empty)
             asked, bound = request()
-            if may_compact and (left := self._tokens_left(bound)):
-                backend.max_tokens, backend.setting = (left, _WINDOW_SETTING) if left < wanted else (wanted, setting)
+            if may_compact:
+                backend.max_tokens = gauge.output_tokens(bound)
+                backend.setting = setting if backend.max_tokens == wanted else _WINDOW_SETTING
             try:
                 return await call_model(self._job, backend, asked, bound, await self._progress())
             except ModelError as error:
                 if error.cause != "too_long":
                     raise
-                must_empty = not (may_compact and self._learn(error))
+                # What seems small may hold what we cannot measure, so all but the brief goes before the job fails.
+                must_empty = not (may_compact and gauge.learn(error, bound))
                 if must_empty and (not may_compact or view.summary.covers >= len(view.turns)):
                     why = self._brief_too_long() if may_compact or len(view.turns) == 1 else _SWITCHED_OFF
                     raise ModelError(error.code, f"{why} {error.message}", cause="too_long") from None
 
-    # How much fits
-
-    @property
-    def _overflow(self) -> Overflow:
-        return self._view.overflows.get(self._model, _NO_OVERFLOW)
-
-    @property
-    def _window(self) -> int | None:
-        return min(filter(None, (self._listed_window, self._overflow.window)), default=None)
-
-    def _frame_size(self) -> int:
-        return len(msgspec.json.encode(self._frame))
-
-    def _fixed_size(self) -> int:
-        """Of all that stays whatever happens."""
-        return self._frame_size() + size_of(self._view.cut(BRIEF, 0))
-
-    def _counted_size(self) -> int:
-        """Of the last prompt that the provider took, if the view still starts with that."""
-        view = self._view
-        return self._frame_size() + view.size(len(view.turns) - view.count.turns) if view.count.tokens else 0
-
-    def _fit(self) -> _Fit:
-        size, window, count = self._frame_size() + self._view.size(), self._window, self._view.count
-        counted = self._counted_size()
-        density = min(max(counted / (count.tokens or 1), BYTES_A_TOKEN), _MOST_BYTES_A_TOKEN)
-        tokens = count.tokens + (size - counted) / density
-        rooms = [self._overflow.room] if self._overflow.room else []
-        answer = 0.0
-        if window:
-            # The answer gets a tenth to a quarter of what the brief leaves. That also covers a wrong estimate.
-            left = window - self._fixed_size() * tokens / size if tokens > window / 4 else window
-            answer = max(min(self._wanted_tokens, left / 4), left / 10, window / 32)
-            rooms.append(int((window - answer) * size / tokens))
-        return _Fit(min(rooms, default=size), int(tokens), int(answer))
-
-    def _tokens_left(self, bound: int) -> int | None:
-        """For the answer. Some servers refuse a request whose prompt and `max_tokens` together pass the window."""
-        if not (window := self._window) or bound + self._wanted_tokens <= window:
-            return window and window - bound
-        fit = self._fit()
-        likely = min(bound, 2 * fit.tokens) if self._overflow is _NO_OVERFLOW else bound
-        return max(window - likely, fit.answer_tokens)
-
-    def _learn(self, error: ModelError) -> bool:
-        """Note what a refusal shows. False if that gives no way to a smaller request."""
-        known = replace(self._overflow, model=self._model)
-        if error.window and error.window != known.window:
-            self._view.add(replace(known, window=error.window))
-            return True
-        size, fixed = self._frame_size() + self._view.size(), self._fixed_size()
-        if size - fixed <= _LEAST_FREE_BYTES:
-            return False
-        # Half-way down to what is known to fit, and far enough that refusals cannot go on for long.
-        room = min((size + max(fixed, self._counted_size())) // 2, size - (size - fixed) // 8)
-        self._view.add(replace(known, room=room))
-        return True
-
     def _brief_too_long(self) -> str:
-        return _BRIEF_TOO_LONG.format(size=self._fixed_size(), model=self._model)
-
-    # Making it fit
+        return _BRIEF_TOO_LONG.format(size=self._gauge.fixed_size(), model=self._gauge.model)
 
     async def _make_room(self, must_empty: bool) -> None:
-        view = self._view
-        while (room := self._fit().room) < self._frame_size() + view.size() or must_empty:
-            has_files = bool(getattr(view.turns[BRIEF], "files", ()))
-            if self._stated_window and not has_files and self._fixed_size() > self._stated_window * _SURELY_A_TOKEN:
-                why = f"{self._brief_too_long()} Its `context_window` is {self._stated_window} tokens."
+        gauge, window = self._gauge, self._stated_window
+        while (room := gauge.fit().room) < gauge.size() or must_empty:
+            has_files = bool(getattr(self._view.turns[BRIEF], "files", ()))  # They are measured by their worst case.
+            if window and not has_files and gauge.fixed_size() > window * _SURELY_A_TOKEN:
+                why = f"{self._brief_too_long()} Its `context_window` is {window} tokens."
                 raise ModelError("model_request", why, cause="too_long")
-            try:
+            with contextlib.suppress(_SummaryTooLong):
                 return await self._compact(room, must_empty)
-            except _SummaryTooLong:
-                continue
         return None
 
     async def _compact(self, room: int, must_empty: bool) -> None:
+        """Each measure loses more than the one before, so each is taken only if the view is still too large."""
         view, end = self._view, len(self._view.turns)
         least = size_of(view.cut(BRIEF, 0))
-        free = max(room - self._fixed_size(), _LEAST_FREE_BYTES)
+        free = max(room - self._gauge.fixed_size(), LEAST_FREE_BYTES)
         most = least + free
+        # Results that the brief quotes give way first, down to half of what is free.
         self._cut([BRIEF], least + max(free // 2, free - view.size() + size_of(view.cut(BRIEF))))
         spare = most - size_of(view.cut(BRIEF))
         summary_bytes = min(spare // 4, SUMMARY_BYTES)
         reserved = summary_bytes + len(summary_part(""))
 
+        # A new result that cannot stand beside its call and a summary is too large alone.
         latest = next((at for at in range(end - 1, BRIEF, -1) if isinstance(view.turns[at], Reply)), end)
         reply = size_of(view.turns[latest]) if latest < end else 0
         for place in range(max(latest + 1, view.summary.covers), end):
@@ -272,25 +207,24 @@ class Compactor:
             view.add(Cut(cuts, len(view.turns)))
 
     async def _summarise_until(self, until: int, room: int, summary_bytes: int) -> None:
-        view, room = self._view, max(room, 2 * _LEAST_FREE_BYTES)
+        view, room = self._view, max(room, 2 * LEAST_FREE_BYTES)
+        if until <= view.summary.covers:
+            return
         self._cut(range(view.summary.covers, until), SUMMARY_REQUESTS * room // 2)
-        while (start := view.summary.covers) < until:
-            turns = [view.cut(place) for place in range(start, until)]
-            prompt, taken = summary_request(view.cut(BRIEF, 0), view.summary.text, turns, room, summary_bytes)
-            await self._job.commit(await self._progress())
-            try:
-                text = await self._summarise(prompt, self._window and self._summary_tokens(prompt, self._window))
-            except ModelError as error:
-                size = len(msgspec.json.encode(prompt))
-                if error.cause != "too_long" or min(size, room) <= 2 * _LEAST_FREE_BYTES:
-                    raise
-                view.add(Overflow(self._model, error.window or self._overflow.window, min(size, room) * 2 // 3))
-                raise _SummaryTooLong from None
-            view.add(Summary(cut_text(text.strip(), summary_bytes), start + taken, len(view.turns)))
         await self._job.commit(await self._progress())
-
-    def _summary_tokens(self, prompt: Prompt, window: int) -> int:
-        return max(window - bound_of_prompt(prompt), self._fit().answer_tokens)
+        while (start := view.summary.covers) < until:
+            turns = map(view.cut, range(start, until))
+            prompt, taken = summary_request(view.cut(BRIEF, 0), view.summary.text, turns, room, summary_bytes)
+            try:
+                text = (await self._summarise(prompt, self._gauge.summary_tokens(prompt))).strip()
+            except ModelError as error:
+                if error.cause == "too_long" and self._gauge.learn_from_summary(error, prompt, room):
+                    raise _SummaryTooLong from None
+                raise
+            if not text:
+                raise ModelError("output_cut_off", _NO_SUMMARY.format(model=self._gauge.model))
+            view.add(Summary(cut_text(text, summary_bytes), start + taken, len(view.turns)))
+            await self._job.commit(await self._progress())
 
 
 class _SummaryTooLong(Exception):

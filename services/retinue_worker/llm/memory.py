@@ -16,7 +16,7 @@ _NOTES_PREFACE = (
 
 
 def owner_of(agent: str) -> str:
-    """An agent's notes are kept as a mission's are. No mission has a dot in its name, so none shares them."""
+    """An agent's notes are kept as a mission's are. No mission of a project has a dot in its name."""
     return f"agent.{agent}"
 
 

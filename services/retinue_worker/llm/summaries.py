@@ -1,6 +1,6 @@
 """The request in which a model summarises turns. It is plain text with no tools, so that any model can take it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from retinue_core.formats.delimiters import delimited
 from retinue_proto.conversation import Reply, ToolResult, Turn, UserMessage
@@ -20,7 +20,7 @@ _OWN_BYTES = 900  # The words above, and the tags.
 
 
 def summary_request(
-    brief: Turn, earlier: str, turns: Sequence[Turn], room: int, summary_bytes: int
+    brief: Turn, earlier: str, turns: Iterable[Turn], room: int, summary_bytes: int
 ) -> tuple[Prompt, int]:
     """A prompt of about `room` bytes at most, and how many of `turns` it has. It always has the first, if only cut."""
     task = cut_text(_as_text(brief), room // 6)
