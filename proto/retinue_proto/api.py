@@ -7,6 +7,7 @@ import msgspec
 
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, OutcomeStatus, Priority, Problem, RequestKind, TaskKind, TaskStatus, Usage
+from retinue_proto.files import FILE_PARTS
 from retinue_proto.tasks import SESSION, Choice
 
 TaskId = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
@@ -88,6 +89,18 @@ class SourceRequest(ApiRequest, frozen=True):
     allowed_agents: list[str] | None = None
 
 
+class PutFileRequest(ApiRequest, frozen=True):
+    data: str | None = None  # In base64.
+    name: str = "file"
+    media_type: str | None = None
+    part: bool = False  # `data` is one part of a file.
+    parts: Annotated[list[str], msgspec.Meta(max_length=FILE_PARTS)] | None = None  # Their ids, in order.
+
+
+class FileRequest(ApiRequest, frozen=True):
+    file_id: str
+
+
 class Acknowledgement(msgspec.Struct, frozen=True):
     seq: int
 
@@ -106,6 +119,21 @@ class Identity(msgspec.Struct, frozen=True):
 
 class SourceStored(msgspec.Struct, frozen=True):
     digest: str
+
+
+class FileStored(msgspec.Struct, frozen=True):
+    """It can stand for the file in a brief, an input or a tool's arguments."""
+
+    name: str
+    media_type: str
+    file_id: str
+    size: int
+
+
+class FileContent(msgspec.Struct, frozen=True):
+    file_id: str
+    size: int
+    data: bytes
 
 
 class Result(msgspec.Struct, frozen=True):

@@ -67,6 +67,7 @@ class Outcome(Message, frozen=True):
     scores: dict[int, float] | None = None  # Of a best-of's candidates, by task id.
     warnings: tuple[str, ...] = ()
     call_end: CallEnd | None = None
+    shown: Value | None = None  # What a model gets in place of `result`.
 
 
 def failure(code: str, message: str, status: OutcomeStatus = "failed") -> Outcome:

@@ -8,6 +8,7 @@ from msgspec.structs import force_setattr
 
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
+from retinue_proto.file_values import File
 
 
 class SourceRef(msgspec.Struct, frozen=True):
@@ -19,7 +20,8 @@ class DelegationInput(msgspec.Struct, frozen=True, omit_defaults=True):
     """One task for an agent. It cannot be changed once made.
 
     A lone string stands for a list of one, and None for an empty list. Each item of `evidence` has a
-    `source_id` and an exact `revision`, and may be given as a dict.
+    `source_id` and an exact `revision`, and may be given as a dict. `data` is structured input: any JSON value.
+    Each of `files` is a File, or a dict that `File.from_json` takes.
     """
 
     task: str
@@ -27,12 +29,16 @@ class DelegationInput(msgspec.Struct, frozen=True, omit_defaults=True):
     evidence: Sequence[SourceRef] = ()
     deliverable: str | None = None
     stop_conditions: Sequence[str] = ()
+    data: Any = None
+    files: Sequence[File] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.task, str) or not self.task.strip():
             _refuse("`task` must be text that is not blank. Say what the agent should do.")
         if not isinstance(self.deliverable, str | None):
             _refuse("`deliverable` must be text, or null.")
+        if self.files != ():
+            force_setattr(self, "files", tuple(map(File.from_json, _entries("files", self.files))))
         if (self.constraints, self.evidence, self.stop_conditions) == ((), (), ()):
             return
         for field in ("constraints", "stop_conditions"):

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from retinue_proto.base import Blob
+from retinue_proto.files import file_ids_in
 
 FORMAT = 2
 
@@ -56,6 +57,11 @@ def is_plain(data: bytes) -> bool:
 def digests_in(data: bytes | msgspec.Raw) -> list[str]:
     """Of every Blob in packed data, and any text that only looks like one."""
     return [digest.decode() for digest in _DIGEST.findall(memoryview(data))]
+
+
+def references_in(data: bytes) -> list[str]:
+    """Of every Blob and every file that `data` may refer to. A user's value names a file in JSON."""
+    return digests_in(data) + file_ids_in(data)
 
 
 def format_of(data: bytes) -> int:

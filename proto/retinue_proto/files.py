@@ -1,6 +1,22 @@
-"""A file in the Object Store."""
+"""A file in the Object Store, and how a value is seen to refer to one."""
 
+import re
+
+from retinue_proto import limits
 from retinue_proto.base import Blob, Message
+
+FILE_BYTES = 20 * limits.MIB
+FILE_NAME_BYTES = 255
+FILE_PARTS = 512  # Of one upload.
+UPLOAD_LIFETIME = 24 * limits.HOUR  # No prune takes an upload sooner, although nothing refers to it.
+PART_LIFETIME = limits.HOUR
+MODEL_FILE_BYTES = 256 * limits.KIB  # A model sees this much of a brief's text files, all together.
+MODEL_MEDIA_BYTES = 32 * limits.MIB  # Of images and PDFs in one brief or result.
+PRELOADED_BYTES = 128 * limits.MIB  # Of the files that one tool call is given.
+
+FILE_ID = re.compile("[0-9a-f]{64}")
+# In JSON, in JSON that is quoted in JSON, and in a tag's attribute.
+_MENTION = re.compile(rb"""file_id[\\"':= ]{1,20}([0-9a-f]{64})""")
 
 
 class StoredFile(Message, frozen=True):
@@ -8,7 +24,17 @@ class StoredFile(Message, frozen=True):
     media_type: str
     file_id: str  # The SHA-256 of its bytes.
     size: int
+    # What a model's cost follows from. 0: unknown.
+    pages: int = 0
+    pixels: int = 0
 
     @property
     def blob(self) -> Blob:
         return Blob(self.file_id, self.size)
+
+
+def file_ids_in(content: bytes) -> list[str]:
+    """Every id that `content` may refer to, each once."""
+    if b"file_id" not in content:
+        return []
+    return list(dict.fromkeys(found.decode() for found in _MENTION.findall(content)))

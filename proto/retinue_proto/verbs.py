@@ -30,13 +30,17 @@ class Verb(Generic[Request, Reply]):
 
 # fmt: off
 DELEGATE = Verb("delegate", api.DelegateRequest, api.Started, "compiler",
-    "Give an agent a brief. The reply comes once it is durable.", traced=True)
+    "Give an agent a brief. The reply comes once it is durable.", http="POST", traced=True)
 MISSION_START = Verb("mission.start", api.MissionRequest, api.Started, "compiler",
-    "Start a mission, given by name or as a whole config.", traced=True)
+    "Start a mission, given by name or as a whole config.", http="POST", traced=True)
 MISSION_COMPILE = Verb("mission.compile", api.MissionRequest, dict[str, Any], "compiler",
     "Show a mission's graph, and run nothing.")
 SOURCES_PUT = Verb("sources.put", api.SourceRequest, api.SourceStored, "compiler",
     "Store a revision of a source. It never changes.")
+FILES_PUT = Verb("files.put", api.PutFileRequest, api.FileStored, "compiler",
+    "Store a file of up to 20 MiB, whole or in parts, and give its id.", http="POST")
+FILES_GET = Verb("files.get", api.FileRequest, api.FileContent, "compiler",
+    "The bytes of a file, in base64.", http="GET")
 SESSION_GET = Verb("session.get", api.SessionRequest, api.Result, "projection",
     "A session's result, with the status `live` until it has one.", http="GET")
 SESSION_ABORT = Verb("session.abort", api.AbortRequest, api.Result, "compiler",

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from retinue_compiler.attachments import NO_ATTACHMENTS, Attachments
 from retinue_compiler.own_missions import compile_own, describe_own
 from retinue_core.bus.stores import Stores
-from retinue_core.catalog.briefs import Brief, Resolver, brief_again
+from retinue_core.catalog.briefs import Brief, Resolver, brief_again, renew_files
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.catalog.sources import read_source
 from retinue_core.errors.suggestions import suggestion
@@ -21,6 +21,7 @@ from retinue_proto import limits, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Catalog
 from retinue_proto.commands import Start
+from retinue_proto.file_values import File
 from retinue_proto.missions import Mission
 from retinue_proto.reports import Origin
 from retinue_proto.tasks import OWN_MISSION, ROOT_TASK, Prior, TaskSpec
@@ -30,7 +31,12 @@ def fingerprint(kind: str, name: object, input: object, attached: Attachments) -
     """Equal for the same request, however its JSON was laid out and whichever way it came in."""
     # A request with no attachments has the fingerprint that format 1 gave it.
     request = (kind, name, input) if attached == NO_ATTACHMENTS else (kind, name, input, attached)
-    return hashlib.sha256(msgspec.json.encode(request, order="sorted")).digest()[:16]
+    return hashlib.sha256(msgspec.json.encode(request, order="sorted", enc_hook=_identity)).digest()[:16]
+
+
+def _identity(file: File) -> tuple[str, str, str]:
+    """The same whether its bytes came in the brief or before it."""
+    return file.name, file.media_type, file.file_id
 
 
 class Compiler:
@@ -60,6 +66,7 @@ class Compiler:
         name, digest, origin = named, self._digest, ""
         if not isinstance(name, str):
             name, digest, origin = mission.name, await self._pin_own(mission), OWN_MISSION
+        await renew_files(self._stores.blobs, content)
         input = await self._stores.blobs.value(content)
         root = TaskSpec(
             "mission", name, subjects.BUILT_IN_ROUTE, input=input, signature=origin, warnings=overruled(mission)

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import itertools
 import logging
+import re
 from collections import Counter
 from typing import Any
 
@@ -34,6 +35,7 @@ BATCH = 256
 DEPLOY_POLL = 0.2
 IN_PROGRESS = b"+WPI"
 QUICK_INPUT_BYTES = 64 * limits.KIB
+_FILES = re.compile(rb'"(file_id|media_type)"')  # Each file takes a write to the store.
 FAULT = Problem("internal", "The compiler met a fault on this request. Its log has the details.")
 
 log = logging.getLogger(__name__)
@@ -174,7 +176,7 @@ def _session_of(delivery: Delivery) -> str:
 
 def _is_costly(compiler: Compiler, delivery: Delivery) -> bool:
     _, kind, name = delivery.subject.split(".", 2)
-    if len(delivery.body) > QUICK_INPUT_BYTES:
+    if len(delivery.body) > QUICK_INPUT_BYTES or _FILES.search(delivery.body):
         return len(delivery.body) < limits.BRIEF_BYTES  # A larger one is refused unread.
     try:
         schema = compiler.find_mission(name).input_schema if kind == "mission" else {}

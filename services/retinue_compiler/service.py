@@ -1,6 +1,7 @@
 """The compiler process."""
 
 from retinue_compiler.controls import ControlVerbs
+from retinue_compiler.files import FileVerbs
 from retinue_compiler.gate import Gate
 from retinue_compiler.intake import Intake
 from retinue_compiler.retries import RetryVerbs
@@ -27,5 +28,6 @@ async def _start(service: Service) -> None:
     service.tasks.create_task(intake.run())
     starts = StartVerbs(service.stores, catalogs, commands, admission)
     retries = RetryVerbs(service.stores, catalogs, commands, admission)
-    await serve_verbs(service, "compiler", starts, retries, ControlVerbs(service.bus, commands, intake))
+    files = FileVerbs(service.stores.blobs, admission)
+    await serve_verbs(service, "compiler", starts, retries, files, ControlVerbs(service.bus, commands, intake))
     service.why_unready = intake.why_unready

@@ -22,6 +22,8 @@ from retinue_core.bounds.json_size import decoded_size
 from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, verbs
 from retinue_proto.base import RetinueError
+from retinue_proto.file_values import File, from_base64
+from retinue_proto.files import FILE_BYTES
 
 T = TypeVar("T", bound=api.ApiRequest)
 AnyVerb = verbs.Verb[Any, Any]
@@ -29,10 +31,18 @@ log = logging.getLogger(__name__)
 
 # The client repeats a call that got no answer, and these fields are what makes it take effect once.
 _ONCE_ONLY = {"key": secrets.token_hex, "new_session": random_session}
+_STARTS = (verbs.DELEGATE, verbs.MISSION_START)
+_BYTES = "application/octet-stream"
+_UPLOAD_BYTES = FILE_BYTES * 7 // 5  # In base64, with line breaks.
 
 
 class _Redemption(api.ApiRequest, frozen=True):
     code: str
+
+
+class _Upload(api.ApiRequest, frozen=True):
+    name: str
+    media_type: str | None = None
 
 
 class Endpoints:
@@ -46,10 +56,10 @@ class Endpoints:
 
     def routes(self) -> list[Route]:
         by_method = {"GET": self._read, "POST": self._act}
-        streamed = {verbs.GRAPH_WATCH: self._watch}
+        special = {verbs.GRAPH_WATCH: self._watch, verbs.FILES_PUT: self._put_file, verbs.FILES_GET: self._get_file}
         return [
             *(
-                Route(f"/{verb.name}", streamed.get(verb) or partial(by_method[verb.http], verb), methods=[verb.http])
+                Route(f"/{verb.name}", special.get(verb) or partial(by_method[verb.http], verb), methods=[verb.http])
                 for verb in verbs.PUBLIC
                 if verb.http
             ),
@@ -75,6 +85,8 @@ class Endpoints:
             for name in _ONCE_ONLY.keys() & verb.request.__struct_fields__:
                 if fields.get(name) is None:
                     fields[name] = _ONCE_ONLY[name]()
+            if verb in _STARTS and fields.get("session") is None:
+                fields["session"] = random_session()
             response = await self._relay(verb, _shaped(fields, verb.request, caller))
         # The verbs that control a session take no token, so only this says who used them.
         target = fields.get("session", fields.get("id"))
@@ -85,6 +97,33 @@ class Endpoints:
         caller = await self._caller(request)
         asked = _shaped(dict(request.query_params), api.SessionRequest)
         return FrameStream(self._gateway, self._streams, caller, asked.session)
+
+    async def _put_file(self, request: Request) -> Response:
+        """With a `name` in the query, the body is the file itself. Either way it may be larger than a message."""
+        caller = await self._caller(request)
+        if request.query_params:
+            asked = _shaped(dict(request.query_params), _Upload)
+            async with self._bytes(request, FILE_BYTES) as content:
+                return reply(await self._store(caller, content, asked.name, asked.media_type))
+        async with self._body(request, _UPLOAD_BYTES) as fields:
+            put = _shaped(fields, api.PutFileRequest)
+            if put.data is None or put.part or put.parts is not None:
+                return await self._relay(verbs.FILES_PUT, put)
+            return reply(await self._store(caller, from_base64(put.data), put.name, put.media_type))
+
+    async def _store(self, caller: Caller, content: bytes, name: str, media_type: str | None) -> api.FileStored:
+        File.from_bytes(content, name, media_type)  # What is refused is refused before any part is sent.
+        stored = await self._gateway.put_bytes(content, name, media_type)
+        log.info("acted", extra={"verb": verbs.FILES_PUT.name, "person": caller.person})
+        return stored
+
+    async def _get_file(self, request: Request) -> Response:
+        """The bytes themselves never go out under the file's own type, which might be that of a page."""
+        if request.headers.get("accept") != _BYTES:
+            return await self._read(verbs.FILES_GET, request)
+        await self._caller(request)
+        asked = _shaped(dict(request.query_params), api.FileRequest)
+        return HeldReply(await self._gateway.read_file(asked.file_id), self._held, _BYTES)
 
     async def _create_link(self, request: Request) -> Response:
         code = secrets.token_urlsafe(18)
@@ -110,23 +149,30 @@ class Endpoints:
 
     @contextlib.asynccontextmanager
     async def _body(self, request: Request, most: int = limits.CONSOLE_BODY_BYTES) -> AsyncIterator[dict[str, Any]]:
-        with contextlib.ExitStack() as held:
+        async with self._bytes(request, most) as body:
+            with self._held.hold(decoded_size(body)):
+                try:
+                    fields = msgspec.json.decode(body, type=dict[str, Any])
+                except (ValueError, RecursionError) as error:
+                    raise RetinueError("invalid", f"The body must be a JSON object ({error}).") from None
+                yield fields
+
+    @contextlib.asynccontextmanager
+    async def _bytes(self, request: Request, most: int) -> AsyncIterator[bytes]:
+        with self._held.hold(min(int(request.headers.get("content-length", most)), most)):
             body = bytearray()
-            held.enter_context(self._held.hold(min(int(request.headers.get("content-length", most)), most)))
             try:
                 async with asyncio.timeout(limits.CONSOLE_BODY_PERIOD):
                     async for chunk in request.stream():
                         body += chunk
                         if len(body) > most:
                             raise RetinueError("oversized", f"The body can be {most} bytes at most. Send less.")
-                held.enter_context(self._held.hold(decoded_size(bytes(body))))
-                fields = msgspec.json.decode(body, type=dict[str, Any])
             except (TimeoutError, ClientDisconnect):
                 late = f"The body did not arrive within {limits.CONSOLE_BODY_PERIOD:g} s."
                 raise RetinueError("timeout", late) from None
-            except (ValueError, RecursionError) as error:
-                raise RetinueError("invalid", f"The body must be a JSON object ({error}).") from None
-            yield fields
+            content = bytes(body)
+            body.clear()
+            yield content
 
 
 def _shaped(fields: dict[str, Any], shape: type[T], caller: Caller | None = None, strict: bool = True) -> T:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from retinue import Client
-from retinue_proto.api import TokenRequest
+from retinue_proto.api import FileStored, TokenRequest
 from retinue_proto.base import RetinueError
 from retinue_proto.verbs import TOKEN_CHECK, Reply, Request, Verb
 
@@ -34,6 +34,9 @@ class Gateway(Client):
     async def relay(self, verb: Verb[Request, Reply], request: Request) -> bytes:
         """The verb's reply, as it came."""
         return await self._call(verb, request)
+
+    async def put_bytes(self, content: bytes, name: str, media_type: str | None) -> FileStored:
+        return await self._uploads.send(content, name, media_type)
 
     async def identify(self, token: str) -> Caller:
         """Never cached, so a revoked token fails on its next use."""

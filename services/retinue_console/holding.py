@@ -32,8 +32,8 @@ class HeldBytes:
 class HeldReply(Response):
     """It is written in chunks. Given all at once, the server would buffer it out of sight."""
 
-    def __init__(self, content: bytes, held: HeldBytes) -> None:
-        super().__init__(content, media_type=JSON)
+    def __init__(self, content: bytes, held: HeldBytes, media_type: str = JSON) -> None:
+        super().__init__(content, media_type=media_type)
         self._held = held
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -12,6 +12,7 @@ from retinue_core.project.calls import CallKey, NotDone, ToolCall, Use
 from retinue_proto.api import Result
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
+from retinue_proto.file_values import File
 
 __all__ = [
     "App",
@@ -21,6 +22,7 @@ __all__ = [
     "Context",
     "Credentials",
     "DelegationInput",
+    "File",
     "Frame",
     "NotDone",
     "Outcome",

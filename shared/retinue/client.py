@@ -10,6 +10,7 @@ from typing import Any, Self
 import msgspec
 
 from retinue.results import ResultListener
+from retinue.uploads import Uploads
 from retinue.watch import Frame, Watch
 from retinue_core.bus.calls import call
 from retinue_core.bus.connection import Bus
@@ -20,6 +21,7 @@ from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, reports, verbs
 from retinue_proto.base import Priority, RetinueError
 from retinue_proto.briefs import DelegationInput
+from retinue_proto.file_values import File
 from retinue_proto.subjects import was_pruned
 from retinue_proto.tasks import SESSION, Choice
 from retinue_proto.traces import TRACE_HEADER, traceparent_of
@@ -28,6 +30,8 @@ from retinue_proto.verbs import Reply, Request, Verb
 # A broadcast can be missed, so whoever waits for a result also asks, at these intervals.
 FIRST_POLL, LAST_POLL = 2.0, 30.0
 POLLS_PER_SECOND = 200  # Of one client, however many results it waits for.
+
+_MAY_HOLD_FILES = (verbs.DELEGATE, verbs.MISSION_START, verbs.INBOX_DECIDE)
 
 Brief = str | Mapping[str, Any] | DelegationInput
 
@@ -59,6 +63,7 @@ class Client:
         self._patience = patience
         self._connection: Bus | None = None
         self._listeners: set[ResultListener] = set()
+        self._uploads = Uploads(lambda request: self._ask(verbs.FILES_PUT, request), lambda: self._bus.max_body)
 
     async def __aenter__(self) -> Self:
         self._settings = locate(self._settings)
@@ -248,6 +253,16 @@ class Client:
         request = api.SourceRequest(source_id, revision, text, None if allowed_agents is None else list(allowed_agents))
         return (await self._ask(verbs.SOURCES_PUT, request)).digest
 
+    async def put_file(self, file: File | str | os.PathLike[str]) -> api.FileStored:
+        """Store a file, or the one at a path. A File in a brief or an input is stored without this."""
+        file = file if isinstance(file, File) else File(file)
+        return await self._uploads.send(await file.read(), file.name, file.media_type)
+
+    async def read_file(self, file: File | api.FileStored | Mapping[str, Any] | str) -> bytes:
+        """The bytes of a stored file, given by its id or as it stands in a result."""
+        file_id = file if isinstance(file, str) else File.from_json(file).file_id
+        return (await self._ask(verbs.FILES_GET, api.FileRequest(file_id))).data
+
     @property
     def _bus(self) -> Bus:
         if self._connection is None:
@@ -263,6 +278,8 @@ class Client:
         return self._settings.token
 
     async def _ask(self, verb: Verb[Request, Reply], request: Request, traceparent: str | None = None) -> Reply:
+        if verb in _MAY_HOLD_FILES:
+            await self._uploads.send_those_in(request)
         valid = traceparent and traceparent_of({TRACE_HEADER: traceparent})
         reply = await self._call(verb, request, {TRACE_HEADER: valid} if valid else None)
         return msgspec.json.decode(reply, type=verb.reply)

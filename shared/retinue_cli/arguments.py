@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from retinue_cli.commands import init, people, projects, reports, sessions, systems, work
+from retinue_cli.commands import files, init, people, projects, reports, sessions, systems, work
 from retinue_cli.parser import Command, Group
 
 _SECTIONS: dict[str, tuple[Callable[..., None], ...]] = {
@@ -32,6 +32,11 @@ for _heading, _commands in _SECTIONS.items():
 _source = typer.Typer(cls=Group, help="Store texts that a brief can cite as evidence.")
 _source.command(cls=Command, rich_help_panel="Commands")(work.put)
 cli.add_typer(_source, name="source", rich_help_panel="Start work")
+
+_file = typer.Typer(cls=Group, help="Store and fetch the files of briefs and results.")
+for _command in (files.put, files.get):
+    _file.command(cls=Command, rich_help_panel="Commands")(_command)
+cli.add_typer(_file, name="file", rich_help_panel="Start work")
 
 
 def _show_version(asked: bool) -> None:

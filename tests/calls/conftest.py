@@ -1,6 +1,7 @@
 """Each test writes a small project, and runs it in process."""
 
 import contextlib
+import json
 import sys
 import textwrap
 
@@ -36,9 +37,10 @@ def server():
 def load(tmp_path, server):
     """Gives the catalog and the registry of an app.py and other files."""
 
-    def load(code, **files):
+    def load(code, settings=None, **files):
         folder = tmp_path / "project"
-        files = {"app.py": HEAD + textwrap.dedent(code), "retinue.yaml": MODELS + files.pop("project", "")} | {
+        project = json.dumps(settings) if settings else MODELS + files.pop("project", "")
+        files = {"app.py": HEAD + textwrap.dedent(code), "retinue.yaml": project} | {
             f"{name.replace('_', '/', 1)}.yaml": text for name, text in files.items()
         }
         for name, text in files.items():

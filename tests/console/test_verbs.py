@@ -11,6 +11,7 @@ import pytest
 
 import retinue
 from retinue_compiler.controls import ControlVerbs
+from retinue_compiler.files import FileVerbs
 from retinue_compiler.retries import RetryVerbs
 from retinue_compiler.verbs import StartVerbs
 from retinue_core.bus.calls import call
@@ -62,11 +63,11 @@ def test_the_client_calls_every_public_verb_but_the_one_for_signing_in():
 
 async def test_a_service_does_not_start_without_exactly_one_handler_for_each_verb():
     starts, controls = StartVerbs(None, None, None, None), ControlVerbs(None, None, None)
-    retries = RetryVerbs(None, None, None, None)
+    others = RetryVerbs(None, None, None, None), FileVerbs(None, None)
     with pytest.raises(LookupError, match=r"Missing: \['session.abort', 'session.pause', 'session.resume'\]"):
-        await serve_verbs(None, "compiler", starts, retries)
+        await serve_verbs(None, "compiler", starts, *others)
     with pytest.raises(LookupError, match=r"Missing: \[\]. Extra: \['session.abort'"):
-        await serve_verbs(None, "compiler", starts, retries, controls, controls)
+        await serve_verbs(None, "compiler", starts, *others, controls, controls)
 
 
 async def test_a_compiler_that_is_full_of_starts_still_takes_controls(system, monkeypatch):
@@ -86,7 +87,12 @@ async def test_a_compiler_that_is_full_of_starts_still_takes_controls(system, mo
         service = SimpleNamespace(bus=bus, tasks=await stack.enter_async_context(asyncio.TaskGroup()))
         starts = StartVerbs(None, None, None, SimpleNamespace(admit=admit))
         await serve_verbs(
-            service, "compiler", starts, RetryVerbs(None, None, None, None), ControlVerbs(bus, None, None)
+            service,
+            "compiler",
+            starts,
+            RetryVerbs(None, None, None, None),
+            FileVerbs(None, None),
+            ControlVerbs(bus, None, None),
         )
         await bus.publish(verbs.DELEGATE.subject(bus.names), msgspec.json.encode(start))
         await entered.wait()

@@ -15,6 +15,8 @@ import pytest
 import pytest_asyncio
 from msgspec.structs import replace
 
+from retinue import File
+from retinue_core.formats.values import to_json
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import McpServer
@@ -64,7 +66,7 @@ async def call(clients, server, tool, args):
     """As a tool's task does."""
     connection = await clients.connect("shop", server)
     connection.offer(tool)
-    return await connection.call(tool, args)
+    return (await connection.call(tool, args)).result
 
 
 async def until(condition):
@@ -128,7 +130,10 @@ class TestEitherTransport:
         offer = await clients.tool("shop", shop, "add")
         assert (offer.name, offer.description, offer.parameters["required"]) == ("add", "Add two numbers.", ["a", "b"])
         assert await call(clients, shop, "add", {"a": 1, "b": 2}) == {"sum": 3}
-        assert await call(clients, shop, "picture", {}) == "A dot\n[image/png content is left out.]"
+        assert (
+            await call(clients, shop, "picture", {})
+            == f"A dot\n{to_json(File.from_bytes(b'dot', 'image.png')).decode()}"
+        )
         large = await call(clients, shop, "repeat", {"text": "æ\r\n!", "times": 1_000_000})
         assert (len(large), large.count("æ\r\n!")) == (4_000_000, 1_000_000)
 

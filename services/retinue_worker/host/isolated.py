@@ -19,7 +19,9 @@ from retinue_core.service.logs import configure_logs
 from retinue_proto.base import Blob, Outcome, RetinueError, Value
 from retinue_proto.catalog import Catalog
 from retinue_proto.commands import Command, Release, Verdict
+from retinue_proto.file_values import unstored_in
 from retinue_worker.durable.attempt import Attempt, Interrupted
+from retinue_worker.durable.files import offer_files
 from retinue_worker.durable.job import Handover, Job
 from retinue_worker.durable.runtime import Runtime
 from retinue_worker.host.routing import preparation_of, routes_of
@@ -39,6 +41,7 @@ class _WorkerLink(BlobStore):
         self._channel, self._catalog = channel, handover.catalog
         self.namespace = handover.namespace
         self.blobs: BlobStore = self
+        self._asking = asyncio.Lock()
 
     def report(self, report: Report) -> None:
         self._channel.send(msgspec.msgpack.encode(report))
@@ -48,11 +51,20 @@ class _WorkerLink(BlobStore):
         await self._channel.receive()
 
     async def get(self, blob: Blob) -> bytes:
-        self.report(Report(wants=blob))
-        return await self._channel.receive()
+        return await self._answer_to(Report(wants=blob))
+
+    async def get_file(self, file_id: str) -> bytes:
+        return await self._answer_to(Report(wants_file=file_id))
 
     async def value(self, content: bytes) -> Value:
+        for file in unstored_in(content):
+            await self._answer_to(Report(file=file.content))
         return content
+
+    async def _answer_to(self, report: Report) -> bytes:
+        async with self._asking:
+            self.report(report)
+            return await self._channel.receive()
 
     async def catalog(self, digest: str) -> Catalog:
         return self._catalog
@@ -90,6 +102,7 @@ async def _call(link: _WorkerLink, handover: Handover, registry: Registry) -> No
     attempt = Attempt(Runtime("isolated", link, registry, ThreadPoolExecutor(), (resources,)), handover.attempt)
     attempt.begin(Verdict(grant=handover.grant))
     job = await Job.open(attempt)
+    offer_files(job)
     try:
         if job.spec.route not in routes_of(registry):
             job.block(

@@ -10,6 +10,7 @@ from retinue_proto.base import Outcome
 from retinue_proto.codec import NewerFormat
 from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
 from retinue_worker.durable.attempt import Attempt, Interrupted
+from retinue_worker.durable.files import offer_files
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.best_of import run_best_of
 from retinue_worker.engines.colleague import run_colleague
@@ -70,6 +71,7 @@ async def _handle(attempt: Attempt, on_claimed: Callable[[], Awaitable[None]] | 
                 await on_claimed()
             attempt.begin(await claim.verdict)
         job = await Job.open(attempt)
+        offer_files(job)
         await _handler_of(job)(job)
     except NewerFormat:
         raise

@@ -32,10 +32,10 @@ from retinue_proto.tasks import TaskSpec
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.backoff import Failures, back_off
 from retinue_worker.durable.job import Job, Progress
-from retinue_worker.tools.invocation import CallLost, Prepare
+from retinue_worker.tools.invocation import CallLost, Prepare, TurnedAway
 from retinue_worker.tools.isolation import Isolation
 from retinue_worker.tools.resources import Resources
-from retinue_worker.tools.retries import Failed, needs_person, pause_before_retry
+from retinue_worker.tools.retries import WHILE_IT_PASSES, Failed, needs_person, pause_before_retry
 
 BLOCKED_LOOP = 0.25  # A timer that is this late was held up.
 # Tools that went on after they were cancelled. The event loop keeps only weak references to its tasks.
@@ -77,13 +77,18 @@ async def try_once(job: Job, tool: Tool, prepare: Prepare, enter: Callable[[], A
         invoke = await prepare(job, tool)
     except NewerFormat:
         raise
+    except TurnedAway as error:
+        return _turned_away(job, error)
     except Exception as error:
         return _failed(outcomes.failed(job, error), "not_done")
     await enter()
     try:
         outcome = await invoke()
     except CallLost as error:
-        return _failed(outcomes.failed(job, error), "unknown", was_cut_off=True)
+        lost = _failed(outcomes.failed(job, error), "unknown", was_cut_off=True)
+        return lost._replace(is_passing=error.code == "mcp_call_lost", retry_after=error.retry_after)
+    except TurnedAway as error:
+        return _turned_away(job, error)
     except (Exception, asyncio.CancelledError) as error:
         # A tool may raise CancelledError of its own accord, or turn ours into something else.
         if (task := asyncio.current_task()) and task.cancelling():
@@ -130,12 +135,12 @@ async def _after_failure(job: Job, tool: Tool, failed: Failed) -> None:
     assert error
     if needs_person(job.spec, failed):
         job.abandon(f"{error.message} It may or may not have taken effect. Check, then decide.")
-    if error.code == "mcp_call_lost" and tool.retry is None:
-        job.abandon(error.message)  # It runs again, as after a crash.
     failures = (await job.checkpoint(Failures)).failures + 1
-    if (pause := pause_before_retry(job.spec, tool.retry, outcome, failures, random.random())) is not None:
+    policy = tool.retry or (WHILE_IT_PASSES if failed.is_passing else None)
+    pause = pause_before_retry(job.spec, policy, outcome, failures, random.random(), failed.retry_after or 0)
+    if pause is not None:
         await back_off(job, pause, error.code, Progress((), await job.pack(Failures(failures))))
-    if tool.retry and failures > 1:
+    if failures > 1:
         outcome = replace(outcome, error=replace(error, message=f"{error.message} Tried {failures} times."))
     await job.finish(outcome)
 
@@ -146,6 +151,11 @@ def _is_plain_function(job: Job) -> bool:
 
 def _failed(outcome: Outcome, end: CallEnd, was_cut_off: bool = False) -> Failed:
     return Failed(replace(outcome, call_end=end), was_cut_off)
+
+
+def _turned_away(job: Job, error: TurnedAway) -> Failed:
+    failed = _failed(outcomes.failed(job, error), "not_done")
+    return failed._replace(is_passing=error.is_busy, retry_after=error.retry_after)
 
 
 def _forget(attempt: asyncio.Task[Failed | Outcome]) -> None:

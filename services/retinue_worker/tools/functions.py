@@ -5,12 +5,13 @@ from typing import Any
 import msgspec
 from cachetools import LRUCache
 
-from retinue_core.formats.values import encode_sorted
+from retinue_core.formats.values import encode_sorted, from_json
 from retinue_core.project.calls import ToolCall
 from retinue_core.project.registry import ToolCode
 from retinue_proto.base import Outcome, RetinueError
 from retinue_proto.catalog import Tool
 from retinue_worker.durable import outcomes
+from retinue_worker.durable.files import load_arguments
 from retinue_worker.durable.job import Job
 from retinue_worker.tools.invocation import Invocation
 from retinue_worker.tools.resources import Resources
@@ -23,8 +24,9 @@ _comparisons: LRUCache[tuple[str, bytes], tuple[ToolCode, bool]] = LRUCache(4096
 async def prepare_function(job: Job, pinned: Tool) -> Invocation:
     code = job.registry.tools[pinned.name]
     call = ToolCall.current() if code.signature.calls or code.signature.keys else None
+    await load_arguments(job, pinned, arguments := await job.blobs.read(job.spec.input))
     try:
-        kwargs = code.bind(await job.load(job.spec.input), call.key if call else "")
+        kwargs = code.bind(from_json(arguments), call.key if call else "")
     except RetinueError:
         block_if_changed(job, pinned, code, fits=False)
         raise

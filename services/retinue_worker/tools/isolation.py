@@ -6,7 +6,7 @@ The two talk over a socket. The child does all that the worker would, and asks b
     worker: go           child: Entering, or an Outcome if it could not prepare
     worker: go           child: an Outcome
 
-At any point the child may send a Blob, to be given its content, or say that it is Blocked.
+At any point the child may ask for the content of a Blob or a file, send a file to store, or say that it is Blocked.
 """
 
 import asyncio
@@ -36,6 +36,8 @@ class Report(Message, frozen=True):
     """From the child. With nothing in it, the child is ready for its next stage."""
 
     wants: Blob | None = None
+    wants_file: str | None = None
+    file: bytes | None = None
     blocked: str | None = None
     outcome: Outcome | None = None  # Its result is inline, however large.
 
@@ -123,9 +125,14 @@ class _Child:
             report = await self._report()
             if report.blocked:
                 self._job.block(report.blocked)
-            if report.wants is None:
+            if report.wants:
+                content = await self._job.blobs.get(report.wants)
+            elif report.wants_file:
+                content = await self._job.blobs.get_file(report.wants_file)
+            elif report.file is not None:
+                content = (await self._job.blobs.put_file(report.file)).digest.encode()
+            else:
                 return report.outcome
-            content = await self._job.blobs.get(report.wants)
 
     async def _report(self) -> Report:
         try:

@@ -8,8 +8,10 @@ from retinue_proto import limits
 from retinue_proto.base import Outcome, Problem, RetinueError
 from retinue_proto.catalog import Agent
 from retinue_proto.conversation import ToolResult, ToolUse
+from retinue_proto.file_values import files_in
 from retinue_worker.durable.children import QUESTION_TIMED_OUT
 from retinue_worker.durable.job import Job
+from retinue_worker.durable.shown_files import Check, Shown, show
 
 NO_ANSWER = "Nobody answered. Go on as best you can without an answer."
 TOO_MANY_CALLS = Problem("invalid", f"A turn may make {limits.CALLS_PER_TURN} calls. Make this one again.")
@@ -46,9 +48,17 @@ async def edit_notice(job: Job, task: int, outcome: Outcome) -> str:
     return f"A person changed the arguments to {clipped((await job.blobs.read(outcome.edited_args)).decode(), task)}.\n"
 
 
-async def result_of(job: Job, call: ToolUse, task: int, outcome: Outcome) -> ToolResult:
+async def files_of(job: Job, result: bytes, check: Check | None = None) -> Shown:
+    files = files_in(from_json(result)) if b"file_id" in result else []
+    return await show(job, files, limits.MODEL_RESULT_BYTES, check)
+
+
+async def result_of(job: Job, call: ToolUse, task: int, outcome: Outcome, check: Check | None = None) -> ToolResult:
+    """`check` is for the text of the files in the result, which no guardrail on the outcome has seen."""
     if outcome.error is None:
-        result = ToolResult(call.id, call.name, clipped(as_text(await job.blobs.read(outcome.result)), task))
+        content = await job.blobs.read(outcome.shown or outcome.result)
+        notes, attached = await files_of(job, content, check)
+        result = ToolResult(call.id, call.name, "\n\n".join((clipped(as_text(content), task), *notes)), files=attached)
     elif call.name == "ask_user" and outcome.error.code == "expired":
         result = ToolResult(call.id, call.name, NO_ANSWER)
     else:

@@ -40,6 +40,8 @@ _BRIEF = {
     "evidence": list_of(object_of({"source_id": TEXT, "revision": TEXT})),
     "deliverable": TEXT,
     "stop_conditions": list_of(TEXT),
+    "data": {"description": "Structured input"},
+    "files": list_of(object_of({"name": TEXT, "media_type": TEXT, "file_id": TEXT})),
 }
 
 
@@ -68,7 +70,8 @@ async def _offer(job: Job, agent: Agent, name: str) -> ToolOffer:
     tool = catalog.tools[name]
     if tool.server is None:
         return ToolOffer(name, tool.description, tool.parameters)
-    return await job.client(McpClients).tool(tool.server, catalog.mcp_servers[tool.server], name)
+    listed = await job.client(McpClients).tool(tool.server, catalog.mcp_servers[tool.server], tool.server_name or name)
+    return msgspec.structs.replace(listed, name=name)
 
 
 def _with_roster(name: str, purpose: str, agents: list[Agent], required: Schema, optional: Schema) -> ToolOffer:

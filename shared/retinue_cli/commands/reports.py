@@ -52,7 +52,7 @@ def ls(
     if not page.sessions:
         return say(f"There is no {f'{status} ' if status else ''}session{' with those labels' if labels else ''}.")
     rows = [
-        (s.session, _status(s), s.name or "-", _local(s.started), f"{s.live_tasks}/{s.tasks}", _spend(s.usage))
+        (s.session, _status(s), s.name or "-", _local(s.started), f"{s.live_tasks}/{s.tasks}", _total(s))
         for s in page.sessions
     ]
     report(_table([("SESSION", "STATUS", "AGENT OR MISSION", "STARTED", "LIVE/TASKS", "SPEND"), *rows]))
@@ -139,6 +139,8 @@ def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
     for name, usage in answer.spend.items():
         yield "Spend", f"{name}: {_spend(usage)}"
     yield "Total", _spend(summary.usage)
+    if summary.unpriced:
+        yield "Unpriced", f"{', '.join(summary.unpriced)}: not in the cost. Give the model a `price` in retinue.yaml."
     if answer.error:
         yield "Error", f"{answer.error.code}: {answer.error.message}"
     elif summary.status == "completed":
@@ -151,6 +153,10 @@ def _origin(entry: "CitedRevision | SettledRequest | BestOfScores") -> str:
 
 def _status(summary: "SessionSummary") -> str:
     return f"{summary.status}, paused" if summary.paused else summary.status
+
+
+def _total(summary: "SessionSummary") -> str:
+    return _spend(summary.usage) + " (unpriced)" * bool(summary.unpriced)
 
 
 def _spend(usage: Usage) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from msgspec.structs import replace
 from typer import Argument, Option
 
 from retinue_cli.commands.inputs import STDIN, file_or_stdin, json_option, labels_option, text_or_stdin
@@ -12,6 +13,7 @@ from retinue_cli.output import report_either
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput, SourceRef
+from retinue_proto.file_values import File
 
 Context = Annotated[str | None, Option(metavar="JSON", help="An object for its tools, which no model sees.")]
 Detach = Annotated[bool, Option("--detach", help="Print the session's id and return. Needs a running system.")]
@@ -27,6 +29,8 @@ def delegate(
     ] = None,
     deliverable: Annotated[str | None, Option(metavar="TEXT", help="What to hand back.")] = None,
     stop_condition: Annotated[list[str] | None, Option(metavar="TEXT", help="When to stop. Repeatable.")] = None,
+    input: Annotated[str | None, Option(metavar="JSON", help="The brief's `data`. - reads standard input.")] = None,
+    file: Annotated[list[Path] | None, Option(metavar="PATH", help="A file to give it. Repeatable.")] = None,
     context: Context = None,
     label: Labels = None,
     priority: Priority = None,
@@ -41,12 +45,16 @@ def delegate(
     from retinue_core.catalog.briefs import read_brief
 
     cited = [_citation(text) for text in evidence or ()]
-    text = text_or_stdin(task, limits.BRIEF_BYTES)
-    brief = DelegationInput(text, constraint or [], cited, deliverable, stop_condition or [])
+    if task == input == STDIN:
+        raise typer.BadParameter("Standard input holds the task already.", param_hint="--input")
+    text, given = text_or_stdin(task, limits.BRIEF_BYTES), json_option(input, "--input")
+    brief = DelegationInput(text, constraint or [], cited, deliverable, stop_condition or [], given)
     if task == STDIN and text.lstrip().startswith("{"):
         if brief != DelegationInput(text):
             raise RetinueError("invalid", "Standard input holds a whole brief. Put the options' values in it.")
         brief = read_brief(text.encode()).input
+    if file:
+        brief = replace(brief, files=[*brief.files, *map(File, file)])
     attached = _attached(context, label, priority)
     submit(
         lambda client, id: client.delegate(agent, brief, session=id, **attached), session, detach, project, data, json
@@ -56,6 +64,9 @@ def delegate(
 def run(
     mission: Annotated[str, Argument(metavar="MISSION", help="The stem of its file.")],
     input: Annotated[str, Option(metavar="JSON", help="The mission's input. - reads standard input.")] = "{}",
+    file: Annotated[
+        list[str] | None, Option(metavar="KEY=PATH", help="A file, as that field of the input. Repeatable.")
+    ] = None,
     context: Context = None,
     label: Labels = None,
     priority: Priority = None,
@@ -69,6 +80,11 @@ def run(
     from retinue_cli.follow.submission import submit
 
     value, attached = json_option(input, "--input"), _attached(context, label, priority)
+    for key, equals, path in (text.partition("=") for text in file or ()):
+        if not (key and equals and isinstance(value, dict)) or key in value:
+            advice = "Write KEY=PATH, as in scan=invoice.pdf, with a key that the input's object does not have yet."
+            raise typer.BadParameter(advice, param_hint="--file")
+        value[key] = File(path)
     submit(
         lambda client, id: client.start_mission(mission, value, session=id, **attached),
         session,

@@ -20,6 +20,7 @@ from retinue_core.bus.chunks import chunks_subject, read_chunks
 from retinue_core.bus.connection import TRANSIENT, Bus, Unavailable
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Blob, RetinueError, Value
+from retinue_proto.file_values import unstored_by_id, unstored_in
 
 CACHE_BYTES = 2 * limits.VALUE_BYTES
 CHUNK_BYTES = 512 * limits.KIB  # Writing one takes a round trip and a sync.
@@ -27,7 +28,12 @@ CHUNK_BYTES = 512 * limits.KIB  # Writing one takes a round trip and a sync.
 # stay below the 64 MiB that the broker holds for a connection.
 LANES = ((256 * limits.KIB, 64), (4 * limits.MIB, 4), (math.inf, 2))
 DAMAGED_COPIES = 30  # Before a value counts as lost. A replica may be behind, or a writer about to repair it.
-LASTING = "lasting"  # The description of an object that pruning must leave.
+# An object's description is a list of these marks. None is ever taken off.
+LASTING = "lasting"  # Pruning must leave it.
+FILE = "file"  # Its id is enough to read it. Not so a source or a transcript, whose digest may be no secret.
+UPLOAD = "upload"  # A client may be about to refer to it.
+PART = "part"  # Of an upload.
+REFERS = "refers"  # It may name files, so pruning must look inside.
 
 
 class BlobStore(abc.ABC):
@@ -39,13 +45,31 @@ class BlobStore(abc.ABC):
     @abc.abstractmethod
     async def get(self, blob: Blob) -> bytes: ...
 
+    async def put_file(self, content: bytes) -> Blob:
+        return await self.put(content)
+
+    async def get_file(self, file_id: str) -> bytes:
+        """Raises `missing`."""
+        return await self.get(Blob(file_id, 0))
+
+    async def renew_file(self, file_id: str) -> int:
+        return len(await self.get_file(file_id))
+
+    async def keep_file(self, file_id: str) -> int:
+        """See that the file is stored and fresh, for a record that is about to name it. Gives its size."""
+        unstored = unstored_by_id(file_id)
+        return (await self.put_file(unstored.content)).size if unstored else await self.renew_file(file_id)
+
     async def value(self, content: bytes) -> Value:
+        """The files that this process made and `content` names are stored first."""
         if len(content) > limits.VALUE_BYTES:
             raise RetinueError(
                 "oversized",
                 f"The value is {len(content)} bytes as JSON, and the limit is {limits.VALUE_BYTES}. "
                 "Store it elsewhere and pass on its address.",
             )
+        for file in unstored_in(content):
+            await self.put_file(file.content)
         return content if len(content) <= limits.INLINE_VALUE_BYTES else await self.put(content)
 
     async def read(self, value: Value) -> bytes:
@@ -62,7 +86,8 @@ class Blobs(BlobStore):
         self._objects = objects
         self._bucket = bus.names.store(subjects.BLOBS)
         self._stream = OBJ_STREAM_TEMPLATE.format(bucket=self._bucket)
-        self._just_written: TTLCache[str, None] = TTLCache(1024, limits.SHORTEST_GRACE / 5)
+        self._just_written: TTLCache[str, set[str]] = TTLCache(1024, limits.SHORTEST_GRACE / 5)  # With its marks.
+        self._files: LRUCache[str, Blob] = LRUCache(4096)  # That are known to have that mark.
         self._cache: LRUCache[str, bytes] = LRUCache(CACHE_BYTES, getsizeof=len)
         self._unnamed: LRUCache[str, bytes] = LRUCache(CACHE_BYTES, getsizeof=len)  # Written, and in no command yet.
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -71,17 +96,53 @@ class Blobs(BlobStore):
 
     async def put(self, content: bytes, lasting: bool = False) -> Blob:
         """Pruning deletes a value that no kept session refers to, unless it is `lasting`."""
-        blob = Blob(await _digest_of(content), len(content))
-        async with self._lock(blob):
-            if lasting or blob.digest not in self._just_written:
-                tries = itertools.count()
-                await self._bus.persist(lambda: self._upload(blob, content, lasting, is_retry=next(tries) > 0))
-                self._just_written[blob.digest] = None
+        blob = await self.put_marked(content, *[LASTING] * lasting, *[REFERS] * (b"file_id" in content))
         if not lasting:
             self._keep(blob, content)
             if len(content) <= CACHE_BYTES:
                 self._unnamed[blob.digest] = content
         return blob
+
+    async def put_marked(self, content: bytes, *marks: str) -> Blob:
+        blob, wanted = Blob(await _digest_of(content), len(content)), set(marks)
+        async with self._lock(blob):
+            written = self._just_written.get(blob.digest)
+            if LASTING in wanted or written is None or not wanted <= written:
+                tries = itertools.count()
+                await self._bus.persist(lambda: self._upload(blob, content, wanted, is_retry=next(tries) > 0))
+                self._just_written[blob.digest] = wanted
+        return blob
+
+    async def put_file(self, content: bytes) -> Blob:
+        blob = await self.put_marked(content, FILE)
+        self._files[blob.digest] = blob
+        return blob
+
+    async def get_file(self, file_id: str) -> bytes:
+        try:
+            return await self.get(self._files.get(file_id) or await self.find(file_id, FILE))
+        except RetinueError as error:
+            raise _no_such(file_id, FILE) if error.code == "lost_value" else error from None
+
+    async def renew_file(self, file_id: str) -> int:
+        async with self._lock(Blob(file_id, 0)):
+            if FILE not in self._just_written.get(file_id, ()) or file_id not in self._files:
+                self._files[file_id] = await self.find(file_id, FILE, renews=True)
+                self._just_written[file_id] = {FILE}
+            return self._files[file_id].size
+
+    async def find(self, digest: str, mark: str, renews: bool = False) -> Blob:
+        """Raises `missing` alike for an object that does not exist and for one without that mark."""
+
+        async def look() -> Blob:
+            info, sequence = await self._describe(digest) or (None, 0)
+            if info is None or mark not in marks_of(info):
+                raise _no_such(digest, mark)
+            if renews:
+                await self._rewrite(info, sequence)
+            return Blob(digest, info.size or 0)
+
+        return await self._bus.persist(look)
 
     @contextlib.asynccontextmanager
     async def naming(self, message: bytes) -> AsyncIterator[None]:
@@ -123,10 +184,10 @@ class Blobs(BlobStore):
         if len(content) <= CACHE_BYTES:
             self._cache[blob.digest] = content
 
-    async def _upload(self, blob: Blob, content: bytes, lasting: bool, is_retry: bool) -> None:
+    async def _upload(self, blob: Blob, content: bytes, marks: set[str], is_retry: bool) -> None:
         """If nats-py hears no answer to an object's description, it deletes the chunks, even though that was stored."""
         info, sequence = await self._describe(blob.digest) or (None, 0)
-        description = LASTING if lasting else info.description if info else None
+        description = " ".join(sorted(marks | marks_of(info) if info else marks)) or None
         if info and not is_retry and await self._has_its_chunks(info):
             await self._rewrite(info.evolve(description=description), sequence)  # Renews its time.
         else:
@@ -186,6 +247,14 @@ class Blobs(BlobStore):
             return content
         damaged = f"The Object Store gave a damaged copy of {blob.digest}."
         raise Unavailable(damaged) if next(misses) < DAMAGED_COPIES else RetinueError("lost_value", damaged)
+
+
+def marks_of(info: ObjectInfo) -> set[str]:
+    return set((info.description or "").split())
+
+
+def _no_such(digest: str, mark: str) -> RetinueError:
+    return RetinueError("missing", f"There is no {mark} with the id {digest}. Check the id, or upload it again.")
 
 
 async def _digest_of(content: bytes) -> str:

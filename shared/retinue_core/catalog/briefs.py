@@ -1,9 +1,12 @@
 """Turn a brief into the task of an agent. The compiler does it for a request, and a worker for a child."""
 
+import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from retinue_core.bus.blobs import BlobStore
 from retinue_core.catalog.capacity import capacity_of
@@ -14,7 +17,8 @@ from retinue_proto.base import RetinueError, Value
 from retinue_proto.briefs import DelegationInput, SourceRef
 from retinue_proto.capacity import Limit
 from retinue_proto.catalog import Agent, Catalog, Revision, Source
-from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
+from retinue_proto.file_values import File
+from retinue_proto.files import file_ids_in
 from retinue_proto.tasks import Citation, TaskSpec
 
 _FIELDS = DelegationInput.__struct_fields__
@@ -48,7 +52,7 @@ def read_brief(body: bytes) -> Brief:
             raise RetinueError("invalid", f"{problem} Send the JSON object alone.") from None
         value = text
     # Text such as `42` or `true` happens to be JSON too.
-    return Brief(_as_input(text if isinstance(value, int | float) else value), len(body))
+    return _measured(_as_input(text if isinstance(value, int | float) else value), len(body))
 
 
 def _is_wrapped_brief(text: str) -> bool:
@@ -62,14 +66,20 @@ def make_brief(value: object) -> Brief:
     written = to_json(value, "The brief")
     size = len(value.encode()) if isinstance(value, str) else len(written)
     _check_size(size)
-    return Brief(_as_input(value), size)
+    return _measured(_as_input(value), size)
+
+
+def _measured(brief: DelegationInput, size: int) -> Brief:
+    """Files have limits of their own, so one with files is measured without them, in its shortest form."""
+    return Brief(brief, len(to_json(replace(brief, files=()))) if brief.files else size)
 
 
 def _check_size(size: int) -> None:
     if size >= limits.BRIEF_BYTES:
         raise RetinueError(
             "oversized",
-            f"The brief is {size} bytes, and must be under {limits.BRIEF_BYTES}. Shorten it, or split the task.",
+            f"The brief is {size} bytes, and must be under {limits.BRIEF_BYTES}. Shorten it, or split the task. "
+            "Store a large file with `files.put`, and send its `file_id`.",
         )
 
 
@@ -87,13 +97,24 @@ def _as_input(value: object) -> DelegationInput:
 
 
 def stored_brief(content: bytes) -> DelegationInput:
-    return msgspec.json.decode(content, type=DelegationInput)
+    return msgspec.json.decode(content, type=DelegationInput, dec_hook=lambda _, file: File.from_json(file))
 
 
 def brief_again(content: bytes) -> Brief:
     """From a stored brief. How its sender wrote it is not kept, so it is measured in its shortest form."""
     brief = stored_brief(content)
-    return Brief(brief, len(brief.task.encode()) if brief == DelegationInput(brief.task) else len(content))
+    return _measured(brief, len(brief.task.encode()) if brief == DelegationInput(brief.task) else len(content))
+
+
+async def renew_files(blobs: BlobStore, content: bytes) -> None:
+    """Keep a prune off the files that a request's JSON names. An id there may be of some other system's file."""
+
+    async def renew(file_id: str) -> None:
+        with contextlib.suppress(RetinueError):
+            await blobs.keep_file(file_id)
+
+    if named := file_ids_in(content):
+        await asyncio.gather(*map(renew, named[: limits.BRIEF_ENTRIES]))
 
 
 def find_agent(catalog: Catalog, name: str) -> Agent:
@@ -106,7 +127,7 @@ def job_spec(agent: Agent, brief: Value, evidence: tuple[Citation, ...], capacit
     return TaskSpec(
         "agent",
         agent.name,
-        BUILT_IN_ROUTE if agent.runtime == "model" else code_route("agent", agent.name, agent.version),
+        agent.route,
         input=brief,
         abort_handler=agent.runtime == "python",
         delegation=agent.delegation,
@@ -139,8 +160,19 @@ class Resolver:
                 f"The brief and its evidence are {size} bytes, and delegation_max_bytes is {limit}. "
                 "Send less, or raise that limit on the lead.",
             )
-        stored = await self._blobs.value(to_json(brief.input))
+        given = brief.input
+        if given.files:
+            given = replace(given, files=[await self._kept(file) for file in given.files])
+        if given.data is not None:
+            await renew_files(self._blobs, to_json(given.data))
+        stored = await self._blobs.value(to_json(given))
         return job_spec(agent, stored, evidence, capacity_of(self._catalog, agent, leads))
+
+    async def _kept(self, file: File) -> File:
+        try:
+            return File.from_json(file.to_json() | {"size": await self._blobs.keep_file(file.file_id)})
+        except RetinueError as error:
+            raise RetinueError(error.code, f"The brief's file {file.name!r}: {error.message}") from None
 
     def _size_limit(self, leads: tuple[str, ...]) -> int:
         own = (agent.delegation_max_bytes for lead in leads if (agent := self._catalog.agents.get(lead)))

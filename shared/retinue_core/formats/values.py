@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from retinue_proto.base import RetinueError
+from retinue_proto.file_values import File
 
 UNENCODABLE = (TypeError, ValueError, OverflowError, RecursionError)
 _NESTED = (list, dict)
@@ -19,6 +20,8 @@ def _plain(value: object) -> Any:
         return dump(mode="json")
     if isinstance(value, str | PurePath):
         return str(value)
+    if isinstance(value, File):
+        return value.to_json()
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 

@@ -14,6 +14,7 @@ from retinue_core.formats.fields import is_web_address
 from retinue_core.parsing.approvals import ApprovalFields
 from retinue_core.parsing.fields import (
     AgentName,
+    Boolean,
     OneOrMany,
     Schema,
     Text,
@@ -123,6 +124,17 @@ class RuleFields(ApprovalFields):
         return Rule(self.action, self.tool, self.agent, self.when, self.terms())
 
 
+class McpToolFields(CallFields):
+    name: Text | None = None
+    """The server's own name for the tool, if that is not this entry's key."""
+    whole_result: Boolean = False
+    """Agents in Python and missions get what a model is shown: also the text beside structured content."""
+
+    def on_server(self, key: str, server: str) -> Tool:
+        own_name = None if self.name == key else self.name
+        return replace(self.tool(key, {}), server=server, server_name=own_name, whole_result=self.whole_result)
+
+
 class McpServerFields(Section):
     refused_keys = {
         "env": NO_SECRETS.format("pass_env"),
@@ -138,7 +150,7 @@ class McpServerFields(Section):
     """With `command`: the worker's environment variables that the program gets."""
     token_env: Variable | None = None
     """With `url`: the environment variable that holds the bearer token."""
-    tools: Named[ToolName, CallFields] = {}
+    tools: Named[ToolName, McpToolFields] = {}
     """The tools to use. The server's others stay hidden."""
 
     @model_validator(mode="after")
@@ -157,7 +169,7 @@ class McpServerFields(Section):
         return McpServer(tuple(self.command), self.url, tuple(self.pass_env), self.token_env)
 
     def tool_definitions(self, server: str) -> list[Tool]:
-        return [replace(fields.tool(name, {}), server=server) for name, fields in self.tools.items()]
+        return [fields.on_server(name, server) for name, fields in self.tools.items()]
 
 
 class NotifyFields(Section):

@@ -8,22 +8,25 @@ import contextlib
 import functools
 import json
 import logging
-from collections.abc import Container
+import math
 
 from nats.js.api import ObjectInfo
 from nats.js.object_store import OBJ_ALL_META_PRE_TEMPLATE
 
-from retinue_core.bus.blobs import LASTING
+from retinue_core.bus.blobs import FILE, LASTING, PART, REFERS, UPLOAD, marks_of
 from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.connection import TRANSIENT, Unavailable
 from retinue_core.bus.readers import follow_log
 from retinue_core.bus.stores import Stores
 from retinue_core.retention import checkpoints
 from retinue_proto import codec, limits, subjects
+from retinue_proto.base import Blob, RetinueError
+from retinue_proto.files import PART_LIFETIME, UPLOAD_LIFETIME
 from retinue_proto.retention import CheckpointTaken, PruneReport
 
 DATABASES = ("projection", "approvals")
 READER_SECONDS = 5.0
+LIFETIMES = {LASTING: math.inf, UPLOAD: UPLOAD_LIFETIME, PART: PART_LIFETIME}  # By mark.
 
 log = logging.getLogger(__name__)
 
@@ -85,25 +88,46 @@ async def _wait_for_readers(stores: Stores, floor: int) -> None:
                 await asyncio.sleep(0.05)
 
 
-async def _sweep(stores: Stores, referred_to: Container[str], written_before: float) -> int:
+async def _sweep(stores: Stores, referred_to: set[str], written_before: float) -> int:
     """Delete the values that nothing refers to, and return how many. The store must not be empty.
 
     A value is written before the commit that refers to it, and writing one that exists renews its time. So a recent
     one may be on its way into the log, and stays.
     """
     descriptions, deleted = OBJ_ALL_META_PRE_TEMPLATE.format(bucket=stores.names.store(subjects.BLOBS)), 0
-    unused = []
+    unused, referring, now = [], [], broker_clock.now()
     async with contextlib.aclosing(follow_log(stores, subjects.BLOB_STREAM, descriptions, 0)) as batches:
         async for batch in batches:
             for delivery in batch:
                 info = ObjectInfo.from_response(json.loads(delivery.body))
-                if delivery.stored_at < written_before and info.description != LASTING and info.name not in referred_to:
+                marks = marks_of(info)
+                lifetime = max((LIFETIMES.get(mark, 0.0) for mark in marks), default=0.0)
+                if delivery.stored_at < min(written_before, now - lifetime) and info.name not in referred_to:
                     unused.append((info, delivery.sequence))
+                elif REFERS in marks and not info.deleted:
+                    referring.append(Blob(info.name, info.size or 0))
             if not batch[-1].behind:
                 break
+    files = {info.name for info, _ in unused if FILE in marks_of(info)}
+    spared = await _named_in(stores, referring, files) if files else set()
     for info, sequence in unused:
-        deleted += await stores.blobs.delete_unless_renewed(info, sequence)
+        if info.name not in spared:
+            deleted += await stores.blobs.delete_unless_renewed(info, sequence)
     return deleted
+
+
+async def _named_in(stores: Stores, values: list[Blob], files: set[str]) -> set[str]:
+    """Those of `files` that a large value names. The databases hold only its digest, so they cannot tell."""
+    named: set[str] = set()
+    for value in values:
+        try:
+            content = await stores.blobs.get(value, cache=False)
+        except RetinueError as error:
+            if error.code != "lost_value":  # Another prune has taken it.
+                raise
+        else:
+            named |= files.intersection(await asyncio.to_thread(codec.references_in, content))
+    return named
 
 
 async def _stored_bytes(stores: Stores) -> int:

@@ -95,7 +95,7 @@ class Checkpointer:
 def _copy_and_scan(source: Path, copy: Path) -> tuple[int, tuple[str, ...]]:
     """Looks in every column of every table, so that no kind of record can be overlooked.
 
-    Blobs are not opened, so whatever one refers to must also be named in a commit.
+    Blobs are not opened, so any other blob that one refers to must also be named in a commit. The sweep finds files.
     """
     copy.unlink(missing_ok=True)
     with contextlib.closing(sqlite3.connect(source)) as original:
@@ -103,6 +103,7 @@ def _copy_and_scan(source: Path, copy: Path) -> tuple[int, tuple[str, ...]]:
     with contextlib.closing(sqlite3.connect(copy)) as copied:
         tables = [name for (name,) in copied.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         cells = (cell for table in tables for row in copied.execute(f'SELECT * FROM "{table}"') for cell in row)
-        digests = {digest for cell in cells if isinstance(cell, bytes) for digest in codec.digests_in(cell)}
+        contents = (cell.encode() if isinstance(cell, str) and "file_id" in cell else cell for cell in cells)
+        digests = {digest for each in contents if isinstance(each, bytes) for digest in codec.references_in(each)}
         [(position,)] = copied.execute("SELECT sequence FROM position")
     return position, tuple(digests)

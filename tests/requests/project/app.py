@@ -77,3 +77,24 @@ async def reviewer(ctx, brief):
 async def lead(ctx, brief):
     await ctx.delegate("reviewer", "Review")
     return await ctx.call(check, brief.task)
+
+
+@app.tool(effect="read")
+def reverse(file: retinue.File) -> retinue.File:
+    return retinue.File.from_bytes(file.read_bytes()[::-1], f"reversed {file.name}")
+
+
+@app.agent("filer")
+async def filer(ctx, brief):
+    """It fails until its gate is open."""
+    files = [await ctx.call(reverse, file) for file in brief.files]
+    await ctx.call(check, brief.task)
+    return {"files": files, "data": brief.data}
+
+
+@app.agent("hoarder")
+async def hoarder(ctx, brief):
+    """While it waits, only a large value refers to its file."""
+    large = await ctx.step(lambda: ["x" * 40_000, retinue.File.from_bytes(brief.task.encode(), "kept.txt")])
+    await ctx.ask_user("Go on?")
+    return large[1]

@@ -33,9 +33,9 @@ export function parse(text) {
   return JSON.parse(text, (_, value, { source }) => (isRounded(value) ? JSON.rawJSON(source) : value));
 }
 
-async function send(verb, { query = {}, token = identity.token, ...options }) {
+async function send(verb, { query = {}, token = identity.token, accept, ...options }) {
   const given = Object.entries(query).filter(([, value]) => value !== null && value !== undefined);
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const headers = { ...(token && { Authorization: `Bearer ${token}` }), ...(accept && { Accept: accept }) };
   let response;
   try {
     response = await fetch(`api/${verb}?${new URLSearchParams(given)}`, { headers, ...options });
@@ -53,6 +53,8 @@ const call = async (verb, options) => parse(await (await send(verb, options)).te
 
 export const read = (verb, query) => call(verb, { query });
 export const act = (verb, body) => call(verb, { method: "POST", body: JSON.stringify(body) });
+export const bytesOf = async (id) =>
+  (await send("files.get", { query: { file_id: id }, accept: "application/octet-stream" })).blob();
 export const checkToken = (token) => call("token.check", { token });
 export const redeem = (code) => call("link.redeem", { method: "POST", body: JSON.stringify({ code }), token: null });
 

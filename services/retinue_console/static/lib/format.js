@@ -12,6 +12,8 @@ export const number = new Intl.NumberFormat("en").format;
 export const compact = (count) => (count ? COMPACT.format(count) : "");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const dollars = (amount) => (amount ? `$${amount.toFixed(amount < 1 ? 4 : 2)}` : "");
+export const cost = (amount, unpriced = []) =>
+  [dollars(amount), unpriced.length && "unpriced"].filter(Boolean).join(" + ");
 export const words = (name) => name.replaceAll("_", " ");
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 

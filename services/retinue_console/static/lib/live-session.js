@@ -44,6 +44,7 @@ export class LiveSession extends EventTarget {
     if (node?.abortRequested) return ["aborted", "aborting"];
     if (REQUESTS.includes(task.kind)) return ["person", "needs a person"];
     const awaited = status !== "running" && this.#awaited.get(task.id)?.waits_for;
+    if (awaited === "limit") return [awaited, "over a limit"];
     return awaited === "blocked" || awaited === "paused" ? [awaited, awaited] : [status, status];
   }
 

@@ -1,10 +1,12 @@
 // Small pieces that several views share.
 
+import { bytesOf } from "./api.js";
 import { fill, h, icon, isObject } from "./dom.js";
-import { dollars, elapsed, number, relative, words } from "./format.js";
+import { cost, counted, elapsed, number, relative, words } from "./format.js";
 
 const SHOWN_CHARACTERS = 20_000;
 const SHOWN_FIELDS = 100;
+const SHOWN_FILES = 64;
 const TONES = {
   completed: "good",
   failed: "bad",
@@ -17,6 +19,7 @@ const TONES = {
   running: "active",
   person: "person",
   paused: "held",
+  limit: "held",
 };
 
 export const toneOf = (status) => TONES[status] ?? "idle";
@@ -47,11 +50,11 @@ export function facts(pairs) {
   );
 }
 
-export const spend = (usage) => ({
+export const spend = (usage, unpriced) => ({
   "Model requests": usage.requests && number(usage.requests),
   "Tool calls": usage.tool_calls && number(usage.tool_calls),
   Tokens: usage.total_tokens && `${number(usage.input_tokens)} in, ${number(usage.output_tokens)} out`,
-  Cost: dollars(usage.cost_usd),
+  Cost: cost(usage.cost_usd, unpriced),
 });
 
 export function table(headings, rows) {
@@ -90,8 +93,39 @@ export function longText(selector, text) {
 const json = (content) => longText("pre.json", JSON.stringify(content, null, 2));
 const isBlank = (content) => content === null || content.length === 0;
 
+function* filesIn(content) {
+  if (!content || typeof content !== "object") return;
+  if (typeof content.name === "string" && content.media_type && /^[0-9a-f]{64}$/.test(content.file_id)) yield content;
+  else for (const part of Object.values(content)) yield* filesIn(part);
+}
+
+function download({ name, file_id: id, size }) {
+  const label = `Download ${name}${Number.isInteger(size) ? ` (${counted(size, "byte")})` : ""}`;
+  const element = button("more", label, async () => {
+    try {
+      const href = URL.createObjectURL(await bytesOf(id));
+      h("a", { href, download: name }).click();
+      setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    } catch (error) {
+      element.replaceWith(problem(error));
+    }
+  });
+  return element;
+}
+
+/** A button for each file that a JSON value refers to. */
+export function downloads(content) {
+  const files = [...filesIn(content)].slice(0, SHOWN_FILES);
+  return files.length > 0 && h("div.actions", files.map(download));
+}
+
 /** Any JSON value. `exact` keeps names, quotes and empty fields, for the arguments of a call. */
 export function value(content, exact = false) {
+  const buttons = downloads(content);
+  return buttons ? h("div.stack", fields(content, exact), buttons) : fields(content, exact);
+}
+
+function fields(content, exact) {
   if (typeof content === "string" && content && !exact) return longText("div.prose", content);
   const entries = isObject(content) ? Object.entries(content) : [];
   const shown = exact ? entries : entries.filter(([, field]) => !isBlank(field));

@@ -78,6 +78,8 @@ function parts(receipt) {
     listed("Evidence", ["Source", "Revision", "Digest", "Cited by"], receipt.evidence, cited),
     receipt.best_of.slice(0, SHOWN_ROWS).map(contest),
     listed("Spend", spendHeadings, Object.entries(receipt.spend), spent),
+    receipt.summary.unpriced?.length > 0 &&
+      h("p.muted", `Not in the cost, for want of a price: ${receipt.summary.unpriced.join(", ")}.`),
     receipt.definitions && section("Definitions", h("code", `sha256:${receipt.definitions}`)),
   ];
 }

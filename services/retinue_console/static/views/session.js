@@ -109,7 +109,7 @@ function figuresOf(summary) {
     Tasks: summary.live_tasks
       ? `${number(summary.live_tasks)} live of ${number(summary.tasks)}`
       : number(summary.tasks),
-    ...spend(summary.usage),
+    ...spend(summary.usage, summary.unpriced),
     "Retry of": summary.retry_of && h("a", { href: sessionLink(summary.retry_of) }, summary.retry_of),
     "Retried as": summary.retried_as && h("a", { href: sessionLink(summary.retried_as) }, summary.retried_as),
   });

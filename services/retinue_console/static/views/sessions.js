@@ -2,7 +2,7 @@
 
 import { read } from "../lib/api.js";
 import { h, paint } from "../lib/dom.js";
-import { capital, compact, dollars, number, sessionLink } from "../lib/format.js";
+import { capital, compact, cost, number, sessionLink } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
 import { empty, lasted, pill, problem, sessionPill, table, tabs, when } from "../lib/widgets.js";
 
@@ -55,7 +55,7 @@ function row(one) {
     lasted(one.started, one.ended),
     [one.live_tasks > 0 && h("span.muted", `${number(one.live_tasks)} live of `), number(one.tasks)],
     compact(one.usage.total_tokens),
-    dollars(one.usage.cost_usd),
+    cost(one.usage.cost_usd, one.unpriced),
   ];
 }
 

@@ -11,7 +11,9 @@ from openai.types import responses
 from retinue_core.formats.values import to_json
 from retinue_proto.base import Message
 from retinue_proto.conversation import Reply, ToolResult, ToolUse, Turn, UserMessage
-from retinue_worker.llm.requests import ModelError
+from retinue_proto.files import StoredFile
+from retinue_worker.durable.job import Job
+from retinue_worker.engines.openai_agents import media
 
 Item = Any  # A dict in the format of the Responses API.
 Replies = Mapping[str, Reply]  # By the id of the first call.
@@ -64,6 +66,24 @@ def user_message(text: str) -> Item:
     return {"role": "user", "content": text}
 
 
+async def as_input(job: Job, opening: UserMessage) -> str | list[Item]:
+    text = "\n\n".join(opening.parts)
+    if not opening.files:
+        return text
+    return [{"role": "user", "content": [text_part(text), *await media.parts_of(job, opening.files)]}]
+
+
+def text_part(text: str) -> media.Part:
+    return {"type": "input_text", "text": text}
+
+
+async def store_files(job: Job, conversation: Iterable[Item]) -> None:
+    """Before a model of retinue.yaml is sent `as_turns` of it."""
+    for item in conversation:
+        for part in filter(media.is_media, _parts(item)):
+            await media.store(job, part)
+
+
 def is_call(item: Item) -> bool:
     return bool(item.get("type") == "function_call")
 
@@ -82,7 +102,20 @@ def text_of_messages(output: list[Item]) -> str:
 
 def bound_of_items(conversation: Iterable[Item]) -> int:
     """The most input tokens that they come to: a token is at least a byte."""
-    return sum(len(to_json(item)) + _ITEM_BYTES for item in conversation)
+    return sum(_bound_of_item(item) + _ITEM_BYTES for item in conversation)
+
+
+def _bound_of_item(item: Item) -> int:
+    """An image or a PDF costs what it shows, and not what its base64 weighs."""
+    if not any(map(media.is_media, parts := _parts(item))):
+        return len(to_json(item))
+    frame = {key: value for key, value in item.items() if value is not parts}
+    return len(to_json(frame)) + sum(media.bound_of(p) if media.is_media(p) else len(to_json(p)) for p in parts)
+
+
+def _parts(item: Item) -> list[Any]:
+    parts = item.get("output" if is_result(item) else "content")
+    return parts if isinstance(parts, list) else []
 
 
 def as_turns(conversation: list[Item], earlier: Replies) -> list[Turn]:
@@ -92,7 +125,8 @@ def as_turns(conversation: list[Item], earlier: Replies) -> list[Turn]:
     for item in conversation:
         latest = turns[-1] if turns else None
         if is_result(item):
-            turns.append(ToolResult(item["call_id"], names.get(item["call_id"], ""), _only_text(item["output"])))
+            text, files = _text_and_files(item["output"])
+            turns.append(ToolResult(item["call_id"], names.get(item["call_id"], ""), text, files=files))
         elif is_call(item):
             names[item["call_id"]] = item["name"]
             reply = turns.pop() if isinstance(latest, Reply) else Reply()
@@ -106,15 +140,17 @@ def as_turns(conversation: list[Item], earlier: Replies) -> list[Turn]:
             else:
                 turns.append(Reply(text))
         elif "role" in item:
-            turns.append(UserMessage((_only_text(item["content"]),)))
+            text, files = _text_and_files(item["content"])
+            turns.append(UserMessage((text,), files))
     return turns
 
 
-def _only_text(content: str | list[Item]) -> str:
-    if not isinstance(content, str) and not all("text" in part for part in content):
-        message = "A model of retinue.yaml takes only text, and this is an image or a file. Use the agent's own model."
-        raise ModelError("model_request", message)
-    return text_of(content)
+def _text_and_files(content: str | list[Item]) -> tuple[str, tuple[StoredFile, ...]]:
+    text = text_of(content)
+    shown = [] if isinstance(content, str) else [media.for_project_model(p) for p in content if "text" not in p]
+    # One that came as a retinue.File has its note already.
+    notes = [note for note, files in shown if not any(file.file_id in text for file in files)]
+    return "\n\n".join(filter(None, (text, *notes))), tuple(file for _, files in shown for file in files)
 
 
 def _as_call(item: Item) -> ToolUse:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import agents as sdk
 from agents.tool_context import ToolContext
@@ -17,11 +17,12 @@ from retinue_proto import limits
 from retinue_proto.base import NULL, Outcome, RetinueError
 from retinue_proto.catalog import Agent
 from retinue_proto.conversation import ToolOffer, ToolUse
+from retinue_proto.files import file_ids_in
 from retinue_proto.tasks import TaskSpec
 from retinue_worker.durable.children import printable_name
 from retinue_worker.durable.job import Job
 from retinue_worker.durable.replay import Spawn
-from retinue_worker.engines.openai_agents import callbacks, items
+from retinue_worker.engines.openai_agents import callbacks, items, media
 from retinue_worker.engines.openai_agents.run_context import adapter_for
 from retinue_worker.engines.openai_agents.steps import TOOL, Steps
 from retinue_worker.engines.openai_agents.tool_task import CHANGES, OUTPUT, CallOrigin, has_changes
@@ -29,6 +30,13 @@ from retinue_worker.tools import results, toolbox
 
 # A tool that raised these, with no `failure_error_function` to explain them, ends the run as it does in the SDK.
 _FATAL_CODES = ("exception", "not_durable")
+
+
+class _Files(NamedTuple):
+    """What a model gets of the files in a result, after the result itself."""
+
+    ids: list[str]
+    parts: list[media.Part]
 
 
 class ToolCalls:
@@ -39,6 +47,7 @@ class ToolCalls:
         self._arrived: dict[str, Spawn | None] = {}
         self._all_arrived = asyncio.Event()
         self._ended: dict[str, tuple[int, str]] = {}  # By call id: its task, and what to tell the model of an edit.
+        self._files: dict[str, _Files] = {}  # By call id.
 
     def expect(self, call_ids: Sequence[str]) -> None:
         self._turn, self._arrived, self._all_arrived = list(call_ids), {}, asyncio.Event()
@@ -63,17 +72,30 @@ class ToolCalls:
 
     def for_model(self, item: items.Item) -> items.Item:
         """Only the model sees a result cut short or hears of an edit. Guardrails and hooks get what the tool gave."""
-        if not items.is_result(item) or item["call_id"] not in self._ended:
+        if not items.is_result(item):
             return item
-        (task, edit), output = self._ended[item["call_id"]], item["output"]
-        if isinstance(output, str):
-            return item | {"output": edit + results.clipped(output, task)}
-        return item | {"output": [{"type": "input_text", "text": edit}, *output]} if edit else item
+        output, files = item["output"], self._files.get(item["call_id"])
+        # A guardrail or a filter that took a file out of the result has taken it from the model too.
+        has_files = files and isinstance(output, str) and all(file_id in output for file_id in files.ids)
+        if ended := self._ended.get(item["call_id"]):
+            task, edit = ended
+            if isinstance(output, str):
+                output = edit + results.clipped(output, task)
+            elif edit:
+                output = [items.text_part(edit), *output]
+        if files and has_files:
+            output = [items.text_part(output), *files.parts]
+            output = output if any(map(media.is_media, output)) else items.text_of(output)
+        return item | {"output": output}
 
     async def _call_project_tool(self, speaker: Agent, context: ToolContext[Any], arguments: str) -> str:
         call = ToolUse(context.tool_call_id, context.tool_name, arguments)
         _, task, outcome = await self._run(speaker, call, None, context)
-        return (await results.result_of(self._replay.job, call, task, outcome)).content
+        result = await results.result_of(self._replay.job, call, task, outcome)
+        if result.files:
+            ids = [file.file_id for file in result.files]
+            self._files[call.id] = _Files(ids, await media.parts_of(self._replay.job, result.files))
+        return result.content
 
     async def _call_own(self, speaker: Agent, tool: sdk.FunctionTool, context: ToolContext[Any], arguments: str) -> Any:
         call = ToolUse(context.tool_call_id, tool.name, arguments)
@@ -88,6 +110,12 @@ class ToolCalls:
         if has_changes(output):
             self._steps.context.apply(output[CHANGES], number)
             output = output[OUTPUT]
+        await media.measure(output if isinstance(output, list) else [output])
+        notes, attached = await results.files_of(job, to_json(output))
+        if notes:
+            said = "".join(f"\n\n{note}" for note in notes)
+            parts = [items.text_part(said), *await media.parts_of(job, attached)]
+            self._files[call.id] = _Files(file_ids_in(to_json(output)), parts)
         return output if outcome.error else _as_returned(tool, output)
 
     async def _run(

@@ -16,6 +16,7 @@ from retinue_core.schemas.validation import schema_problems
 from retinue_proto.base import NULL, Message, Outcome, RetinueError, Value
 from retinue_proto.catalog import Tool
 from retinue_worker.durable import outcomes
+from retinue_worker.durable.files import load_arguments
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.openai_agents.callbacks import jsonable
 from retinue_worker.engines.openai_agents.metering import Meter, nested_runs, run_config
@@ -54,6 +55,7 @@ async def prepare(job: Job, pinned: Tool) -> Invocation:
         raise RetinueError("not_allowed", f"{spec.name} {GUARDED} Delegate to one of them.")
     arguments = (await job.blobs.read(spec.input)).decode()
     block_if_changed(job, pinned, code, fits=not schema_problems(code.parameters(), from_json(arguments)))
+    await load_arguments(job, pinned, arguments.encode())
     origin = await job.unpack(spec.definition, CallOrigin) or CallOrigin(ToolCall.current().key, "")
     context = await _context(job, origin)
 

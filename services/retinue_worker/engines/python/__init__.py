@@ -3,6 +3,7 @@
 from retinue_worker.durable.job import Job
 from retinue_worker.durable.replay import Replay
 from retinue_worker.engines.python.context import AgentContext
+from retinue_worker.engines.python.files import ReplayWithFiles
 
 
 async def run_python_agent(job: Job) -> None:
@@ -12,6 +13,6 @@ async def run_python_agent(job: Job) -> None:
 async def _start(job: Job) -> Replay:
     assert job.agent
     brief, evidence = await job.assignment()
-    replay = Replay(job)
+    replay = ReplayWithFiles(job)
     replay.start(AgentContext(replay, job.agent, evidence).run, job.registry.agents[job.agent.name].function, brief)
     return replay

@@ -3,12 +3,13 @@
 import contextlib
 import hashlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from retinue_core.formats.values import UNENCODABLE, encode, encode_sorted, from_json, to_json, with_sets_sorted
 from retinue_core.project.registry import ToolCode
 from retinue_proto.base import RetinueError
+from retinue_proto.file_values import Unstored, unstored_in
 
 
 class Given(NamedTuple):
@@ -19,6 +20,7 @@ class Given(NamedTuple):
     former_digest: str | None  # As format 1 made it, from the bytes as they came.
     # It is raised only when the child is built, so that a call which format 1 let through still replays.
     refusal: RetinueError | None = None
+    files: Sequence[Unstored] = ()  # Held until the child is built, which stores them.
 
 
 def given_value(value: object, name: str) -> Given:
@@ -58,13 +60,13 @@ def _given(value: object, write: Callable[[Any], Any], is_recorded: bool = False
         content = encode(value)
     except UNENCODABLE:
         form = write({})  # An annotation may know a way. If not, there is nothing to sign, so this raises at once.
-        return Given(form, _digest(encode_sorted(form)), None)
+        return Given(form, _digest(content := encode_sorted(form)), None, files=unstored_in(content))
     form = from_json(content)
     if _is_plain(value, form):
-        return Given(form, _digest(encode_sorted(form)), _digest(content))
+        return Given(form, _digest(encode_sorted(form)), _digest(content), files=unstored_in(content))
     digests = _digest(encode_sorted(with_sets_sorted(value, form))), _digest(content)
     try:
-        return Given(None if is_recorded else write(form), *digests)
+        return Given(None if is_recorded else write(form), *digests, files=unstored_in(content))
     except RetinueError as refusal:
         return Given(None, *digests, refusal)
     except Exception as error:  # A user's validator may raise anything.

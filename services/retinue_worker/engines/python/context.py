@@ -14,11 +14,13 @@ from retinue_core.formats.durations import parse_duration
 from retinue_proto.base import JoinPolicy, RetinueError, TaskKind, Value
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
+from retinue_proto.file_values import RECORDER, File
 from retinue_proto.tasks import Entry, TaskSpec
 from retinue_worker.durable import children, outcomes
 from retinue_worker.durable.children import QUESTION_TIMED_OUT, printable_name
 from retinue_worker.durable.job import Job
-from retinue_worker.durable.replay import RACE, Replay, Spawn
+from retinue_worker.durable.replay import RACE, Spawn
+from retinue_worker.engines.python import files
 from retinue_worker.engines.python.arguments import Given, given_arguments, given_value
 from retinue_worker.engines.python.calls import AS_JSON, Call, Step
 from retinue_worker.tools import board
@@ -40,7 +42,7 @@ T = TypeVar("T")
 
 
 class AgentContext(public.Context):
-    def __init__(self, replay: Replay, agent: Agent, evidence: tuple[Evidence, ...]) -> None:
+    def __init__(self, replay: files.ReplayWithFiles, agent: Agent, evidence: tuple[Evidence, ...]) -> None:
         self._replay = replay
         self._agent = agent
         self._evidence = evidence
@@ -126,6 +128,7 @@ class AgentContext(public.Context):
 
     async def run(self, function: Callable[..., Any], brief: DelegationInput) -> Any:
         """The agent's own function, which has no result to give once it has cancelled a wait."""
+        RECORDER.set(self._file)
         try:
             result = await self._replay.job.run(function, self, brief)
         except Exception as error:
@@ -145,8 +148,7 @@ class AgentContext(public.Context):
         try:
             return await recorded
         except asyncio.CancelledError:
-            task = asyncio.current_task()
-            self._has_cancelled |= bool(task and task.cancelling()) and not self._replay.is_stopping
+            self._has_cancelled |= _is_cancelling() and not self._replay.is_stopping
             raise
 
     def _own(self, calls: Iterable[object], method: str) -> list[Call]:
@@ -156,12 +158,17 @@ class AgentContext(public.Context):
             raise TypeError(f"ctx.{method} takes what ctx.delegate, ctx.call and their like return, but not steps.")
         return own
 
-    def _number(self, signature: str, former: str | None = None) -> int:
+    def _file(self, read: Callable[[], File]) -> File:
+        return self._replay.file(self._number(files.SIGNATURE), read) if self._is_in_order() else read()
+
+    def _is_in_order(self) -> bool:
         try:
-            is_in_order = asyncio.current_task() is self._replay.task and not self._in_step
+            return asyncio.current_task() is self._replay.task and not self._in_step
         except RuntimeError:
-            is_in_order = False
-        if not is_in_order:
+            return False
+
+    def _number(self, signature: str, former: str | None = None) -> int:
+        if not self._is_in_order():
             raise RuntimeError(OUT_OF_ORDER)
         self._check_path()
         return self._replay.number(signature, former)
@@ -263,3 +270,8 @@ class AgentContext(public.Context):
             return decode_result(await self._replay.job.blobs.read(value), shape)
         except RetinueError as error:
             raise TaskFailed(error.code, error.message) from None
+
+
+def _is_cancelling() -> bool:
+    """Apart, since a frame that holds its own task makes a cycle with that task's exception."""
+    return (task := asyncio.current_task()) is not None and task.cancelling() > 0

@@ -1,11 +1,17 @@
 """The worker's connections to MCP servers. The `mcp` package is optional and slow to import, so it is loaded late."""
 
 import asyncio
+import contextlib
+import functools
 from pathlib import Path
 
-from retinue_core.schemas.validation import schema_problems
+from msgspec.structs import replace
+
+from retinue_core.bounds.processes import off_the_loop
+from retinue_core.formats.values import encode, from_json
+from retinue_core.schemas.validation import check_schema, schema_defect
 from retinue_proto.base import Outcome, RetinueError
-from retinue_proto.catalog import McpServer, Tool
+from retinue_proto.catalog import McpServer, Schema, Tool
 from retinue_proto.conversation import ToolOffer
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.job import Job
@@ -38,7 +44,7 @@ class McpClients:
             task.add_done_callback(self._tasks.discard)
         await connection.is_settled.wait()
         if connection.is_retired:
-            raise RetinueError("mcp_unavailable", connection.failure)
+            raise connection.why_unavailable()
         return connection
 
     async def tool(self, name: str, server: McpServer, tool_name: str) -> ToolOffer:
@@ -59,10 +65,30 @@ async def prepare_mcp_call(job: Job, tool: Tool) -> Invocation:
     args = await job.load(job.spec.input)
     await job.prepare_call()
     connection = await job.client(McpClients).connect(tool.server, job.catalog.mcp_servers[tool.server])
-    if problems := schema_problems(connection.offer(tool.name).parameters, args):
+    name = tool.server_name or tool.name
+    if problems := await _problems(connection.offer(name).parameters, args):
         raise RetinueError("invalid", f"The arguments do not fit {tool.name}: {'; '.join(problems)}")
 
     async def invoke() -> Outcome:
-        return await outcomes.completed(job, await connection.call(tool.name, args))
+        content = await connection.call(name, args)
+        outcome = await outcomes.completed(job, content.whole if tool.whole_result else content.result)
+        if outcome.error is None and content.whole is not content.result and not tool.whole_result:
+            with contextlib.suppress(RetinueError):  # It is too large, though the result alone was not.
+                return replace(outcome, shown=await job.store(content.whole, "The result"))
+        return outcome
 
     return invoke
+
+
+async def _problems(schema: Schema, args: object) -> list[str]:
+    """None are found if the schema is beyond our validator, or too costly for it. The server is then the judge."""
+    with contextlib.suppress(RetinueError, RuntimeError, ValueError):
+        if problems := await check_schema(schema, args):
+            is_sound = await off_the_loop(_is_sound, encode(schema))
+            return problems if is_sound else []
+    return []
+
+
+@functools.lru_cache(256)
+def _is_sound(schema: bytes) -> bool:
+    return schema_defect(from_json(schema)) is None

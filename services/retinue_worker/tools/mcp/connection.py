@@ -10,16 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 from retinue_core.errors.secrets import without_secrets
 from retinue_core.errors.suggestions import suggestion
+from retinue_core.formats.durations import format_duration
+from retinue_core.formats.values import to_json
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import McpServer
 from retinue_proto.conversation import ToolOffer
-from retinue_worker.tools.invocation import CallLost
-from retinue_worker.tools.mcp.transports import Http, Stdio
+from retinue_worker.tools.invocation import CallLost, TurnedAway
+from retinue_worker.tools.mcp.content import Content, content_of, words_of
+from retinue_worker.tools.mcp.transports import EXCHANGE, Exchange, Http, Stdio
 
 if TYPE_CHECKING:
     from mcp import Client
-    from mcp.types import ContentBlock
+
+# How the client's own errors begin, where no class tells them from a server's.
+_NO_ANSWER = ("Failed to parse", "SSE stream failed", "Unexpected content type", "server answered a", "Redirect to")
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +40,11 @@ class Connection:
         self.tools: dict[str, ToolOffer] = {}
         self.is_settled = asyncio.Event()  # It has connected, or failed to.
         self.is_retired = False
-        self.failure = f"The connection to the MCP server {name} was closed. Try again."
+        self._connecting = Exchange()
+        self._failure = f"The connection to the MCP server {name} was closed. Try again."
 
     async def run(self) -> None:
+        EXCHANGE.set(self._connecting)
         try:
             await asyncio.to_thread(importlib.import_module, "mcp")
             async with asyncio.timeout(limits.MCP_CONNECT_TIMEOUT) as deadline, self._open() as self._client:
@@ -46,23 +53,36 @@ class Connection:
                 self.is_settled.set()
                 await self._is_done.wait()
         except Exception as error:
-            self.failure = self._explain(error)
+            self._failure = self._explain(error)
         finally:
             self.is_retired = True
             self.is_settled.set()
 
+    def why_unavailable(self) -> RetinueError:
+        return TurnedAway("mcp_unavailable", self._failure, _is_busy(self._connecting), self._connecting.retry_after)
+
     async def refresh(self) -> bool:
-        """List the tools again. If that fails, the connection closes once its calls have ended."""
+        """List the tools again. If that fails, the connection closes once its calls have ended.
+
+        A busy server is alive, and connecting again would only ask more of it. That raises `mcp_unavailable`.
+        """
         if not self.is_retired:
+            EXCHANGE.set(exchange := Exchange())
             try:
                 # A server that does one thing at a time is rightly silent while it works on a call.
                 async with asyncio.timeout(None if self._calls else limits.MCP_CONNECT_TIMEOUT):
                     await self._list_tools()
             except Exception as error:
-                log.warning("Reconnecting to the MCP server %s (%s)", self._name, self._detail(error))
-                self.is_retired = True
-                self._close_if_unused()
-        return not self.is_retired
+                detail = self._detail(error, exchange)
+            else:
+                return not self.is_retired
+            if _is_busy(exchange):
+                message = f"The MCP server {self._name} is busy. ({detail})"
+                raise TurnedAway("mcp_unavailable", message, True, exchange.retry_after)
+            log.warning("Reconnecting to the MCP server %s (%s)", self._name, detail)
+            self.is_retired = True
+            self._close_if_unused()
+        return False
 
     def offer(self, tool_name: str) -> ToolOffer:
         if tool_name not in self.tools:
@@ -70,23 +90,19 @@ class Connection:
             raise RetinueError("unknown_tool", self._safe(message))
         return self.tools[tool_name]
 
-    async def call(self, tool_name: str, args: dict[str, Any]) -> Any:
+    async def call(self, tool_name: str, args: dict[str, Any]) -> Content:
         """Send the call at most once."""
         self._calls += 1
+        EXCHANGE.set(exchange := Exchange())
         try:
             result = await self._client.call_tool(tool_name, args)
         except Exception as error:
-            lost = f"The MCP server {self._name} gave no answer to a call of {tool_name}, which may have taken effect."
-            detail = self._detail(error)
-            is_refusal = self._is_refusal(error)
-            failure = (
-                RetinueError("tool_error", detail) if is_refusal else CallLost("mcp_call_lost", f"{lost} ({detail})")
-            )
+            failure = self._failure_of(tool_name, error, exchange)
         else:
-            text = "\n".join(map(_text_of, result.content))
             if not result.is_error:
-                return text if result.structured_content is None else result.structured_content
-            failure = RetinueError("tool_error", self._safe(text) or f"{tool_name} failed and gave no reason.")
+                return content_of(result)
+            said = self._safe(words_of(result))
+            failure = RetinueError("tool_error", said or f"{tool_name} failed and gave no reason.")
         finally:
             self._calls -= 1
             self._close_if_unused()
@@ -120,33 +136,50 @@ class Connection:
             # A result that breaks the server's own schema is still the record of an effect.
             yield await stack.enter_async_context(Client(transport, cache=None, validate_tool_results=False))
 
-    def _is_refusal(self, error: BaseException) -> bool:
-        """Whether the server itself answered with this error."""
-        from mcp import MCPError, types
-
-        unanswered = [types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR]
-        if self._server.url:  # The client gives these codes to a proxy's error page too.
-            unanswered += [types.INTERNAL_ERROR, types.INVALID_REQUEST]
-        return isinstance(error, MCPError) and error.code not in unanswered
+    def _failure_of(self, tool_name: str, error: Exception, exchange: Exchange) -> RetinueError:
+        detail, status = self._detail(error, exchange), exchange.status
+        # An MCP error under such a status may come from the tool's own code, which may have acted first.
+        if 400 <= status < 500 and (status in (401, 403, 429) or not exchange.is_from_mcp):
+            message = f"The MCP server {self._name} refused a call of {tool_name}. ({detail})"
+            return TurnedAway("tool_error", message, _is_busy(exchange), exchange.retry_after)
+        if _is_answer(error, exchange) and not _is_busy(exchange):
+            return RetinueError("tool_error", detail)
+        lost = CallLost(
+            "mcp_call_lost",
+            f"The MCP server {self._name} gave no result for a call of {tool_name}, which may have taken effect. "
+            f"({detail})",
+        )
+        lost.retry_after = exchange.retry_after
+        return lost
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, ModuleNotFoundError):
             return f"The MCP server {self._name} needs an extra on the worker. Run: pip install 'retinue[mcp]'"
-        if self._server.url:
+        if _is_busy(self._connecting):
+            fix = "It is busy."
+        elif self._server.url:
             fix = f"Check that it is up at {self._server.url}, and that `token_env` names its token if it needs one."
         else:
             fix = f"Check that `{self._server.command[0]}` runs in {self._directory}, and that `pass_env` is complete."
-        return f"Cannot connect to the MCP server {self._name}. {fix} ({self._detail(error)})"
+        return f"Cannot connect to the MCP server {self._name}. {fix} ({self._detail(error, self._connecting)})"
 
-    def _detail(self, error: BaseException) -> str:
+    def _detail(self, error: BaseException, exchange: Exchange) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        said = str(error).partition("\n")[0] or type(error).__name__
+        is_answer = _is_answer(error, exchange)
+        said = (str(error) if is_answer else str(error).partition("\n")[0]) or type(error).__name__
+        if is_answer and (data := getattr(error, "data", None)):
+            said = f"{said}: {data if isinstance(data, str) else to_json(data).decode()}"
         if isinstance(error, TimeoutError):
             said = f"it did not answer within {limits.MCP_CONNECT_TIMEOUT:g} s"
-        elif self._http.status >= 400:
-            said = f"HTTP {self._http.status}: {said}"
-        if not self._is_refusal(error) and (words := self._stdio.last_words):
+        elif exchange.status >= 400:
+            wait = (
+                f", retry after {format_duration(min(exchange.retry_after, limits.SLEEP))}"
+                if exchange.retry_after
+                else ""
+            )
+            said = f"HTTP {exchange.status}{wait}: {said if is_answer else exchange.words or said}"
+        if not is_answer and (words := self._stdio.last_words):
             return f"{self._safe(said)}; it last wrote: {self._safe(words)}"
         return self._safe(said)
 
@@ -155,11 +188,14 @@ class Connection:
         return without_secrets(text, token, self._server.pass_env)
 
 
-def _text_of(block: "ContentBlock") -> str:
-    if block.type == "text":
-        return block.text
-    if block.type == "resource_link":
-        return str(block.uri)
-    if block.type == "resource":
-        return getattr(block.resource, "text", f"[The binary resource {block.resource.uri} is left out.]")
-    return f"[{block.mime_type} content is left out.]"
+def _is_busy(exchange: Exchange) -> bool:
+    return exchange.status == 429 or (exchange.status == 503 and exchange.retry_after is not None)
+
+
+def _is_answer(error: BaseException, exchange: Exchange) -> bool:
+    """Whether the server itself sent this error. Its code does not tell, since servers use the client's codes too."""
+    from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
+
+    if not isinstance(error, MCPError) or isinstance(error, ConnectionClosedError | RequestTimeoutError):
+        return False
+    return exchange.is_from_mcp if exchange.status >= 400 else not error.message.startswith(_NO_ANSWER)

@@ -1,12 +1,19 @@
 """The two ways to reach an MCP server. Each keeps what it saw that may explain a failure."""
 
 import asyncio
+import contextlib
+import math
 import os
 import tempfile
+import time
 from contextlib import AsyncExitStack
+from contextvars import ContextVar
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from retinue_core.formats.values import from_json
 from retinue_proto import limits
 from retinue_proto.catalog import McpServer
 
@@ -23,11 +30,28 @@ exec "$@" 4<&-
 """
 
 
+ERROR_PAGE_BYTES = 64 * limits.KIB
+ERROR_PAGE_SECONDS = 5.0
+
+
+@dataclass
+class Exchange:
+    """What HTTP said to one request. The client's errors leave it out."""
+
+    status: int = 0
+    words: str = ""
+    retry_after: float | None = None
+    is_from_mcp: bool = False  # The body was a JSON-RPC error, and so no proxy's page.
+
+
+# The client sends each request in its caller's context, so calls that run side by side are told apart.
+EXCHANGE: ContextVar[Exchange] = ContextVar("exchange")
+
+
 class Http:
     def __init__(self, server: McpServer) -> None:
         self._server = server
         self.token = os.environ.get(server.token_env, "").strip() if server.token_env else ""
-        self.status = 0  # Of the latest request. The client's errors leave it out.
 
     async def open(self, url: str, stack: AsyncExitStack) -> Any:
         import httpx2
@@ -40,16 +64,37 @@ class Http:
             headers={"Authorization": f"Bearer {self.token}"} if self.token else {},
             timeout=httpx2.Timeout(None, connect=limits.MCP_CONNECT_TIMEOUT),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=limits.IDLE_CONNECTIONS),
-            event_hooks={"response": [self._note_status]},
+            event_hooks={"response": [_note_response]},
         )
         await stack.enter_async_context(http)
         return streamable_http_client(
             url, http_client=http, max_sse_event_size=limits.VALUE_BYTES, keep_open_on_network_error=True
         )
 
-    async def _note_status(self, response: "httpx2.Response") -> None:
-        if response.request.method == "POST":
-            self.status = response.status_code
+
+async def _note_response(response: "httpx2.Response") -> None:
+    if response.request.method != "POST" or (exchange := EXCHANGE.get(None)) is None:
+        return
+    vars(exchange).update(vars(Exchange(response.status_code)))
+    if response.status_code < 400:
+        return
+    exchange.retry_after = _seconds(response.headers.get("retry-after", ""))
+    if not 0 <= int(response.headers.get("content-length", 0)) <= ERROR_PAGE_BYTES:
+        return
+    with contextlib.suppress(Exception):  # The status is an answer by itself.
+        async with asyncio.timeout(ERROR_PAGE_SECONDS):
+            body = (await response.aread())[:ERROR_PAGE_BYTES]
+        exchange.words = " ".join(body.decode(errors="replace").split())
+        if isinstance(answer := from_json(body), dict) and "jsonrpc" in answer:
+            exchange.is_from_mcp = isinstance(answer["error"]["message"], str)
+
+
+def _seconds(retry_after: str) -> float | None:
+    """The header is a number or a date."""
+    for read in (float, lambda date: parsedate_to_datetime(date).timestamp() - time.time()):
+        with contextlib.suppress(ValueError, OverflowError):
+            return max(seconds, 0.0) if math.isfinite(seconds := read(retry_after)) else None
+    return None
 
 
 class Stdio(asyncio.Protocol):
