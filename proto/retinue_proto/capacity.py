@@ -24,6 +24,15 @@ class Limit(Message, frozen=True):
         return f"{self.setting} of {self.of}"
 
 
+def is_key(id: str) -> bool:
+    """Whether the `session` of a command names a limit instead."""
+    return " " in id
+
+
+def setting_of(key: str) -> str:
+    return key.partition(" ")[0]
+
+
 class Waiter(Message, frozen=True):
     """One request for a permit. A session never uses a ticket twice."""
 

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from retinue_proto.base import Message, Outcome, Priority, Problem, Usage, Value
+from retinue_proto.capacity import Refusal, Waiter
 from retinue_proto.doubts import Doubt
 from retinue_proto.memory import MemoryNote
 from retinue_proto.tasks import SESSION, Budget, Decision, Entry, Handoff, Note, Reservation, TaskSpec, Wait
@@ -73,6 +74,7 @@ class Step(_Command, frozen=True):
     aborts: tuple[int, ...] = ()  # Children of its own.
     relay: Relay | None = None
     claim: str = ""  # From an attempt that has not heard whether its claim holds. Its number may have gone to another.
+    refusal: Refusal | None = None  # Of the request that `spent` settles.
 
 
 # yielded: stopped where it is safe to run again. silent: nobody knows how far it got.
@@ -118,7 +120,34 @@ class Tick(_Command, frozen=True):
     task: int
 
 
-Command = Start | Refuse | Claim | Step | Release | Abort | Pause | Orphan | Decide | Tick
+# Partitions send these to each other. The `session` of the first three is a limit's key.
+
+
+class Acquire(_Command, frozen=True):
+    waiter: Waiter
+
+
+class GiveBack(_Command, frozen=True):
+    """Of a permit, or of a place in the queue for one."""
+
+    holder: str
+    ticket: int
+    was_used: bool = False
+
+
+class SlowDown(_Command, frozen=True):
+    until: float | None  # By the provider's Retry-After.
+    was_paced: bool  # The request that was refused had a permit of this key.
+
+
+class Permit(_Command, frozen=True):
+    task: int
+    key: str
+    ticket: int
+
+
+Letter = Acquire | GiveBack | SlowDown | Permit
+Command = Start | Refuse | Claim | Step | Release | Abort | Pause | Orphan | Decide | Tick | Letter
 
 
 class Ticketed(Message, frozen=True, array_like=True):
@@ -152,6 +181,7 @@ class Grant(Message, frozen=True):
     first_ended: tuple[int, ...] = ()  # What a wait `until_first` was narrowed to, in the order of their ends.
     context: bytes = b""  # A JSON object, if the request had one.
     labels: dict[str, str] = {}
+    fallback: int = 0  # Of the reservation for which it waited, if it did.
 
 
 class Verdict(msgspec.Struct, omit_defaults=True):
@@ -171,3 +201,5 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     ticket: int = 0
     seq: int = 0  # The session's latest commit.
     relayed: int = 0  # The task that the step's relay holds. A child comes with its `grant`.
+    is_queued: bool = False  # The step is recorded, but its reservation waits for a permit, and the attempt is over.
+    refused_for: float = 0.0  # Seconds since the first of the 429s that the task's request has had in a row.

@@ -3,7 +3,8 @@
 from typing import Literal
 
 from retinue_proto.base import Blob, JoinPolicy, Message, Outcome, Priority, Problem, RequestKind, Usage, Value
-from retinue_proto.commands import ReleaseCause
+from retinue_proto.capacity import Limit, Waiter
+from retinue_proto.commands import Letter, ReleaseCause
 from retinue_proto.doubts import Doubt
 from retinue_proto.memory import MemoryNote
 from retinue_proto.tasks import Budget, Decision, Entry, Handoff, Note, TaskSpec
@@ -104,6 +105,31 @@ class Reserved(_TaskEvent, frozen=True):
     usage: Usage
 
 
+class RequestPlanned(_TaskEvent, frozen=True):
+    """The task's next model request needs a permit under each of these."""
+
+    capacity: tuple[Limit, ...]
+    fallback: int = 0
+
+
+class RateLimited(_TaskEvent, frozen=True):
+    key: str
+    since: float  # When the first 429 came of those that this request has had in a row.
+
+
+class PermitAsked(_TaskEvent, frozen=True):
+    limit: Limit
+    ticket: int
+
+
+class PermitGranted(_TaskEvent, frozen=True):
+    key: str
+
+
+class PermitReturned(_TaskEvent, frozen=True):
+    key: str
+
+
 class BudgetAsked(_TaskEvent, frozen=True):
     """This request is for the budget of `job`, and whatever else runs into that budget waits for it too."""
 
@@ -165,6 +191,11 @@ Event = (
     | HandedOff
     | Spent
     | Reserved
+    | RequestPlanned
+    | RateLimited
+    | PermitAsked
+    | PermitGranted
+    | PermitReturned
     | BudgetAsked
     | BudgetDecided
     | AbortMarked
@@ -185,9 +216,55 @@ class Commit(Message, frozen=True):
     events: list[Event]
 
 
+class Queued(_Event, frozen=True):
+    waiter: Waiter
+
+
+class Admitted(_Event, frozen=True):
+    session: str
+    ticket: int
+
+
+class Left(_Event, frozen=True):
+    session: str
+    ticket: int
+    out_until: float | None = None  # A permit of a rate that was used.
+
+
+class Lapsed(_Event, frozen=True):
+    permits: int  # Those that were out until the earliest times.
+
+
+class Paced(_Event, frozen=True):
+    """What has been learnt of a provider that answers 429."""
+
+    most: float  # Requests a second.
+    is_near_limit: bool = False
+    refused_at: float = 0.0
+    paused_until: float = 0.0
+    pauses: int = 0  # In a row, with no second free of refusals between them.
+
+
+class Forgotten(_Event, frozen=True):
+    pass
+
+
+LimitEvent = Queued | Admitted | Left | Lapsed | Paced | Forgotten
+
+
+class LimitCommit(Message, frozen=True):
+    """What one command changed at the home of one limit. Only the scheduler reads it."""
+
+    key: str
+    events: list[LimitEvent]
+
+
 class Append(Message, frozen=True):
     """One message of COMMITS. A partition's new owner begins with one that has no commits."""
 
     epoch: int
     consumed: int  # Every command of the partition up to this COMMANDS sequence is accounted for.
     commits: list[Commit] = []
+    limits: list[LimitCommit] = []
+    # Every letter that COMMANDS may not have yet, which a new owner sends again. None: as the append before said.
+    outbox: list[Letter] | None = None

@@ -153,6 +153,10 @@ class Names:
         return f"{self.namespace}.internal.heartbeat"
 
     @property
+    def refusals(self) -> str:
+        return f"{self.namespace}.internal.refusals"
+
+    @property
     def health(self) -> str:
         return f"{self.namespace}.internal.health"
 

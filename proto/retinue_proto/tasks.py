@@ -171,6 +171,8 @@ class Reservation(Message, frozen=True):
     input_price: float = 0.0
     output_price: float = 0.0
     least_output: int = 1  # With room for fewer tokens than this, the limit is reached.
+    capacity: tuple[Limit, ...] = ()  # It waits for a permit under each.
+    fallback: int = 0  # Which of its model's fallbacks it is for, from 1, so that it goes on there after a wait.
 
 
 class Handoff(Message, frozen=True):

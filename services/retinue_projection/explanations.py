@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from retinue_core.formats.durations import format_duration
 from retinue_core.formats.fields import rfc3339
 from retinue_projection.views import SessionView, TaskRecord, status_of
 from retinue_proto.api import NextEscalation
+from retinue_proto.capacity import Limit
 from retinue_proto.graph import Completing, Node, Running, Waiting
 from retinue_proto.reports import Awaited, Explanation
 from retinue_proto.subjects import request_id
@@ -38,6 +40,8 @@ def awaited_by(
         return "tasks"
     if blocked:
         return "blocked"
+    if view.records[node.id].limit:
+        return "limit"
     is_held = view.summary.paused or any(task in out_of_time for task in _lineage(view, node.id))
     return "paused" if is_held and not node.abort_requested else "worker"
 
@@ -77,6 +81,8 @@ def explain(
         reason = (
             "It is being aborted." if node.abort_requested else f"A worker is running it (attempt {record.attempts})."
         )
+    elif awaited == "limit" and record.limit:
+        reason, more = f"It waits for {in_words(record.limit)}.", {"limit": record.limit.key}
     elif awaited == "paused":
         reason = "The session is paused. Resume it." if view.summary.paused else _OUT_OF_TIME
     else:
@@ -84,6 +90,13 @@ def explain(
     return Explanation(
         record.id, record.parent or None, record.kind, record.name, status_of(node), awaited, reason, **more
     )
+
+
+def in_words(limit: Limit) -> str:
+    if limit.setting == "pace":
+        return f"its turn under a limit: {limit.of} has answered 429, so its callers are slowed"
+    size = f"{limit.most} in {format_duration(limit.seconds)}" if limit.seconds else f"{limit.most} at once"
+    return f"its turn under a limit: the {limit.key} ({size})"
 
 
 def live_among_awaited(view: SessionView, node: Node) -> list[int]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from retinue_core.formats.fields import rfc3339
+from retinue_projection.explanations import in_words
 from retinue_proto import events as ev
 from retinue_proto.reports import Happening
 
@@ -49,6 +50,10 @@ def _tell(event: ev.Event) -> tuple[str, str] | None:
         case ev.Spent(usage=usage) if usage.total_tokens:
             cost = f", ${usage.cost_usd:.4f}" if usage.cost_usd else ""
             return "spent", f"{usage.input_tokens} tokens in, {usage.output_tokens} out{cost}"
+        case ev.PermitAsked():
+            return "queued", f"for {in_words(event.limit)}"
+        case ev.RateLimited():
+            return "rate_limited", "the provider answered 429"
         case ev.BudgetDecided() if event.more:
             return "granted", ", ".join(f"{amount:g} more of {limit}" for limit, amount in event.more.items())
         case ev.AbortMarked():

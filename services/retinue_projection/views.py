@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from retinue_proto import events as ev
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, Outcome, OutcomeStatus, Priority, Problem, TaskKind, TaskStatus, Usage, size_of
+from retinue_proto.capacity import Limit
 from retinue_proto.doubts import Doubt
 from retinue_proto.graph import Completing, Node, NodeState, PatchOp, Pending, Running, TaskGraph, Waiting, WireFrame
 from retinue_proto.tasks import ROOT_TASK, SESSION
@@ -52,6 +53,7 @@ class TaskRecord(msgspec.Struct, omit_defaults=True, gc=False):
     closing: ev.RequestClosed | None = None
     claimed: float | None = None  # When its latest attempt began, if that is not its first.
     warnings: tuple[str, ...] = ()  # Of its spec.
+    limit: Limit | None = None  # Under which it waits for a permit.
 
 
 class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
@@ -121,7 +123,8 @@ class SessionView:
     def is_cheap_and_idle(self) -> bool:
         """Whether it only waits, and is small enough to be read again at its next commit."""
         is_small = len(self.nodes) <= limits.FRAME_VALUE_TASKS
-        return is_small and not any(isinstance(node.state, Pending | Running) for node in self.nodes.values())
+        moving = (task for task, node in self.nodes.items() if isinstance(node.state, Pending | Running))
+        return is_small and all(self.records[task].limit for task in moving)
 
     def needs_worker(self, node: Node) -> bool:
         state = node.state
@@ -204,19 +207,23 @@ class SessionView:
                 record.claimed = at if record.started else None
                 record.started, record.blocked = record.started or at, None
                 record.attempts += 1
+            case ev.Spent():
+                record.spent += event.usage
+                self.usage += event.usage
             case ev.OutcomeReached():
                 record.outcome, record.blocked = event.outcome, None
             case ev.AbortMarked():
                 record.blocked = None
             case ev.TaskReleased(cause="blocked") if not self.nodes[event.task].abort_requested:
                 record.blocked = event.reason
+            case ev.PermitAsked():
+                record.limit = event.limit
+            case ev.PermitGranted() | ev.PermitReturned() if record.limit and record.limit.key == event.key:
+                record.limit = None
             case ev.RequestEscalated():
                 record.rungs_climbed += 1
             case ev.RequestClosed():
                 record.closing = event
-            case ev.Spent():
-                record.spent += event.usage
-                self.usage += event.usage
         return record
 
     def _frame(self, before: dict[int, Node | None], statuses: Counter[TaskStatus]) -> WireFrame | None:

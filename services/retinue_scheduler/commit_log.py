@@ -12,9 +12,11 @@ from retinue_core.retention import checkpoints
 from retinue_core.service.eviction import AmortizedSweep
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import RetinueError
-from retinue_proto.events import Append, Commit
+from retinue_proto.commands import Letter
+from retinue_proto.events import Append, Commit, LimitCommit
 from retinue_proto.retention import Checkpoint
 from retinue_scheduler.kernel.apply import apply
+from retinue_scheduler.kernel.limiters import apply_limit
 from retinue_scheduler.kernel.state import State
 
 
@@ -24,6 +26,7 @@ class Snapshot(msgspec.Struct):
     state: State
     epoch: int = 0
     consumed: int = 0
+    outbox: list[Letter] = []
 
 
 class CommitLog:
@@ -36,6 +39,7 @@ class CommitLog:
         self.head = 0  # The latest sequence of the partition that this process has seen, across epochs.
         self.epoch = 0
         self.consumed = 0
+        self.outbox: list[Letter] = []  # As the log has it.
 
     @property
     def needs_snapshot(self) -> bool:
@@ -60,8 +64,14 @@ class CommitLog:
         await self.append([], self.consumed)
         return state
 
-    async def append(self, commits: list[Commit], consumed: int, witness: str = "") -> None:
-        body = await self._stores.seal(Append(self.epoch, consumed, commits))
+    async def append(
+        self, commits: list[Commit | LimitCommit], consumed: int, witness: str = "", outbox: list[Letter] | None = None
+    ) -> None:
+        """`outbox` is every letter that COMMANDS may not have yet. It is stored with the commits that they rest on."""
+        of_sessions = [commit for commit in commits if type(commit) is Commit]
+        of_limits = [commit for commit in commits if type(commit) is LimitCommit]
+        outbox = None if outbox == self.outbox else outbox
+        body = await self._stores.seal(Append(self.epoch, consumed, of_sessions, of_limits, outbox))
         headers = {
             "Nats-Expected-Last-Subject-Sequence": str(self.head),
             # A retry is answered as a duplicate before the fence is checked, so two schedulers that race
@@ -69,7 +79,7 @@ class CommitLog:
             "Nats-Msg-Id": f"{self.epoch}-{self._writer}-{self.head}",
         }
         self.head = await self._stores.bus.persist(lambda: self._stores.append(self._subject, body, headers, witness))
-        self.consumed = consumed
+        self.consumed, self.outbox = consumed, self.outbox if outbox is None else outbox
         self._tail_bytes += _weight(body)
         if not codec.is_plain(body):
             # A prune keeps a partition's last message, but not what that refers to.
@@ -77,7 +87,7 @@ class CommitLog:
 
     def snapshot(self, state: State) -> tuple[int, bytes]:
         """Call it between appends, when `state` is just what the log holds."""
-        content = codec.pack(Snapshot(state, self.epoch, self.consumed))
+        content = codec.pack(Snapshot(state, self.epoch, self.consumed, self.outbox))
         self._tail_bytes, self._snapshot_bytes = 0, len(content)
         return self.head, content
 
@@ -91,7 +101,7 @@ class CommitLog:
             content = b"".join([part async for part in checkpoints.read(stores, checkpoint)])
             position, snapshot = checkpoint.position, codec.unpack(content, Snapshot)
             self._snapshot_bytes = len(content)
-        self.epoch, self.consumed = snapshot.epoch, snapshot.consumed
+        self.epoch, self.consumed, self.outbox = snapshot.epoch, snapshot.consumed, snapshot.outbox
         sweep = AmortizedSweep(snapshot.state.sessions, snapshot.state.pack_idle_sessions)
         # A fence that fails because the broker's data is older must not be taken for a rival's write.
         end = await expect_at_least(
@@ -103,6 +113,9 @@ class CommitLog:
                     append = await stores.unseal(delivery.body, Append)
                     for commit in append.commits:
                         apply(snapshot.state, commit)
+                    for change in append.limits:
+                        apply_limit(snapshot.state.limiters, change)
+                    self.outbox = self.outbox if append.outbox is None else append.outbox
                     sweep()
                     position, self.epoch, self.consumed = delivery.sequence, append.epoch, append.consumed
                     self._tail_bytes += _weight(delivery.body)

@@ -65,9 +65,10 @@ class Dispatcher:
                 self.queue.hold(key, effects.route, effects.priority, effects.holder)
                 if effects.aborting:
                     await self._cancel(effects.holder, AttemptId(*key, effects.attempt), aborting=True)
-            elif effects.offer_on and effects.blocked:
+            elif effects.blocked:
                 self._tried.setdefault(key, []).extend(filter(None, [held and held.effects.holder]))
-                self._retry_blocked(effects)
+                if effects.offer_on:  # It may first have to wait for a permit.
+                    self._retry_blocked(effects)
             else:
                 self._tried.pop(key, None)
                 if effects.offer_on:
@@ -76,7 +77,7 @@ class Dispatcher:
 
     def give_up(self, partition: int) -> None:
         self.partitions.discard(partition)
-        for key in (*self._held, *self._ready, *self._blocked):
+        for key in (*self._held, *self._ready, *self._tried):
             if self._partition_of(key[0]) == partition:
                 self._forget(key)
                 self._tried.pop(key, None)

@@ -12,3 +12,4 @@ PARTITIONS = Gauge("retinue_partitions_owned", "Partitions that this scheduler i
 QUEUED = Gauge("retinue_tasks_queued", "Ready tasks that wait for a slot, or for their session's turn.", ["priority"])
 SILENT_ATTEMPTS = Counter("retinue_silent_attempts_total", "Attempts taken from a worker that died or went silent.")
 SET_ASIDE = Counter("retinue_commands_set_aside_total", "Commands that could not be processed, and are kept in ASIDE.")
+OVER_LIMIT = Gauge("retinue_tasks_over_limit", "Tasks that wait for a permit of a shared limit.", ["setting"])

@@ -16,14 +16,15 @@ from retinue_core.bus.stores import Stores
 from retinue_core.service.eviction import AmortizedSweep
 from retinue_proto import codec, subjects
 from retinue_proto.base import Problem, RetinueError
-from retinue_proto.commands import BatchHead, Claim, CommandBatch, Verdict
-from retinue_proto.events import Commit
+from retinue_proto.commands import BatchHead, Claim, CommandBatch, Letter, Verdict
+from retinue_proto.events import Commit, LimitCommit
 from retinue_proto.retention import CheckpointTaken
 from retinue_scheduler import metrics
 from retinue_scheduler.commit_log import CommitLog
 from retinue_scheduler.dispatch import Dispatcher
 from retinue_scheduler.kernel.decide import decide
 from retinue_scheduler.kernel.effects import Effects, all_effects
+from retinue_scheduler.kernel.limiters import Limiters
 from retinue_scheduler.kernel.state import State
 from retinue_scheduler.timers import TaskKey, Timers
 from retinue_scheduler.trimming import Trimmer
@@ -56,6 +57,8 @@ class Partition:
         self._is_state_stored = False  # It stays false after an append fails, when the state is ahead of the log.
         self._snapshot_requests: asyncio.Queue[Msg | None] = asyncio.Queue()  # A prune's, or None for its own.
         self._poisoned: set[tuple[int, int]] = set()  # Commands that the kernel failed on, by sequence and place.
+        self._posted: list[tuple[Letter, asyncio.Future[None]]] = []  # Each with whether COMMANDS has it.
+        self.limiters: Limiters = {}
 
     async def own(self) -> None:
         """Run until cancelled, or until another scheduler's write raises Fenced."""
@@ -73,6 +76,8 @@ class Partition:
         sweep = AmortizedSweep(state.sessions, state.pack_idle_sessions)
         try:
             await self._stores.bus.persist(self._stores.ensure_work_queue)
+            self._posted, self.limiters = [], state.limiters
+            self._post(self._log.outbox)
             await self._carry_out(list(all_effects(state)), timers)
             self._dispatcher.partitions.add(self.number)
             async with asyncio.TaskGroup() as tasks:
@@ -91,10 +96,12 @@ class Partition:
                             self._snapshot_requests.put_nowait(None)
         finally:
             self._dispatcher.give_up(self.number)
+            self.limiters = {}
 
     async def _process(self, batch: list[Delivery], state: State, timers: Timers) -> None:
         began, self._is_state_stored = time.perf_counter(), False
-        commits: list[Commit] = []
+        commits: list[Commit | LimitCommit] = []
+        letters: list[Letter] = []
         effects: dict[TaskKey, Effects] = {}  # Only a task's last count.
         answers: defaultdict[str, list[Verdict]] = defaultdict(list)
         witnesses: dict[str, bool] = {}
@@ -105,13 +112,14 @@ class Partition:
                     verdict = Verdict("refused", UNPROCESSABLE)
                 else:
                     try:
-                        commit, verdict, caused = decide(state, ticketed.command, delivery.stored_at)
+                        commit, verdict, caused, written = decide(state, ticketed.command, delivery.stored_at)
                     except Exception as error:
                         self._poisoned.add((delivery.sequence, place))
                         await self._set_aside(codec.pack(ticketed.command), error)
                         raise KernelFault from error
                     for effect in caused:
                         effects[effect.session, effect.task] = effect
+                    letters += written
                     if commit:
                         commits.append(commit)
                 if ticketed.ticket and commands.reply_to:
@@ -123,14 +131,20 @@ class Partition:
         if inbox := next(filter(witnesses.get, witnesses), None):
             witness = await verdicts.send_ahead(bus, inbox, answers.pop(inbox))
         # Appended even when nothing changed: the fence is what proves that these verdicts are still true.
-        await self._log.append(commits, batch[-1].sequence, witness)
+        self._posted = [(letter, stored) for letter, stored in self._posted if not stored.done()]
+        outbox = [letter for letter, _ in self._posted] + letters
+        await self._log.append(commits, batch[-1].sequence, witness, outbox)
         self._is_state_stored = True
+        self._post(letters)
 
         for inbox, held in answers.items():
             await verdicts.send(bus, inbox, held)
         metrics.COMMIT_SECONDS.observe(time.perf_counter() - began)
         metrics.COMMITS.inc(len(commits))
         await self._carry_out(effects.values(), timers)
+
+    def _post(self, letters: list[Letter]) -> None:
+        self._posted += [(letter, self._commands.tell(letter)) for letter in letters]
 
     async def _carry_out(self, changes: Collection[Effects], timers: Timers) -> None:
         for effects in changes:

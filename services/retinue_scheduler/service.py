@@ -1,6 +1,7 @@
 """The scheduler process: lease partitions, run each, and pass workers' heartbeats to the dispatcher."""
 
 import functools
+from typing import get_args
 
 from nats.aio.msg import Msg
 
@@ -9,6 +10,7 @@ from retinue_core.config.settings import Settings
 from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_proto import codec, subjects
+from retinue_proto.capacity import Setting, setting_of
 from retinue_proto.work import Heartbeat
 from retinue_scheduler import metrics
 from retinue_scheduler.dispatch import Dispatcher
@@ -48,5 +50,13 @@ async def _start(service: Service) -> None:
         service.tasks.create_task(lease.hold_for(partition.own))
     service.why_unready, service.wind_down = why_unready, peers.leave
     metrics.PARTITIONS.set_function(lambda: len(dispatcher.partitions))
+    for setting in get_args(Setting):
+        metrics.OVER_LIMIT.labels(setting).set_function(functools.partial(_waiting_under, setting, partitions))
     for priority in WEIGHTS:
         metrics.QUEUED.labels(priority).set_function(functools.partial(dispatcher.queue.queued.__getitem__, priority))
+
+
+def _waiting_under(setting: str, partitions: list[Partition]) -> int:
+    """The scrape's thread calls it, so it walks copies."""
+    homes = (home for partition in partitions for home in list(partition.limiters.items()))
+    return sum(limiter.waiting for key, limiter in homes if setting_of(key) == setting)

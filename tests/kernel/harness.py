@@ -67,7 +67,7 @@ class Run:
     def send(self, command):
         self.last_command = command
         self.state.pack_idle_sessions()
-        commit, verdict, effects = decide(self.state, command, self.now)
+        commit, verdict, effects, _ = decide(self.state, command, self.now)
         self.effects.update((item.task, item) for item in effects)
         if commit:
             self.commits.append(commit)

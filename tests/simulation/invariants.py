@@ -10,6 +10,7 @@ from retinue_proto import events as ev
 from retinue_proto.catalog import OWNER
 from retinue_proto.tasks import CHOICES, SESSION
 from retinue_scheduler.kernel.state import State
+from simulation.capacity import CapacityBooks
 from simulation.readers import CATALOG
 
 COST_DUST = 1e-6
@@ -122,11 +123,14 @@ class Auditor:
         self.books = defaultdict(Books)
         self.writer, self.epoch, self.consumed = None, 0, 0
         self.state = codec.pack(State())  # The kernel's, at the latest append.
+        self.limiters = codec.pack({})  # Their order matters too.
         self.graphs, self.open_requests = {}, {}  # The kernel's, by the sequence of an append.
         self.confirmed = set()
+        self.capacity = CapacityBooks()
 
     def see_recovery(self, scheduler):
         assert scheduler.state == codec.unpack(self.state, State), "a new owner recovered another state"
+        assert codec.pack(scheduler.state.limiters) == self.limiters, "a new owner recovered other queues"
         assert scheduler.log.epoch > self.epoch, "an epoch has two writers"
         self.writer, self.epoch = scheduler, scheduler.log.epoch
         self.see_append(scheduler)
@@ -142,10 +146,11 @@ class Auditor:
             assert commit.seq == books.seq and not books.is_closed, "a session's commits are out of order"
             for event in commit.events:
                 books.record(event, commit.at)
+                self.capacity.record(commit.session, event, commit.at, self.world.has_limits)
                 if isinstance(event, ev.SessionStarted) and event.catalog.startswith(RETRY_OF):
                     books.unsettled = self.books[event.catalog.removeprefix(RETRY_OF)].unsettled.copy()
         self.consumed = append.consumed
-        self.state = codec.pack(scheduler.state)
+        self.state, self.limiters = codec.pack(scheduler.state), codec.pack(scheduler.state.limiters)
         changed = {commit.session for commit in append.commits}
         self.graphs[len(log)] = {session: graph_from_scratch(sessions.get(session)) for session in changed}
         self.open_requests[len(log)] = {

@@ -18,6 +18,7 @@ class Scheduler:
         world.auditor.see_recovery(self)
         self.effects = {}
         self.timers = {}
+        self.unsent = list(self.log.outbox)  # Letters, which a crash loses.
         for effects in all_effects(self.state):
             self.carry_out(effects)
 
@@ -28,18 +29,19 @@ class Scheduler:
     def process(self):
         world, start = self.world, self.log.consumed
         batch = world.broker.commands[start : start + world.random.randint(1, 6)]
-        commits, effects, verdicts = [], [], []
+        commits, effects, verdicts, letters = [], [], [], []
         for stored_at, sender, body in batch:
             ticketed = codec.unpack(body, Ticketed)
-            commit, verdict, caused = decide(self.state, ticketed.command, stored_at)
+            commit, verdict, caused, written = decide(self.state, ticketed.command, stored_at)
             world.note("decides", ticketed.command, commit, verdict.status)
             commits += [commit] if commit else []
             effects += caused
+            letters += written
             verdicts += [(sender, ticketed.ticket, verdict)] if ticketed.ticket else []
         if world.fault("crash before an append"):
             return world.schedulers.remove(self)
         try:
-            at_once(self.log.append(commits, start + len(batch)))
+            at_once(self.log.append(commits, start + len(batch), "", self.unsent + letters))
         except Fenced:
             world.count("stale owner fenced")
             return world.schedulers.remove(self)
@@ -52,7 +54,12 @@ class Scheduler:
             world.send(sender.take_verdict, ticket, verdict)
         for effect in effects:
             self.carry_out(effect)
-        return None
+        self.unsent += letters
+        return self.post() if world.chance(0.8) else None
+
+    def post(self):
+        while self.unsent:
+            self.world.command(self.unsent.pop(0), is_retried=True)
 
     def save(self, position, content):
         at_once(self.log.save(position, content))
@@ -78,6 +85,7 @@ class Scheduler:
     def sweep(self):
         """Renew offers, release attempts that no heartbeat names, and fire each timer once."""
         world = self.world
+        self.post()
         for key, effects in self.effects.items():
             if effects.holder and not world.workers[effects.holder].vouches_for(AttemptId(*key, effects.attempt)):
                 world.command(Release(*key, effects.attempt, "silent", blame=world.chaos.pick("task", "unknown")))

@@ -7,7 +7,8 @@ import pytest
 from retinue_approvals.inbox import InboxItem
 from retinue_projection import views
 from retinue_proto import events as ev
-from retinue_scheduler.kernel import apply, attempts, doubts, ledger, people, spawning, state
+from retinue_scheduler.commit_log import CommitLog
+from retinue_scheduler.kernel import apply, attempts, doubts, ledger, limiters, people, spawning, state
 from retinue_worker.tools import retries
 from simulation.workers import FAILURES
 from simulation.world import FAULTS, Failure, simulate
@@ -19,7 +20,12 @@ def test_the_invariants_hold_under_every_kind_of_fault():
     counts = sum(map(simulate, range(SEEDS)), Counter())
     assert counts.keys() >= {*FAULTS, "stale owner fenced", "once call retried by a person", "recovery from a snapshot"}
     assert counts.keys() >= {"session retried", "call retried by its policy", *(f"once call {how}" for how in FAILURES)}
-    assert counts.keys() >= {"call relayed", "caller relayed", "caller went ahead in vain"}
+    assert counts.keys() >= {
+        "call relayed",
+        "caller relayed",
+        "caller went ahead in vain",
+        "request queued for a permit",
+    }
 
 
 def test_a_seed_replays_exactly():
@@ -90,6 +96,22 @@ def take_any_step_with_the_right_number(monkeypatch):
     monkeypatch.setattr(attempts, "_is_from_latest_attempt", lambda task, command: task.attempt == command.attempt)
 
 
+def count_no_permit_that_was_used(monkeypatch):
+    monkeypatch.setattr(limiters.Limiter, "has_room_for", lambda self, waiter: len(self.holders) < (waiter.most or 8))
+
+
+def start_without_a_permit(monkeypatch):
+    monkeypatch.setattr(state.Task, "has_permit", lambda self, limit: limit.key in self.permits)
+
+
+def keep_no_letters_in_the_log(monkeypatch):
+    def append(self, commits, consumed, witness="", outbox=None, append=CommitLog.append):
+        return append(self, commits, consumed, witness)
+
+    monkeypatch.setattr(CommitLog, "append", append)
+    monkeypatch.setattr("simulation.world.CALM_STEPS", 3000)
+
+
 def never_expire_a_request(monkeypatch):
     monkeypatch.setattr(people, "climb_or_expire", lambda turn, request: None)
     monkeypatch.setattr("simulation.world.CALM_STEPS", 3000)
@@ -109,6 +131,9 @@ def never_expire_a_request(monkeypatch):
         (leave_abort_marks_out_of_frames, "frames do not fold"),
         (let_the_whole_ladder_decide_at_once, "an outsider decided"),
         pytest.param(take_any_step_with_the_right_number, "a step rests on a false outcome", marks=pytest.mark.slow),
+        (count_no_permit_that_was_used, "a rate was passed"),
+        (start_without_a_permit, "was passed"),
+        (keep_no_letters_in_the_log, "stuck"),
         (never_expire_a_request, "stuck"),
     ],
 )

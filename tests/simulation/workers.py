@@ -6,12 +6,14 @@ from msgspec.structs import replace
 
 from kernel.chaos import NAMES, PRICE
 from retinue_proto.base import Outcome, Problem, Usage
+from retinue_proto.capacity import Refusal
 from retinue_proto.catalog import ToolRetry
 from retinue_proto.commands import Claim, Command, Grant, Relay, Release, Step
 from retinue_proto.doubts import BACK_OFF, BEFORE_CALL, CALL, PREPARE
 from retinue_proto.tasks import ROOT_TASK, Entry, Handoff, Reservation, TaskSpec, Wait
 from retinue_proto.work import AttemptId
 from retinue_worker.tools import retries
+from simulation.capacity import OF_MODEL, OF_TOOLS, PACE
 
 STEPS_OF_A_TASK = 5
 TASKS_THAT_SPAWN = 12
@@ -38,6 +40,7 @@ class Attempt:
     asked: Command | None = None
     reserved: Usage | None = None
     spent: Usage | None = None
+    wants: Reservation | None = None  # What it left its worker for, to wait for a permit.
     phase: str = ""
     call: str | None = None  # How the tool's function ended, once it has been entered.
     caller: "Attempt | None" = None  # The parent's attempt that relayed to it.
@@ -117,7 +120,13 @@ class Worker:
 
     def obey(self, attempt, asked, verdict):
         is_step = isinstance(asked, Step)
-        if verdict.status == "stale" or (is_step and verdict.status == "ok" and (asked.wait or asked.outcome)):
+        if verdict.is_queued:
+            self.world.count("request queued for a permit")
+        if (
+            verdict.status == "stale"
+            or verdict.is_queued
+            or (is_step and verdict.status == "ok" and (asked.wait or asked.outcome))
+        ):
             del self.attempts[attempt.id]
         elif verdict.status == "aborting" or verdict.paused:
             self.hand_back(attempt)
@@ -128,6 +137,7 @@ class Worker:
                 attempt.reserved = Usage(input_tokens=asked.reserve.input_tokens, output_tokens=verdict.output_tokens)
         elif not attempt.grant:
             attempt.grant, attempt.steps, attempt.phase = verdict.grant, verdict.grant.steps, verdict.grant.phase
+            attempt.wants = self.request() if verdict.grant.fallback else None
 
     def resend(self):
         for attempt in () if self.is_silent else self.attempts.values():
@@ -145,9 +155,15 @@ class Worker:
             self.hand_back(attempt, world.chaos.pick("yielded", "blocked"))
         elif spec.kind == "tool":
             self.call_tool(attempt, spec)
+        elif attempt.reserved and world.has_limits and world.fault("provider answers 429"):
+            attempt.spent, attempt.reserved = Usage(requests=-1), None
+            self.step(attempt, refusal=Refusal(PACE, world.chaos.pick(None, 2.0)))
         elif attempt.reserved:
             attempt.spent, attempt.reserved = world.chaos.part_of(attempt.reserved), None
             world.auditor.see_model_request(attempt.id, attempt.spent)
+        elif attempt.wants and not attempt.spent:
+            wanted, attempt.wants = attempt.wants, None
+            self.step(attempt, reserve=wanted)
         elif world.is_calm or attempt.steps >= STEPS_OF_A_TASK:
             self.step(attempt, outcome=Outcome("failed" if world.chance(0.1) else "completed"))
         else:
@@ -192,8 +208,15 @@ class Worker:
                 policy = chaos.pick("allSettled", "allSettled", "failFast")
                 fields["wait"] = Wait(others, tuple(range(len(spawns))), policy, chaos.chance(0.3))
         elif chaos.chance(0.8):
-            fields["reserve"] = Reservation(chaos.pick(0, 10, 40), chaos.pick(5, 30, 100), PRICE, PRICE)
+            fields["reserve"] = self.request()
+        if self.world.has_limits and "spawns" in fields:
+            fields["spawns"] = tuple(replace(s, capacity=OF_TOOLS) if s.kind == "tool" else s for s in fields["spawns"])
         return {"phase": chaos.pick(None, "think", "resume"), **fields}
+
+    def request(self):
+        pick = self.world.chaos.pick
+        request = Reservation(pick(0, 10, 40), pick(5, 30, 100), PRICE, PRICE)
+        return replace(request, capacity=OF_MODEL + pick((), (PACE,)), fallback=1) if self.world.has_limits else request
 
     def step(self, attempt, **fields):
         id, fields = attempt.id, fields | {"spent": attempt.spent, "refused": attempt.refused}

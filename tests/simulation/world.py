@@ -13,6 +13,7 @@ from retinue_proto import codec
 from retinue_proto.commands import Abort, Pause, Ticketed
 from retinue_scheduler import commit_log
 from simulation.broker import Broker
+from simulation.capacity import OF_ROOTS
 from simulation.invariants import RETRY_OF, Auditor
 from simulation.readers import Approvals, Projection
 from simulation.scheduler import Scheduler
@@ -40,6 +41,7 @@ FAULTS = {
     "session paused": 0.03,
     "task aborted": 0.03,
     "request repeated": 0.02,
+    "provider answers 429": 0.2,
 }
 
 
@@ -66,6 +68,7 @@ class World:
         self.chance = self.chaos.chance
         self.trace, self.counts, self.numbers = trace, Counter(), itertools.count(1)
         self.odds = {name: odds * self.chaos.pick(0, 0.5, 1, 1, 3) for name, odds in FAULTS.items()}
+        self.has_limits = self.chance(0.4)
         self.now, self.steps, self.is_calm = 0.0, 0, False
         self.in_flight, self.delayed = [], []
         self.broker, self.auditor = Broker(self.maybe_race), Auditor(self)
@@ -87,6 +90,8 @@ class World:
 
     def is_finished(self):
         if self.in_flight or self.delayed or self.projection.is_behind or self.approvals.is_behind:
+            return False
+        if self.auditor.limiters != codec.pack({}):  # A permit that was lost would keep its limit for ever.
             return False
         return all(self.auditor.books[session].is_closed for session in self.starts)
 
@@ -154,7 +159,9 @@ class World:
 
     def start_session(self):
         session = f"job-{len(self.starts)}"
-        self.starts[session] = replace(self.chaos.start(), session=session)
+        start = self.starts[session] = replace(self.chaos.start(), session=session)
+        if self.has_limits and self.chance(0.3):
+            self.starts[session] = replace(start, root=replace(start.root, capacity=OF_ROOTS))
         books = self.auditor.books
         if (closed := [each for each in self.unretried if books[each].is_closed]) and self.chance(0.7):
             self.unretried.remove(earlier := closed[-1])

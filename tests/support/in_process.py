@@ -86,6 +86,9 @@ class Worker:
     def hurry(self, session):
         pass
 
+    async def announce(self, refusal):
+        pass
+
     async def history(self, query):
         return await task_history(self.world.history, query)
 
@@ -136,10 +139,12 @@ class World:
 
     def send(self, command):
         # Through the codec, as everything between services goes.
-        commit, verdict, effects = decide(self._state, codec.unpack(codec.pack(command), Command), self.now)
+        commit, verdict, effects, letters = decide(self._state, codec.unpack(codec.pack(command), Command), self.now)
         self._effects.update(((effect.session, effect.task), effect) for effect in effects)
-        if commit:
+        if isinstance(commit, ev.Commit):
             self._fold(commit)
+        for letter in letters:
+            self.send(letter)
         self.changed.set()
         return verdict
 

@@ -8,9 +8,21 @@ import msgspec
 from retinue_proto import events as ev
 from retinue_proto import limits
 from retinue_proto.base import Outcome, Value
+from retinue_proto.capacity import Limit
 from retinue_proto.tasks import SESSION, Budget, Delegation
 from retinue_scheduler.kernel import doubts
-from retinue_scheduler.kernel.state import TIMEOUT, Ended, Holder, JobState, Session, State, Task, earlier
+from retinue_scheduler.kernel.state import (
+    TIMEOUT,
+    Ended,
+    Holder,
+    JobState,
+    RateLimit,
+    Session,
+    State,
+    Task,
+    Ticket,
+    earlier,
+)
 
 # The default cap on a job's own requests has no name in a definition.
 OWN_REQUESTS = "own_requests"
@@ -83,8 +95,14 @@ def _created(session: Session, event: ev.TaskCreated, now: float) -> None:
     else:
         # No timeout above will abort it, so it carries the deadline itself.
         task.times_out_at = earlier(task.times_out_at, above.deadline)
+    if spec.capacity:
+        task.capacity = session.own_limits(
+            tuple(limit for limit in spec.capacity if task.is_background or not limit.is_nested)
+        )
     if parent and parent.would_delegate(spec):
         above.children += 1
+        if above.delegation and (most := above.delegation.max_parallel):
+            task.capacity = Limit("max_parallel", f"task {above.id} of session {session.id}", most), *task.capacity
     if spec.kind == "colleague":
         above.questions += 1
     if spec.delegation:
@@ -155,13 +173,21 @@ def _handed_off(session: Session, event: ev.HandedOff, now: float) -> None:
     job, target = session.jobs[event.task], event.handoff.delegation
     assert job.delegation
     # The target brings its own list of agents, and can only narrow the job's limits.
-    most = min((n for n in (job.delegation.max_children, target.max_children) if n is not None), default=None)
-    job.delegation = msgspec.structs.replace(job.delegation, allow=target.allow, max_children=most)
+    job.delegation = msgspec.structs.replace(
+        job.delegation,
+        allow=target.allow,
+        max_children=_least(job.delegation.max_children, target.max_children),
+        max_parallel=_least(job.delegation.max_parallel, target.max_parallel),
+    )
     job.depth_left = min(job.depth_left, target.max_depth)
     job.path += (event.handoff.agent,)
     job.handoffs_left -= 1
     job.children += 1
     session.job_above(job).live_children.setdefault(event.handoff.agent, {})[job.id] = None
+
+
+def _least(*caps: int | None) -> int | None:
+    return min((cap for cap in caps if cap is not None), default=None)
 
 
 @_folds(ev.TaskWaiting)
@@ -170,7 +196,7 @@ def _waiting(session: Session, event: ev.TaskWaiting, now: float) -> None:
     _let_go(session, task)
     _stop_waiting(session, task)
     task.status, task.on, task.policy, task.until_first = "waiting", event.on, event.policy, event.until_first
-    task.failures = 0
+    task.failures, task.request_capacity = 0, ()
     for awaited in dict.fromkeys(event.on):
         if other := session.tasks.get(awaited):
             other.waiters[task.id] = None
@@ -185,6 +211,7 @@ def _released(session: Session, event: ev.TaskReleased, now: float) -> None:
     _let_go(session, task)
     # A blocked task is not offered again, and an abort must not wait for new code.
     task.blocked = event.cause == "blocked" and not task.abort_requested
+    task.request_capacity = () if task.blocked else task.request_capacity
     task.deaths = 0 if event.cause == "blocked" else task.deaths + event.is_suspect
     if event.cause == "silent":
         task.silences += 1
@@ -215,7 +242,8 @@ def _spent(session: Session, event: ev.Spent, now: float) -> None:
         job.spent += event.usage
         if task.reserved:
             job.reserved -= task.reserved
-    task.reserved = None
+    if task.reserved:
+        task.reserved, task.request_capacity, task.rate_limited = None, (), None
     if task.job == task.id:
         session.jobs[task.id].own_requests += event.usage.requests
 
@@ -226,6 +254,34 @@ def _reserved(session: Session, event: ev.Reserved, now: float) -> None:
     task.reserved = event.usage
     for job in session.lineage(task.job):
         job.reserved += event.usage
+
+
+@_folds(ev.RequestPlanned)
+def _planned(session: Session, event: ev.RequestPlanned, now: float) -> None:
+    task = session.tasks[event.task]
+    task.request_capacity, task.fallback = event.capacity, event.fallback
+
+
+@_folds(ev.RateLimited)
+def _rate_limited(session: Session, event: ev.RateLimited, now: float) -> None:
+    session.tasks[event.task].rate_limited = RateLimit(event.key, event.since, now - event.since)
+
+
+@_folds(ev.PermitAsked)
+def _permit_asked(session: Session, event: ev.PermitAsked, now: float) -> None:
+    session.tickets = event.ticket
+    session.tasks[event.task].permits[event.limit.key] = Ticket(event.ticket)
+
+
+@_folds(ev.PermitGranted)
+def _permit_granted(session: Session, event: ev.PermitGranted, now: float) -> None:
+    permits = session.tasks[event.task].permits
+    permits[event.key] = Ticket(permits[event.key].ticket, is_granted=True)
+
+
+@_folds(ev.PermitReturned)
+def _permit_returned(session: Session, event: ev.PermitReturned, now: float) -> None:
+    del session.tasks[event.task].permits[event.key]
 
 
 @_folds(ev.BudgetAsked)
@@ -324,7 +380,7 @@ def _let_go(session: Session, task: Task) -> None:
         for job in session.lineage(task.job):
             job.reserved -= task.reserved
             job.spent += task.reserved
-        task.reserved = None
+        task.reserved, task.request_capacity = None, ()
 
 
 def _stop_waiting(session: Session, task: Task) -> None:

@@ -2,9 +2,10 @@
 
 from retinue_proto import events as ev
 from retinue_proto import limits
-from retinue_proto.base import Outcome, Problem, failure
+from retinue_proto.base import Outcome, Problem, Usage, failure
+from retinue_proto.capacity import Refusal
 from retinue_proto.commands import Claim, Grant, Orphan, Release, Step, Verdict
-from retinue_scheduler.kernel import ledger, people, spawning, tree
+from retinue_scheduler.kernel import ledger, people, permits, spawning, tree
 from retinue_scheduler.kernel.state import Session, Task
 from retinue_scheduler.kernel.transaction import Transaction
 
@@ -35,6 +36,8 @@ def hand_to(txn: Transaction, task: Task, claim: str, worker: str) -> bool:
     if task.spec.kind == "tool" and task.attempt == 0 and not ledger.charge_tool_call(txn, task):
         return False
     txn.emit(ev.TaskClaimed(task.id, claim, worker))
+    if task.capacity:
+        permits.use(txn, task, task.capacity)
     txn.touch(task.id)
     return True
 
@@ -63,7 +66,7 @@ def step(txn: Transaction, command: Step) -> Verdict:
         ev.StepRecorded(task.id, command.entries, command.phase, command.checkpoint, notes, memories, command.refused)
     )
     if command.spent:
-        txn.emit(ev.Spent(task.id, command.spent))
+        _settle_request(txn, task, command.spent, command.refusal)
     if may_start:
         _start_work(txn, task, command)
     if command.outcome and (may_start or not command.spawns):
@@ -72,7 +75,8 @@ def step(txn: Transaction, command: Step) -> Verdict:
         tree.reach(txn, task, TOO_MANY_STEPS)
         return Verdict("stale")
     elif task.holder is None and not command.wait:
-        return Verdict("stale")  # A limit or a pause took it.
+        is_queued = bool(command.reserve and task.request_capacity and not task.outcome)
+        return Verdict(is_queued=True) if is_queued else Verdict("stale")  # A limit or a pause took it.
     return _verdict(session, task) if may_start else Verdict("aborting")
 
 
@@ -102,6 +106,15 @@ def orphan(txn: Transaction, command: Orphan) -> Verdict:
     return Verdict()
 
 
+def _settle_request(txn: Transaction, task: Task, spent: Usage, refusal: Refusal | None) -> None:
+    rate_limited = permits.note_refusal(txn, task, refusal) if refusal else None
+    txn.emit(ev.Spent(task.id, spent))
+    if rate_limited:
+        txn.emit(rate_limited)
+    if task.permits:
+        txn.touch(task.id)
+
+
 def _silences_allowed(command: Release) -> int:
     return limits.SILENT_ATTEMPTS if command.blame == "task" else limits.BLAMELESS_SILENCES
 
@@ -122,6 +135,7 @@ def _verdict(session: Session, task: Task) -> Verdict:
         refusals=task.refusals or {},
         output_tokens=allowance,
         paused=session.holds_back(task),
+        refused_for=task.rate_limited.seconds if task.rate_limited else 0.0,
     )
 
 
@@ -169,7 +183,7 @@ def _start_work(txn: Transaction, task: Task, command: Step) -> None:
     if command.wait:
         on = (*command.wait.on, *(first + position for position in command.wait.on_spawned))
         tree.wait(txn, task, on, command.wait.policy, command.wait.until_first)
-    elif command.reserve and session.holds_back(task):
+    elif command.reserve and (not permits.plan_request(txn, task, command.reserve) or session.holds_back(task)):
         txn.emit(ev.TaskReleased(task.id, "yielded"))
         txn.touch(task.id)
     elif command.reserve:
@@ -207,4 +221,5 @@ def grant_of(session: Session, task: Task) -> Grant:
         task.on if task.until_first else (),
         session.context,
         session.labels,
+        task.fallback if task.request_capacity else 0,
     )

@@ -6,32 +6,40 @@ from typing import Any
 from retinue_proto import commands as cmd
 from retinue_proto import events as ev
 from retinue_proto.base import Outcome, Problem
+from retinue_proto.capacity import is_key
 from retinue_proto.commands import Verdict
 from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION
-from retinue_scheduler.kernel import attempts, people, relays, timeouts, tree
-from retinue_scheduler.kernel.effects import Effects, effects_of
+from retinue_scheduler.kernel import attempts, people, permits, relays, timeouts, tree
+from retinue_scheduler.kernel.effects import Effects, effects_of, effects_of_limit
+from retinue_scheduler.kernel.limiters import decide_limit
 from retinue_scheduler.kernel.state import Session, State
 from retinue_scheduler.kernel.transaction import Transaction
 
-# Nobody may hear of the verdict, and no effect may be carried out, until the commit is stored.
-Ruling = tuple[ev.Commit | None, Verdict, list[Effects]]
+# Nobody may hear of the verdict, and no effect or letter may go out, until the commit is stored.
+Ruling = tuple[ev.Commit | ev.LimitCommit | None, Verdict, list[Effects], list[cmd.Letter]]
 
 
 def decide(state: State, command: cmd.Command, now: float) -> Ruling:
     """Advance `state` by the commit that this returns. If that commit cannot be stored, discard the state."""
-    session = state.find(command.session)
-    if session is None and not isinstance(command, cmd.Start | cmd.Refuse):
-        return None, Verdict("stale"), []
-    session = session or Session(command.session)
+    if (session := state.find(command.session)) is None:
+        if is_key(command.session):
+            changed, letters = decide_limit(state.limiters, command, now)
+            return changed, Verdict(), [effects_of_limit(state, command.session)], letters
+        if not isinstance(command, cmd.Start | cmd.Refuse | cmd.Permit):
+            return None, Verdict("stale"), [], []
+        session = Session(command.session)
     txn = Transaction(state, session, now)
     verdict = _HANDLERS[type(command)](txn, command)
     tree.settle(txn)
+    for task in map(session.tasks.get, txn.touched):
+        if task and (task.capacity or task.request_capacity or task.permits):
+            permits.reconcile(txn, task)
     commit = None
     if txn.events:
         session.seq += 1
         commit = ev.Commit(session.id, session.seq, now, txn.events)
     verdict.seq = session.seq
-    return commit, verdict, [effects_of(session, task) for task in txn.touched]
+    return commit, verdict, [effects_of(session, task) for task in txn.touched], txn.letters
 
 
 def _open(txn: Transaction, command: cmd.Start | cmd.Refuse) -> Verdict:
@@ -108,4 +116,5 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], Verdict]] = {
     cmd.Pause: _pause,
     cmd.Decide: people.decide,
     cmd.Tick: _tick,
+    cmd.Permit: permits.take,
 }

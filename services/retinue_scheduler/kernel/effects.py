@@ -55,6 +55,11 @@ def effects_of(session: Session, task_id: int) -> Effects:
     )
 
 
+def effects_of_limit(state: State, key: str) -> Effects:
+    return Effects(key, 0, due=limiter.due if (limiter := state.limiters.get(key)) else None)
+
+
 def all_effects(state: State) -> Iterator[Effects]:
+    yield from (effects_of_limit(state, key) for key in state.limiters)
     yield from (effects_of(session, task) for session in state.sessions.values() for task in session.tasks)
     yield from (Effects(session, task, due=due) for session, task, due in state.packed_timers())

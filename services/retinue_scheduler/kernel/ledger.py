@@ -5,7 +5,7 @@ import math
 from retinue_proto import events as ev
 from retinue_proto.base import NO_USAGE, Problem, Usage, failure
 from retinue_proto.tasks import Reservation
-from retinue_scheduler.kernel import people, tree
+from retinue_scheduler.kernel import people, permits, tree
 from retinue_scheduler.kernel.apply import OWN_REQUESTS
 from retinue_scheduler.kernel.state import JobState, Session, Task
 from retinue_scheduler.kernel.transaction import Transaction
@@ -39,6 +39,7 @@ def reserve(txn: Transaction, task: Task, request: Reservation) -> None:
     # The request counts at once: if its worker dies, the provider may still have seen it.
     txn.emit(ev.Spent(task.id, _ONE_REQUEST))
     txn.emit(ev.Reserved(task.id, Usage(0, 0, request.input_tokens, output, request.input_tokens + output, cost)))
+    permits.use(txn, task, task.request_capacity)
     return None
 
 

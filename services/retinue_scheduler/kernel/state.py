@@ -8,8 +8,10 @@ from collections.abc import Iterator
 import msgspec
 
 from retinue_proto.base import NO_USAGE, JoinPolicy, Outcome, OutcomeStatus, Priority, Problem, TaskStatus, Usage, Value
+from retinue_proto.capacity import Limit
 from retinue_proto.doubts import BEFORE_CALL, Doubt
 from retinue_proto.tasks import SESSION, Delegation, TaskSpec
+from retinue_scheduler.kernel.limiters import Limiter
 from retinue_scheduler.kernel.used_ids import UsedIds
 
 TIMEOUT = "timeout"  # Among a job's caps, in seconds.
@@ -24,6 +26,21 @@ class Holder(msgspec.Struct, frozen=True, gc=False):
     claim: str
     worker: str
     handling_abort: bool
+
+
+class Ticket(msgspec.Struct, frozen=True, gc=False):
+    """A permit that a task has, or has asked for."""
+
+    ticket: int
+    is_granted: bool = False
+
+
+class RateLimit(msgspec.Struct, frozen=True, gc=False):
+    """The 429s that one request has had in a row."""
+
+    key: str
+    since: float
+    seconds: float
 
 
 class Task(msgspec.Struct, omit_defaults=True):
@@ -69,6 +86,12 @@ class Task(msgspec.Struct, omit_defaults=True):
     rungs_climbed: int = 0
     budget_of: tuple[int, str] | None = None  # The job and the limit that a `budget` request is for.
 
+    capacity: tuple[Limit, ...] = ()
+    request_capacity: tuple[Limit, ...] = ()  # Of the model request that it has reserved, or is about to.
+    fallback: int = 0  # Of that request.
+    permits: dict[str, Ticket] = {}  # By key.
+    rate_limited: RateLimit | None = None
+
     @property
     def is_background(self) -> bool:
         return self.spec.placement == "background"
@@ -95,8 +118,24 @@ class Task(msgspec.Struct, omit_defaults=True):
         return self.spec.once and self.silences > 0 and self.may_be_in_call
 
     @property
+    def has_started_job(self) -> bool:
+        """A job keeps its own permits from its first attempt to its end. A tool call needs them for each attempt."""
+        return self.attempt > 0 and self.spec.kind != "tool"
+
+    def has_permit(self, limit: Limit) -> bool:
+        return (permit := self.permits.get(limit.key)) is not None and permit.is_granted
+
+    @property
     def is_ready(self) -> bool:
         """Whether a worker may claim it."""
+        if not (self.capacity or self.request_capacity) or self.abort_requested:
+            return self.is_runnable
+        needed = self.request_capacity if self.has_started_job else self.capacity + self.request_capacity
+        return self.is_runnable and all(map(self.has_permit, needed))
+
+    @property
+    def is_runnable(self) -> bool:
+        """Whether it is ready, but perhaps for a permit."""
         if self.holder or self.outcome or not self.spec.route:
             return False
         if self.abort_requested:
@@ -155,11 +194,21 @@ class Session(msgspec.Struct, omit_defaults=True):
     priority: Priority = "normal"
     doubts: dict[bytes, list[Doubt]] = {}  # Under each of their keys, oldest first.
     cut_off: dict[int, Doubt] = {}  # By the live task.
+    tickets: int = 0  # How many permits it has asked for.
 
     @property
     def is_idle(self) -> bool:
         """Whether its only effects are timers."""
         return not any(task.holder or task.is_ready for task in self.tasks.values())
+
+    def own_limits(self, capacity: tuple[Limit, ...]) -> tuple[Limit, ...]:
+        """Those for this session's value of each label. Sessions that lack the label share one."""
+        return tuple(
+            msgspec.structs.replace(limit, of=f"{limit.of} for {limit.per} {self.labels.get(limit.per, '')!r}", per="")
+            if limit.per
+            else limit
+            for limit in capacity
+        )
 
     def holds_back(self, task: Task) -> bool:
         """Neither a pause nor a lack of time holds up an abort."""
@@ -218,6 +267,7 @@ class State(msgspec.Struct):
     sessions: dict[str, Session] = {}
     packed: dict[str, bytes] = {}  # Idle ones, in a fifth of the memory: when each task is due, then the session.
     used_ids: UsedIds = msgspec.field(default_factory=UsedIds)
+    limiters: dict[str, Limiter] = {}  # By key: the shared limits whose home this partition is, while they are in use.
 
     def find(self, id: str) -> Session | None:
         session = self.sessions.get(id)

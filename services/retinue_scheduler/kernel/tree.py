@@ -13,7 +13,7 @@ import msgspec
 from retinue_proto import events as ev
 from retinue_proto.base import ABORTED, JoinPolicy, Outcome, Problem, failure
 from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION, TaskSpec, Wait
-from retinue_scheduler.kernel import doubts
+from retinue_scheduler.kernel import doubts, permits
 from retinue_scheduler.kernel.state import Session, Task
 from retinue_scheduler.kernel.transaction import Transaction
 
@@ -154,6 +154,8 @@ def settle(txn: Transaction) -> None:
 
 def _end(txn: Transaction, task: Task) -> None:
     assert task.outcome
+    if task.permits:
+        permits.give_back(txn, task, task.permits)
     txn.emit(ev.TaskEnded(task.id))
     if task.parent in txn.session.tasks:
         txn.touch(task.parent)

@@ -119,12 +119,13 @@ class Attempt:
             spawns, earlier = tuple(map(signed, step.spawns)), self._journal.earlier if self._journal else None
             step = replace(step, spawns=earlier.children(spawns) if earlier else spawns)
         verdict = await self._settle(step)
-        self.is_held = step.wait is None and step.outcome is None
+        self.is_held = step.wait is None and step.outcome is None and not verdict.is_queued
         self._note(step, verdict)
         self._phase, self._checkpoint = step.phase or self._phase, step.checkpoint or self._checkpoint
         self._committed = self._steps
         self._time_step()
-        if self._journal and step.wait:
+        # A suspended coroutine would be in the middle of the request, and could not be made to ask again.
+        if self._journal and (step.wait or (verdict.is_queued and not self._journal.on_discard)):
             self._park(self._journal)
         return verdict
 

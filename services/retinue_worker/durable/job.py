@@ -24,6 +24,7 @@ from retinue_core.formats.values import from_json, to_json
 from retinue_proto import codec
 from retinue_proto.base import Message, Outcome, RetinueError, Usage, Value
 from retinue_proto.briefs import DelegationInput
+from retinue_proto.capacity import Limit, Refusal
 from retinue_proto.catalog import Agent, Catalog
 from retinue_proto.commands import Grant
 from retinue_proto.doubts import BEFORE_CALL, CALL, PREPARE
@@ -71,6 +72,7 @@ class Job:
         self.attempt, self.spec, self.created = attempt.id.attempt, grant.spec, grant.created
         self.labels = grant.labels
         self.first_ended = grant.first_ended  # If its last wait was until the first: those that have, in order.
+        self.awaited_fallback = grant.fallback  # The one for whose permits it has just waited.
         self.has_entered_call = False
         self._phase = grant.phase
         self.path = grant.path  # The agents from the root down.
@@ -257,7 +259,7 @@ class Job:
     async def reserve(self, wanted: Reservation, progress: Progress) -> int:
         """Commit `progress` with the reservation of one model request, and give the output tokens granted.
 
-        If a limit is reached, the scheduler takes the task.
+        If a limit is reached or a permit is lacking, the scheduler takes the task.
         """
         attempt, pause = self._attempt, FIRST_BUSY_PAUSE
         if attempt.spent:
@@ -274,12 +276,23 @@ class Job:
                 await asyncio.sleep(pause * (1 + random.random()))
                 pause = min(2 * pause, LAST_BUSY_PAUSE)
             else:
+                if verdict.is_queued:
+                    raise Interrupted
                 await self.confirm()
                 return verdict.output_tokens
 
     def settle(self, usage: Usage) -> None:
         """What the reserved request used. It goes with the next step, whichever that is."""
         self._attempt.spent = usage
+
+    def is_paced(self, pace: Limit) -> bool:
+        return pace in self._runtime.paces
+
+    async def slow_down(self, refusal: Refusal) -> float:
+        """Settle the request, which had a 429, and slow all callers. Gives the seconds since the first in a row."""
+        self._runtime.paces.note(refusal)
+        await self._runtime.link.announce(refusal)
+        return (await self._attempt.commit(replace(self._attempt.next_step(()), refusal=refusal))).refused_for
 
     def block(self, reason: str) -> NoReturn:
         """This worker's code cannot go on with the task, and another's may."""

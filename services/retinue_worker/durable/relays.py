@@ -141,6 +141,7 @@ class RelayingAttempt(Attempt):
             steps=steps,
             checkpoint=checkpoint,
             outcomes={self.id.task: outcome},
+            fallback=0,
         )
         parent, verdict = self._successor(id, relay, asked_at), _STALE
         parent.begin(Verdict(grant=grant, seq=self.seq))

@@ -8,10 +8,12 @@ from typing import Protocol
 
 from retinue_core.bus.blobs import BlobStore
 from retinue_core.project.registry import Registry
+from retinue_proto.capacity import Refusal
 from retinue_proto.catalog import Catalog, Source
 from retinue_proto.commands import Command, Verdict
 from retinue_proto.work import HistoryQuery, TaskHistory
 from retinue_worker.durable.journal import JournalCache
+from retinue_worker.durable.paces import Paces
 
 
 class Pending(Protocol):
@@ -35,6 +37,9 @@ class Link(Protocol):
     def tell(self, command: Command, is_urgent: bool = True) -> asyncio.Future[None]:
         """Done once the command is durable. Commands of one session are decided in the order given."""
 
+    async def announce(self, refusal: Refusal) -> None:
+        """To the other workers, at most once."""
+
     async def history(self, query: HistoryQuery) -> TaskHistory: ...
 
     async def catalog(self, digest: str) -> Catalog: ...
@@ -53,6 +58,7 @@ class Runtime:
     threads: Executor
     clients: tuple[object, ...]  # What the layers above keep for the life of the worker, one of each class.
     journals: JournalCache = field(default_factory=JournalCache)
+    paces: Paces = field(default_factory=Paces)
     is_draining: bool = False
 
     @functools.cached_property

@@ -10,6 +10,7 @@ from nats.aio.msg import Msg
 from retinue_core.bus.readers import acknowledge, follow_queue
 from retinue_core.service.lifecycle import Service
 from retinue_proto import codec, subjects
+from retinue_proto.capacity import Refusal
 from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.work import AttemptId, Cancel, Offer
 from retinue_worker import metrics
@@ -36,6 +37,7 @@ class Worker:
     async def listen(self) -> None:
         bus = self._stores.bus
         await bus.subscribe(bus.names.cancel(self._runtime.name), self._take_cancel)
+        await bus.listen(bus.names.refusals, lambda news: self._runtime.paces.note(codec.unpack(news.data, Refusal)))
 
     async def pull(self) -> None:
         bus = self._stores.bus

@@ -1,10 +1,16 @@
 """Send one model request: reserved with the scheduler before, settled after, and tried again if that may help."""
 
 import random
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NoReturn, Protocol, TypeVar
 
+from msgspec.structs import replace
+
+from retinue_core.formats.durations import format_duration
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, RetinueError, Usage
+from retinue_proto.capacity import Limit, Refusal
 from retinue_proto.catalog import Price
 from retinue_proto.tasks import Reservation
 from retinue_worker import metrics
@@ -15,6 +21,7 @@ from retinue_worker.llm.requests import Answer, ModelError, R_co
 FIRST_BACK_OFF = 0.5
 MILLION = 1e6
 LEAST_OUTPUT_TOKENS = 16  # OpenAI's Responses API rejects a lower limit.
+_REFUND = Usage(requests=-1)  # A request is counted as it is reserved.
 
 Q_contra = TypeVar("Q_contra", contravariant=True)
 
@@ -23,8 +30,17 @@ class Backend(Protocol[Q_contra, R_co]):
     """A model, and the client that reaches it. Its methods raise ModelError."""
 
     name: str
+    address: str  # Callers with the same one slow down together.
     max_tokens: int
     setting: str  # By which a user raises `max_tokens`.
+    patience: float
+
+    @property
+    def capacity(self) -> tuple[Limit, ...]: ...
+
+    def fallbacks(self) -> Sequence["Backend[Q_contra, R_co]"]: ...
+
+    def input_bound(self, request: Q_contra) -> int: ...
 
     async def price(self) -> Price | None:
         """The highest. It also checks what can be checked with no request."""
@@ -34,26 +50,93 @@ class Backend(Protocol[Q_contra, R_co]):
 
 
 async def call_model(
-    job: Job, backend: Backend[Q_contra, R_co], request: Q_contra, input_tokens: int, progress: Progress = NO_PROGRESS
+    job: Job,
+    backend: Backend[Q_contra, R_co],
+    request: Q_contra,
+    input_tokens: int,
+    progress: Progress = NO_PROGRESS,
+    *,
+    may_queue: bool = True,
+    takes_part: bool = False,
 ) -> Answer[R_co]:
-    """A whole answer. `progress` is committed with the reservation, and the job's next step settles that."""
-    wanted = _reservation(job, backend.name, await backend.price(), input_tokens, backend.max_tokens)
-    while True:
-        granted, progress = await job.reserve(wanted, progress), NO_PROGRESS
-        # Unless this learns better: a tool's timeout may cancel it, and the provider may still have done it all.
-        cost = input_tokens * wanted.input_price + granted * wanted.output_price
-        job.settle(Usage(0, 0, input_tokens, granted, input_tokens + granted, cost))
+    """A whole answer. `progress` is committed with the reservation, and the job's next step settles that.
+
+    To wait for a permit, the task leaves its worker, and later goes on from its last commit. Code that would then
+    repeat other requests must not queue, and gets a 429 as an error to retry. A caller that `takes_part` of an
+    answer gets one that `max_tokens` cut off.
+    """
+    call, chain = _Call(job, progress, may_queue, takes_part), (backend, *backend.fallbacks())
+    first = min(job.awaited_fallback, len(chain) - 1)
+    job.awaited_fallback, errors = 0, list[ModelError]()
+    for place, model in enumerate(chain[first:], first):
         try:
-            answer = await backend.send(request, granted)
+            answer = await call.ask(model, request, model.input_bound(request) if place else input_tokens, place)
         except ModelError as error:
-            _settle(job, backend.name, error.usage)
-            raise
-        _settle(job, backend.name, answer.usage)
-        if not answer.was_cut_off:
-            return answer
-        # Where the budget cut it off, asking again lets the scheduler say what that means: a stop, or a question.
-        if granted == backend.max_tokens:
-            raise ModelError("output_cut_off", f"The reply was cut off at {granted} tokens. Raise {backend.setting}.")
+            errors.append(error)
+            if error.cause not in ("model", "outage") and error.code != "model_auth":
+                break
+        else:
+            return replace(answer, is_fallback=True) if place else answer
+    raise _most_hopeful(errors)
+
+
+@dataclass(slots=True)
+class _Call:
+    job: Job
+    progress: Progress  # Until it is committed.
+    may_queue: bool
+    takes_part: bool
+
+    async def ask(
+        self, backend: Backend[Q_contra, R_co], request: Q_contra, input_tokens: int, place: int
+    ) -> Answer[R_co]:
+        job, pace = self.job, Limit("pace", f"the model {backend.address}", seconds=limits.PACE_PERIOD)
+        wanted = _reservation(job, backend.name, await backend.price(), input_tokens, backend.max_tokens)
+        while True:
+            capacity = (*backend.capacity, pace) if self.may_queue and job.is_paced(pace) else backend.capacity
+            granted = await job.reserve(replace(wanted, capacity=capacity, fallback=place), self.progress)
+            self.progress = NO_PROGRESS
+            # Unless this learns better: a tool's timeout may cancel it, and the provider may still have done it all.
+            cost = input_tokens * wanted.input_price + granted * wanted.output_price
+            job.settle(Usage(0, 0, input_tokens, granted, input_tokens + granted, cost))
+            try:
+                answer = await backend.send(request, granted)
+            except ModelError as error:
+                _settle(job, backend.name, error.usage)
+                if error.code != "model_rate_limit" or not error.retryable:
+                    raise
+                await self._slow_down(error, pace, backend.patience)
+                continue
+            _settle(job, backend.name, answer.usage)
+            if not answer.was_cut_off or (self.takes_part and granted == backend.max_tokens):
+                return answer
+            # Where the budget cut it off, asking again lets the scheduler say what that means: a stop, or a question.
+            if granted == backend.max_tokens:
+                message = f"The reply was cut off at {granted} tokens. Raise {backend.setting}."
+                raise ModelError("output_cut_off", message)
+
+    async def _slow_down(self, error: ModelError, pace: Limit, patience: float) -> None:
+        """It returns if the request is to be sent again."""
+        self.job.settle(error.usage + _REFUND)
+        pause, waited = error.retry_after or 0.0, 0.0
+        # Others are not held for longer than they would wait. They try, and fail or fall back as this one does.
+        if pause < patience:
+            waited = await self.job.slow_down(Refusal(pace, error.retry_after))
+        if waited + pause >= patience:
+            why = f"It was refused for {waited:.0f} s" + (f", and asked for {pause:.0f} s more" if pause else "")
+            message = f"{error.message} {why}. Its `patience` is {format_duration(patience)}."
+            raise ModelError(error.code, message, cause="model")
+        if not self.may_queue:
+            raise error
+
+
+def _most_hopeful(errors: list[ModelError]) -> ModelError:
+    """Of the errors of a model and its fallbacks, the one that decides what follows. It tells of them all."""
+    if len(errors) == 1:
+        return errors[0]
+    chosen = min(errors, key=lambda error: (error.cause != "too_long", error.cause != "outage", not error.retryable))
+    chosen.message = " Then: ".join(error.message for error in errors)
+    return chosen
 
 
 def retry_delay(error: RetinueError, failures: int) -> float:
@@ -62,13 +145,22 @@ def retry_delay(error: RetinueError, failures: int) -> float:
         error = ModelError(error.code, error.message, retryable=True)
     if not isinstance(error, ModelError):
         raise error
-    if not error.retryable or failures >= limits.MODEL_TRIES or (error.retry_after or 0) > limits.LONGEST_RETRY_AFTER:
+    pause = max(_back_off(failures), error.retry_after or 0)
+    if error.code == "model_rate_limit":
+        has_tried_enough = failures * pause > limits.MODEL_PATIENCE
+    elif error.cause == "outage":
+        has_tried_enough = sum(map(_back_off, range(1, failures))) >= limits.MODEL_OUTAGE
+    else:
+        has_tried_enough = failures >= limits.MODEL_TRIES
+    if not error.retryable or has_tried_enough or pause > limits.LONGEST_RETRY_AFTER:
         tried = "" if failures == 1 else f" Tried {failures} times."
         raise RetinueError(error.code, error.message + tried) from None
     # Spread out, so that a thousand agents do not come back at the same moment.
-    if error.retry_after is not None:
-        return error.retry_after * (1 + random.random() / 10)
-    return FIRST_BACK_OFF * 2.0 ** (failures - 1) * (1 + random.random() / 2)
+    return pause * (1 + random.random() / (10 if error.retry_after else 2))
+
+
+def _back_off(failures: int) -> float:
+    return min(FIRST_BACK_OFF * 2.0 ** (failures - 1), limits.LONGEST_MODEL_PAUSE)
 
 
 async def start_over(job: Job, error: ModelError) -> NoReturn:

@@ -42,7 +42,7 @@ class Meter:
 
     async def ask(self, model: OwnModel, request: ModelRequest) -> sdk.ModelResponse:
         async def errand(job: Job) -> items.Response:
-            response = await ask_own_model(job, model, request, request.input_bound())
+            response = await ask_own_model(job, model, request, request.input_bound(), may_queue=False)
             await job.commit()  # The code that asked may go on for long, and must not hold the reservation.
             return response
 
@@ -51,9 +51,11 @@ class Meter:
         return response.for_sdk(response.items(set()))
 
 
-async def ask_own_model(job: Job, model: OwnModel, request: ModelRequest, input_tokens: int) -> items.Response:
+async def ask_own_model(
+    job: Job, model: OwnModel, request: ModelRequest, input_tokens: int, may_queue: bool = True
+) -> items.Response:
     with nested_runs(Meter.of(job)):  # The model may be the user's own class.
-        return (await call_model(job, model, request, input_tokens)).reply
+        return (await call_model(job, model, request, input_tokens, may_queue=may_queue)).reply
 
 
 class _StandIn(sdk.Model):
