@@ -218,6 +218,10 @@ class World:
         assert outcome.status == "completed", outcome
         return from_json(await self.blobs.read(outcome.result))
 
+    @property
+    def limiters(self):
+        return self._state.limiters
+
     def events(self, *kinds):
         return [event for commit in self.commits for event in commit.events if isinstance(event, kinds)]
 
