@@ -7,6 +7,7 @@ from retinue_proto.capacity import Limit, Waiter
 from retinue_proto.commands import Letter, ReleaseCause
 from retinue_proto.doubts import Doubt
 from retinue_proto.memory import MemoryNote
+from retinue_proto.models import ModelUse
 from retinue_proto.tasks import Budget, Decision, Entry, Handoff, Note, TaskSpec
 
 Closure = Literal["decided", "expired", "withdrawn"]
@@ -103,6 +104,7 @@ class Spent(_TaskEvent, frozen=True):
 
 class Reserved(_TaskEvent, frozen=True):
     usage: Usage
+    model: ModelUse | None = None
 
 
 class RequestPlanned(_TaskEvent, frozen=True):

@@ -5,6 +5,7 @@ from typing import Literal
 from retinue_proto import limits
 from retinue_proto.base import NULL, Blob, JoinPolicy, Message, Outcome, Problem, TaskKind, Value
 from retinue_proto.capacity import Limit
+from retinue_proto.models import ModelUse
 
 ROOT_TASK = 1
 # The parent and the conversation of a session's root task. Any other conversation has its owner's id.
@@ -173,6 +174,7 @@ class Reservation(Message, frozen=True):
     least_output: int = 1  # With room for fewer tokens than this, the limit is reached.
     capacity: tuple[Limit, ...] = ()  # It waits for a permit under each.
     fallback: int = 0  # Which of its model's fallbacks it is for, from 1, so that it goes on there after a wait.
+    model: ModelUse | None = None
 
 
 class Handoff(Message, frozen=True):

@@ -12,6 +12,7 @@ from retinue_proto.base import NO_USAGE, Outcome, OutcomeStatus, Priority, Probl
 from retinue_proto.capacity import Limit
 from retinue_proto.doubts import Doubt
 from retinue_proto.graph import Completing, Node, NodeState, PatchOp, Pending, Running, TaskGraph, Waiting, WireFrame
+from retinue_proto.models import ModelUse
 from retinue_proto.tasks import ROOT_TASK, SESSION
 
 _STATUSES: dict[type, TaskStatus] = {
@@ -54,6 +55,7 @@ class TaskRecord(msgspec.Struct, omit_defaults=True, gc=False):
     claimed: float | None = None  # When its latest attempt began, if that is not its first.
     warnings: tuple[str, ...] = ()  # Of its spec.
     limit: Limit | None = None  # Under which it waits for a permit.
+    model: ModelUse | None = None  # That it asked last.
 
 
 class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
@@ -71,6 +73,7 @@ class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
     labels: dict[str, str] = {}
     doubts: tuple[Doubt, ...] = ()  # That it left when it closed.
     priority: Priority = "normal"
+    unpriced: tuple[str, ...] = ()  # Models that it asked, and whose cost is not known.
 
 
 class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -212,6 +215,10 @@ class SessionView:
                 self.usage += event.usage
             case ev.OutcomeReached():
                 record.outcome, record.blocked = event.outcome, None
+            case ev.Reserved(model=model) if model:
+                record.model = model
+                if not model.is_priced and model.model not in self.summary.unpriced:
+                    self.summary.unpriced += (model.model,)
             case ev.AbortMarked():
                 record.blocked = None
             case ev.TaskReleased(cause="blocked") if not self.nodes[event.task].abort_requested:

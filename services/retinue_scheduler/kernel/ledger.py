@@ -38,7 +38,8 @@ def reserve(txn: Transaction, task: Task, request: Reservation) -> None:
     cost = request.input_tokens * request.input_price + output * request.output_price
     # The request counts at once: if its worker dies, the provider may still have seen it.
     txn.emit(ev.Spent(task.id, _ONE_REQUEST))
-    txn.emit(ev.Reserved(task.id, Usage(0, 0, request.input_tokens, output, request.input_tokens + output, cost)))
+    most = Usage(0, 0, request.input_tokens, output, request.input_tokens + output, cost)
+    txn.emit(ev.Reserved(task.id, most, request.model))
     permits.use(txn, task, task.request_capacity)
     return None
 

@@ -11,7 +11,7 @@ from retinue_core.formats.durations import format_duration
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, RetinueError, Usage
 from retinue_proto.capacity import Limit, Refusal
-from retinue_proto.catalog import Price
+from retinue_proto.models import ModelUse, Price
 from retinue_proto.tasks import Reservation
 from retinue_worker import metrics
 from retinue_worker.durable.backoff import Failures, back_off
@@ -30,6 +30,7 @@ class Backend(Protocol[Q_contra, R_co]):
     """A model, and the client that reaches it. Its methods raise ModelError."""
 
     name: str
+    provider: str
     address: str  # Callers with the same one slow down together.
     max_tokens: int
     setting: str  # By which a user raises `max_tokens`.
@@ -91,18 +92,20 @@ class _Call:
         self, backend: Backend[Q_contra, R_co], request: Q_contra, input_tokens: int, place: int
     ) -> Answer[R_co]:
         job, pace = self.job, Limit("pace", f"the model {backend.address}", seconds=limits.PACE_PERIOD)
-        wanted = _reservation(job, backend.name, await backend.price(), input_tokens, backend.max_tokens)
+        price = await backend.price()  # It may settle what `max_tokens` is.
+        model = ModelUse(backend.provider, backend.name, price is not None)
+        wanted = _reservation(job, backend.name, price, input_tokens, backend.max_tokens)
         while True:
             capacity = (*backend.capacity, pace) if self.may_queue and job.is_paced(pace) else backend.capacity
-            granted = await job.reserve(replace(wanted, capacity=capacity, fallback=place), self.progress)
+            granted = await job.reserve(replace(wanted, capacity=capacity, fallback=place, model=model), self.progress)
             self.progress = NO_PROGRESS
             # Unless this learns better: a tool's timeout may cancel it, and the provider may still have done it all.
             cost = input_tokens * wanted.input_price + granted * wanted.output_price
-            job.settle(Usage(0, 0, input_tokens, granted, input_tokens + granted, cost))
+            job.settle(reserved := Usage(0, 0, input_tokens, granted, input_tokens + granted, cost))
             try:
                 answer = await backend.send(request, granted)
             except ModelError as error:
-                _settle(job, backend.name, error.usage)
+                _settle(job, backend.name, reserved if error.counts_in_full else error.usage)
                 if error.code != "model_rate_limit" or not error.retryable:
                     raise
                 await self._slow_down(error, pace, backend.patience)
