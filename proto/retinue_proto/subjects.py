@@ -20,6 +20,7 @@ SESSION_HEADER = "Retinue-Session"
 CONTEXT_HEADER = "Retinue-Context"
 LABELS_HEADER = "Retinue-Labels"
 PRIORITY_HEADER = "Retinue-Priority"
+FORMAT_HEADER = "Retinue-Format"  # On a call: the latest format whose replies its sender can read.
 PART_HEADER = "Retinue-Part"
 WATCH_INBOX = re.compile(r"_INBOX(\.[\w-]+)+", re.ASCII)
 ASSIGNED_SESSION = re.compile(r"s[0-9]+")

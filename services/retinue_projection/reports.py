@@ -12,7 +12,8 @@ from retinue_core.auth.tokens import identify
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.formats.fields import read_cursor
-from retinue_core.service.api import CALLER_IS_FIRST_RELEASE, handles
+from retinue_core.service.api import handles
+from retinue_core.service.callers import may_be_first_release
 from retinue_core.service.room import make_room
 from retinue_projection import explanations, receipts
 from retinue_projection.happenings import happenings
@@ -67,7 +68,7 @@ class ReportVerbs:
         page = heapq.nsmallest(limits.PAGE_ITEMS, live, key=lambda item: (_URGENCY[item[2]], item[0].id))
         specs = await self._history.specs(view.id, (record for _, record, *_ in page if not record.route), inputs=False)
         tasks = [explanations.explain(view, *item, specs.get(item[0].id)) for item in page]
-        if CALLER_IS_FIRST_RELEASE.get():
+        if may_be_first_release():
             tasks = [replace(task, waits_for="worker") if task.waits_for == "limit" else task for task in tasks]
         return reports.Why(view.id, summary.status, summary.paused, tasks, len(live) - len(page))
 

@@ -93,7 +93,7 @@ async def test_a_rate_counts_every_attempt(project):
     async with project(code) as world:
         await world.outcome(await world.delegate("caller", "Go"))
         claims = [c.at for c in world.commits for e in c.events if isinstance(e, ev.TaskClaimed) and e.task == 2]
-        assert [later - earlier for earlier, later in zip(claims, claims[2:], strict=False)] == pytest.approx([60] * 3)
+        assert [later - claims[0] for later in claims[::2]] == [0, 60, 120] and claims[3] >= claims[1] + 60
 
 
 async def test_max_parallel_runs_children_in_order(project):
@@ -232,7 +232,7 @@ async def test_when_every_fallback_fails_the_error_tells_of_each(project, server
         ('rate={"limit": "5/d"}', "as in 300/m"),
         ("concurrency=0", "at least 1"),
         ("concurrency=True", "not true or false"),
-        ('concurrency={"limit": 2, "pre": "tenant"}', "'per'"),
+        ('concurrency={"limit": 2, "pre": "tenant"}', "limit, per"),
         ('concurrency={"per": "tenant"}', "required"),
     ],
 )

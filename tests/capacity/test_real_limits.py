@@ -34,16 +34,20 @@ async def test_a_concurrency_holds_across_sessions_and_workers_through_kills(sys
     async def waits(session):
         return [task for task in (await client.why(session)).tasks if task.waits_for == "limit"]
 
-    async with system.client() as client, await nats.connect(system.runtime.nats_url) as plain:
+    async def told(name):
+        """The first release's client gives its name, and no format."""
+        async with await nats.connect(system.runtime.nats_url, name=name) as plain:
+            reply = await plain.request("retinue.api.session.why", json.dumps({"session": sessions[0]}).encode(), 30)
+            return json.loads(reply.data)["tasks"][0]["waits_for"]
+
+    async with system.client() as client:
         sessions = [f"guest-{number}" for number in range(12)]
         results = asyncio.gather(*(client.run("guest", "dinner", session=session) for session in sessions))
         await until(lambda: system.metric("scheduler", "retinue_tasks_over_limit", setting="concurrency") == 57)
         task = (await waits(sessions[0]))[0]
         assert task.limit == "concurrency of the tool sit" and "3 at once" in task.reason
 
-        replies = await plain.subscribe(inbox := f"{plain.new_inbox()}.0")  # As the first release's client asks.
-        await plain.publish("retinue.api.session.why", json.dumps({"session": sessions[0]}).encode(), inbox)
-        assert json.loads((await replies.next_msg(30)).data)["tasks"][0]["waits_for"] == "worker"
+        assert [await told(name) for name in (None, "retinue-client")] == ["limit", "worker"]
 
         await until(lambda: len(system.ledger.read("sat")) == 3)
         os.kill(system.ledger.read("sat")[0], signal.SIGKILL)

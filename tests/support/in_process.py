@@ -86,9 +86,6 @@ class Worker:
     def hurry(self, session):
         pass
 
-    async def announce(self, refusal):
-        pass
-
     async def history(self, query):
         return await task_history(self.world.history, query)
 

@@ -290,8 +290,7 @@ class Job:
 
     async def slow_down(self, refusal: Refusal) -> float:
         """Settle the request, which had a 429, and slow all callers. Gives the seconds since the first in a row."""
-        self._runtime.paces.note(refusal)
-        await self._runtime.link.announce(refusal)
+        await self._runtime.paces.announce(refusal)
         return (await self._attempt.commit(replace(self._attempt.next_step(()), refusal=refusal))).refused_for
 
     def block(self, reason: str) -> NoReturn:

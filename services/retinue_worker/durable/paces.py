@@ -1,6 +1,7 @@
 """The models that have lately answered 429. Requests to any other need no permit for it, and pay nothing."""
 
 import time
+from collections.abc import Awaitable, Callable
 
 from retinue_proto import limits
 from retinue_proto.capacity import Limit, Refusal
@@ -11,6 +12,12 @@ class Paces:
 
     def __init__(self) -> None:
         self._until: dict[str, float] = {}  # By key.
+        self.tell_others: Callable[[Refusal], Awaitable[None]] | None = None
+
+    async def announce(self, refusal: Refusal) -> None:
+        self.note(refusal)
+        if self.tell_others:
+            await self.tell_others(refusal)
 
     def note(self, refusal: Refusal) -> None:
         pause = limits.LONGEST_MODEL_PAUSE if refusal.retry_after is None else refusal.retry_after

@@ -8,7 +8,6 @@ from typing import Protocol
 
 from retinue_core.bus.blobs import BlobStore
 from retinue_core.project.registry import Registry
-from retinue_proto.capacity import Refusal
 from retinue_proto.catalog import Catalog, Source
 from retinue_proto.commands import Command, Verdict
 from retinue_proto.work import HistoryQuery, TaskHistory
@@ -36,9 +35,6 @@ class Link(Protocol):
 
     def tell(self, command: Command, is_urgent: bool = True) -> asyncio.Future[None]:
         """Done once the command is durable. Commands of one session are decided in the order given."""
-
-    async def announce(self, refusal: Refusal) -> None:
-        """To the other workers, at most once."""
 
     async def history(self, query: HistoryQuery) -> TaskHistory: ...
 

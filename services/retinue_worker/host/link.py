@@ -8,7 +8,6 @@ from retinue_core.bus.stores import Stores
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.catalog.sources import read_source
 from retinue_proto import codec
-from retinue_proto.capacity import Refusal
 from retinue_proto.catalog import Source
 from retinue_proto.work import HistoryQuery, TaskHistory
 from retinue_worker.host.heartbeat import HeartbeatSender
@@ -28,9 +27,6 @@ class BrokerLink(Commands):
 
     async def source(self, source_id: str) -> Source | None:
         return await read_source(self._stores, source_id)
-
-    async def announce(self, refusal: Refusal) -> None:
-        await self._stores.bus.publish(self._stores.names.refusals, codec.pack(refusal))
 
     async def history(self, query: HistoryQuery) -> TaskHistory:
         bus, body = self._stores.bus, codec.pack(query)

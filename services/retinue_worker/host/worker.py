@@ -37,7 +37,9 @@ class Worker:
     async def listen(self) -> None:
         bus = self._stores.bus
         await bus.subscribe(bus.names.cancel(self._runtime.name), self._take_cancel)
-        await bus.listen(bus.names.refusals, lambda news: self._runtime.paces.note(codec.unpack(news.data, Refusal)))
+        paces = self._runtime.paces
+        await bus.listen(bus.names.refusals, lambda news: paces.note(codec.unpack(news.data, Refusal)))
+        paces.tell_others = lambda refusal: bus.publish(bus.names.refusals, codec.pack(refusal))
 
     async def pull(self) -> None:
         bus = self._stores.bus

@@ -30,11 +30,13 @@ class Backend(Protocol[Q_contra, R_co]):
     """A model, and the client that reaches it. Its methods raise ModelError."""
 
     name: str
-    provider: str
     address: str  # Callers with the same one slow down together.
     max_tokens: int
     setting: str  # By which a user raises `max_tokens`.
     patience: float
+
+    @property
+    def provider(self) -> str: ...
 
     @property
     def capacity(self) -> tuple[Limit, ...]: ...
@@ -145,7 +147,7 @@ def _most_hopeful(errors: list[ModelError]) -> ModelError:
 def retry_delay(error: RetinueError, failures: int) -> float:
     """`failures` counts this one. If no other try should follow, it raises what the job fails with."""
     if error.code == "mcp_unavailable":  # The request could not be made without the server's list of tools.
-        error = ModelError(error.code, error.message, retryable=True)
+        error = ModelError(error.code, error.message, retryable=True, retry_after=getattr(error, "retry_after", None))
     if not isinstance(error, ModelError):
         raise error
     pause = max(_back_off(failures), error.retry_after or 0)

@@ -37,7 +37,9 @@ def broker_config(*, name: str, port: int, namespace: str, password: str, fsync:
     public = {
         "users": [{"user": "public", "password": "public", "permissions": permissions}],
         "imports": [
-            *({"service": {"account": "CORE", "subject": subject}} for subject in [*intake, *calls]),
+            *({"service": {"account": "CORE", "subject": subject}} for subject in [*intake, *DISCOVERY]),
+            # `share` names the caller, so that the first release's client is sent only what it can read.
+            {"service": {"account": "CORE", "subject": names.api(">")}, "share": True},
             *({"stream": {"account": "CORE", "subject": subject}} for subject in broadcasts),
         ],
     }

@@ -9,6 +9,8 @@ from retinue_core.bus.connection import Bus, Unavailable
 from retinue_core.formats.values import to_json
 from retinue_proto.api import ErrorReply
 from retinue_proto.base import RetinueError
+from retinue_proto.codec import FORMAT
+from retinue_proto.subjects import FORMAT_HEADER
 from retinue_proto.verbs import Reply, Request, Verb
 
 REPLY_SECONDS = 10.0  # Longer than a service gives a call, so that its own word on a slow one arrives.
@@ -27,6 +29,7 @@ async def call(
     Every verb is safe to repeat, because each start carries a session id and each decision a key.
     """
     body, give_up_at, pause = to_json(request, "The request"), time.monotonic() + patience, 0.05
+    headers = {FORMAT_HEADER: str(FORMAT), **(headers or {})}
     while True:
         try:
             reply = await bus.request(verb.subject(bus.names), body, headers, timeout=REPLY_SECONDS)

@@ -248,7 +248,7 @@ class Bus:
             )
         if not self.is_connected:
             raise Unavailable("The connection to NATS is down.")
-        inbox = f"{self._reply_prefix}.r{next(self._tickets)}{witness}"  # See CALLER_IS_FIRST_RELEASE.
+        inbox = f"{self._reply_prefix}.{next(self._tickets)}{witness}"
         request = self._requests[inbox] = _Request(subject, timeout)
         try:
             await self._send(subject, body, inbox, headers)

@@ -5,7 +5,6 @@ import bisect
 import functools
 import inspect
 import logging
-import re
 import sqlite3
 import time
 from collections import Counter, defaultdict
@@ -24,6 +23,7 @@ from nats.micro.service import EndpointStats
 
 from retinue_core.bounds.json_size import decoded_size
 from retinue_core.bus.readers import LogWentBackwards
+from retinue_core.service import callers
 from retinue_core.service.lifecycle import Service
 from retinue_core.service.room import REPLY_ROOM, Room, Rooms
 from retinue_proto import limits
@@ -38,10 +38,6 @@ _STATUSES = {"internal": "500", "unavailable": "503", "overloaded": "503"}
 # Of the call being served. Each call runs in a task of its own.
 CALLER_TRACE: ContextVar[str | None] = ContextVar("traceparent")
 CALL_BYTES: ContextVar[int] = ContextVar("bytes")
-# The first release's `retinue.Client` cannot read a reply with a new choice in it. It names no version, but no
-# later one ends its reply subjects in a bare number.
-CALLER_IS_FIRST_RELEASE: ContextVar[bool] = ContextVar("first release", default=False)
-_FIRST_RELEASE_INBOX = re.compile(r"_INBOX\.\w{22}\.\d+")
 
 T = TypeVar("T")
 # A method that answers a verb. Raw is for a reply that another service has already encoded.
@@ -129,7 +125,7 @@ class _Server:
     async def _call(self, endpoint: _Endpoint, message: Msg) -> None:
         CALLER_TRACE.set(traceparent_of(message.headers))
         CALL_BYTES.set(len(message.data))
-        CALLER_IS_FIRST_RELEASE.set(bool(_FIRST_RELEASE_INBOX.fullmatch(message.reply)))
+        callers.CALL.set(message)
         began = time.perf_counter_ns()
         try:
             async with AsyncExitStack() as held:

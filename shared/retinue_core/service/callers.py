@@ -1,0 +1,32 @@
+"""Tell the first release's `retinue.Client`, which cannot read a reply with a new choice in it, from other callers."""
+
+import re
+from contextvars import ContextVar
+
+import msgspec
+from nats.aio.msg import Msg
+
+from retinue_proto.subjects import FORMAT_HEADER
+
+CALL: ContextVar[Msg] = ContextVar("call")
+# Its own reply subjects, or one that the broker has put in their place between two accounts.
+_MAY_BE_ITS_INBOX = re.compile(r"_INBOX\.\w{22}\.\d+|_R_\..*")
+
+
+class _RequestInfo(msgspec.Struct):
+    """What the broker says of a caller from another account. Only an import with `share` has these."""
+
+    lang: str = ""
+    name: str = ""
+
+
+def may_be_first_release() -> bool:
+    call = CALL.get()
+    headers = call.headers or {}
+    if FORMAT_HEADER in headers:
+        return False
+    try:
+        caller = msgspec.json.decode(headers.get("Nats-Request-Info", "{}"), type=_RequestInfo)
+    except msgspec.DecodeError:
+        return True
+    return caller.name == "retinue-client" if caller.lang else bool(_MAY_BE_ITS_INBOX.fullmatch(call.reply))
