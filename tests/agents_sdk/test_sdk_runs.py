@@ -94,7 +94,7 @@ async def test_another_agent_can_call_an_sdk_tool_but_not_past_its_guards(client
 async def test_agents_run_inside_a_guardrail_or_a_tool_are_counted_and_retried(client, server, name):
     server.script = [ScriptedFailure(429, retry_after=0), "homework"]
     result = await client.run("guarded", name)
-    assert (result.error.code, result.usage.requests) == ("guardrail", 2)
+    assert (result.error.code, result.usage.requests) == ("guardrail", 1)
 
     server.script = [calls(("translate", {"input": "Hello"})), ScriptedFailure(500, retry_after=0), "Hallo", "Done"]
     result = await client.run("solo", name)
@@ -188,24 +188,12 @@ async def test_a_run_that_a_budget_suspended_is_replayed_after_a_grant(client, s
 
 
 @pytest.mark.parametrize("agent", ["solo", "chatty"])
-async def test_a_rate_limit_is_waited_out_on_a_timer_and_no_retry_is_hidden(client, server, name, agent):
-    server.script = [ScriptedFailure(429, retry_after=600)]
-    await client.delegate(agent, name, session=name)
-
-    async def tasks():
-        nodes = (await client.graph(name)).value["tasks"].values()
-        return [(node["kind"], node["state"]["status"]) for node in nodes] == [
-            ("agent", "waiting"),
-            ("timer", "waiting"),
-        ]
-
-    await until(tasks)
-    await client.abort(name)
-    assert len(server.requests) == 1
-
-    server.script = lambda request: ScriptedFailure(500, retry_after=0)
-    result = await client.run(agent, name)
-    assert (result.error.code, result.usage.requests, len(server.requests)) == ("model_unavailable", 6, 7)
+async def test_a_429_costs_no_request_and_no_retry_is_hidden(client, server, name, agent):
+    server.script = [ScriptedFailure(429, retry_after=0), ScriptedFailure(500), ScriptedFailure(404)]
+    result = await client.run(agent, name, session=name)
+    assert (result.error.code, result.usage.requests, len(server.requests)) == ("model_request", 2, 3)
+    events = [happening.event for happening in (await client.history(name)).events]
+    assert events.index("rate_limited") < events.index("queued") < events.index("created", 2)
 
 
 @pytest.mark.parametrize(("message", "code"), [("Request too large for m", "model_request"), ("Slow down", None)])

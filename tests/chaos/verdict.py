@@ -7,9 +7,11 @@ from chaos.load import MISSION, POISONER
 from kernel.harness import graph_from_scratch
 from retinue_core.bus.readers import follow_log
 from retinue_proto import subjects
-from retinue_proto.events import Append, Reserved, StepRecorded
+from retinue_proto.events import Append, PermitGranted, Reserved, StepRecorded
 from retinue_scheduler.kernel.apply import apply
+from retinue_scheduler.kernel.limiters import apply_limit
 from retinue_scheduler.kernel.state import State
+from simulation.capacity import CapacityBooks
 from simulation.invariants import Books
 from support.waiting import until
 
@@ -22,6 +24,7 @@ class Verdict:
         self._books = defaultdict(Books)
         self._graphs = defaultdict(dict)  # By session and seq.
         self._reserved = Counter()  # Model requests, by session.
+        self._capacity, self._limiters = CapacityBooks(), {}
         self._position = 0
 
     def require(self, condition, problem):
@@ -39,12 +42,20 @@ class Verdict:
                     epochs[delivery.subject] = append.epoch
                     for commit in append.commits:
                         self._fold(state, commit)
+                    for change in append.limits:
+                        apply_limit(self._limiters, change)
                     self._position = delivery.sequence
                 self.counts["partition epochs"] = epochs.total()
 
     async def catch_up(self, stores):
         end = await stores.bus.persist(lambda: stores.last_sequence(subjects.COMMITS))
         await until(lambda: self._position >= end, CATCH_UP_SECONDS)
+        with contextlib.suppress(TimeoutError, AssertionError):
+            await until(lambda: not self._permits_out())
+        self.require(not self._permits_out(), f"permits are still out: {self._permits_out()}")
+
+    def _permits_out(self):
+        return {key: [*limiter.holders] for key, limiter in self._limiters.items() if limiter.holders}
 
     def _fold(self, state, commit):
         books = self._books[commit.session]
@@ -53,6 +64,8 @@ class Verdict:
         for event in commit.events:
             if not isinstance(event, StepRecorded):  # The books understand only the entries of simulated workers.
                 books.record(event, commit.at)
+            self._capacity.record(commit.session, event, commit.at)
+            self.counts["permits granted"] += isinstance(event, PermitGranted)
             self._reserved[commit.session] += isinstance(event, Reserved)
         apply(state, commit)
         self._graphs[commit.session][commit.seq] = graph_from_scratch(state.sessions.get(commit.session))

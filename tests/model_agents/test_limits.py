@@ -61,7 +61,7 @@ async def test_eight_children_on_three_workers_share_nine_requests_though_one_wo
         return calls(LOOKUP, input_tokens=10, output_tokens=1)
 
     server.script = by_agent(nine=[calls(*[delegate("worker")] * 8, input_tokens=10, output_tokens=1)], worker=[work])
-    slots = {"RETINUE_WORKER_SLOTS": "3"}
+    slots = {"RETINUE_WORKER_SLOTS": "4"}  # One session gets all but the last.
     async with own_system.client() as client:
         with own_system.paused("worker"), own_system.extra("worker", **slots) as doomed:
             await client.delegate("nine", "Go", session=name)

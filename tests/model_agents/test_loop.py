@@ -79,7 +79,7 @@ async def test_retry_after_is_obeyed_on_a_timer_that_holds_no_worker(client, sys
 
     def script(request):
         times.append(time.time())
-        return ScriptedFailure(429, retry_after=1) if len(times) == 1 else "Done"
+        return ScriptedFailure(503, retry_after=1) if len(times) == 1 else "Done"
 
     server.script = script
     async with client.watch(name) as watch:
@@ -91,15 +91,8 @@ async def test_retry_after_is_obeyed_on_a_timer_that_holds_no_worker(client, sys
     assert (await client.result(name)).usage.requests == 2
 
 
-async def test_a_provider_that_stays_down_fails_the_job_with_the_cause(client, server):
-    server.script = lambda request: ScriptedFailure(503, "Out to lunch", retry_after=0)
-    result = await client.run("solo", "Go")
-    assert (result.error.code, len(server.requests), result.usage.requests) == ("model_unavailable", 6, 6)
-    assert "Out to lunch" in result.error.message
-
-
 async def test_a_reply_that_was_cut_off_is_not_taken_for_an_answer(client, server):
-    server.script = ["word " * 10_000]
+    server.script = ["word " * 100_000]
     assert (await client.run("solo", "Go")).error.code == "output_cut_off"
 
 

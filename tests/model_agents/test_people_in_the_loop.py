@@ -94,17 +94,17 @@ async def test_a_provider_outage_fails_with_its_cause_and_a_retry_starts_at_the_
             return working(request)
         if not paused.is_set():
             paused.set()
-            return ScriptedFailure(429, retry_after=1)
-        return ScriptedFailure(500, "On fire", retry_after=0)
+            return ScriptedFailure(503, retry_after=1)
+        return ScriptedFailure(404, "On fire")
 
     async def retrying():
         return [task for task in (await client.why(name)).tasks if task.waits_for == "retry"]
 
     server.script = broken
     await client.delegate("lead", "Go", session=name)
-    assert "model_rate_limit" in (await until(retrying))[0].reason
+    assert "model_unavailable" in (await until(retrying))[0].reason
     result = await client.result(name)
-    assert (result.error.code, "On fire" in result.error.message) == ("model_unavailable", True)
+    assert (result.error.code, "On fire" in result.error.message) == ("model_request", True)
 
     server.requests.clear()
     server.script = working

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
+from msgspec.structs import replace
+
 from retinue_proto import events as ev
 from retinue_proto.capacity import Limit
-from retinue_proto.tasks import ROOT_TASK
 
 OF_TOOLS = Limit("concurrency", "the tool", 1), Limit("rate", "the tool", 2, 3.0)
 OF_ROOTS = (Limit("concurrency", "the agent", 1),)
@@ -14,26 +15,30 @@ PACE = Limit("pace", "the model", seconds=1.0)
 
 class CapacityBooks:
     def __init__(self):
-        self.capacity = {}  # By task.
+        self.specs, self.planned = {}, {}  # By task.
         self.running, self.starts = defaultdict(set), defaultdict(list)  # By limit.
 
-    def record(self, session, event, at, model_is_limited):
+    def record(self, session, event, at):
         task = session, getattr(event, "task", None)
         match event:
             case ev.TaskCreated():
-                self.capacity[task] = event.spec.capacity
-            case ev.AbortMarked():
-                self.capacity[task] = ()  # Its handler waits for no permit.
+                self.specs[task], self.planned[task] = event.spec, ()
+            case ev.RequestPlanned():
+                self.planned[task] = tuple(limit for limit in event.capacity if limit.setting != "pace")
             case ev.TaskClaimed():
-                self.start(task, self.capacity[task], at)
-            case ev.Reserved() if model_is_limited:
-                self.start(task, OF_MODEL, at)
+                self.start(task, self.specs[task].capacity, at)
+            case ev.Reserved():
+                self.start(task, self.planned[task], at)
             case ev.Spent():
-                self.stop(task, OF_MODEL)
+                self.stop(task, self.planned[task])
             case ev.TaskReleased() | ev.TaskWaiting() | ev.OutcomeReached():
-                self.stop(task, OF_TOOLS + OF_MODEL)
-            case ev.TaskEnded(task=number) if number == ROOT_TASK:
-                self.stop(task, OF_ROOTS)
+                spec = self.specs[task]
+                self.stop(task, self.planned[task] + (spec.capacity if spec.kind == "tool" else ()))
+            case ev.AbortMarked() if self.specs[task].kind == "tool":  # Its handler waits for no permit.
+                self.stop(task, self.specs[task].capacity)
+                self.specs[task] = replace(self.specs[task], capacity=())
+            case ev.TaskEnded():
+                self.stop(task, self.specs.pop(task).capacity + self.planned.pop(task))
 
     def start(self, task, capacity, at):
         for limit in capacity:

@@ -146,7 +146,7 @@ class Auditor:
             assert commit.seq == books.seq and not books.is_closed, "a session's commits are out of order"
             for event in commit.events:
                 books.record(event, commit.at)
-                self.capacity.record(commit.session, event, commit.at, self.world.has_limits)
+                self.capacity.record(commit.session, event, commit.at)
                 if isinstance(event, ev.SessionStarted) and event.catalog.startswith(RETRY_OF):
                     books.unsettled = self.books[event.catalog.removeprefix(RETRY_OF)].unsettled.copy()
         self.consumed = append.consumed

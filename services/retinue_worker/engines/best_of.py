@@ -10,9 +10,11 @@ from msgspec.structs import replace
 
 from retinue_core.catalog.briefs import job_spec, stored_brief
 from retinue_core.catalog.capacity import capacity_of
+from retinue_proto import limits
 from retinue_proto.base import Outcome, RetinueError, failure
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
+from retinue_proto.file_values import files_in
 from retinue_proto.tasks import Citation, TaskSpec, Wait
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.children import BestOfDefinition
@@ -79,7 +81,9 @@ async def _judge(job: Job, best_of: BestOfDefinition, finishers: dict[int, Outco
     assert settings.judge
     judge = job.catalog.agents.get(settings.judge) or Agent("judge", "model", prompt=JUDGE_PROMPT, model=settings.judge)
     judge = replace(judge, output_schema=_scores_schema(len(finishers)), default_tools=())
-    task = prompts.opening(await _brief(job, best_of), ()).parts[0]
+    asked = await _brief(job, best_of)
+    task = prompts.opening(asked, ()).parts[0]
+    made = files_in([await job.load(outcome.result) for outcome in finishers.values()])
     evidence = [Citation("task", "", await blobs.put(task.encode())), *best_of.candidate.evidence]
     for number, (child, outcome) in enumerate(finishers.items(), 1):
         text = results.clipped(results.as_text(await blobs.read(outcome.result)), child)
@@ -88,6 +92,8 @@ async def _judge(job: Job, best_of: BestOfDefinition, finishers: dict[int, Outco
         f"Score how well each of the {len(finishers)} candidates in the evidence does the task given there.",
         constraints=[f"Rubric: {settings.rubric}"] if settings.rubric else [],
         deliverable='{"scores": [...]}, with a number from 0 to 10 for each candidate, in their order.',
+        data=asked.data,
+        files=[*asked.files, *made][: limits.BRIEF_ENTRIES],
     )
     stored = await job.store(brief, "The judge's brief")
     spec = job_spec(judge, stored, tuple(evidence), capacity_of(job.catalog, judge, job.path))

@@ -54,6 +54,7 @@ class Meter:
 async def ask_own_model(
     job: Job, model: OwnModel, request: ModelRequest, input_tokens: int, may_queue: bool = True
 ) -> items.Response:
+    model.job = job
     with nested_runs(Meter.of(job)):  # The model may be the user's own class.
         return (await call_model(job, model, request, input_tokens, may_queue=may_queue)).reply
 
