@@ -117,3 +117,15 @@ groups:
         annotations:
           summary: "Notices do not reach {{ $labels.target }}."
           fix: "The log of approvals has the target's answers."
+
+      # `increase` misses a series' first count, which is the only one if a key is refused once.
+      - alert: RetinueModelKeyRefused
+        expr: |
+          sum by (model) (
+            increase(retinue_model_errors_total{code="model_auth"}[15m]) > 0
+            or (retinue_model_errors_total{code="model_auth"} unless retinue_model_errors_total offset 15m)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "The key of the model {{ $labels.model }} is missing, refused or expired."
+          fix: "Set a new key in the workers' environment, restart them, and `retinue retry` the sessions that failed."

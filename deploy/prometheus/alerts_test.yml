@@ -28,6 +28,7 @@ tests:
       - {series: 'retinue_inbox_open{kind="approval"}', values: 3x30}
       - {series: 'retinue_notices_pending{target="slack"}', values: 1x30}
       - {series: 'retinue_notices_failed_total{target="slack"}', values: 0x30}
+      - {series: 'retinue_model_errors_total{model="m", code="model_rate_limit"}', values: 0+1x30}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 2m, exp_samples: []}
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 20m, exp_samples: []}
@@ -58,6 +59,7 @@ tests:
       - {series: 'retinue_inbox_open{kind="unknown_outcome"}', values: 1x30}
       - {series: 'retinue_notices_pending{target="slack"}', values: 1x30}
       - {series: 'retinue_notices_failed_total{target="slack"}', values: 0+1x30}
+      - {series: 'retinue_model_errors_total{model="m", code="model_auth"}', values: _x15 1x14}
     promql_expr_test:
       - expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -77,3 +79,4 @@ tests:
           - {labels: '{alertname="RetinueWorkersGoingSilent"}', value: 1}
           - {labels: '{alertname="RetinueUnknownOutcome"}', value: 1}
           - {labels: '{alertname="RetinueNoticesStuck", target="slack"}', value: 1}
+          - {labels: '{alertname="RetinueModelKeyRefused", model="m"}', value: 1}

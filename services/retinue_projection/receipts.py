@@ -7,7 +7,7 @@ from retinue_core.formats.fields import rfc3339
 from retinue_projection.views import TaskRecord
 from retinue_proto.base import NO_USAGE, Usage
 from retinue_proto.reports import BestOfScores, CitedRevision, SettledRequest
-from retinue_proto.subjects import BUILT_IN_ROUTE, request_id
+from retinue_proto.subjects import request_id
 from retinue_proto.tasks import Citation, Prior, TaskSpec
 
 
@@ -32,6 +32,10 @@ class Work:
 
     def priors_of(self, task: int) -> tuple[Prior, ...]:
         return self.specs[task].priors if task in self.specs else ()
+
+    def converses(self, record: TaskRecord) -> bool:
+        """Whether a model drives it. Its route does not tell, since that may be a guardrail's."""
+        return record.kind == "agent" and record.id in self.specs and not self.specs[record.id].abort_handler
 
     def stands_in(self, record: TaskRecord) -> bool:
         """Whether the task only carries an outcome over from another session, which has the facts."""
@@ -68,7 +72,7 @@ def _tasks_behind(own: Work, sessions: Mapping[str, Work]) -> set[Prior]:
         to_visit += (Prior(work.session, child.id) for child in work.children[record.id])
         if record.reused:
             to_visit += work.priors_of(record.id)
-        elif record.kind == "agent" and record.route == BUILT_IN_ROUTE:
+        elif work.converses(record):
             to_visit += _earlier_turns(work, record.id, sessions)
     return found
 

@@ -90,4 +90,5 @@ def summarise(view: SessionView, retried_as: str | None) -> SessionSummary:
         retried_as=retried_as,
         labels=record.labels,
         priority=record.priority,
+        unpriced=record.unpriced,
     )

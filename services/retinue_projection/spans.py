@@ -29,6 +29,16 @@ _OPERATIONS = {
     "tool": ("execute_tool", "gen_ai.tool.name"),
     "mission": ("invoke_workflow", "gen_ai.workflow.name"),
 }
+# By ours, where the conventions have another name for a provider.
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "google-cloud": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "openai": "openai",
+    "xai": "x_ai",
+}
 
 
 class _ChosenIds(IdGenerator):
@@ -120,6 +130,11 @@ class Spans:
                 "retinue.usage.requests": task.spent.requests,
                 "retinue.usage.cost_usd": task.spent.cost_usd,
             }
+        if model := task.model:
+            attributes["gen_ai.provider.name"] = _provider_name(model.provider)
+            attributes["gen_ai.request.model"] = model.model
+            if not model.is_priced:
+                attributes["retinue.usage.unpriced"] = True
         if closing := task.closing:
             attributes |= {
                 "retinue.request.id": request_id(view.id, task.id),
@@ -129,6 +144,12 @@ class Spans:
             if closing.decision:
                 attributes["retinue.request.decision"] = closing.decision.choice
         return attributes
+
+
+def _provider_name(provider: str) -> str:
+    """A name such as `azure-responses` is a provider and one of its APIs."""
+    provider = provider.removeprefix("gateway/")
+    return _PROVIDERS.get(provider) or _PROVIDERS.get(provider.partition("-")[0], provider)
 
 
 def _within(trace_id: int, span_id: int, flags: int = trace.TraceFlags.SAMPLED, is_remote: bool = False) -> Context:

@@ -27,7 +27,7 @@ MODULES = {"bedrock": "boto3", "google": "google.genai", "huggingface": "hugging
 NAMES = {
     "bedrock": "us.anthropic.claude-haiku-4-5-20251001-v1:0",
     "bedrock-mantle": "openai.gpt-oss-120b",
-    "cloudflare": "@cf/openai/gpt-oss-20b",
+    "cloudflare": "@cf/meta/llama-4-scout-17b-16e-instruct",
     "google": "gemini-3-flash-preview",
     "snowflake": "claude-haiku-4-5",
     "openrouter": "vendor/some-model",

@@ -74,6 +74,8 @@ async def test_the_whole_tree_continues_the_callers_trace_and_a_rebuild_gives_th
         assert span.end_time_unix_nano <= root.end_time_unix_nano
     writer, call = attributes(spans["invoke_agent writer"]), spans["execute_tool refund"]
     assert (writer["gen_ai.usage.input_tokens"], writer["gen_ai.usage.output_tokens"]) == (30, 4)
+    assert (writer["gen_ai.provider.name"], "gen_ai.request.model" in attributes(root)) == ("openai", False)
+    assert writer["gen_ai.request.model"] == "plain"
     assert writer["retinue.usage.cost_usd"] == attributes(root)["retinue.session.cost_usd"] == pytest.approx(0.038)
     assert (call.status.code, attributes(call)["error.type"], root.status.code) == (ERROR, "exception", 0)
     assert attributes(spans["approval refund"])["retinue.request.decision"] == "approve"
@@ -136,3 +138,10 @@ async def test_a_collector_that_hangs_holds_up_no_work(client, collector):
         assert (second.result, spans_of(collector, second.session)) == ("Second", [])
         released.set()
     assert (await root_of(collector, second.session)).name == "invoke_agent echo"
+
+
+async def test_a_model_with_no_price_is_said_to_be_unpriced(client, collector):
+    for agent, unpriced in ("writer", ()), ("amateur", ("homegrown",)):
+        session = (await client.run(agent, "Go")).session
+        assert (await client.receipt(session)).summary.unpriced == unpriced
+        assert attributes(await root_of(collector, session)).get("retinue.usage.unpriced", False) == bool(unpriced)

@@ -144,7 +144,9 @@ def _usage(usage: Any) -> Json | None:
         read = max(total - written, 0)
     written = max(written, total - read)
     details = usage.get("prompt_tokens_details")
-    cached = _count(details, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
+    cached = (
+        _count(details, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens") or _count(usage, "cached_tokens")
+    )
     return {
         "prompt_tokens": read,
         "completion_tokens": written,

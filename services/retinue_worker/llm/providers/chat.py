@@ -13,6 +13,7 @@ from openai.types.chat import ChatCompletion
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import get_user_agent
 from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel
+from pydantic_ai.usage import RequestUsage
 
 from retinue_proto.catalog import Model
 from retinue_proto.providers import COMPATIBLE
@@ -42,6 +43,7 @@ class Chat:
         self._map_reply = sdk._map_model_response
         sdk.client.chat.completions.create = self._create  # type: ignore[method-assign,assignment]
         sdk._map_model_response = self._with_attachments  # type: ignore[method-assign]
+        sdk._map_usage = _usage  # type: ignore[method-assign]
         if not self._has_own_reply:
             sdk.validate_completion = lambda response: response  # type: ignore[method-assign,assignment,return-value]
 
@@ -77,13 +79,28 @@ class Chat:
         for field in ("reasoning", "reasoning_content"):
             if not isinstance(message.get(field), str):
                 message.pop(field, None)
-        return ChatCompletion.construct(**reply) if self._has_own_reply else LenientChatCompletion.model_validate(reply)
+        if self._has_own_reply:  # OpenRouter's class insists on the name of the upstream provider.
+            reply["provider"] = reply.get("provider") or ""
+            return ChatCompletion.construct(**reply)
+        return LenientChatCompletion.model_validate(reply)
 
     def _with_attachments(self, message: ModelResponse) -> Any:
         mapped: Any = self._map_reply(message)
         if mapped and message.provider_details:
             completions.attach(mapped, message.provider_details)
         return mapped
+
+
+def _usage(response: ChatCompletion) -> RequestUsage:
+    """A tidy reply spells it one way, so the library need not search its list of providers for theirs."""
+    if (usage := response.usage) is None or (cache := usage.prompt_tokens_details) is None:
+        return RequestUsage()
+    return RequestUsage(
+        input_tokens=usage.prompt_tokens,
+        output_tokens=usage.completion_tokens,
+        cache_read_tokens=cache.cached_tokens or 0,
+        cache_write_tokens=cache.cache_write_tokens or 0,
+    )
 
 
 def _encoded(message: object) -> msgspec.Raw:
