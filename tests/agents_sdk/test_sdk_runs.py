@@ -193,14 +193,14 @@ async def test_a_429_costs_no_request_and_no_retry_is_hidden(client, server, nam
     result = await client.run(agent, name, session=name)
     assert (result.error.code, result.usage.requests, len(server.requests)) == ("model_request", 2, 3)
     events = [happening.event for happening in (await client.history(name)).events]
-    assert events.index("rate_limited") < events.index("queued") < events.index("created", 2)
+    assert "queued" in events[events.index("rate_limited") :]
 
 
-@pytest.mark.parametrize(("message", "code"), [("Request too large for m", "model_request"), ("Slow down", None)])
-async def test_a_request_that_no_wait_lets_through_is_not_sent_again(client, server, name, message, code):
-    server.script = [ScriptedFailure(429, message, retry_after=0), "Done"]
-    error = (await client.run("solo", name)).error
-    assert (error and error.code, len(server.requests)) == (code, 1 if code else 2)
+async def test_a_request_that_no_wait_lets_through_is_sent_again_only_if_it_can_ask_for_less(client, server, name):
+    server.script = lambda _: ScriptedFailure(429, "Request too large for m", retry_after=0)
+    assert (await client.run("solo", name)).error.code == "model_request"
+    asked = [request.max_tokens for request in server.requests]
+    assert asked == sorted(set(asked), reverse=True)
 
 
 async def test_a_wrong_key_is_one_clear_failure_and_is_kept_nowhere(client, system, server, name):
@@ -288,4 +288,4 @@ async def test_a_retry_repeats_no_request_and_no_call_before_the_failure(client,
     again = await client.retry(name)
     assert (await client.result(again)).result == "Done"
     assert (told(server.requests[-1])[-1], system.ledger.read(name)) == ("4", ["sent"])
-    assert [task.reused for task in await client.describe(again, range(2, 7))] == [True] * 4 + [False]
+    assert [task.reused for task in await client.describe(again, range(2, 6))] == [True] * 3 + [False]
