@@ -47,7 +47,7 @@ def assert_compacted(entries):
 
 
 def test_an_agent_reads_more_than_its_window(client):
-    result = client.run("archivist", "Read the log of the ship Petrel. Who is its captain?")
+    result = client.run("archivist", "Who is the captain of the ship Petrel?")
     print(result)
     assert_compacted(entries_of(client, result.session, 1))
     assert "Ingrid" in result.result

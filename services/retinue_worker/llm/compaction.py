@@ -88,7 +88,7 @@ async def ask_for_summary(job: Job, backend: Backend[Q, R], request: Q, most_tok
     with contextlib.suppress(ModelError):
         await backend.price()
     backend.max_tokens = min(backend.max_tokens, most_tokens or backend.max_tokens)
-    return (await call_model(job, backend, request, backend.input_bound(request))).reply
+    return (await call_model(job, backend, request, backend.input_bound(request), takes_part=True)).reply
 
 
 class Compactor:

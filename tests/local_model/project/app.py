@@ -18,11 +18,11 @@ def read_log(ship: str) -> str:
 
 app.model_agent(
     "archivist",
-    prompt="Use the tool to read the log, then answer in one sentence.",
+    prompt="Call read_log once. When you have its result, give the answer in one sentence.",
     tools=[read_log],
     ask_user=False,
 )
 app.mission(
-    {"goalTemplate": "Who is the captain of the ship Petrel? Read its log.", "plannerConfig": {"style": "qa"}},
+    {"goalTemplate": "Who is the captain of the ship Petrel?", "plannerConfig": {"style": "qa"}},
     name="captain",
 )
