@@ -7,6 +7,7 @@ there for the files that it names, and stores those first. That works at any dep
 """
 
 import base64
+import binascii
 import contextlib
 import hashlib
 import os
@@ -232,6 +233,8 @@ def from_base64(text: object) -> bytes:
     if isinstance(text, bytes):
         return text
     if isinstance(text, str):
+        with contextlib.suppress(ValueError):
+            return binascii.a2b_base64(text, strict_mode=True)
         bare = "".join((text.partition(";base64,")[2] or text if text.startswith("data:") else text).split())
         with contextlib.suppress(ValueError):
             return base64.b64decode(bare + "=" * (-len(bare) % 4), altchars=b"-_", validate=True)

@@ -1,5 +1,7 @@
 """Store and read files. An upload that is too large for one message comes as parts, which any replica can join."""
 
+import asyncio
+
 from retinue_core.bus.admission import COPIES, Admission
 from retinue_core.bus.blobs import FILE, PART, UPLOAD, Blobs
 from retinue_core.service.api import handles
@@ -21,7 +23,7 @@ class FileVerbs:
             raise RetinueError("invalid", "`files.put` takes either `data`, in base64, or the `parts` to join.")
         File.from_bytes(b"", request.name, request.media_type)  # A bad name is refused before any work.
         content = from_base64(request.data) if request.parts is None else await self._joined(request)
-        file = File.from_bytes(content, request.name, request.media_type)
+        file = await asyncio.to_thread(File.from_bytes, content, request.name, request.media_type)
         await self._admission.admit(len(content) // COPIES)  # Unlike a request, it is stored once.
         await self._blobs.put_marked(content, *((PART,) if request.part else (FILE, UPLOAD)))
         return FileStored(file.name, file.media_type, file.file_id, len(content))

@@ -22,7 +22,7 @@ from retinue_core.bounds.json_size import decoded_size
 from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, verbs
 from retinue_proto.base import RetinueError
-from retinue_proto.file_values import File, from_base64
+from retinue_proto.file_values import File, check_size, from_base64
 from retinue_proto.files import FILE_BYTES
 
 T = TypeVar("T", bound=api.ApiRequest)
@@ -112,7 +112,8 @@ class Endpoints:
             return reply(await self._store(caller, from_base64(put.data), put.name, put.media_type))
 
     async def _store(self, caller: Caller, content: bytes, name: str, media_type: str | None) -> api.FileStored:
-        File.from_bytes(content, name, media_type)  # What is refused is refused before any part is sent.
+        File.from_bytes(b"", name, media_type)  # A bad name is refused before any part is sent.
+        check_size(len(content), name)
         stored = await self._gateway.put_bytes(content, name, media_type)
         log.info("acted", extra={"verb": verbs.FILES_PUT.name, "person": caller.person})
         return stored

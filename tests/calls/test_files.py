@@ -236,7 +236,7 @@ plannerConfig:
  plan:
   steps:
   - {id: loud, phase: gather, action: tool_call, toolName: shout, args: {file: "{{note}}"}}
-  - {id: ask, phase: process, action: agent, agent: clerk, task: Look, data: "{{n}}", files: ["{{scan}}", "{{steps.loud}}"],
+  - {id: ask, phase: process, action: delegate, agent: clerk, task: Look, data: "{{n}}", files: ["{{scan}}", "{{steps.loud}}"],
      bestOf: {n: 2, judge: default}}
   - {id: think, phase: deliver, action: reasoning, description: Think, tools: []}
 """

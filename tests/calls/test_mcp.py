@@ -80,7 +80,7 @@ def pauses(world):
     [
         {"error": {"code": -32603, "message": f"No database for {PIN}"}},
         {"error": {"code": -32000, "message": "Failed", "data": "No database"}},
-        {"error": {"code": -32600, "message": "No database"}},
+        {"error": {"code": -32600, "message": "Failed to parse that. No database"}},
         {"status": 500, "error": {"code": -32603, "message": "No database"}},
         {"status": 403, "text": f"No database for {PIN}"},
         {"status": 401, "error": {"code": -32001, "message": "No database"}},
@@ -136,6 +136,13 @@ async def test_a_schema_that_cannot_be_compiled_leaves_the_server_as_the_judge(s
             assert await world.result(await call(world, name, text="a")) == "a", name
             assert (await world.outcome(await call(world, name, text=[1]))).error.code == "tool_error", name
         assert (await world.outcome(await call(world, "repeat", text=[1]))).error.code == "invalid"
+
+
+async def test_a_schema_that_breaks_the_protocol_spoils_no_list_of_tools(shop):
+    tools = [{"name": "add"}, {"name": "repeat", "inputSchema": {}, "outputSchema": 1}]
+    listing = {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+    async with shop.run({"method": "tools/list", "result": listing}, shop={"repeat": {"effect": "read"}}) as world:
+        assert (await world.result(await call(world, "repeat", text="a")), shop.unplayed()) == ("a", 0)
 
 
 async def test_two_servers_tools_of_one_name_are_both_usable(shop, server):

@@ -128,7 +128,11 @@ def faulty(app):
         options = fault.get("status", 200), fault.get("headers")
         if "text" in fault:
             return await PlainTextResponse(fault["text"], *options)(scope, receive, send)
-        answer = {"jsonrpc": "2.0", "id": asked["id"], "error": fault["error"]}
+        answer = {
+            "jsonrpc": "2.0",
+            "id": asked["id"],
+            **{key: fault[key] for key in fault.keys() & {"error", "result"}},
+        }
         return await JSONResponse(answer, *options)(scope, receive, send)
 
     return play

@@ -3,7 +3,7 @@
 import asyncio
 import importlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,14 @@ if TYPE_CHECKING:
     from mcp import Client
 
 # How the client's own errors begin, where no class tells them from a server's.
-_NO_ANSWER = ("Failed to parse", "SSE stream failed", "Unexpected content type", "server answered a", "Redirect to")
+_NO_ANSWER = (
+    "Failed to parse SSE message:",
+    "Failed to parse JSON response:",
+    "SSE stream failed:",
+    "Unexpected content type:",
+    "server answered a request with 202",
+    "Redirect to",
+)
 
 log = logging.getLogger(__name__)
 
@@ -134,7 +141,8 @@ class Connection:
                 self._http.open(self._server.url, stack) if self._server.url else self._stdio.open(stack)
             )
             # A result that breaks the server's own schema is still the record of an effect.
-            yield await stack.enter_async_context(Client(transport, cache=None, validate_tool_results=False))
+            client = Client(transport, cache=None, validate_tool_results=False, middleware=[_with_object_schemas])
+            yield await stack.enter_async_context(client)
 
     def _failure_of(self, tool_name: str, error: Exception, exchange: Exchange) -> RetinueError:
         detail, status = self._detail(error, exchange), exchange.status
@@ -186,6 +194,16 @@ class Connection:
     def _safe(self, text: str) -> str:
         token = {self._server.token_env: self._http.token} if self._server.token_env else {}
         return without_secrets(text, token, self._server.pass_env)
+
+
+async def _with_object_schemas(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """The client refuses a whole list of tools if one has a schema that does not say `type: object`."""
+    result = await send(message)
+    for tool in result.get("tools", ()) if message.method == "tools/list" else ():
+        schema = tool.get("inputSchema")
+        tool["inputSchema"] = (schema if isinstance(schema, dict) else {}) | {"type": "object"}
+        tool.pop("outputSchema", None)  # Nothing reads it.
+    return result
 
 
 def _is_busy(exchange: Exchange) -> bool:
