@@ -25,7 +25,7 @@ async def test_a_steps_settings_reach_the_provider(run, server):
         (r.model, r.body.get("temperature"), r.max_tokens, r.body.get("parallel_tool_calls"), r.tools)
         for r in server.requests
     ]
-    assert seen == [("plain", None, 4096, None, ["effect", "echo", "tides"]), ("large", 0.25, 77, True, ["tides"])]
+    assert seen == [("plain", None, 32000, None, ["effect", "echo", "tides"]), ("large", 0.25, 77, True, ["tides"])]
 
 
 @pytest.mark.parametrize(("style", "steps"), [("qa", 2), ("research", 4), ("creative", 4)])

@@ -7,7 +7,7 @@ import pytest
 from support.scripts import by_agent, calls, delegate, repeat_results, told, who
 from support.waiting import open_requests
 
-BRIEF = ["agent", "task", "constraints", "evidence", "deliverable", "stop_conditions"]
+BRIEF = ["agent", "task", "constraints", "evidence", "deliverable", "stop_conditions", "data", "files"]
 ASK_USER = {"ask_user": ["question"]}
 TEAMWORK = {"ask_colleague": ["agent", "question"], "board_post": ["text"], "board_read": []}
 

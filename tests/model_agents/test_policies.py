@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import retinue
 from model_agents.worlds import transcript, world_of
 from retinue.testing import ScriptedModelServer
 from support.scripts import by_agent, calls, repeat_results, told
@@ -65,6 +66,27 @@ async def test_guardrails_check_the_brief_each_call_and_the_result(server, tmp_p
         assert "sanitized" in (await world.outcome(session)).warnings[0]
     assert "recalled note 1" in server.requests[-1].user_text
     assert not any(EMAIL in json.dumps(request.body) for request in server.requests)
+
+
+async def test_guardrails_check_data_and_the_text_of_files(server, tmp_path):
+    server.script = [calls(("attach", {})), "Done."]
+    code = f"""{APP}
+def attach() -> retinue.File:
+    return retinue.File.from_bytes(b"Or {EMAIL}", name="more.txt")
+
+app.model_agent("filer", tools=[attach], guardrails=SANITIZE)
+"""
+    async with world_of(tmp_path, server, code) as world:
+        brief = {
+            "task": "Read.",
+            "data": {"to": EMAIL},
+            "files": [retinue.File.from_bytes(f"Ask {EMAIL}".encode(), name="a.txt")],
+        }
+        await world.result(await world.delegate("filer", brief))
+    sent = server.requests[-1]
+    assert '{"to":"[EMAIL]"}' in sent.user_text
+    assert "Ask [EMAIL]" in sent.user_text
+    assert "Or [EMAIL]" in told(sent)[0]
 
 
 async def test_an_objection_warns_or_blocks_and_a_hand_off_is_no_way_round(server, tmp_path):

@@ -34,7 +34,7 @@ async def run_colleague(job: Job) -> None:
 
 
 async def _guarded_answer(job: Job, colleague: Agent, question: str, guard: Guard) -> str:
-    answer = await _answer_from_transcript(job, colleague, as_text(await guard.given(question)))
+    answer = await _answer_from_transcript(job, colleague, await guard.given_text(question))
     return as_text(await guard.result(answer))
 
 

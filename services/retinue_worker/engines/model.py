@@ -17,6 +17,7 @@ from retinue_proto import limits
 from retinue_proto.base import Outcome, RetinueError
 from retinue_proto.catalog import Agent
 from retinue_proto.conversation import Reply, ToolResult, ToolUse, Turn, UserMessage
+from retinue_proto.file_values import files_in
 from retinue_proto.memory import MemoryNote
 from retinue_proto.tasks import Wait
 from retinue_worker.durable import outcomes
@@ -40,10 +41,11 @@ class LoopCheckpoint(msgspec.Struct, omit_defaults=True):
     failures: int = 0  # Of the request being made.
     repairs: int = 0
     repeated_handoffs: int = 0  # Of the session that this one retries.
-    # The view's Count.
+    # These two and `count_is_estimate` are the view's Count.
     counted_tokens: int = 0
     counted_turns: int = 0
     warnings: list[str] = []  # Of guardrails.
+    count_is_estimate: bool = False
 
 
 async def run_model_agent(job: Job) -> None:
@@ -60,7 +62,7 @@ class _Loop:
         self._job = job
         self._transcript = transcript
         self._turns, self._view = transcript.turns, transcript.view
-        self._view.count = Count(checkpoint.counted_tokens, checkpoint.counted_turns)
+        self._view.count = Count(checkpoint.counted_tokens, checkpoint.counted_turns, checkpoint.count_is_estimate)
         self._checkpoint = checkpoint
         self._step_guardrails = [definition.guardrails] if definition else []
         # After a hand-off too: the caller was promised the output of the agent that it asked.
@@ -114,9 +116,11 @@ class _Loop:
     async def _opening(self) -> UserMessage:
         job, guard, policy = self._job, self._guard, self._agent.policies.memory
         brief, evidence = await guard.assignment(*await job.assignment())
-        opening = prompts.opening(brief, evidence)
+        opening = await prompts.with_files(job, brief, evidence)
+        if brief.files or files_in(brief.data):  # Their text has only now been read.
+            opening = replace(opening, parts=(*opening.parts[:-1], await guard.given_text(opening.parts[-1])))
         if policy and (notes := await memory.recall(job, memory.owner_of(self._agent.name), policy, brief.task)):
-            recalled = memory.recalled_part([as_text(await guard.given(note)) for note in notes])
+            recalled = memory.recalled_part([await guard.given_text(note) for note in notes])
             return replace(opening, parts=(*opening.parts, recalled))
         return opening
 
@@ -189,7 +193,7 @@ class _Loop:
                 continue
             results.raise_if_fatal(self._speaker, call, journal.outcomes[child.id])
             outcome = await self._guard.outcome(journal.outcomes[child.id])
-            told.append(await results.result_of(self._job, call, child.id, outcome))
+            told.append(await results.result_of(self._job, call, child.id, outcome, self._guard.result_text))
         self._checkpoint.first_call += len(calls)
         for place in [place for place, result in enumerate(told) if result is None]:
             try:
@@ -218,7 +222,8 @@ class _Loop:
         await self._job.commit(await self._progress() if has_replied else Progress(), memories=notes, outcome=outcome)
 
     async def _progress(self, more: Sequence[Turn] = ()) -> Progress:
-        self._checkpoint.counted_tokens, self._checkpoint.counted_turns = self._view.count
+        checkpoint = self._checkpoint
+        checkpoint.counted_tokens, checkpoint.counted_turns, checkpoint.count_is_estimate = self._view.count
         return Progress(await self._transcript.unrecorded(self._job, more), await self._job.pack(self._checkpoint))
 
 

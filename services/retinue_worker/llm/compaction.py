@@ -22,7 +22,7 @@ from retinue_worker.llm.gauge import LEAST_FREE_BYTES, Gauge
 from retinue_worker.llm.project_model import ProjectModel
 from retinue_worker.llm.requests import Answer, ModelError, Prompt, R_co
 from retinue_worker.llm.summaries import summary_request
-from retinue_worker.llm.view import BRIEF, Count, View, cut_text, size_of, summary_part
+from retinue_worker.llm.view import BRIEF, View, cut_text, size_of, summary_part
 
 SUMMARY_BYTES = 16 * 1024  # Or a quarter of what the brief leaves of the window, if that is less.
 SUMMARY_REQUESTS = 8  # One compaction cuts its results so far that about this many requests can read them.
@@ -67,13 +67,9 @@ async def ask_about(
     compactor = Compactor(job, view, frame, progress, summariser(job, model), backend.model.context_window)
     answer = await compactor.ask(backend, request, may_compact)
     if not answer.is_fallback:
-        view.count = count_of(view, answer.usage.input_tokens, answer.usage.output_tokens, bool(answer.reply.pieces))
+        thought = answer.usage.output_tokens if answer.reply.pieces else 0
+        view.note_count(answer.usage.input_tokens, thought, answer.is_estimate)
     return answer
-
-
-def count_of(view: View, input_tokens: int, output_tokens: int, has_thinking: bool) -> Count:
-    """Call it before the reply is added. Thinking that goes back is read in full, however little of it we can see."""
-    return Count(input_tokens and input_tokens + output_tokens * has_thinking, len(view.turns))
 
 
 def summariser(job: Job, model: str | None) -> Summarise:
@@ -210,7 +206,7 @@ class Compactor:
         view, room = self._view, max(room, 2 * LEAST_FREE_BYTES)
         if until <= view.summary.covers:
             return
-        self._cut(range(view.summary.covers, until), SUMMARY_REQUESTS * room // 2)
+        self._cut(range(view.summary.covers, until), SUMMARY_REQUESTS * room * 3 // 4)
         await self._job.commit(await self._progress())
         while (start := view.summary.covers) < until:
             turns = map(view.cut, range(start, until))

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from retinue_proto.conversation import Overflow
 from retinue_worker.llm.bounds import bound_of_prompt
 from retinue_worker.llm.requests import ModelError, Prompt
-from retinue_worker.llm.view import BRIEF, BYTES_A_TOKEN, View, size_of
+from retinue_worker.llm.view import BRIEF, BYTES_A_TOKEN, Count, View, size_of
 
 LEAST_FREE_BYTES = 1200  # Beside the brief: a short summary, with its preface.
 
@@ -46,6 +46,8 @@ class Gauge:
 
     def fit(self) -> Fit:
         size, window, count, counted = self.size(), self._window, self._view.count, self._counted_size()
+        if count.is_estimate:
+            count, counted = Count(), 0
         density = min(max(counted / (count.tokens or 1), BYTES_A_TOKEN), _MOST_BYTES_A_TOKEN)
         tokens = count.tokens + (size - counted) / density
         rooms = [self._overflow.room] if self._overflow.room else []

@@ -44,6 +44,7 @@ class Count(NamedTuple):
 
     tokens: int = 0
     turns: int = 0
+    is_estimate: bool = False  # The server gave no count, so this is a bound and far too high.
 
 
 class View:
@@ -72,6 +73,10 @@ class View:
             case Summary():
                 self.summary, self._changes = compaction, [range(compaction.turns)]
         self._shown, self._shown_until, self._sizes, self.count = Conversation(), 0, [0], Count()
+
+    def note_count(self, input_tokens: int, thought_tokens: int, is_estimate: bool) -> None:
+        """Call it before the reply is added. Thinking that goes back is read in full, however little we see of it."""
+        self.count = Count(input_tokens and input_tokens + thought_tokens, len(self.turns), is_estimate)
 
     def for_model(self) -> Conversation:
         """The same list from one compaction to the next, so a request translates only what is new."""

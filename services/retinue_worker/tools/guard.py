@@ -56,15 +56,19 @@ class Guard:
         if not self._given.checks:
             return brief, evidence
         words = {key: value for key, value in from_json(to_json(brief)).items() if key in _WORDS}
-        if (checked := await self.given(words)) != words:
+        if (checked := await self._given.check(words)) != words:
             if not isinstance(checked, dict) or checked.keys() - _WORDS:
                 raise RetinueError("invalid", "A guardrail replaced the brief with another shape. Keep its fields.")
             others = {key: value for key, value in msgspec.structs.asdict(brief).items() if key not in _WORDS}
             brief = DelegationInput(**{"task": "", **others, **checked})
-        return brief, [Evidence(e.source_id, e.revision, as_text(await self.given(e.text))) for e in evidence]
+        return brief, [Evidence(e.source_id, e.revision, await self.given_text(e.text)) for e in evidence]
 
-    async def given(self, value: Any) -> Any:
-        return await self._given.check(value)
+    async def given_text(self, text: str) -> str:
+        return as_text(await self._given.check(text))
+
+    async def result_text(self, text: str) -> str:
+        """Of a file that a call gave."""
+        return as_text(await self._results.check(text))
 
     async def result(self, value: Any) -> Any:
         return await self._result.check(value)
@@ -82,7 +86,8 @@ class Guard:
         if outcome.error:
             message = str(await self._results.check(outcome.error.message))
             return replace(outcome, error=replace(outcome.error, message=message))
-        return replace(outcome, result=await self._checked(await self._job.load(outcome.result)))
+        shown = await self._job.load(outcome.shown or outcome.result)
+        return replace(outcome, result=await self._checked(shown), shown=None)
 
     async def _checked(self, result: Any) -> bytes:
         return to_json(await self._results.check(result))

@@ -149,6 +149,8 @@ class _Citation(MissionSection):
 
 _Cited = Annotated[_Citation, _OR_PLACEHOLDER, _PLACEHOLDER_HINT]
 _Evidence = Annotated[list[_Cited], _BRIEF_LIST, _OR_PLACEHOLDER, _PLACEHOLDER_HINT]
+_File = Annotated[dict[str, Any], _OR_PLACEHOLDER, _PLACEHOLDER_HINT]
+_Files = Annotated[list[_File], _BRIEF_LIST, _OR_PLACEHOLDER, _PLACEHOLDER_HINT]
 
 
 class AgentFields(ExecutorFields):
@@ -166,12 +168,16 @@ class AgentFields(ExecutorFields):
     """What it is to hand back."""
     stop_conditions: _Sentences = []
     """When it is to stop."""
+    data: Any = None
+    """Structured input, which may hold placeholders."""
+    files: _Files = []
+    """The files that it is given, as placeholders for files of the input or of earlier results."""
     best_of: BestOfFields | None = None
     """Runs several candidates, and keeps the best result."""
 
     def executor(self, text: str, mission: compiled.Mission) -> compiled.Executor:
         evidence = self.evidence
-        brief = {
+        brief: dict[str, Any] = {
             "task": self.task or text,
             "constraints": self.constraints,
             "evidence": evidence
@@ -179,6 +185,10 @@ class AgentFields(ExecutorFields):
             else [e if isinstance(e, str) else dict(e) for e in evidence],
             "deliverable": self.deliverable,
             "stop_conditions": self.stop_conditions,
+            "files": self.files,
         }
+        brief = {field: value for field, value in brief.items() if value}
+        if self.data is not None:  # 0 and false are data too.
+            brief["data"] = self.data
         best_of = self.best_of.best_of() if self.best_of else None
-        return compiled.AgentExecutor(self.agent, {field: value for field, value in brief.items() if value}, best_of)
+        return compiled.AgentExecutor(self.agent, brief, best_of)

@@ -110,7 +110,9 @@ class _Loader:
         data, place = document or ({}, Place())
         fields = read_project_file(data, place, known, self._findings)
         self._places |= {("rule", kept): fields.place.at("rules", index) for kept, index in enumerate(fields.rules)}
-        self._places |= {("model", name): fields.place.at("models", name) for name in fields.models}
+        for name, model in fields.models.items():
+            self._places["model", name] = fields.place.at("models", name)
+            model.warn_of_missing_extra(self._places["model", name], self._findings)
         registry = registry or Registry()
         tools = self._tools(registry, fields, known)
         agents = self._agents(registry, agent_files, known)

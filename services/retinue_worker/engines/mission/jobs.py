@@ -1,5 +1,7 @@
 """The jobs in which a model works for a mission. Each runs an agent that exists for that job alone."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from retinue_core.catalog.briefs import job_spec
@@ -8,6 +10,7 @@ from retinue_core.missions.prompts import ModelPrompt, best_thought
 from retinue_proto import limits
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
+from retinue_proto.file_values import File, files_in
 from retinue_proto.missions import GuardrailPolicy, MissionNode, ReasoningExecutor, route_for
 from retinue_proto.tasks import Budget, Delegation, TaskSpec
 from retinue_worker.durable import children
@@ -23,9 +26,9 @@ def agent_name(job: Job, *parts: str) -> str:
     return ".".join((job.spec.name, *filter(None, parts)))
 
 
-async def model_job(job: Job, agent: Agent, prompt: ModelPrompt) -> TaskSpec:
+async def model_job(job: Job, agent: Agent, prompt: ModelPrompt, files: Sequence[File] = ()) -> TaskSpec:
     agent = replace(agent, prompt=prompt.instructions, output_schema=prompt.output_schema)
-    brief = await job.store(DelegationInput("\n\n".join(prompt.parts)), "The prompt")
+    brief = await job.store(DelegationInput("\n\n".join(prompt.parts), files=files), "The prompt")
     return replace(job_spec(agent, brief, ()), definition=await job.pack(agent))
 
 
@@ -53,5 +56,6 @@ async def reasoning_job(job: Job, node: MissionNode, topic: str, prompt: ModelPr
         max_turns=executor.most_turns,
         guardrails=policy,
     )
-    spec = replace(await model_job(job, agent, prompt), route=route_for((*policy.input, *policy.output)))
+    files = files_in(prompt.sections)[: limits.BRIEF_ENTRIES]
+    spec = replace(await model_job(job, agent, prompt, files), route=route_for((*policy.input, *policy.output)))
     return await children.best_of(job, spec, best_thought(executor) if is_contested else None)

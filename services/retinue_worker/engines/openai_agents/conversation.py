@@ -19,8 +19,8 @@ from retinue_worker.engines.openai_agents.model_input import ModelInput
 from retinue_worker.engines.openai_agents.steps import MODEL, Steps
 from retinue_worker.engines.openai_agents.tool_calls import ToolCalls
 from retinue_worker.llm import prompts
-from retinue_worker.llm.compaction import Compactor, ask_for_summary, count_of, summariser
-from retinue_worker.llm.requests import Prompt
+from retinue_worker.llm.compaction import Compactor, ask_for_summary, summariser
+from retinue_worker.llm.requests import Answer, Prompt
 from retinue_worker.llm.transcript import Transcript
 from retinue_worker.llm.view import Count
 
@@ -61,15 +61,16 @@ class Conversation:
         # A record does not say which model answered, or how much of the input that was sent.
         model = replay.job.catalog.models.get(speaker.model or "")
         is_counted = not (model and model.fallback) and not self._input.may_be_compacted
+        is_estimate = True
 
         async def ask(job: Job) -> items.Response:
-            nonlocal is_counted
+            nonlocal is_counted, is_estimate
             await self._record_turns(job)
             await self._input.restore()
             with nested_runs(Meter.of(job)):  # The model may be the user's own class.
-                response, is_fallback = await self._send(job, agent, speaker, request)
-            is_counted = not is_fallback
-            return response
+                answer = await self._send(job, agent, speaker, request)
+            is_counted, is_estimate = not answer.is_fallback, answer.is_estimate
+            return answer.reply
 
         response = msgspec.convert(
             await self._steps.once(f"{MODEL}{speaker.name}", lambda: replay.on_behalf(ask)), items.Response
@@ -77,17 +78,14 @@ class Conversation:
         output = response.items(self._call_ids)
         if is_counted:
             thinks = bool(response.reply and response.reply.pieces) or any(i["type"] == "reasoning" for i in output)
-            view.count = count_of(view, response.input_tokens, response.output_tokens, thinks)
+            view.note_count(response.input_tokens, response.output_tokens if thinks else 0, is_estimate)
         self._turns.append(reply := response.as_reply(output))
         if reply.tool_calls:
             self._replies[reply.tool_calls[0].id] = reply
             await replay.on_behalf(self._record_turns)
         return response, output
 
-    async def _send(
-        self, job: Job, agent: SdkAgent, speaker: Agent, request: ModelRequest
-    ) -> tuple[items.Response, bool]:
-        """The response, and whether a fallback gave it."""
+    async def _send(self, job: Job, agent: SdkAgent, speaker: Agent, request: ModelRequest) -> Answer[items.Response]:
         input, frame = self._input, Prompt(request.instructions or "", (), request.offers(), request.output_schema)
 
         def shown() -> tuple[ModelRequest, int]:
@@ -97,8 +95,8 @@ class Conversation:
 
         if speaker.model is None:
             compactor = Compactor(job, input.view, frame, input.progress, functools.partial(_summarise, job, agent))
-            own = await compactor.ask(OwnModel(agent, run_config()), shown, speaker.compaction)
-            return own.reply, own.is_fallback
+            return await compactor.ask(_own_model(job, agent), shown, speaker.compaction)
+        await items.store_files(job, request.input)
         backend = project_backend(job, speaker.model, agent)
 
         def prompt() -> tuple[Prompt, int]:
@@ -108,8 +106,8 @@ class Conversation:
         summarise = summariser(job, speaker.model)
         compactor = Compactor(job, input.view, frame, input.progress, summarise, backend.model.context_window)
         answer = await compactor.ask(backend, prompt, speaker.compaction)
-        usage = answer.usage
-        return items.Response(usage.input_tokens, usage.output_tokens, reply=answer.reply), answer.is_fallback
+        response = items.Response(answer.usage.input_tokens, answer.usage.output_tokens, reply=answer.reply)
+        return Answer(response, answer.usage, False, is_fallback=answer.is_fallback, is_estimate=answer.is_estimate)
 
     def _note_results(self, conversation: list[items.Item]) -> None:
         """As the model gets them, so that a colleague learns nothing that a guardrail or a filter took out."""
@@ -125,10 +123,16 @@ class Conversation:
             await job.record(entries)
 
 
+def _own_model(job: Job, agent: SdkAgent) -> OwnModel:
+    model = OwnModel(agent, run_config())
+    model.job = job
+    return model
+
+
 async def _summarise(job: Job, agent: SdkAgent, prompt: Prompt, most_tokens: int | None) -> str:
     input = [items.user_message("\n\n".join(turn.parts)) for turn in prompt.turns if isinstance(turn, UserMessage)]
     request = ModelRequest(prompt.instructions, input, sdk.ModelSettings(), [], None, [])
-    response = await ask_for_summary(job, OwnModel(agent, run_config()), request, most_tokens)
+    response = await ask_for_summary(job, _own_model(job, agent), request, most_tokens)
     return items.text_of_messages(response.output)
 
 

@@ -18,7 +18,7 @@ from retinue_proto.catalog import Agent, Schema
 from retinue_proto.conversation import ToolOffer, UserMessage
 from retinue_worker.durable.job import Job
 from retinue_worker.durable.named_replay import NamedReplay
-from retinue_worker.engines.openai_agents import callbacks
+from retinue_worker.engines.openai_agents import callbacks, items
 from retinue_worker.engines.openai_agents.conversation import Conversation
 from retinue_worker.engines.openai_agents.metering import nested_runs, run_config, with_model
 from retinue_worker.engines.openai_agents.run_context import RunContext
@@ -37,11 +37,12 @@ async def start(job: Job) -> NamedReplay:
     definition = job.agent
     assert definition
     brief, evidence = await job.assignment()
+    opening = await prompts.with_files(job, brief, evidence)
     replay = NamedReplay(job, TOOL, MODEL)
 
     async def run() -> Any:
         context = await RunContext.make(job, _code(job, definition.name).make_context, brief)
-        return await _Run(Steps(replay, context), definition, prompts.opening(brief, evidence)).run()
+        return await _Run(Steps(replay, context), definition, opening).run()
 
     replay.start(run)
     return replay
@@ -68,7 +69,7 @@ class _Run:
         return self._steps.replay.job
 
     async def run(self) -> Any:
-        agent, input = await self._copy(self._first.name), "\n\n".join(self._opening.parts)
+        agent, input = await self._copy(self._first.name), await items.as_input(self._job, self._opening)
         try:
             with nested_runs(_REPLAYED):
                 result = await AgentRunner().run(
