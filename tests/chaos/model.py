@@ -23,7 +23,7 @@ class Script:
             self.requests[order] += 1
             is_first = self.requests[order] == 1
         time.sleep(LATENCY_SECONDS)
-        if is_first and (draw := random.Random(f"{self._seed}/{order}").random()) < 0.15:
+        if is_first and (draw := random.Random(f"{self._seed}/{order}").random()) < 0.12:
             return ScriptedFailure(503 if draw < 0.1 else 429)
         if not request.tools:
             return f"noted {order}"

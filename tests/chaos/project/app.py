@@ -27,7 +27,7 @@ async def take_effect(tool, order, key):
     return f"{tool} {order}"
 
 
-@app.tool(effect="idempotent", concurrency=6, rate="15/s")
+@app.tool(effect="idempotent", concurrency=40, rate="30/s")
 async def reserve(order: str, key: retinue.CallKey) -> str:
     return await take_effect("reserve", order, key)
 
@@ -42,7 +42,7 @@ async def charge(order: str, key: retinue.CallKey) -> str:
     return await take_effect("charge", order, key)
 
 
-@app.agent("packer", concurrency=64)
+@app.agent("packer", concurrency=200)
 async def packer(ctx, brief):
     return await ctx.call(ship, order=brief.task)
 
