@@ -228,6 +228,16 @@ async def test_a_model_passes_files_on_and_cannot_name_a_path(project, server, t
     )
 
 
+async def test_a_guardrail_reads_the_text_of_files(project, server):
+    server.script = lambda request: "Done" if request.turn else calls(("shout", {"file": references(request)[0]}))
+    clerk = "{prompt: Help., tools: [shout], guardrails: {input: [pii], on_violation: sanitize}}"
+    async with project(TOOLS, agents_clerk=clerk) as world:
+        file = File.from_bytes(b"Write to ann@example.com", "note.txt")
+        await world.result(await world.delegate("clerk", DelegationInput("Go", files=[file])))
+    text = text_sent(server.requests[-1]).lower()
+    assert text.count("write to [email]") == 2 and "example.com" not in text
+
+
 async def test_a_missions_steps_and_a_judge_get_its_files(project, server):
     mission = """
 goalTemplate: Read it
@@ -236,8 +246,8 @@ plannerConfig:
  plan:
   steps:
   - {id: loud, phase: gather, action: tool_call, toolName: shout, args: {file: "{{note}}"}}
-  - {id: ask, phase: process, action: delegate, agent: clerk, task: Look, data: "{{n}}", files: ["{{scan}}", "{{steps.loud}}"],
-     bestOf: {n: 2, judge: default}}
+  - {id: ask, phase: process, action: delegate, agent: clerk, task: Look, data: "{{n}}",
+     files: ["{{scan}}", "{{steps.loud}}"], bestOf: {n: 2, judge: default, rubric: Best}}
   - {id: think, phase: deliver, action: reasoning, description: Think, tools: []}
 """
     server.script = lambda request: '{"scores": [1, 2]}' if "compare" in request.instructions else "Seen"

@@ -65,7 +65,7 @@ def _curl(arguments):
     if "--json" in arguments:
         method, fields = "POST", json.loads(arguments[arguments.index("--json") + 1])
     else:
-        method, fields = "GET", dict(parse_qsl(url.query))
+        method, fields = "POST" if "--data-binary" in arguments else "GET", dict(parse_qsl(url.query))
     assert verb.http == method
     msgspec.convert(fields | ({"token": "from the header"} if verb.access == "token" else {}), verb.request)
 

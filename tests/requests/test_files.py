@@ -11,6 +11,7 @@ import pytest
 from retinue import DelegationInput, File, RetinueError
 from retinue_core.auth.tokens import issue_token
 from retinue_core.bus.blobs import UPLOAD
+from retinue_core.bus.connection import Bus
 from retinue_core.retention import pruning
 from retinue_proto import limits
 from retinue_proto.files import FILE_BYTES
@@ -70,6 +71,12 @@ async def test_parts_are_joined_within_the_limit_and_are_no_files(client, plain,
     ]:
         assert (await verb(plain, "files.put", **fields))["error"]["code"] == code, fields
     assert await code_of(client.read_file(part)) == "missing"
+
+
+async def test_a_client_fits_its_parts_to_the_brokers_limit(client, name, monkeypatch):
+    monkeypatch.setattr(Bus, "max_body", 100 * limits.KIB)
+    content = random.Random(name).randbytes(limits.MIB)
+    assert await client.read_file(await client.put_file(File.from_bytes(content, "a"))) == content
 
 
 async def test_a_digest_of_anything_but_a_file_reads_nothing(client, plain, name):
