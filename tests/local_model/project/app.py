@@ -12,7 +12,7 @@ def get_weather(city: str) -> str:
 @app.tool(effect="read")
 def read_log(ship: str) -> str:
     """Read the log of a ship."""
-    days = (f"Day {day}: the crew mended the sails, and the wind stayed in the west." for day in range(1, 291))
+    days = (f"Day {day}: the crew mended the sails, and the wind stayed in the west." for day in range(1, 301))
     return "\n".join([f"The captain of the {ship} is Ingrid Dahl.", *days, "The log is signed by Captain Ingrid Dahl."])
 
 
@@ -23,6 +23,6 @@ app.model_agent(
     ask_user=False,
 )
 app.mission(
-    {"goalTemplate": "Who is the captain of the ship Petrel?", "plannerConfig": {"style": "qa"}},
+    {"goalTemplate": "Who is the captain of the ship Petrel? Read its log.", "plannerConfig": {"style": "qa"}},
     name="captain",
 )
