@@ -7,7 +7,6 @@ import msgspec
 
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, OutcomeStatus, Priority, Problem, RequestKind, TaskKind, TaskStatus, Usage
-from retinue_proto.files import FILE_PARTS
 from retinue_proto.tasks import SESSION, Choice
 
 TaskId = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
@@ -94,7 +93,7 @@ class PutFileRequest(ApiRequest, frozen=True):
     name: str = "file"
     media_type: str | None = None
     part: bool = False  # `data` is one part of a file.
-    parts: Annotated[list[str], msgspec.Meta(max_length=FILE_PARTS)] | None = None  # Their ids, in order.
+    parts: Annotated[list[str], msgspec.Meta(max_length=limits.FILE_PARTS)] | None = None  # Their ids, in order.
 
 
 class FileRequest(ApiRequest, frozen=True):

@@ -22,7 +22,7 @@ import msgspec
 
 from retinue_proto import limits, media_types
 from retinue_proto.base import RetinueError
-from retinue_proto.files import FILE_BYTES, FILE_ID, FILE_NAME_BYTES, file_ids_in
+from retinue_proto.files import FILE_ID, file_ids_in
 
 REFERENCE_FIELDS = ("name", "media_type", "file_id", "size")
 DESCRIPTION = "A file. Copy the name, media_type and file_id of one that you were shown."
@@ -114,8 +114,8 @@ class File:
 
     @classmethod
     def _of(cls, name: object, media_type: object, file_id: str, size: int | None, content: bytes | None) -> Self:
-        if not isinstance(name, str) or _BAD_NAME.search(name) or len(name.encode()) > FILE_NAME_BYTES:
-            rule = f"1 to {FILE_NAME_BYTES} bytes with no slash or control character, as in report.pdf"
+        if not isinstance(name, str) or _BAD_NAME.search(name) or len(name.encode()) > limits.FILE_NAME_BYTES:
+            rule = f"1 to {limits.FILE_NAME_BYTES} bytes with no slash or control character, as in report.pdf"
             raise RetinueError("invalid", f"A file's `name` must be {rule}; got {ascii(name)[:80]}.")
         media_type = media_types.guessed(name, content or b"") if media_type is None else media_type
         if not isinstance(media_type, str) or not media_types.MEDIA_TYPE.fullmatch(media_type):
@@ -248,8 +248,8 @@ def check_id(file_id: object) -> None:
 
 
 def check_size(size: int, name: object) -> None:
-    if size > FILE_BYTES:
-        limit = f"{FILE_BYTES} ({FILE_BYTES // limits.MIB} MiB)"
+    if size > limits.FILE_BYTES:
+        limit = f"{limits.FILE_BYTES} ({limits.FILE_BYTES // limits.MIB} MiB)"
         raise RetinueError(
             "oversized", f"{str(name)[:80]!r} has {size} bytes, and a file's limit is {limit}. Split it."
         )

@@ -2,17 +2,7 @@
 
 import re
 
-from retinue_proto import limits
 from retinue_proto.base import Blob, Message
-
-FILE_BYTES = 20 * limits.MIB
-FILE_NAME_BYTES = 255
-FILE_PARTS = 512  # Of one upload.
-UPLOAD_LIFETIME = 24 * limits.HOUR  # No prune takes an upload sooner, although nothing refers to it.
-PART_LIFETIME = limits.HOUR
-MODEL_FILE_BYTES = 256 * limits.KIB  # A model sees this much of a brief's text files, all together.
-MODEL_MEDIA_BYTES = 32 * limits.MIB  # Of images and PDFs in one brief or result.
-PRELOADED_BYTES = 128 * limits.MIB  # Of the files that one tool call is given.
 
 FILE_ID = re.compile("[0-9a-f]{64}")
 # In JSON, in JSON that is quoted in JSON, and in a tag's attribute.

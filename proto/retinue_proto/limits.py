@@ -30,6 +30,16 @@ ERROR_CHARACTERS = 2000
 HEADER_ROOM = 4 * KIB  # Headers count towards the broker's max_payload.
 BATCH_BYTES = 512 * KIB
 
+# Files
+FILE_BYTES = 20 * MIB
+FILE_NAME_BYTES = 255
+FILE_PARTS = 512  # Of one upload.
+UPLOAD_LIFETIME = 24 * HOUR  # No prune takes an upload sooner, although nothing refers to it.
+PART_LIFETIME = HOUR
+MODEL_FILE_BYTES = 256 * KIB  # A model sees this much of a brief's text files, all together.
+MODEL_MEDIA_BYTES = 32 * MIB  # Of images and PDFs in one brief or result.
+PRELOADED_BYTES = 128 * MIB  # Of the files that one tool call is given.
+
 # Sessions
 DEFAULT_PARTITIONS = 4
 SESSION_TASKS = 100_000
@@ -52,6 +62,7 @@ BOARD_NOTES = 1000
 
 # Models
 DEFAULT_OUTPUT_TOKENS = 4096
+REASONING_OUTPUT_TOKENS = 32_000
 MODEL_TRIES = 6  # Of one request.
 MODEL_PATIENCE = HOUR  # For which a request is sent again after a 429.
 MODEL_OUTAGE = 2 * MINUTE  # For at least which a request is sent again while its provider is down.

@@ -23,7 +23,6 @@ from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, verbs
 from retinue_proto.base import RetinueError
 from retinue_proto.file_values import File, check_size, from_base64
-from retinue_proto.files import FILE_BYTES
 
 T = TypeVar("T", bound=api.ApiRequest)
 AnyVerb = verbs.Verb[Any, Any]
@@ -33,7 +32,7 @@ log = logging.getLogger(__name__)
 _ONCE_ONLY = {"key": secrets.token_hex, "new_session": random_session}
 _STARTS = (verbs.DELEGATE, verbs.MISSION_START)
 _BYTES = "application/octet-stream"
-_UPLOAD_BYTES = FILE_BYTES * 7 // 5  # In base64, with line breaks.
+_UPLOAD_BYTES = limits.FILE_BYTES * 7 // 5  # In base64, with line breaks.
 
 
 class _Redemption(api.ApiRequest, frozen=True):
@@ -103,7 +102,7 @@ class Endpoints:
         caller = await self._caller(request)
         if request.query_params:
             asked = _shaped(dict(request.query_params), _Upload)
-            async with self._bytes(request, FILE_BYTES) as content:
+            async with self._bytes(request, limits.FILE_BYTES) as content:
                 return reply(await self._store(caller, content, asked.name, asked.media_type))
         async with self._body(request, _UPLOAD_BYTES) as fields:
             put = _shaped(fields, api.PutFileRequest)

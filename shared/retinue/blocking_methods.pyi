@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any, Self
 import msgspec
 from retinue.results import ResultListener
+from retinue.uploads import Uploads
 from retinue.watch import Frame, Watch
 from retinue_core.bus.calls import call
 from retinue_core.bus.connection import Bus
@@ -19,12 +20,14 @@ from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, reports, verbs
 from retinue_proto.base import Priority, RetinueError
 from retinue_proto.briefs import DelegationInput
+from retinue_proto.file_values import File
 from retinue_proto.subjects import was_pruned
 from retinue_proto.tasks import SESSION, Choice
 from retinue_proto.traces import TRACE_HEADER, traceparent_of
 from retinue_proto.verbs import Reply, Request, Verb
 FIRST_POLL, LAST_POLL = (2.0, 30.0)
 POLLS_PER_SECOND = 200
+_MAY_HOLD_FILES = (verbs.DELEGATE, verbs.MISSION_START, verbs.INBOX_DECIDE)
 Brief = str | Mapping[str, Any] | DelegationInput
 
 class BlockingMethods:
@@ -114,3 +117,9 @@ class BlockingMethods:
 
     def put_source(self, source_id: str, revision: str, text: str, *, allowed_agents: Iterable[str] | None=None) -> str:
         """Store a revision of a source, and return its digest."""
+
+    def put_file(self, file: File | str | os.PathLike[str]) -> api.FileStored:
+        """Store a file, or the one at a path. A File in a brief or an input is stored without this."""
+
+    def read_file(self, file: File | api.FileStored | Mapping[str, Any] | str) -> bytes:
+        """The bytes of a stored file, given by its id or as it stands in a result."""

@@ -11,8 +11,8 @@ import pytest
 from retinue import DelegationInput, File, RetinueError
 from retinue_core.formats.values import to_json
 from retinue_proto import events as ev
+from retinue_proto import limits
 from retinue_proto.file_values import files_in, unstored_in
-from retinue_proto.files import FILE_BYTES, MODEL_FILE_BYTES
 from support.samples import pdf, png
 from support.scripts import by_agent, calls, delegate, told, who
 
@@ -108,7 +108,7 @@ def test_a_file_has_a_limit_and_its_copies_keep_its_bytes(tmp_path):
         file = duplicate(File(path))
         assert (file.media_type, unstored_in(to_json(file))[0].content) == ("image/png", DOT)
     with path.open("wb") as large:
-        large.truncate(FILE_BYTES + 1)
+        large.truncate(limits.FILE_BYTES + 1)
     for bad, code in (path, "oversized"), (tmp_path, "invalid"), (tmp_path / "none", "invalid"):
         with pytest.raises(RetinueError) as caught:
             File(bad)
@@ -186,7 +186,7 @@ async def test_a_model_is_shown_each_kind_of_file_in_its_own_way(project, server
         inline("excel.csv", "application/vnd.ms-excel", "å;b\r\n".encode("utf-8-sig")),
         inline("wide.txt", "text/plain", "wide".encode("utf-16")),
         inline("a.zip", "application/zip", b"PK\3\4\0\xff"),
-        inline("long.log", "text/plain", b"x" * MODEL_FILE_BYTES),
+        inline("long.log", "text/plain", b"x" * limits.MODEL_FILE_BYTES),
     ]
     server.script = lambda request: "Done"
     async with project("", agents_clerk="prompt: Help.") as world:

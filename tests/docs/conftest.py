@@ -1,4 +1,5 @@
 import base64
+import json
 from pathlib import Path
 
 import pytest
@@ -17,14 +18,16 @@ def receiver():
 
 
 @pytest.fixture(scope="session")
-def desk(tmp_path_factory, receiver):
+def desk(tmp_path_factory, receiver, shared_server):
     """A terminal in which the README's project is up, with the manual's other agents added to it."""
     fragments = [block.code for block in BLOCKS if block.code.startswith("@app.")]
     app = the_block("README.md", "your-own-project", "python").code
     notify = the_block("docs/people.md", "notices", "yaml").code
-    with Terminal(tmp_path_factory.mktemp("manual"), HOOK_SECRET=receiver.secret) as terminal:
+    models = json.dumps({"default": shared_server.model_config(api_key_env="MODEL_KEY")})
+    secrets = {"HOOK_SECRET": receiver.secret, "MODEL_KEY": shared_server.api_key}
+    with Terminal(tmp_path_factory.mktemp("manual"), **secrets) as terminal:
         terminal.add("desk/app.py", "\n".join([app, Path(__file__).with_name("stand_ins.py").read_text(), *fragments]))
-        terminal.add("desk/retinue.yaml", notify.replace("https://example.com", receiver.url))
+        terminal.add("desk/retinue.yaml", notify.replace("https://example.com", receiver.url) + f"models: {models}\n")
         terminal.run(the_block("README.md", "your-own-project", "sh").code.splitlines()[0])
         yield terminal
 

@@ -5,6 +5,8 @@
 import asyncio
 from pathlib import Path
 
+import pydantic
+
 
 def load(file):
     return Path(file).read_text().splitlines()
@@ -27,6 +29,11 @@ async def reviewer(ctx, brief):
 @app.agent("packer")
 async def packer(ctx, brief):
     await ctx.sleep("1h")
+
+
+@app.agent("searcher")
+async def searcher(ctx, brief):
+    return await ctx.call("search_stock", item=brief.task)
 
 
 @app.agent("filler")

@@ -10,6 +10,7 @@ import pytest
 import retinue
 from docs.manual import BLOCKS, commands, the_block
 from docs.terminal import PATIENCE
+from retinue.testing import ScriptedReply
 from support.plain import connect, receive
 from support.waiting import closed, open_requests, until
 
@@ -66,7 +67,17 @@ async def test_the_example_for_a_remote_broker_fits_the_clients_signature(monkey
 
 
 def test_every_fragment_of_an_app_is_run_below():
-    assert [block.section for block in BLOCKS if block.code.startswith("@app.")] == ["python-agents"] * 2 + ["aborts"]
+    sections = ["model-driven-agents", "python-agents", "python-agents", "aborts", "shared-limits"]
+    assert [block.section for block in BLOCKS if block.code.startswith("@app.")] == sections
+
+
+async def test_the_declared_agent_checks_its_stock(client, shared_server):
+    shared_server.script = [ScriptedReply(tool_calls=[("stock", {"item": "bolt"})]), '{"in_stock": true}']
+    assert (await client.run("storekeeper", "Bolts?")).result == {"in_stock": True}
+
+
+async def test_the_limited_tool_answers(client):
+    assert (await client.run("searcher", "bolt")).result == 4
 
 
 async def test_the_python_agent_joins_its_reviewers_and_calls_a_tool(desk, client):

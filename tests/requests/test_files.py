@@ -14,7 +14,6 @@ from retinue_core.bus.blobs import UPLOAD
 from retinue_core.bus.connection import Bus
 from retinue_core.retention import pruning
 from retinue_proto import limits
-from retinue_proto.files import FILE_BYTES
 from support.waiting import open_requests
 
 
@@ -33,7 +32,7 @@ async def code_of(awaitable):
 
 
 async def test_the_largest_file_goes_there_and_back_and_through_a_retry(system, client, name, tmp_path):
-    (path := tmp_path / "large.bin").write_bytes(content := random.Random(name).randbytes(FILE_BYTES))
+    (path := tmp_path / "large.bin").write_bytes(content := random.Random(name).randbytes(limits.FILE_BYTES))
     brief = DelegationInput(name, data={"n": 0}, files=[File(path), File.from_bytes(b"", "empty")])
     assert (await client.run("filer", brief, session=name)).status == "failed"
     path.unlink()
@@ -101,7 +100,7 @@ async def test_over_http(system, stores, name):
         raw = await http.get("/files.get", params=asked, headers={"Accept": "application/octet-stream"})
         wrapped = (await http.get("/files.get", params=asked)).json()
         assert raw.content == base64.b64decode(wrapped["data"]) == content[::-1]
-        assert (await http.post("/files.put?name=a", content=bytes(FILE_BYTES + 1))).status_code == 413
+        assert (await http.post("/files.put?name=a", content=bytes(limits.FILE_BYTES + 1))).status_code == 413
 
 
 def test_from_the_command_line(system, name, tmp_path):

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 
 from retinue_core.bus.blobs import BlobStore
 from retinue_core.formats.values import encode, from_json
-from retinue_proto import file_values
+from retinue_proto import file_values, limits
 from retinue_proto.catalog import Tool
-from retinue_proto.files import PRELOADED_BYTES
 from retinue_worker.durable.job import Job
 
 
@@ -37,7 +36,7 @@ async def load_arguments(job: Job, tool: Tool, arguments: bytes) -> None:
     if b'"file_id"' not in arguments or file_values.DESCRIPTION.encode() not in encode(tool.parameters):
         return
     await job.prepare_call()
-    loaded, room = {}, PRELOADED_BYTES
+    loaded, room = {}, limits.PRELOADED_BYTES
     for file in file_values.files_in(list(from_json(arguments).values())):
         if (room := room - await job.blobs.keep_file(file.file_id)) >= 0:
             loaded[file.file_id] = await job.blobs.get_file(file.file_id)

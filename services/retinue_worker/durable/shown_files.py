@@ -14,7 +14,7 @@ from retinue_core.formats.values import to_json
 from retinue_proto import limits, media_types
 from retinue_proto.base import RetinueError
 from retinue_proto.file_values import File
-from retinue_proto.files import MODEL_MEDIA_BYTES, StoredFile
+from retinue_proto.files import StoredFile
 from retinue_worker.durable.job import Job
 
 Check = Callable[[str], Awaitable[str]]
@@ -40,7 +40,7 @@ async def show(job: Job, files: Sequence[File], text_bytes: int, check: Check | 
             notes.append(f"{_label(file)} is not in the store, so you cannot read it.")
             continue
         if kind := media_types.for_models(file.media_type, content):
-            if len(content) + sum(each.size for each in attached) > MODEL_MEDIA_BYTES:
+            if len(content) + sum(each.size for each in attached) > limits.MODEL_MEDIA_BYTES:
                 notes.append(f"{_label(file)} is not attached, since those before it take all the room. {_PASS_ON}")
             else:
                 attached.append(await off_the_loop(measured, file.name, kind, file.file_id, content))

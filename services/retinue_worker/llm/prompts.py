@@ -12,7 +12,6 @@ from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.conversation import UserMessage
 from retinue_proto.file_values import files_in
-from retinue_proto.files import MODEL_FILE_BYTES
 from retinue_worker.durable.job import Job
 from retinue_worker.durable.shown_files import show
 from retinue_worker.llm.requests import without_code_block
@@ -29,7 +28,7 @@ async def with_files(job: Job, brief: DelegationInput, evidence: Sequence[Eviden
     text = opening(brief, evidence)
     if not (files := list(dict.fromkeys((*brief.files, *files_in(brief.data))))):
         return text
-    shown = await show(job, files, MODEL_FILE_BYTES)
+    shown = await show(job, files, limits.MODEL_FILE_BYTES)
     return UserMessage((*text.parts, "\n\n".join(shown.notes)), shown.attached)
 
 

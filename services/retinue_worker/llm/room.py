@@ -14,7 +14,6 @@ from retinue_worker.durable.job import Job
 from retinue_worker.llm import faults
 from retinue_worker.llm.requests import Answer, ModelError, R_co
 
-REASONING_OUTPUT_TOKENS = 32_000
 _SHARES = 16  # So many requests can be in flight under one limit.
 _NEVER_REASONS = re.compile("(ft:|chat)?gpt-[34]")
 _BLAMES_OUTPUT = re.compile(
@@ -29,7 +28,7 @@ class Room:
     """`thinking_budget` is None unless the settings ask the model to think, and 0 if they do not say for how long."""
 
     def __init__(self, model: str, may_reason: bool = True, thinking_budget: int | None = None) -> None:
-        self._most = max(REASONING_OUTPUT_TOKENS, (thinking_budget or 0) + limits.DEFAULT_OUTPUT_TOKENS)
+        self._most = max(limits.REASONING_OUTPUT_TOKENS, (thinking_budget or 0) + limits.DEFAULT_OUTPUT_TOKENS)
         self._usual = self._most if may_reason and not _NEVER_REASONS.match(model) else limits.DEFAULT_OUTPUT_TOKENS
         self._needs_all = thinking_budget is not None
 

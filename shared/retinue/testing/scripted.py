@@ -60,7 +60,10 @@ class ScriptedModelServer:
         outage: int | None = None,
     ) -> None:
         self.requests: list[ScriptedRequest] = []
-        self.api_key, self.rate, self.context_bytes, self.outage = api_key, rate, context_bytes, outage
+        self.api_key = api_key
+        self.rate = rate
+        self.context_bytes = context_bytes
+        self.outage = outage
         self.refused = 0  # Requests that got an error.
         self.most_in_flight = 0
         # Of every reply, whether or not it arrived and whatever it reported.

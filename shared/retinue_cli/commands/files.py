@@ -9,9 +9,9 @@ from typer import Argument, Option
 from retinue_cli.commands.inputs import STDIN
 from retinue_cli.commands.options import Data, Json, target
 from retinue_cli.output import report_either
+from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.file_values import File
-from retinue_proto.files import FILE_BYTES
 
 
 def put(
@@ -23,7 +23,7 @@ def put(
 ) -> None:
     """Store a file, and print its id."""
     if path == STDIN:
-        file = File.from_bytes(sys.stdin.buffer.read(FILE_BYTES + 1), name or "file", media_type)
+        file = File.from_bytes(sys.stdin.buffer.read(limits.FILE_BYTES + 1), name or "file", media_type)
     else:
         file = File(path, name=name, media_type=media_type)
     stored = target(data).call(lambda client: client.put_file(file))

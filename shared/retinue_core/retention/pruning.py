@@ -21,12 +21,11 @@ from retinue_core.bus.stores import Stores
 from retinue_core.retention import checkpoints
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Blob, RetinueError
-from retinue_proto.files import PART_LIFETIME, UPLOAD_LIFETIME
 from retinue_proto.retention import CheckpointTaken, PruneReport
 
 DATABASES = ("projection", "approvals")
 READER_SECONDS = 5.0
-LIFETIMES = {LASTING: math.inf, UPLOAD: UPLOAD_LIFETIME, PART: PART_LIFETIME}  # By mark.
+LIFETIMES = {LASTING: math.inf, UPLOAD: limits.UPLOAD_LIFETIME, PART: limits.PART_LIFETIME}  # By mark.
 
 log = logging.getLogger(__name__)
 
