@@ -72,7 +72,7 @@ def test_every_fragment_of_an_app_is_run_below():
 
 
 async def test_the_declared_agent_checks_its_stock(client, shared_server):
-    shared_server.script = [ScriptedReply(tool_calls=[("stock", {"item": "bolt"})]), '{"in_stock": true}']
+    shared_server.script = [ScriptedReply(calls=[("stock", {"item": "bolt"})]), '{"in_stock": true}']
     assert (await client.run("storekeeper", "Bolts?")).result == {"in_stock": True}
 
 
