@@ -11,7 +11,7 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
 	$(COMPILE)
 	$(BIN)/pytest -n 4 --dist loadgroup -m "not slow" $(ARGS)
@@ -47,5 +47,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[dev]'
+	$(INSTALL) '.[dev]' --no-compile
+	@# pip compiles on one core.
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	@touch $@ .venv/installed

@@ -1,11 +1,14 @@
 """Fixtures for any folder whose conftest defines `system`."""
 
+import gc
 import uuid
 
 import pytest
 
 from retinue.testing import ScriptedModelServer
 from support.plain import connect
+
+gc.set_threshold(50_000, 20, 100)  # As in the services. The SDKs' classes make each full collection slow.
 
 
 @pytest.fixture(scope="session")

@@ -218,6 +218,7 @@ async def test_a_wrong_key_is_one_clear_failure_and_is_kept_nowhere(client, syst
     assert key.encode() not in kept
 
 
+@pytest.mark.slow
 async def test_a_worker_with_changed_code_blocks_the_job_and_one_with_no_key_says_so(
     client, system, server, name, tmp_path
 ):

@@ -137,6 +137,7 @@ async def test_a_target_that_hangs_delays_no_other_and_is_not_told_of_what_died(
     assert (events(hook, first), events(hook, dead)) == (["opened"], [])
 
 
+@pytest.mark.slow
 async def test_a_deadline_holds_through_an_outage_and_nobody_is_paged(system, client, plain, ask, hook, slack, name):
     subject = await plain.listen("retinue.inbox.*")
     request = await ask(name, "outage")
@@ -154,6 +155,7 @@ async def test_a_deadline_holds_through_an_outage_and_nobody_is_paged(system, cl
     assert await heard(subject, name) == events(hook, name) == ["opened", "closed"]
 
 
+@pytest.mark.slow
 async def test_replicas_notify_once_and_one_takes_over_from_another(system, client, plain, ask, hook, name, tmp_path):
     subject, before, after = await plain.listen("retinue.inbox.*"), f"{name}-before", f"{name}-after"
     (tmp_path / "runtime.json").symlink_to(system.data / "runtime.json")

@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 import psutil
+import pytest
 
 from support.system import BreakableSystem
 from support.waiting import open_requests, until
@@ -11,6 +12,7 @@ from support.waiting import open_requests, until
 PROJECT = Path(__file__).parent / "project"
 
 
+@pytest.mark.slow
 async def test_each_goes_on_as_declared_after_its_worker_is_killed():
     with BreakableSystem(PROJECT) as system:
         async with system.client() as client:

@@ -59,6 +59,7 @@ async def test_a_concurrency_holds_across_sessions_and_workers_through_kills(sys
     assert not (system.ledger.folder / "crowded").exists()
 
 
+@pytest.mark.slow
 async def test_requests_to_a_provider_that_refuses_most_all_complete_and_are_counted_once(system, server):
     served, lock = [], threading.Lock()
 

@@ -137,6 +137,7 @@ async def test_answer_and_reject(system, client):
     assert (await client.result(refund)).error.code == "rejected"
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_the_session_for_graph_and_abort(launch, system):
     follower = launch("delegate", "sleeper", "zzz", "--session", "left", "--data", system.data)
     read_until(follower.stderr, "timer")
@@ -154,6 +155,7 @@ def test_ctrl_c_leaves_the_session_for_graph_and_abort(launch, system):
     assert reported(system.command("graph", "never", "--json"), 1)["error"]["code"] == "unknown_session"
 
 
+@pytest.mark.slow
 async def test_deploy_and_deciding_an_unknown_outcome(project, tmp_path):
     with BreakableSystem(shutil.copytree(project, tmp_path / "project")) as system:
         session = reported(system.command("delegate", "caller", "crash", "--detach", "--json"))["session"]
@@ -167,6 +169,7 @@ async def test_deploy_and_deciding_an_unknown_outcome(project, tmp_path):
             assert (await client.result(session)).result == {"paid": True}
 
 
+@pytest.mark.slow
 def test_with_nothing_running_a_system_lasts_as_long_as_the_command(launch, run, project, tmp_path):
     first = launch("delegate", "asker", "Go on?", "--session", "paused", "--project", project)
     read_until(first.stderr, "$ retinue answer")

@@ -51,6 +51,7 @@ def test_the_policy_judges_whole_expressions(expression, verdict):
     assert policy.judge(expression) == verdict
 
 
+@pytest.mark.slow
 def test_the_demo_audits_another_environment_and_ignores_a_named_system(run, venv, tmp_path, system):
     elsewhere = {"RETINUE_NATS_URL": system.runtime.nats_url, "RETINUE_TOKEN": system.token("support")}
     elsewhere |= {
@@ -80,6 +81,7 @@ def test_a_model_adds_a_summary_to_the_demo(run, venv, tmp_path, server):
     assert run("demo", "--model", "openai-compatible:local").returncode == 2
 
 
+@pytest.mark.slow
 def test_the_demo_says_when_a_folder_holds_no_distribution(run, tmp_path):
     done = run("demo", "--yes", "--path", tmp_path)
     assert done.returncode == 1

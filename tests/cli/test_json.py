@@ -13,6 +13,7 @@ def printed(system, *args, exit_code=0):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 async def test_a_session_is_explained_aborted_retried_and_answered(system, client, plain, name):
     await client.delegate("asker", "Which?", session=name)
     [request] = await open_requests(client, name)

@@ -51,6 +51,7 @@ def test_runtime_json_leads_to_every_process_and_endpoint(system):
 
 
 @pytest.mark.parametrize("count", [2, pytest.param(0, marks=pytest.mark.slow)])
+@pytest.mark.slow
 async def test_each_worker_has_a_name_of_its_own_that_outlasts_a_restart(project, count):
     def instances():
         return {name: psutil.Process(system.runtime.pids[name]).environ()["RETINUE_INSTANCE"] for name in names}
@@ -116,7 +117,11 @@ async def test_every_process_comes_back_on_its_port_and_a_restart_keeps_the_toke
             assert (await client.get("kept")).result == "still here"
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    "stop",
+    [signal.SIGINT, *(pytest.param(stop, marks=pytest.mark.slow) for stop in (signal.SIGHUP, signal.SIGKILL))],
+    ids=lambda number: number.name,
+)
 async def test_no_process_outlives_up(launch, project, tmp_path, stop):
     data = DataDirectory(tmp_path / ".retinue")
     up = launch("up", project, *FREE_PORTS, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
@@ -159,6 +164,7 @@ def test_mistakes_are_all_listed_and_nothing_starts(run, tmp_path):
     assert not (tmp_path / ".retinue").exists()
 
 
+@pytest.mark.slow
 async def test_a_named_broker_is_used_and_its_credentials_are_not_published(launch, run, project, system, tmp_path):
     password = (system.data / "service.password").read_text()
     url = system.runtime.nats_url.replace("//", f"//service:{password}@")
@@ -177,6 +183,7 @@ async def test_a_named_broker_is_used_and_its_credentials_are_not_published(laun
     assert password not in up.stderr.read()
 
 
+@pytest.mark.slow
 async def test_up_stops_when_a_service_meets_a_newer_format(launch, project, tmp_path):
     data = DataDirectory(tmp_path / ".retinue")
     up = launch("up", project, *FREE_PORTS)

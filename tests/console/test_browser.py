@@ -142,6 +142,7 @@ async def test_a_notices_link_survives_the_sign_in_on_a_phone_until_the_token_is
     await expect(page.get_by_label("Your token")).to_be_visible()
 
 
+@pytest.mark.slow
 async def test_the_inbox_settles_unknown_outcomes_and_budgets(page, client, system, owner_token, name):
     await client.delegate("sender", "Send", session=f"{name}s")
     await until((system.ledger.folder / "send.began").exists)
@@ -162,6 +163,7 @@ async def test_the_inbox_settles_unknown_outcomes_and_budgets(page, client, syst
     assert (await client.result(f"{name}s")).result == "sent by hand"
 
 
+@pytest.mark.slow
 async def test_a_session_is_paused_aborted_and_retried_across_a_restart(page, client, system, owner_token, name):
     await client.delegate("desk", "Go", session=name)
     await sign_in(page, owner_token, f"sessions/{name}")
@@ -191,6 +193,7 @@ async def test_a_session_is_paused_aborted_and_retried_across_a_restart(page, cl
     await expect(page.get_by_role("row").filter(has_text=name)).to_contain_text("aborted")
 
 
+@pytest.mark.slow
 async def test_a_large_tree_and_a_transcript_are_read_from_the_keyboard(page, client, owner_token, name):
     await client.delegate("clerk", "Where is it?", session=f"{name}c")
     await sign_in(page, owner_token, f"sessions/{name}")

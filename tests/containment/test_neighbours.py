@@ -58,6 +58,7 @@ async def test_code_that_kills_its_process_kills_the_worker_once_and_fails_alone
     await until(lambda: len(psutil.Process(second).children()) == 1)  # Its sentinel.
 
 
+@pytest.mark.slow
 async def test_the_end_of_a_worker_is_announced(system, client):
     await begin(system, client, "read")
     async with system.stores() as stores:

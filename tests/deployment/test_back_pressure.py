@@ -58,6 +58,7 @@ async def store_filled(stores):
         await stores.jetstream.delete_stream("filler_0")
 
 
+@pytest.mark.slow
 async def test_a_filling_store_refuses_requests_while_running_work_commits_and_a_full_one_loses_nothing(composed, name):
     body = "await ctx.call(send, me, 1, then_wait_for=me); return await ctx.call(send, me, 2)"
     early, late = f"{name}-early", f"{name}-late"
@@ -130,6 +131,7 @@ async def test_an_abort_does_not_wait_for_a_deploy(start_broker, tmp_path):
                 await client.abort("nobody")
 
 
+@pytest.mark.slow
 async def test_requests_stay_in_intake_while_the_scheduler_is_far_behind(composed, name):
     scheduler = composed.processes["scheduler"]
     async with composed.stores() as stores, connect(composed.url) as plain, retinue.Client(composed.url) as client:

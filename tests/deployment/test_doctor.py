@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from msgspec.structs import replace
 
 from retinue_cli.commands.doctor import examine
@@ -42,6 +43,7 @@ async def test_a_stock_broker_with_nothing_running(start_broker, binary, tmp_pat
     }
 
 
+@pytest.mark.slow
 async def test_it_names_the_code_that_no_worker_has(composed):
     async with composed.stores() as stores:
         catalogs = Catalogs(stores)

@@ -44,6 +44,7 @@ async def test_they_go_on_where_they_were_and_stay_counted_across_a_restart(syst
         assert {summary.live_tasks for summary in (await client.sessions("live", limit=1000)).sessions} == {2}
 
 
+@pytest.mark.slow
 async def test_steps_run_only_so_far_ahead_of_the_scheduler_and_a_trim_keeps_them(system, name, monkeypatch):
     script = "await ctx.step(write, me, -1); await ctx.step(gate, me)\n"
     script += "return len([await ctx.step(write, me, n) for n in range(100)])"

@@ -38,7 +38,7 @@ ENGINES = {
     "reader": READING,
     "sdk_reader": READING,
 }
-SLOW = {"sdk_reader"}
+SLOW = {"reader", "sdk", "sdk_reader"}
 
 
 def script(request):

@@ -4,6 +4,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from support.scripts import calls, delegate, repeat_results, told
 from support.waiting import open_requests
 
@@ -37,6 +39,7 @@ def test_the_research_lead_has_claims_reviewed_and_the_best_draft_chosen(retinue
     assert result.usage.requests == 4 + 2 + 2 + 3 + 1
 
 
+@pytest.mark.slow
 async def test_the_support_desk_hands_off_twice_and_a_large_refund_waits(retinue_system, scripted_model, tmp_path):
     scripted_model.script = [
         calls(("handoff", {"agent": "shipping"})),

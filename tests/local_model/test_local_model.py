@@ -1,4 +1,4 @@
-"""Agent files against a real model. Opt in with the URL of an OpenAI-compatible server: see docs/testing.md."""
+"""Agent files against a real model. Opt in with the URL of an OpenAI-compatible server: see docs/contributing.md."""
 
 import json
 import os

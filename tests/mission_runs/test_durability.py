@@ -77,6 +77,7 @@ async def test_memory_is_rebuilt_from_the_log(client, system, server, run, name)
     assert sections(server.requests[0])["recalled note 1"] == "neap tides"
 
 
+@pytest.mark.slow
 async def test_a_retry_reuses_the_steps_that_had_finished(client, system, server, name):
     server.script = lambda request: repeat_results(request) or calls(("effect", {"ledger": name, "value": "tides"}))
     steps = effect("a", name), think(task="tides"), step("sign", "human_input"), effect("b", name, fails=1)

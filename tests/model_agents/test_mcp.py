@@ -3,6 +3,7 @@
 import json
 
 import psutil
+import pytest
 
 from support.scripts import calls, repeat_results, told
 from support.waiting import open_requests
@@ -14,6 +15,7 @@ def kill_the_shop(system):
             process.kill()
 
 
+@pytest.mark.slow
 async def test_a_job_goes_on_after_its_server_changes_and_a_lost_call_goes_to_a_person(system, client, server, name):
     turns = [
         calls(("repeat", {"text": "a", "times": 2}), ("repeat", {"times": "many"}), ("add", {"a": 1, "b": 2})),

@@ -31,6 +31,7 @@ async def code_of(awaitable):
     return caught.value.code
 
 
+@pytest.mark.slow
 async def test_the_largest_file_goes_there_and_back_and_through_a_retry(system, client, name, tmp_path):
     (path := tmp_path / "large.bin").write_bytes(content := random.Random(name).randbytes(limits.FILE_BYTES))
     brief = DelegationInput(name, data={"n": 0}, files=[File(path), File.from_bytes(b"", "empty")])

@@ -190,6 +190,7 @@ async def test_a_scheduler_that_was_fenced_out_writes_nothing(own_system, name):
     assert own_system.metric("scheduler", "retinue_partitions_owned") > 0
 
 
+@pytest.mark.slow
 async def test_an_unreadable_command_is_set_aside_and_a_newer_format_stops_the_system(own_system):
     async with own_system.client() as client, own_system.stores() as stores:
         for partition in range(stores.partitions):

@@ -71,6 +71,7 @@ async def test_values_whose_chunks_are_interleaved_are_read_whole_and_with_littl
     assert sum(windows) <= 3 * 5 * 40
 
 
+@pytest.mark.slow
 async def test_a_download_outlives_its_caller_and_a_lost_connection(stores, far, proxy, windows):
     content = os.urandom(100 * KIB)
     blob, proxy.delay = await stores.blobs.put(content), 0.03
