@@ -4,11 +4,14 @@ import gc
 import uuid
 
 import pytest
+from hypothesis import settings
 
 from retinue.testing import ScriptedModelServer
 from support.plain import connect
 
 gc.set_threshold(50_000, 20, 100)  # As in the services. The SDKs' classes make each full collection slow.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")

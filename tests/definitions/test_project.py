@@ -251,7 +251,7 @@ def slots(value):
             yield from slots(inner)
 
 
-@settings(max_examples=150, deadline=None)
+@settings(max_examples=150)
 @given(st.data())
 def test_any_value_in_any_field_gives_mistakes_or_a_catalog_that_can_be_stored(data):
     files = copy.deepcopy(SOUND)

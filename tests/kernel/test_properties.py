@@ -21,7 +21,7 @@ from retinue_scheduler.kernel.state import State
 
 def for_any_run(examples):
     """A run is a seed and a length, so a failure shrinks to the shortest run that shows it."""
-    configured = settings(max_examples=examples, derandomize=True, deadline=None, database=None)
+    configured = settings(max_examples=examples)
     return lambda test: configured(given(seed=st.integers(0, 2**32), length=st.integers(0, 300))(test))
 
 

@@ -29,7 +29,7 @@ def blamed(messages, text):
     return {int(re.match(r"anchors\[(\d+)", message)[1]) for message in messages if text in message}
 
 
-@settings(max_examples=400, deadline=None)
+@settings(max_examples=400)
 @given(plans())
 def test_any_anchors_give_an_order_that_meets_every_constraint_or_say_why_not(plan):
     steps, anchors = plan
@@ -64,7 +64,7 @@ def test_any_anchors_give_an_order_that_meets_every_constraint_or_say_why_not(pl
             assert all(at[step["id"]] < here for step in steps if PHASES.index(step["phase"]) <= phase)
 
 
-@settings(max_examples=100, deadline=None)
+@settings(max_examples=100)
 @given(st.permutations(["a", "b", "w", "x", "y", "z"]), st.data())
 def test_constraints_that_some_order_meets_are_never_called_a_contradiction(wanted, data):
     anchors = []

@@ -108,7 +108,7 @@ def test_a_field_changes_the_mission_and_how_it_is_described(path):
 ODD = [None, True, 0, -1, 1.5, 2**63, "", " ", "\0", "{{x}}", "{{steps.x}}", [], [None], [[]], [{}], {}, {"": 1}]
 
 
-@settings(max_examples=300, deadline=None)
+@settings(max_examples=300)
 @given(st.sampled_from([*CHANGES, "anchors", "plannerConfig", "anchors.0.node", "policyConfig"]), st.sampled_from(ODD))
 def test_any_value_in_any_field_gives_mistakes_or_a_mission_that_can_be_stored(path, value):
     try:

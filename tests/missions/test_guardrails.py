@@ -86,7 +86,7 @@ JSON = st.recursive(
 )
 
 
-@settings(max_examples=100, deadline=None)
+@settings(max_examples=100)
 @given(JSON)
 def test_any_value_is_sanitized_or_blocked(value):
     assert "a@example.com" not in json.dumps(guard("pii", [value, {"to": "a@example.com"}]).value)
