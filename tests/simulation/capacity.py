@@ -1,5 +1,6 @@
 """The shared limits of a run, and books that hold the log to them without looking at any permit."""
 
+import bisect
 from collections import defaultdict
 
 from msgspec.structs import replace
@@ -43,10 +44,10 @@ class CapacityBooks:
     def start(self, task, capacity, at):
         for limit in capacity:
             if limit.seconds:
-                self.starts[limit].append(at)
-                assert sum(at - earlier < limit.seconds for earlier in self.starts[limit]) <= limit.most, (
-                    "a rate was passed"
-                )
+                starts = self.starts[limit]
+                bisect.insort(starts, at)  # A partition that catches up appends earlier times than the others have.
+                spans = (last - first for first, last in zip(starts, starts[limit.most :], strict=False))
+                assert all(span >= limit.seconds for span in spans), "a rate was passed"
             else:
                 self.running[limit].add(task)
                 assert len(self.running[limit]) <= limit.most, "a concurrency was passed"
