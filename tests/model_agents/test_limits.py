@@ -52,12 +52,10 @@ async def test_agents_that_never_give_up_end_with_no_limit_configured(client, se
 
 @pytest.mark.slow
 async def test_eight_children_on_three_workers_share_nine_requests_though_one_worker_dies(own_system, server, name):
-    held, answered = threading.Event(), []
+    held = threading.Event()
 
     def work(request):
-        is_lost = not held.is_set()
         held.wait(60)
-        answered.append(is_lost)
         return calls(LOOKUP, input_tokens=10, output_tokens=1)
 
     server.script = by_agent(nine=[calls(*[delegate("worker")] * 8, input_tokens=10, output_tokens=1)], worker=[work])
@@ -66,9 +64,9 @@ async def test_eight_children_on_three_workers_share_nine_requests_though_one_wo
         with own_system.paused("worker"), own_system.extra("worker", **slots) as doomed:
             await client.delegate("nine", "Go", session=name)
             await until(lambda: len(server.requests) == 4)
+            doomed.kill()  # While it is alone: the slots of other workers would let the session have its last.
             with own_system.extra("worker", **slots), own_system.extra("worker", **slots):
                 await until(lambda: len(server.requests) == 9)
-                doomed.kill()
                 held.set()
                 result = await client.result(name)
         children = await client.describe(name, range(2, 10))

@@ -65,6 +65,7 @@ async def test_every_verb_and_broadcast_fits(tmp_path):
             watch = await plain.listen(plain.nats.new_inbox())
             await call("graph.watch", session="a", inbox=watch.subject)
             await call("sources.put", source_id="s", revision="r", text="Text")
+            await call("files.get", file_id=(await call("files.put", name="a.txt", data="VGV4dA=="))["file_id"])
             cited = {"task": "Refund", "evidence": [{"source_id": "s", "revision": "r"}]}
             await call("delegate", agent="lead", input=cited, session="a")
             [request] = await until(open_requests)
