@@ -8,7 +8,9 @@ import pytest
 from retinue_proto import limits
 from retinue_proto.capacity import Waiter
 from retinue_proto.commands import Acquire, GiveBack, SlowDown, Tick
+from retinue_scheduler.kernel.decide import decide
 from retinue_scheduler.kernel.limiters import apply_limit, decide_limit
+from retinue_scheduler.kernel.state import State
 
 
 class Home:
@@ -82,6 +84,15 @@ def test_repeated_letters_change_nothing():
         home.send(command)
     assert [permit.ticket for permit in home.permits] == [1, 2]
     assert home.limiters[home.key].waiting == 0
+
+
+def test_a_use_counts_when_the_answer_to_a_repeated_permit_overtakes_it():
+    home = Home("rate", 1, 60.0)
+    home.ask("a", 2)
+    *_, (answer,) = decide(State(), home.permits[0], home.now)
+    home.send(answer)
+    home.use()
+    assert home.permits == []
 
 
 def test_pauses_double_while_a_provider_only_refuses():

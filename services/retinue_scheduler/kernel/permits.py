@@ -42,7 +42,8 @@ def take(txn: Transaction, command: Permit) -> Verdict:
     task = txn.session.tasks.get(command.task)
     permit = task.permits.get(command.key) if task else None
     if permit is None or permit.ticket != command.ticket:
-        txn.letters.append(GiveBack(command.key, command.session, command.ticket))
+        # It may be the duplicate of one that was used, and this letter may overtake the one that said so.
+        txn.letters.append(GiveBack(command.key, command.session, command.ticket, was_used=True))
     elif not permit.is_granted:
         txn.emit(ev.PermitGranted(command.task, command.key))
         txn.touch(command.task)
