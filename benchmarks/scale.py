@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 from on_retinue import HERE, Retinue, open_runtime
-from workloads import STEPS, each, memory_kib, seconds, w1, w3
+from workloads import STEPS, each, memory_kib, seconds, until, w1, w3
 
 from retinue.testing import ScriptedModelServer, ScriptedReply, ScriptedRequest, System
 
@@ -68,7 +68,7 @@ async def waiting(runs: int = 100_000, idle_seconds: int = 60) -> None:
         names, pids = [f"parked-{number}" for number in range(runs)], runtime.system.runtime.pids
         await each(names, runtime.start_waiting, at_once=200)
         await runtime.until_waiting(runs)
-        await asyncio.sleep(10)  # For the notices to go out.
+        await until(lambda: runtime.metric("approvals", "retinue_notices_sent_total") >= runs, 0.2)
         everyone = [*runtime.processes(), pids["nats"]]
         before = cpu_seconds(everyone)
         await asyncio.sleep(idle_seconds)

@@ -93,10 +93,10 @@ class Sender:
         behind = await self._inbox.count_after(self._progress.taken) if has_more else 0
         metrics.PENDING.labels(self._target.name).set(len(self._progress.owed) + behind)
         # A call to a remote target takes long enough for the next request to die meanwhile.
-        for entry in due[:1] if self._target.reaches_people else due:
-            # Saving may have waited for a broker.
-            if entry.event == "closed" or self._is_current(entry, broker_clock.now()):
-                await self._send(entry)
+        batch = due[:1] if self._target.reaches_people else due
+        # Saving may have waited for a broker.
+        if batch := [each for each in batch if each.event == "closed" or self._is_current(each, broker_clock.now())]:
+            await self._send(batch)
         if behind and len(self._progress.owed) < limits.NOTICE_WINDOW:
             return 0
         if due:
@@ -144,22 +144,30 @@ class Sender:
         """A receiver may have acted on a try that it failed to acknowledge."""
         return self._progress.owed[entry.position].tries > 0
 
-    async def _send(self, entry: TrailEntry) -> None:
+    async def _send(self, batch: list[TrailEntry]) -> None:
+        """They succeed or fail together, so that the inbox subject waits for the broker once for all of them."""
         name = self._target.name
         if self._gone:
-            return self._abandon(entry, self._gone)
-        identity = f"{self._stores.names.namespace} {entry.request.id} {entry.position} {entry.at}"
-        key = f"msg_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
+            for entry in batch:
+                self._abandon(entry, self._gone)
+            return
         try:
-            await self._target.send(notice_of(entry, self._console_url), key, entry.at)
+            for entry in batch:
+                await self._target.send(notice_of(entry, self._console_url), self._key_of(entry), entry.at)
+            await self._target.confirm()
         except Undelivered as error:
-            metrics.FAILED.labels(name).inc()
-            self._put_off(entry, error)
+            metrics.FAILED.labels(name).inc(len(batch))
+            for entry in batch:
+                self._put_off(entry, error)
         else:
-            metrics.SENT.labels(name).inc()
+            metrics.SENT.labels(name).inc(len(batch))
             self._is_failing = False
-            self._set_owed(entry, None)
-        return None
+            for entry in batch:
+                self._set_owed(entry, None)
+
+    def _key_of(self, entry: TrailEntry) -> str:
+        identity = f"{self._stores.names.namespace} {entry.request.id} {entry.position} {entry.at}"
+        return f"msg_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
 
     def _abandon(self, entry: TrailEntry, error: Undelivered) -> None:
         metrics.ABANDONED.labels(self._target.name).inc()

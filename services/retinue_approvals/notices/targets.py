@@ -50,8 +50,12 @@ class Target(Protocol):
     async def send(self, notice: Notice, key: str, at: float) -> None:
         """`key` is the same for every try of one notice. Raises Undelivered."""
 
+    async def confirm(self) -> None:
+        """Raises Undelivered unless all that was sent has arrived. Over HTTP, `send` already knows."""
+        return
 
-class InboxSubject:
+
+class InboxSubject(Target):
     name = "inbox"
     reaches_people = False
 
@@ -62,6 +66,8 @@ class InboxSubject:
         if not self._bus.is_connected:
             raise Undelivered("the connection to NATS is down")
         await self._bus.publish(self._bus.names.inbox(notice.kind), msgspec.json.encode(notice))
+
+    async def confirm(self) -> None:
         try:
             for _ in range(2):  # nats-py writes a PING ahead of what it has buffered, so the first proves nothing.
                 await self._bus.nats.flush(int(REQUEST_TIMEOUT))
@@ -121,7 +127,7 @@ def retry_after(header: str) -> float:
     return min(max(seconds, 0.0), limits.LONGEST_RETRY_AFTER)
 
 
-class _WebhookTarget:
+class _WebhookTarget(Target):
     """Signed as the Standard Webhooks specification has it."""
 
     reaches_people = True
@@ -142,7 +148,7 @@ class _WebhookTarget:
         await self._poster.post(self._url, body, headers)
 
 
-class _SlackTarget:
+class _SlackTarget(Target):
     reaches_people = True
 
     def __init__(self, definition: Slack, poster: Poster) -> None:
