@@ -38,3 +38,4 @@ class Model(Message, frozen=True):
     capacity: tuple[Limit, ...] = ()
     settings: str = ""  # pydantic-ai's, as JSON, which keeps a model hashable.
     headers_env: tuple[tuple[str, str], ...] = ()  # Each header, and the variable that holds its value.
+    stream: bool = True

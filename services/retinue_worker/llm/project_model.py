@@ -10,7 +10,7 @@ from retinue_worker.durable.job import Job
 from retinue_worker.llm.bounds import bound_of_prompt
 from retinue_worker.llm.faults import counted
 from retinue_worker.llm.providers.pool import Providers
-from retinue_worker.llm.requests import Answer, ModelError, Prompt
+from retinue_worker.llm.requests import Answer, ModelError, OnText, Prompt
 from retinue_worker.llm.room import Room, check_cut
 
 
@@ -28,6 +28,7 @@ class ProjectModel:
             raise ModelError("no_model", f"There is no model {name!r}. Add it to `models` in retinue.yaml.")
         self.model = replace(model, timeout=timeout) if timeout else model
         self.name, self.provider = model.model, model.provider
+        self.streams = model.stream
         self.context_window = model.context_window
         self.max_tokens = max_tokens or model.max_tokens or limits.DEFAULT_OUTPUT_TOKENS
         self.setting = setting if max_tokens else "the model's `max_tokens`"
@@ -48,7 +49,7 @@ class ProjectModel:
             self.max_tokens = self._offered = endpoint.room.offer(self._job, endpoint.pricing.highest)
         return endpoint.pricing.highest
 
-    async def send(self, request: Prompt, max_tokens: int) -> Answer[Reply]:
+    async def send(self, request: Prompt, max_tokens: int, on_text: OnText | None = None) -> Answer[Reply]:
         with counted(self.name):
             asking = self._ask(request, max_tokens)
             return await (self._room.learn_from(asking, max_tokens, self._offered) if self._room else asking)

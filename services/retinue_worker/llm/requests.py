@@ -1,7 +1,7 @@
 """One request to a model, and how it ends."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, Literal, TypeVar
 
 from msgspec.structs import replace
@@ -22,6 +22,8 @@ OF_MODEL = "model-"
 ATTACHED, HIDDEN = "retinue-attached", "retinue-hidden"
 
 Files = Mapping[str, bytes]  # The contents of those that a request has, by id.
+# Takes each piece of a reply's visible text as it arrives. It is cheap, and never raises.
+OnText = Callable[[str], None]
 
 R_co = TypeVar("R_co", covariant=True)
 

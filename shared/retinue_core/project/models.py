@@ -67,6 +67,8 @@ class ModelFields(CapacityFields):
     """A cost limit needs this when the model's price is not known."""
     tool_calls: Literal["native", "schema"] = "native"
     """`schema` is for a model with no tool calling of its own."""
+    stream: bool = True
+    """Whether a reply's text is asked for as the model writes it."""
     max_tokens: PositiveCount | None = None
     """The most tokens in one answer, with its thinking. Unset means up to 32,000."""
     temperature: (

@@ -23,7 +23,7 @@ from retinue_worker.llm.bounds import bound_of_prompt
 from retinue_worker.llm.completions import is_finished, refuses_limit_name
 from retinue_worker.llm.pricing import Pricing
 from retinue_worker.llm.project_model import ProjectModel
-from retinue_worker.llm.requests import Answer, ModelError, Prompt
+from retinue_worker.llm.requests import Answer, ModelError, OnText, Prompt
 from retinue_worker.llm.room import Room, check_cut
 
 _SETTING = "ModelSettings.max_tokens"
@@ -79,6 +79,7 @@ class OwnModel:
 
     setting = _SETTING
     provider = "openai"
+    streams = True
     context_window: int | None = None
     job: Job | None = None
     capacity = ()
@@ -110,7 +111,9 @@ class OwnModel:
             self.max_tokens = self._offered = self._learnt.room.offer(self.job, price)
         return price
 
-    async def send(self, request: ModelRequest, max_tokens: int) -> Answer[items.Response]:
+    async def send(
+        self, request: ModelRequest, max_tokens: int, on_text: OnText | None = None
+    ) -> Answer[items.Response]:
         with faults.counted(self.name):
             asking = self._ask(request, max_tokens)
             room = self._learnt.room
