@@ -40,6 +40,10 @@ FULL = {
           files: {command: [serve, x], pass_env: [HOME], tools: {read: {effect: read, approval: {to: [ann]}}}}
           web: {url: "http://127.0.0.1:1/mcp", token_env: KEY, tools: [fetch]}
         notify: [{webhook: "http://127.0.0.1:1/hook", secret_env: KEY}, {slack_env: SLACK}]
+        schedules:
+          nightly: {cron: "0 2 * * *", zone: Europe/Oslo, agent: helper, input: Review, overlap: queue, catch_up: 1h,
+                    context: {a: 1}, labels: {team: ops}, priority: low}
+          often: {every: 90s, agent: helper, input: {task: T}}
     """,
     "agent": """
         {name: lead, runtime: model, description: D, version: v1, prompt: P, model: default, tools: [read],
@@ -83,6 +87,7 @@ SPELLINGS = [
     *FULL.items(),
     ("project", "{$schema: project.schema.json, people: {ann: null}, groups: {leads: ann}, limits: null}"),
     ("project", "mcp_servers: {s: {command: [serve, 8080, true], tools: {t: {approval: yes}, u: null}}}"),
+    ("project", "schedules: {2030: {cron: '@daily', agent: helper, input: 7, catch_up: 0, labels: {n: 1}}}"),
     ("agent", "{$schema: agent.schema.json, version: 1.10, tools: read, description: null}"),
     ("agent", "{delegation.allow: helper, delegation.max_depth: '2', ask_user.timeout: 1h 30m, colleagues.answer: No}"),
     ("agent", "{approvals.escalation: off, approvals.escalation_reason: Small}"),
@@ -104,6 +109,9 @@ MISTAKES = [
     ("project", "rules: [{tool: read, action: ask, deadline: 60}]"),
     ("project", "rules: {tool: read, action: deny}"),
     ("project", "mcp_servers: {s: {command: serve it, tools: [t]}}"),
+    ("project", "schedules: {a: {every: 90, agent: helper, input: T}}"),
+    ("project", "schedules: {a: {every: 1h, agent: helper, input: T, overlap: never}}"),
+    ("project", "schedules: {a: {every: 1h, agent: helper, task: T}}"),
     ("agent", "promt: P"),
     ("agent", "name: my agent"),
     ("agent", "runtime: python"),

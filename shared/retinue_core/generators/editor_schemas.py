@@ -23,6 +23,7 @@ from retinue_core.project.agents import AgentFileFields
 from retinue_core.project.entries import McpServerFields, NotifyFields, RuleFields, SourceFields
 from retinue_core.project.models import ModelFields
 from retinue_core.project.outline import Outline
+from retinue_core.project.schedules import ScheduleFields
 
 DRAFT = "http://json-schema.org/draft-07/schema#"
 DEFINITIONS = "#/definitions/"
@@ -40,7 +41,11 @@ def agent_schema() -> JsonSchema:
 
 
 def project_schema() -> JsonSchema:
-    by_name: dict[str, type[Section]] = {"models": ModelFields, "mcp_servers": McpServerFields}
+    by_name: dict[str, type[Section]] = {
+        "models": ModelFields,
+        "mcp_servers": McpServerFields,
+        "schedules": ScheduleFields,
+    }
     listed: dict[str, type[Section]] = {"sources": SourceFields, "rules": RuleFields, "notify": NotifyFields}
     definitions = _definitions(Outline, *by_name.values(), *listed.values())
     root = definitions.pop(_name(Outline))

@@ -33,6 +33,7 @@ _CAUSES = {
     r"[\x85\u2028\u2029]": "This line or the one above has an invisible line separator. Retype it.",
     r"^```": "It has a Markdown code fence. Remove the lines that start with ```.",
     r"""(^ *|[",{\[] +)(//|/\*)""": _COMMENT,
+    r"\bcron: +[*@]": 'YAML cannot read a value that starts with * or @. Put it in quotes: cron: "*/5 * * * *".',
 }
 
 

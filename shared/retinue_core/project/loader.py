@@ -23,6 +23,7 @@ from retinue_core.project.effects import ask_for_effects
 from retinue_core.project.mission_file import read_mission
 from retinue_core.project.outline import ProjectFile, names_under, read_project_file
 from retinue_core.project.registry import Registry
+from retinue_core.project.schedules import check_schedule
 from retinue_core.project.tools import check_resources, function_tool
 from retinue_proto.catalog import OWNER, Agent, Catalog, Tool
 from retinue_proto.missions import Mission
@@ -104,8 +105,8 @@ class _Loader:
     def load(self) -> tuple[Catalog, list[ProjectSource]]:
         document = self._project_file()
         registry = self._registry()
-        agent_files = self._agent_files()
-        known = _known_names(document, registry, agent_files)
+        agent_files, mission_files = self._agent_files(), self._files("missions")
+        known = _known_names(document, registry, agent_files, mission_files)
 
         data, place = document or ({}, Place())
         fields = read_project_file(data, place, known, self._findings)
@@ -119,7 +120,7 @@ class _Loader:
         catalog = Catalog(
             agents=agents,
             tools=tools,
-            missions=self._missions(registry, Catalog(agents, tools), known),
+            missions=self._missions(registry, mission_files, Catalog(agents, tools), known),
             models={name: model.definition(name) for name, model in fields.models.items()},
             mcp_servers={name: server.definition() for name, server in fields.mcp_servers.items()},
             people=fields.people,
@@ -130,7 +131,10 @@ class _Loader:
             guardrails=tuple(registry.guardrails),
             graders=tuple(registry.graders),
             notify=fields.notify,
+            schedules=fields.schedules,
         )
+        for name, schedule in catalog.schedules.items():
+            check_schedule(schedule, catalog, fields.place.at("schedules", name), self._findings)
         cross_check(catalog, self._places, known, self._findings)
         ask_for_effects(catalog, self._places, self._findings)
         if registry.uses_agents_sdk:
@@ -221,11 +225,8 @@ class _Loader:
                 agents[name] = replace(agent, colleagues=replace(agent.colleagues, answer=False))
         return agents
 
-    def _missions(self, registry: Registry, catalog: Catalog, known: Known) -> dict[str, Mission]:
-        findings, paths = self._findings, self._files("missions")
-        if "guardrail" in known:  # Then app.py could be read, so every mission's name is known too.
-            known = {**known, "mission": {*registry.missions, *(path.stem for path in paths)}}
-        configs = list(registry.missions.items())
+    def _missions(self, registry: Registry, paths: list[Path], catalog: Catalog, known: Known) -> dict[str, Mission]:
+        findings, configs = self._findings, list(registry.missions.items())
         for path in paths:
             if not is_token(path.stem):
                 message = f"A mission is addressed by its file's stem. Rename it to {TOKEN_RULE}."
@@ -257,7 +258,7 @@ class _Loader:
 
 
 def _known_names(
-    project: Document | None, registry: Registry | None, agent_files: dict[Path, Document | None]
+    project: Document | None, registry: Registry | None, agent_files: dict[Path, Document | None], missions: list[Path]
 ) -> Known:
     """A file that could not be read may define any name of its kinds, so those kinds are left out."""
     known: dict[str, set[str]] = {}
@@ -269,6 +270,7 @@ def _known_names(
     if registry:
         known["grader"] = set(registry.graders)
         known["guardrail"] = set(registry.guardrails)
+        known["mission"] = {*registry.missions, *(path.stem for path in missions)}
         in_files = (_agent_name(path, doc) for path, doc in agent_files.items())
         known["agent"] = {*registry.agents, *registry.model_agents, *in_files}
     if project and registry:

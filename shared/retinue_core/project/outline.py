@@ -11,8 +11,9 @@ from retinue_core.parsing.fields import Name, OneOrMany, name_of, requiring
 from retinue_core.parsing.sections import Known, Section, validate
 from retinue_core.project import entries
 from retinue_core.project.models import ModelFields
-from retinue_proto.catalog import OWNER, Slack, Webhook
-from retinue_proto.limits import NOTICE_TARGETS
+from retinue_core.project.schedules import ScheduleFields, ScheduleName
+from retinue_proto.catalog import OWNER, Schedule, Slack, Webhook
+from retinue_proto.limits import NOTICE_TARGETS, SCHEDULES
 
 S = TypeVar("S", bound=Section)
 
@@ -49,6 +50,8 @@ class Outline(Section):
     """The MCP servers whose tools agents may use, by name."""
     notify: Annotated[list[Any], Field(max_length=NOTICE_TARGETS)] = []
     """Where notices of requests to people are sent."""
+    schedules: Annotated[dict[ScheduleName, Any], Field(max_length=SCHEDULES)] = {}
+    """The agents and missions that start at set times, by the schedule's name."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class ProjectFile:
     limits: LimitsFields
     mcp_servers: dict[str, entries.McpServerFields]
     notify: tuple[Webhook | Slack, ...]
+    schedules: dict[str, Schedule]
 
 
 def read_project_file(data: object, place: Place, known: Known, findings: Findings) -> ProjectFile:
@@ -85,6 +89,7 @@ def read_project_file(data: object, place: Place, known: Known, findings: Findin
     for index, target in read_entries("notify", entries.NotifyFields, list).items():
         if targets.setdefault(target.webhook or target.slack_env, target) is not target:
             findings.refuse(place.at("notify", index), "This target is already listed. Remove one.")
+    schedules = read_entries("schedules", ScheduleFields, dict)
     return ProjectFile(
         place=place,
         models=read_entries("models", ModelFields, dict),
@@ -95,6 +100,7 @@ def read_project_file(data: object, place: Place, known: Known, findings: Findin
         limits=outline.limits,
         mcp_servers=read_entries("mcp_servers", entries.McpServerFields, dict),
         notify=tuple(target.definition() for target in targets.values()),
+        schedules={name: fields.definition(place.at("schedules", name)) for name, fields in schedules.items()},
     )
 
 
