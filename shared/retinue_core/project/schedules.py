@@ -11,7 +11,7 @@ from retinue_core.errors.mistakes import Findings, Place
 from retinue_core.formats.values import encode, from_json
 from retinue_core.parsing.cron import Cron, Zone
 from retinue_core.parsing.fields import AgentName, Duration, Token, between, name_of, requiring
-from retinue_core.parsing.hints import narrowed, or_written_as
+from retinue_core.parsing.hints import or_written_as, written_as
 from retinue_core.parsing.sections import Section, wrong
 from retinue_core.schemas.validation import data_defect, schema_problems
 from retinue_proto import limits
@@ -24,7 +24,8 @@ ScheduleName = Annotated[
         lambda name: len(name.encode()) <= limits.SCHEDULE_NAME_BYTES,
         f"This name starts the ids of sessions. Keep it to {limits.SCHEDULE_NAME_BYTES} bytes.",
     ),
-    narrowed(maxLength=limits.SCHEDULE_NAME_BYTES),
+    # With a `pattern`, pydantic would give the entries a schema of their own, which admits anything.
+    written_as(type="string", maxLength=limits.SCHEDULE_NAME_BYTES),
 ]
 _LabelKey = Annotated[
     str,
