@@ -27,6 +27,7 @@ Consistency = Literal["live", "snapshot", "journaled"]
 PHASES: tuple[Phase, ...] = get_args(Phase)
 DEFAULT_MODEL = "default"
 BUILT_IN_GUARDRAILS = ("pii", "secrets", "length")
+WAIT_FOR_SIGNAL = "wait_for_signal"  # A built-in tool, unless the project has its own: the name was once free.
 
 
 class ReasoningExecutor(Message, frozen=True, tag="gmi"):
@@ -86,6 +87,12 @@ class AgentExecutor(Message, frozen=True, tag="agent"):
     model: str | None = None  # None: the agent's own.
 
 
+class ReceiveExecutor(Message, frozen=True, tag="receive"):
+    """Waits for a signal, until the node's timeout. Its result is the signal's value."""
+
+    name: Template
+
+
 Executor = (
     ReasoningExecutor
     | ToolExecutor
@@ -94,6 +101,7 @@ Executor = (
     | RouterExecutor
     | SubgraphExecutor
     | AgentExecutor
+    | ReceiveExecutor
 )
 
 

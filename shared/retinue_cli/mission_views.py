@@ -12,7 +12,12 @@ _SHOWN_CHARACTERS = 100
 _POLICIES = ("guardrailPolicy", "memoryPolicy", "discoveryPolicy", "personaPolicy")
 _OPTIONS = ("llm", "timeout", "retryPolicy", *_POLICIES)
 _UNWRITTEN = "A model writes the steps when the mission starts"
-_SHAPES = {"human": ("[/", "/]"), "guardrail": ("{{", "}}"), "router": ("{", "}"), "subgraph": ("[[", "]]")}
+_SHAPES = {
+    **dict.fromkeys(("human", "receive"), ("[/", "/]")),
+    "guardrail": ("{{", "}}"),
+    "router": ("{", "}"),
+    "subgraph": ("[[", "]]"),
+}
 # All that Mermaid, or the Markdown and HTML in its labels, could read as syntax. It obeys `direction TB` anywhere.
 _MERMAID_SYNTAX = re.compile(r"[^\w -]|_|^[ -]|(?<=direction) ")
 

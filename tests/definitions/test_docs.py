@@ -11,7 +11,7 @@ def examples(page, language):
 def test_the_examples_of_the_manual_make_a_project(load):
     settings, agent = examples("projects.md", "yaml")
     [app] = examples("projects.md", "python")
-    [mission] = examples("missions.md", "yaml")
+    mission = examples("missions.md", "yaml")[0]
     project = load({"retinue.yaml": settings, "agents/desk.yaml": agent, "app.py": app, "missions/pay.yaml": mission})
     assert project.warnings == []
     assert list(project.catalog.agents) == ["lead", "desk"]

@@ -35,7 +35,7 @@ FULL = {
         rules: [{tool: read, agent: helper, when: {type: object}, action: ask, to: [ann], deadline: 4h,
                  escalation: [{at: 1h, to: [leads]}]}, {action: ask, escalation: off, escalation_reason: Small}]
         limits: {max_requests: 1, max_tool_calls: 1, max_input_tokens: 1, max_output_tokens: 1, max_total_tokens: 1,
-                 max_cost_usd: 1, timeout: 2d, on_exceed: ask, delegation_max_bytes: 9}
+                 max_cost_usd: 1, timeout: 2d, on_exceed: ask, delegation_max_bytes: 99}
         mcp_servers:
           files: {command: [serve, x], pass_env: [HOME], tools: {read: {effect: read, approval: {to: [ann]}}}}
           web: {url: "http://127.0.0.1:1/mcp", token_env: KEY, tools: [fetch]}
@@ -73,7 +73,8 @@ FULL = {
             {id: c, action: delegate, phase: process, agent: helper, task: T, constraints: [C], deliverable: D,
              stopConditions: [S], evidence: [{source_id: a, revision: r1}], bestOf: {n: 2, judge: default, rubric: R}},
             {id: d, action: human_input, phase: validate, prompt: P, to: [ann], deadline: 1h},
-            {id: e, action: validation, phase: validate, guardrailIds: [pii], onViolation: warn}]}}
+            {id: e, action: validation, phase: validate, guardrailIds: [pii], onViolation: warn},
+            {id: h, action: receive, phase: deliver, name: paid, timeout: 1h}]}}
         anchors:
           - id: f
             node: {id: x, type: router, executorConfig: {type: router, routes: [{when: {type: object}, to: end}]}}
@@ -87,7 +88,7 @@ SPELLINGS = [
     *FULL.items(),
     ("project", "{$schema: project.schema.json, people: {ann: null}, groups: {leads: ann}, limits: null}"),
     ("project", "mcp_servers: {s: {command: [serve, 8080, true], tools: {t: {approval: yes}, u: null}}}"),
-    ("project", "schedules: {2030: {cron: '@daily', agent: helper, input: 7, catch_up: 0, labels: {n: 1}}}"),
+    ("project", "schedules: {a: {cron: '@daily', agent: helper, input: 7, catch_up: 0, labels: {n: 1}}}"),
     ("agent", "{$schema: agent.schema.json, version: 1.10, tools: read, description: null}"),
     ("agent", "{delegation.allow: helper, delegation.max_depth: '2', ask_user.timeout: 1h 30m, colleagues.answer: No}"),
     ("agent", "{approvals.escalation: off, approvals.escalation_reason: Small}"),
@@ -95,7 +96,10 @@ SPELLINGS = [
     ("mission", "{$schema: mission.schema.json, goal_template: G, planner_config: {max_steps: 2, strategy: other}}"),
     ("mission", "{goalTemplate: G, policyConfig: {guardrails: pii, memory: {read: off, write: true}}}"),
     ("mission", STEP % "action: tool_call, tool_name: read, timeout: 30s, needs: []"),
+    ("mission", STEP % "action: receive, signal: paid"),
     ("mission", ANCHOR % "type: gmi, llm: default"),
+    ("mission", ANCHOR % "type: receive, executorConfig: {signal: paid, timeout: 1h}"),
+    ("agent", "tools: [wait_for_signal]"),
     ("brief", "Check it"),
     ("brief", "{task: T, constraints: C, stop_conditions: null, evidence: {source_id: a, revision: r1}}"),
 ]

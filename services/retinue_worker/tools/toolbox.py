@@ -7,6 +7,7 @@ import msgspec
 
 from retinue_core.catalog.briefs import make_brief
 from retinue_core.errors.suggestions import suggestion
+from retinue_core.formats.durations import parse_duration
 from retinue_core.formats.values import from_json
 from retinue_core.schemas.builders import TEXT, list_of, object_of, one_of
 from retinue_core.schemas.validation import schema_problems
@@ -14,6 +15,7 @@ from retinue_proto import limits
 from retinue_proto.base import RetinueError, TaskKind
 from retinue_proto.catalog import Agent, Schema
 from retinue_proto.conversation import ToolOffer, ToolUse
+from retinue_proto.missions import WAIT_FOR_SIGNAL
 from retinue_proto.tasks import TaskSpec
 from retinue_worker.durable import children
 from retinue_worker.durable.job import Job
@@ -22,6 +24,10 @@ from retinue_worker.tools.call import tool_task
 from retinue_worker.tools.mcp import McpClients
 
 HANDOFF = "handoff"
+_TIMEOUT = {
+    "description": "Seconds, or a duration such as 90s, 1h30m or 2d. Without it, the wait has no limit.",
+    "anyOf": [{"type": "number"}, TEXT, {"type": "null"}],
+}
 _FIXED = {
     offer.name: msgspec.structs.replace(offer, fixed_bytes=len(msgspec.json.encode(offer)))
     for offer in (
@@ -33,6 +39,11 @@ _FIXED = {
         ),
         ToolOffer("board_post", "Add a note to the board that agents share.", object_of({"text": TEXT})),
         ToolOffer("board_read", "Read the board that agents share.", object_of({})),
+        ToolOffer(
+            WAIT_FOR_SIGNAL,
+            "Wait until the signal of this name is sent to the session, and get its value.",
+            object_of({"name": TEXT}, timeout=_TIMEOUT),
+        ),
     )
 }
 _BRIEF = {
@@ -65,7 +76,7 @@ async def _offer(job: Job, agent: Agent, name: str) -> ToolOffer:
     if name == HANDOFF:
         purpose = "Pass this conversation to another agent, which then finishes it in your place."
         return _with_roster(name, purpose, [catalog.agents[n] for n in agent.handoffs], {}, {})
-    if name in _FIXED:
+    if name not in catalog.tools:
         return _FIXED[name]
     tool = catalog.tools[name]
     if tool.server is None:
@@ -120,7 +131,9 @@ async def _task(job: Job, agent: Agent, call: ToolUse) -> TaskSpec:
         return await children.delegation(job, target, make_brief(args))
     if name not in (names := tool_names(agent, bool(job.parent_agent))):
         raise RetinueError("unknown_tool", f"You have no tool {name[: limits.NAME_BYTES]!r}. {suggestion(name, names)}")
-    if name in _FIXED and (problems := schema_problems(_FIXED[name].parameters, args)):
+    if name not in _FIXED or name in job.catalog.tools:
+        return await tool_task(job, name, args)
+    if problems := schema_problems(_FIXED[name].parameters, args):
         raise RetinueError("invalid", f"The arguments do not fit {name}: {'; '.join(problems)}")
     match name:
         case "ask_user":
@@ -131,4 +144,19 @@ async def _task(job: Job, agent: Agent, call: ToolUse) -> TaskSpec:
             return await board.post_task(job, args["text"])
         case "board_read":
             return await board.read_task(job)
-    return await tool_task(job, name, args)
+    return await signal_task(job, args["name"], _seconds(args.get("timeout")))
+
+
+async def signal_task(job: Job, name: str, timeout: float | None) -> TaskSpec:
+    """A rule on the built-in tool covers every way to wait for a signal."""
+    job.obey_rules(WAIT_FOR_SIGNAL, lambda: {"name": name} | ({} if timeout is None else {"timeout": timeout}))
+    return await children.signal(name, timeout)
+
+
+def _seconds(timeout: float | str | None) -> float | None:
+    if not isinstance(timeout, str):
+        return timeout
+    try:
+        return float(timeout) if timeout.replace(".", "", 1).isdecimal() else parse_duration(timeout)
+    except ValueError as error:
+        raise RetinueError("invalid", f"The timeout {error}") from None

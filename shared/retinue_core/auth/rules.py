@@ -31,6 +31,8 @@ def judge_call(catalog: Catalog, tool: Tool, args: dict[str, Any], path: tuple[s
 
 def judge_built_in(catalog: Catalog, tool: str, args: Callable[[], dict[str, Any]], path: tuple[str, ...]) -> None:
     """Raises `denied`. A rule covers a built-in tool only by its very name, so that `*` leaves agents their teams."""
+    if tool in catalog.tools:
+        return  # The project has its own of this name, and the rules are about that.
     _obey_denials([rule for rule in catalog.rules if rule.tool == tool and _matches(rule, tool, args(), path)], tool)
 
 

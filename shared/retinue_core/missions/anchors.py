@@ -22,13 +22,14 @@ NODE_TYPES: dict[str, type[executors.ExecutorFields]] = {
     "router": executors.RouterFields,
     "subgraph": executors.SubgraphFields,
     "agent": executors.AgentFields,
+    "receive": executors.ReceiveFields,
 }
 
 
 class _GraphNode(NodeOptions):
     id: Any = None  # The anchor's id replaces it.
     """Not read: the anchor's id replaces it."""
-    type: Literal["gmi", "tool", "human", "guardrail", "router", "subgraph", "agent"]
+    type: Literal["gmi", "tool", "human", "guardrail", "router", "subgraph", "agent", "receive"]
     """What the node does, which decides the fields of `executorConfig`."""
     executor_config: dict[str, Any] = {}
     """The fields of the node's type."""
@@ -75,6 +76,10 @@ def read_anchor(data: object, index: int, place: Place, compilation: Compilation
         # Its phase is settled when it is placed.
         node = fields.node.node(fields.id, PHASES[-1], own.executor(goal, compilation.mission), goal)
         node = replace(node, anchor=Anchor(index, constraints.required, constraints.phase, *targets))
+        if isinstance(own, executors.ReceiveFields) and own.timeout:
+            if node.timeout:
+                findings.refuse(config_place.at("timeout"), "The node has a `timeout` too. Remove one.")
+            node = replace(node, timeout=own.timeout / 1000)
         fields.node.warn_of_unread(node.executor, node_data, node_place, findings)
         check_node(node, config, config_place, compilation)
     # A router's fields are schemas, in which braces are plain text.

@@ -60,7 +60,7 @@ def _executor_config(executor: compiled.Executor) -> dict[str, Any]:
                 temperature=executor.temperature,
                 maxTokens=executor.max_tokens,
             )
-        case compiled.ToolExecutor():
+        case compiled.ToolExecutor() | compiled.ReceiveExecutor():
             return _as_written(executor)
         case compiled.HumanExecutor(prompt, terms):
             ladder = [{"at": format_duration(step.at), "to": list(step.to)} for step in terms.escalation or ()]

@@ -38,11 +38,12 @@ def offer(node: MissionNode, topic: str, catalog: Catalog) -> Offer:
     assert isinstance(node.executor, ReasoningExecutor)
     tools = tuple(catalog.tools) if node.executor.tools is None else node.executor.tools
     policy = node.policies.discovery
-    if policy is None or (node.executor.tools == () and policy.kind == "tool"):
+    built_in = tuple(name for name in tools if name not in catalog.tools)  # Asked for by name, so never left out.
+    if policy is None or (node.executor.tools == built_in and policy.kind == "tool"):
         return Offer(tools)
     texts: dict[tuple[str, str], str] = {}
     if policy.kind != "agent":
-        texts |= {("tool", name): f"{name} {catalog.tools[name].description}" for name in tools}
+        texts |= {("tool", name): f"{name} {catalog.tools[name].description}" for name in tools if name not in built_in}
     if policy.kind != "tool":
         texts |= {("agent", name): f"{name} {agent.description}" for name, agent in catalog.agents.items()}
     found = best_matches(topic, texts)
@@ -53,7 +54,8 @@ def offer(node: MissionNode, topic: str, catalog: Catalog) -> Offer:
             "Use the step's words in a description, or set the policy's `fallback` to `all`.",
         )
     found = found or list(texts)
-    return Offer(*(tuple(name for kind, name in found if kind == wanted) for wanted in ("tool", "agent")))
+    tools, agents = (tuple(name for kind, name in found if kind == wanted) for wanted in ("tool", "agent"))
+    return Offer(tools + built_in, agents)
 
 
 def best_matches(query: str, texts: Mapping[K, str], most: int = limits.DISCOVERED) -> list[K]:

@@ -1,13 +1,14 @@
 """The fields of each type of node. A plan's step has them itself, and an anchor has them under `executorConfig`."""
 
 from abc import abstractmethod
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from msgspec.structs import replace
-from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
 from retinue_core.errors.suggestions import quoted, suggestion
 from retinue_core.missions.flow import SUBJECTS
+from retinue_core.missions.node_options import NodeTimeout
 from retinue_core.missions.policies import GuardrailNames
 from retinue_core.missions.sections import MissionSection
 from retinue_core.missions.templates import PLACEHOLDER
@@ -15,12 +16,15 @@ from retinue_core.parsing import fields
 from retinue_core.parsing.approvals import ApprovalFields
 from retinue_core.parsing.best_of import BestOfFields
 from retinue_core.parsing.hints import or_written_as
+from retinue_core.parsing.sections import wrong
 from retinue_core.schemas.walks import field_names
 from retinue_proto import limits
 from retinue_proto import missions as compiled
-from retinue_proto.subjects import is_token
+from retinue_proto.base import RetinueError
+from retinue_proto.subjects import check_signal_name, is_token
 
 _ToolName = Annotated[fields.Text, fields.name_of("tool")]
+_OfferedTool = Annotated[fields.Text, fields.name_of("tool", also=[compiled.WAIT_FOR_SIGNAL])]
 
 
 class ExecutorFields(MissionSection):
@@ -34,8 +38,8 @@ class ReasoningFields(ExecutorFields):
     """What the model is to do. Unset means the step's description, then the goal."""
     model: fields.ModelName = compiled.DEFAULT_MODEL
     """A name under `models` in retinue.yaml."""
-    tools: fields.OneOrMany[_ToolName] | None = None
-    """The tools that it may call. Unset means all of the project's."""
+    tools: fields.OneOrMany[_OfferedTool] | None = None
+    """The tools that it may call, which may include `wait_for_signal`. Unset means all of the project's."""
     parallel_tools: fields.Boolean | None = None
     """Whether it may call several tools in one turn."""
     temperature: Annotated[fields.Amount, Field(le=2)] | None = None
@@ -127,6 +131,37 @@ class SubgraphFields(ExecutorFields):
 
     def executor(self, text: str, mission: compiled.Mission) -> compiled.Executor:
         return compiled.SubgraphExecutor(self.graph_id, self.input_mapping)
+
+
+def _signal_name(template: str) -> str:
+    try:
+        check_signal_name(PLACEHOLDER.sub("_", template))
+    except RetinueError as error:
+        raise ValueError(error.message) from None
+    return template
+
+
+_SignalName = Annotated[str, AfterValidator(_signal_name)]
+
+
+class ReceiveFields(ExecutorFields):
+    name: _SignalName | None = None
+    """The signal to wait for, which may hold placeholders. Its value is the result."""
+    signal: _SignalName | None = None
+    """The same as `name`."""
+    timeout: NodeTimeout | None = None
+    """How long it waits: a duration such as 1h, or milliseconds. Unset means no limit."""
+
+    @model_validator(mode="after")
+    def _check_name(self) -> Self:
+        if self.name and self.signal:
+            raise wrong("signal", "This is the same as `name`. Remove one.")
+        if not (self.name or self.signal):
+            raise wrong("name", "Say which signal to wait for, as in `name: paid`.")
+        return self
+
+    def executor(self, text: str, mission: compiled.Mission) -> compiled.Executor:
+        return compiled.ReceiveExecutor(self.name or self.signal or "")
 
 
 def _unless_placeholder(value: Any, check: ValidatorFunctionWrapHandler) -> Any:

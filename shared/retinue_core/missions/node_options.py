@@ -35,6 +35,7 @@ def _milliseconds(value: Any) -> Any:
 
 _Milliseconds = Annotated[Amount, BeforeValidator(_milliseconds)]
 _OR_DURATION = or_written_as(type="string", pattern=DURATION_PATTERN)
+NodeTimeout = Annotated[_Milliseconds, Field(ge=1, le=round(limits.SLEEP * 1000)), _OR_DURATION]
 
 
 class _RetryFields(MissionSection):
@@ -63,7 +64,7 @@ _Llm = Annotated[
 
 
 class NodeOptions(MissionSection):
-    timeout: Annotated[_Milliseconds, Field(ge=1, le=round(limits.SLEEP * 1000)), _OR_DURATION] | None = None
+    timeout: NodeTimeout | None = None
     """For one attempt, waits included: milliseconds, or a duration such as 30s."""
     retry_policy: _RetryFields | None = None
     """Tries the node again when it fails."""

@@ -22,7 +22,7 @@ from retinue_core.missions.steps import in_phase_order, read_step
 from retinue_core.schemas.validation import data_defect
 from retinue_proto import limits
 from retinue_proto.catalog import Catalog
-from retinue_proto.missions import Mission
+from retinue_proto.missions import WAIT_FOR_SIGNAL, Mission, ReasoningExecutor, ReceiveExecutor
 
 _STEPS = Place().at("steps")
 
@@ -78,13 +78,21 @@ def _listed(answer: object, least: int, most: int) -> list[Any]:
 
 
 def _read(data: object, place: Place, compilation: Compilation) -> Draft:
-    """A model may not set a node's options: a policy of its own would switch the mission's guardrails off."""
+    """A model may not set a node's options: a policy of its own would switch the mission's guardrails off.
+
+    Nor may it wait for a signal, since only the author knows which ones anybody will send.
+    """
     if isinstance(data, dict):
         options = [key for key in data if NodeOptions.field_name(key) in NodeOptions.model_fields]
         for key in options:
             compilation.findings.refuse(place.at(key), "Only the mission's author sets this. Remove it.")
         data = {key: value for key, value in data.items() if key not in options}
-    return read_step(data, place, compilation)
+    draft = read_step(data, place, compilation)
+    executor = draft.node.executor
+    tools = executor.tools or () if isinstance(executor, ReasoningExecutor) else ()
+    if isinstance(executor, ReceiveExecutor) or WAIT_FOR_SIGNAL in set(tools).difference(compilation.catalog.tools):
+        compilation.findings.refuse(place, "Only the mission's author can have a step wait for a signal. Do without.")
+    return draft
 
 
 def _finished(drafts: Sequence[Draft], compilation: Compilation) -> Mission:

@@ -62,12 +62,17 @@ class _DelegateStep(_Step, executors.AgentFields):
     pass
 
 
+class _ReceiveStep(_Step, executors.ReceiveFields):
+    pass
+
+
 ACTIONS: dict[str, type[_Step]] = {
     "reasoning": _ReasoningStep,
     "tool_call": _ToolCallStep,
     "human_input": _HumanInputStep,
     "validation": _ValidationStep,
     "delegate": _DelegateStep,
+    "receive": _ReceiveStep,
 }
 
 
@@ -85,6 +90,10 @@ def _node(data: object, place: Place, compilation: Compilation) -> MissionNode |
     if not isinstance(data, dict):
         findings.refuse(place, "A step is a mapping. Write {id: ..., action: ..., phase: ...}.")
         return None
+    if isinstance(data.get("action"), dict):
+        message = "An action is a name, and its fields stand beside it, as in {action: receive, name: paid}."
+        findings.refuse(place.at("action"), message)
+        return None
     action = str(data.get("action") or "")
     if action not in ACTIONS:
         problem = "There is no such action." if action else "A step needs an action."
@@ -100,6 +109,6 @@ def _node(data: object, place: Place, compilation: Compilation) -> MissionNode |
     if step.max_iterations and action != "reasoning":
         message = "Only a reasoning step iterates, so this is not read. Remove it."
         findings.warn(written(data, place, "max_iterations")[1], message)
-    if action in ("human_input", "validation") and mission.planner.strategy == "react":
+    if action in ("human_input", "validation", "receive") and mission.planner.strategy == "react":
         findings.warn(place, "With the strategy `react`, a model may remove this step. Make it an anchor to keep it.")
     return node if step.needs is None else replace(node, needs=tuple(dict.fromkeys(step.needs)))

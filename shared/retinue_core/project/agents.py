@@ -18,7 +18,7 @@ from retinue_core.project.registry import AgentCode
 from retinue_core.project.tools import BUILT_IN_TOOLS
 from retinue_proto import limits
 from retinue_proto.catalog import Agent, AskUser, Colleagues
-from retinue_proto.missions import Policies
+from retinue_proto.missions import WAIT_FOR_SIGNAL, Policies
 from retinue_proto.tasks import Delegation
 
 _NO_EFFECT = {
@@ -37,7 +37,8 @@ _NO_EFFECT = {
     },
     "model": {},
 }
-_ToolName = Annotated[str, fields.name_of("tool", also=BUILT_IN_TOOLS), narrowed(examples=[*BUILT_IN_TOOLS])]
+_BUILT_IN = (*BUILT_IN_TOOLS, WAIT_FOR_SIGNAL)
+_ToolName = Annotated[str, fields.name_of("tool", also=_BUILT_IN), narrowed(examples=[*_BUILT_IN])]
 
 
 class _DelegationFields(Section):

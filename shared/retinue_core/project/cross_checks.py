@@ -14,6 +14,7 @@ from retinue_core.project.tools import BUILT_IN_TOOLS
 from retinue_core.schemas.walks import field_names, warn_of_unknown_keywords
 from retinue_proto import limits
 from retinue_proto.catalog import Agent, Catalog, Rule
+from retinue_proto.missions import WAIT_FOR_SIGNAL
 from retinue_proto.tasks import ApprovalPolicy
 
 Places = Mapping[tuple[str, str | int], Place]  # By kind, and by name or position.
@@ -36,12 +37,13 @@ def cross_check(catalog: Catalog, places: Places, known: Known, findings: Findin
         if name in model.fallback:
             here = places["model", name].at("fallback", model.fallback.index(name))
             findings.refuse(here, "A model cannot be its own fallback. Name another, or remove this entry.")
+    built_in = {*BUILT_IN_TOOLS, *{WAIT_FOR_SIGNAL}.difference(known.get("tool", [WAIT_FOR_SIGNAL]))}
     for index, rule in enumerate(catalog.rules):
         place = places["rule", index]
-        if rule.tool in BUILT_IN_TOOLS and rule.action == "ask":
+        if rule.tool in built_in and rule.action == "ask":
             message = "A rule can only deny a built-in tool. Write `action: deny`, or ask about the tools that act."
             findings.refuse(place.at("action"), message)
-        elif "tool" in known and rule.tool not in BUILT_IN_TOOLS:
+        elif "tool" in known and rule.tool not in built_in:
             _check_pattern("tool", rule.tool, known["tool"], place, findings)
         if "agent" in known:
             _check_pattern("agent", rule.agent, known["agent"], place, findings)

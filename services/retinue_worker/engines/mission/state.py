@@ -25,6 +25,7 @@ _DECIDED = ("rejected", "expired", "withdrawn", "aborted", "denied", "blocked", 
 # The same attempt would be refused again.
 _REFUSED = ("invalid", "oversized", "no_match")
 _NO_GUARDRAILS = compiled.GuardrailPolicy()
+_UNCHECKED_INPUT = compiled.GuardrailExecutor | compiled.RouterExecutor | compiled.ReceiveExecutor
 _IN_DOUBT = " The call may have taken effect, so it is not tried again."
 
 
@@ -76,7 +77,7 @@ class MissionState:
         return executor.model if isinstance(executor, compiled.ReasoningExecutor) else compiled.DEFAULT_MODEL
 
     def checks_before(self, stage: Stage) -> list[Check]:
-        if isinstance(self.executor_of(stage), compiled.GuardrailExecutor | compiled.RouterExecutor):
+        if isinstance(self.executor_of(stage), _UNCHECKED_INPUT):
             return []
         policy = self._guardrails(stage)
         return checks_of(policy.input, policy.on_violation)

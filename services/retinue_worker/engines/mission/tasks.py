@@ -29,6 +29,7 @@ from retinue_worker.engines.mission.state import MissionState
 from retinue_worker.llm.memory import recall
 from retinue_worker.tools.call import tool_task
 from retinue_worker.tools.guardrails import checks_of, guardrail_task
+from retinue_worker.tools.toolbox import signal_task
 
 
 class Tasks:
@@ -119,6 +120,8 @@ class Tasks:
                 work = self._state.work_before(node)
                 shown = {"results": work} if len(work) > 1 else dict(zip(["result"], work.values(), strict=False))
                 return {"prompt": fill_text(prompt, input, results)} | shown
+            case compiled.ReceiveExecutor(name=name):
+                return fill_text(name, input, results)
         return self._state.to_check(node)
 
     async def _node_task(self, node: compiled.MissionNode, given: Any) -> TaskSpec:
@@ -140,6 +143,8 @@ class Tasks:
                 if problems := await check_schema(job.catalog.missions[name].input_schema, given):
                     raise RetinueError("invalid", f"The input does not fit the mission {name}: {'; '.join(problems)}")
                 return TaskSpec("mission", name, BUILT_IN_ROUTE, input=await job.store(given, "The input"))
+            case compiled.ReceiveExecutor():
+                return await signal_task(job, given, node.timeout)
         return await self._delegation(node, given)
 
     async def _delegation(self, node: compiled.MissionNode, brief: Any) -> TaskSpec:
@@ -180,6 +185,8 @@ class Tasks:
                 return "approval", stage.node
             case compiled.GuardrailExecutor():
                 return "guardrail", stage.node
+            case compiled.ReceiveExecutor(name=name):
+                return "signal", name
         return "agent", agent_name(self._job, stage.node or stage.purpose)
 
 
