@@ -41,7 +41,8 @@ async def latest_turn(url: str) -> int:
         return int(await reader.readline())
 
 
-def completion(body: bytes, turn: int) -> bytes:
+def completion(body: bytes, turn: int) -> tuple[bytes, bytes]:
+    """Its content type, and the reply. A stream has the chunks that OpenAI would send for so short a one."""
     message: dict[str, object] = {"role": "assistant", "content": ANSWER}
     if calls := turn < int(_TURNS.search(body)[1]):
         function = {"name": "look_up", "arguments": f'{{"key": "k{turn}"}}'}
@@ -49,7 +50,19 @@ def completion(body: bytes, turn: int) -> bytes:
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
     usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
     about = {"id": f"reply-{turn}", "object": "chat.completion", "created": 1, "model": "scripted"}
-    return json.dumps({**about, "choices": [choice], "usage": usage}).encode()
+    if b'"stream":true' not in body and b'"stream": true' not in body:
+        return b"application/json", json.dumps({**about, "choices": [choice], "usage": usage}).encode()
+    deltas: list[dict[str, object]] = [{"content": ANSWER[:-1]}, {"content": ANSWER[-1]}]
+    if calls:
+        named = {"index": 0, **message["tool_calls"][0], "function": function | {"arguments": ""}}
+        deltas = [
+            {"tool_calls": [call]} for call in (named, {"index": 0, "function": {"arguments": function["arguments"]}})
+        ]
+    choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in ({"role": "assistant"}, *deltas)]
+    choices.append({"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]})
+    chunks = [*({"choices": [each]} for each in choices), {"choices": [], "usage": usage}]
+    events = [*(json.dumps(about | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks), "[DONE]"]
+    return b"text/event-stream", "".join(f"data: {event}\n\n" for event in events).encode()
 
 
 class Connection(asyncio.Protocol):
@@ -65,10 +78,9 @@ class Connection(asyncio.Protocol):
             self._transport.write(b"%d\n" % Connection.turn)
         elif blank_line and len(body) >= int(_LENGTH.search(head)[1]):
             Connection.turn = body.count(b'"tool_call_id"') + 1
-            self._received, reply = b"", completion(body, Connection.turn)
+            self._received, (kind, reply) = b"", completion(body, Connection.turn)
             self._transport.write(
-                b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
-                % (len(reply), reply)
+                b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\nContent-Length: %d\r\n\r\n%b" % (kind, len(reply), reply)
             )
 
 

@@ -153,3 +153,16 @@ async def test_a_thousand_scripts_block_at_once(server):
         return int(json.loads(response.partition(b"\r\n\r\n")[2])["choices"][0]["message"]["content"])
 
     assert sorted(await asyncio.gather(*(ask() for _ in range(1000)))) == list(range(1000))
+
+
+def test_pieces_are_the_text_and_are_cut_at_max_tokens(openai, server):
+    server.script = [ScriptedReply(pieces=["One", 0.001, " two", " three"])] * 2
+    chunks = openai.chat.completions.create(model="m", messages=[HELLO], stream=True, max_tokens=2)
+    assert list(filter(None, (chunk.choices[0].delta.content for chunk in chunks))) == ["One", " tw"]
+    assert post(server)[1]["choices"][0]["message"]["content"] == "One two three"
+
+
+@pytest.mark.parametrize("fields", [{"pieces": "text"}, {"pieces": [None]}, {"pieces": ["a"], "text": "b"}])
+def test_wrong_pieces_are_refused(fields):
+    with pytest.raises((TypeError, ValueError), match="`pieces`"):
+        ScriptedReply(**fields)

@@ -10,11 +10,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from retinue.testing import scripted_replies as replies
 from retinue.testing import scripted_requests as requests
-from retinue.testing.scripted_replies import ScriptedFailure, ScriptedReply
+from retinue.testing import scripted_streams as streams
+from retinue.testing.scripted_replies import Pause, ScriptedFailure, ScriptedReply
 from retinue.testing.scripted_requests import ScriptedRequest
 
 if TYPE_CHECKING:
@@ -27,17 +28,18 @@ Script = Callable[[ScriptedRequest], ScriptedAnswer] | Sequence[ScriptedAnswer]
 
 KEY_VARIABLE = "SCRIPTED_MODEL_KEY"
 PLACEHOLDER_KEY = "scripted-placeholder"
+_LOOK_UP_EVERY = 0.25  # Seconds. A thread that waits for an event must not outlive its client for long.
 _FORMATS = {
-    "/chat/completions": (requests.read_chat, replies.chat_body, replies.chat_events),
-    "/responses": (requests.read_responses, replies.responses_body, replies.responses_events),
-    "/v1/messages": (requests.read_messages, replies.messages_body, replies.messages_events),
+    "/chat/completions": (requests.read_chat, replies.chat_body, streams.chat_events),
+    "/responses": (requests.read_responses, replies.responses_body, streams.responses_events),
+    "/v1/messages": (requests.read_messages, replies.messages_body, streams.messages_events),
 }
 
 
 class _Response(NamedTuple):
     status: int
     headers: dict[str, str]
-    content: str | None  # None: it never comes.
+    parts: Sequence[str | Pause]
 
 
 class ScriptedModelServer:
@@ -47,7 +49,8 @@ class ScriptedModelServer:
     its request's own thread, so it may block. What it raises becomes a 500, and is raised again when the block ends.
     With `api_key`, any other key gets a 401. Past `rate` requests in a second, one gets a 429. One that is longer than
     `context_bytes` is refused as too long. While `outage` is a status, every request gets that. None of these uses up
-    a reply, and each can be assigned at any time.
+    a reply. A request for a stream gets a whole reply if `streaming` is "ignore", and a 400 if it is "refuse". Each of
+    these can be assigned at any time.
     """
 
     def __init__(
@@ -58,12 +61,16 @@ class ScriptedModelServer:
         rate: int | None = None,
         context_bytes: int | None = None,
         outage: int | None = None,
+        streaming: Literal["ignore", "refuse"] | None = None,
     ) -> None:
+        if streaming not in (None, "ignore", "refuse"):
+            raise ValueError(f'`streaming` is "ignore" or "refuse", not {streaming!r}.')
         self.requests: list[ScriptedRequest] = []
         self.api_key = api_key
         self.rate = rate
         self.context_bytes = context_bytes
         self.outage = outage
+        self.streaming = streaming
         self.refused = 0  # Requests that got an error.
         self.most_in_flight = 0
         # Of every reply, whether or not it arrived and whatever it reported.
@@ -133,13 +140,42 @@ class ScriptedModelServer:
             self._in_flight += 1
             self.most_in_flight = max(self.most_in_flight, self._in_flight)
             try:
-                status, headers, content = await run_sync(self._respond, *asked, limiter=self._threads)
-                while content is None:
-                    if (await receive())["type"] == "http.disconnect":
-                        return
+                status, headers, parts = await run_sync(self._respond, *asked, limiter=self._threads)
+                unsent, has_begun = "", False
+                for part in parts:
+                    if isinstance(part, str):
+                        unsent += part
+                        continue
+                    if unsent and not has_begun:
+                        fields, has_begun = [(name.encode(), value.encode()) for name, value in headers.items()], True
+                        await send({"type": "http.response.start", "status": status, "headers": fields})
+                    if unsent:
+                        await send({"type": "http.response.body", "body": unsent.encode(), "more_body": True})
+                    unsent = ""
+                    await self._pause(part, receive)
             finally:
                 self._in_flight -= 1
-            await Response(content, status, headers)(scope, receive, send)
+            if has_begun:
+                await send({"type": "http.response.body", "body": unsent.encode()})
+            else:
+                await Response(unsent, status, headers)(scope, receive, send)
+
+    async def _pause(self, pause: Pause, receive: "Receive") -> None:
+        """Raises ClientDisconnect if the client leaves meanwhile."""
+        from anyio.to_thread import run_sync
+        from starlette.requests import ClientDisconnect
+
+        leaving = asyncio.ensure_future(receive())  # The request has been read, so nothing else can come.
+        try:
+            if isinstance(pause, threading.Event):
+                while not leaving.done() and not await run_sync(pause.wait, _LOOK_UP_EVERY, limiter=self._threads):
+                    pass
+            else:
+                await asyncio.wait([leaving], timeout=None if pause == math.inf else pause)
+            if leaving.done():
+                raise ClientDisconnect
+        finally:
+            leaving.cancel()
 
     def _respond(self, path: str, api_key: str | None, content: bytes) -> _Response:
         if (ending := next(filter(path.endswith, _FORMATS), None)) is None:
@@ -164,17 +200,24 @@ class ScriptedModelServer:
         with self._lock:
             self.read_tokens += output.input_tokens
             self.generated_tokens += output.output_tokens
-        is_stream = request.body.get("stream")
-        kind = "text/event-stream" if is_stream else "application/json"
-        parts = list(events(output, request.body)) if is_stream else json.dumps(whole(output))
-        sent = "".join(parts[: len(parts) // 2] if answer.fault == "break" else parts)
-        return _Response(200, {"Content-Type": kind}, None if answer.fault == "hang" else sent)
+        parts: list[str | Pause]
+        if request.body.get("stream") and self.streaming != "ignore":
+            kind, parts = "text/event-stream", streams.streamed(events, answer, output, request.body)
+        else:
+            kind, body = "application/json", json.dumps(whole(output))
+            parts = [piece for piece in answer.pieces if not isinstance(piece, str)]
+            parts.append(body[: len(body) // 2] if answer.fault == "break" else body)
+        if answer.fault == "hang":
+            parts = [*parts, math.inf] if answer.pieces and kind == "text/event-stream" else [math.inf]
+        return _Response(200, {"Content-Type": kind}, parts)
 
     def _refusal(self, request: ScriptedRequest, faults: list[str], size: int) -> ScriptedFailure | None:
         if self.outage:
             return ScriptedFailure(self.outage, "The scripted model server is down.")
         if self.api_key is not None and request.api_key != self.api_key:
             return ScriptedFailure(401, f"Incorrect API key: {request.api_key}")  # Real servers echo it too.
+        if self.streaming == "refuse" and request.body.get("stream"):
+            return ScriptedFailure(400, "Streaming is not supported.", details={"param": "stream"})
         if faults:
             return ScriptedFailure(400, faults[0])
         if self.context_bytes is not None and size > self.context_bytes:
@@ -206,4 +249,5 @@ class ScriptedModelServer:
         headers = {"Content-Type": "application/json"}
         if (wait := failure.retry_after) is not None:
             headers["Retry-After"] = wait if isinstance(wait, str) else f"{wait:.15g}"
-        return _Response(200 if failure.under_200 else failure.status, headers, json.dumps(replies.error_body(failure)))
+        status = 200 if failure.under_200 else failure.status
+        return _Response(status, headers, [json.dumps(replies.error_body(failure))])

@@ -1,17 +1,19 @@
-"""Write a reply in each provider's wire format, whole or as server-sent events."""
+"""Write a reply in each provider's wire format."""
 
 import json
+import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
 from retinue.testing.scripted_requests import Json, ScriptedRequest
 
+Pause = float | threading.Event
+
 _BYTES_A_TOKEN = 4
-_SIGNATURE = "scripted-signature"
-_EMPTY_ITEMS: dict[str, Json] = {"message": {"content": []}, "function_call": {"arguments": ""}, "reasoning": {}}
+SIGNATURE = "scripted-signature"
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -27,6 +29,9 @@ class ScriptedReply:
 
     `hidden_tokens` are reasoned before all else and never shown. With the `fault` "hang" the reply is generated and
     never sent, and with "break" only half of it is.
+
+    `pieces` stand for `text`: each string is streamed as one piece, a number pauses for so many seconds, and a
+    `threading.Event` pauses until it is set. A stream's `fault` then comes after the last of them.
     """
 
     text: str = ""
@@ -38,10 +43,18 @@ class ScriptedReply:
     finish_reason: str | None = None
     fault: Literal["hang", "break"] | None = None
     loose: bool = False  # Chat Completions as careless servers write it.
+    pieces: Sequence[str | Pause] = ()
 
     def __post_init__(self) -> None:
         if self.fault not in (None, "hang", "break"):
             raise ValueError(f'A fault is "hang" or "break", not {self.fault!r}.')
+        if isinstance(self.pieces, str) or not all(isinstance(piece, str | int | Pause) for piece in self.pieces):
+            raise TypeError(f"`pieces` is a list of strings, seconds and threading.Events, not {self.pieces!r}.")
+        if self.pieces:
+            text = "".join(piece for piece in self.pieces if isinstance(piece, str))
+            if self.text not in ("", text):
+                raise ValueError("`pieces` make up the text. Leave `text` out.")
+            object.__setattr__(self, "text", text)
 
 
 @dataclass(frozen=True)
@@ -121,7 +134,7 @@ def error_body(failure: ScriptedFailure) -> Json:
 
 
 def chat_body(output: Output) -> Json:
-    body = _exact_chat_body(output)
+    body = exact_chat_body(output)
     if not output.loose:
         return body
     [choice] = body["choices"]
@@ -135,7 +148,7 @@ def chat_body(output: Output) -> Json:
     return {"choices": [{"message": message, "finish_reason": reason}], "usage": body["usage"]}
 
 
-def _exact_chat_body(output: Output) -> Json:
+def exact_chat_body(output: Output) -> Json:
     message: Json = {"role": "assistant", "content": output.text or (None if output.calls else "")}
     if output.calls:
         message["tool_calls"] = [
@@ -159,30 +172,13 @@ def _exact_chat_body(output: Output) -> Json:
     }
 
 
-def chat_events(output: Output, request: Json) -> Iterator[str]:
-    body: Json = _exact_chat_body(output) | {"object": "chat.completion.chunk"}
-    [choice], usage = body.pop("choices"), body.pop("usage")
-    deltas: list[Json] = [{"role": "assistant"}, *({"reasoning_content": half} for half in _halves(output.thinking))]
-    deltas += ({"content": half} for half in _halves(output.text))
-    for index, call in enumerate(choice["message"].get("tool_calls", ())):
-        deltas.append({"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]})
-        for half in _halves(call["function"]["arguments"]):
-            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": half}}]})
-    for delta in [*deltas, {}]:
-        reason = None if delta else choice["finish_reason"]
-        yield _event(body | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]})
-    if (request.get("stream_options") or {}).get("include_usage"):
-        yield _event(body | {"choices": [], "usage": usage})
-    yield "data: [DONE]\n\n"
-
-
 def responses_body(output: Output) -> Json:
     reason = output.finish_reason or ("max_output_tokens" if output.is_cut_off else None)
     status = "incomplete" if reason else "completed"
     items: list[Json] = []
     if output.thinking:
         summary = [{"type": "summary_text", "text": output.thinking}]
-        items.append({"type": "reasoning", "id": _new_id("rs"), "summary": summary, "encrypted_content": _SIGNATURE})
+        items.append({"type": "reasoning", "id": _new_id("rs"), "summary": summary, "encrypted_content": SIGNATURE})
     if output.text or not output.calls:
         content = [{"type": "output_text", "text": output.text, "annotations": []}]
         items.append({"type": "message", "id": _new_id("msg"), "role": "assistant", "content": content})
@@ -211,31 +207,8 @@ def responses_body(output: Output) -> Json:
     }
 
 
-def responses_events(output: Output, _request: Json) -> Iterator[str]:
-    body = responses_body(output)
-    begun: Json = {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
-    events: list[tuple[str, Json]] = [("created", {"response": body | begun})]
-    for index, item in enumerate(body["output"]):
-        at: Json = {"output_index": index, "item_id": item["id"]}
-        empty = _EMPTY_ITEMS[item["type"]]
-        events.append(("output_item.added", {"output_index": index, "item": item | empty | {"status": "in_progress"}}))
-        if item["type"] == "message":
-            [part], at = item["content"], at | {"content_index": 0}
-            events.append(("content_part.added", at | {"part": part | {"text": ""}}))
-            events += [("output_text.delta", at | {"delta": half, "logprobs": []}) for half in _halves(part["text"])]
-            events.append(("output_text.done", at | {"text": part["text"], "logprobs": []}))
-            events.append(("content_part.done", at | {"part": part}))
-        elif item["type"] == "function_call":
-            events += [("function_call_arguments.delta", at | {"delta": half}) for half in _halves(item["arguments"])]
-            events.append(("function_call_arguments.done", at | {"name": item["name"], "arguments": item["arguments"]}))
-        events.append(("output_item.done", {"output_index": index, "item": item}))
-    events.append((body["status"], {"response": body}))
-    for number, (kind, fields) in enumerate(events):
-        yield _event({"type": f"response.{kind}", "sequence_number": number, **fields})
-
-
 def messages_body(output: Output) -> Json:
-    thinking = {"type": "thinking", "thinking": output.thinking, "signature": _SIGNATURE}
+    thinking = {"type": "thinking", "thinking": output.thinking, "signature": SIGNATURE}
     content: list[Json] = [thinking] if output.thinking else []
     content += [{"type": "text", "text": output.text}] if output.text else []
     reason = output.finish_reason or ("max_tokens" if output.is_cut_off else "tool_use" if output.calls else "end_turn")
@@ -250,39 +223,6 @@ def messages_body(output: Output) -> Json:
         "stop_sequence": None,
         "usage": {"input_tokens": output.input_tokens, "output_tokens": output.output_tokens},
     }
-
-
-def messages_events(output: Output, _request: Json) -> Iterator[str]:
-    body = messages_body(output)
-    begun: Json = {"content": [], "stop_reason": None, "usage": body["usage"] | {"output_tokens": 0}}
-    yield _event({"type": "message_start", "message": body | begun})
-    arguments = (call.arguments for call in output.calls)
-    for index, block in enumerate(body["content"]):
-        if block["type"] == "text":
-            start, deltas = block | {"text": ""}, [{"type": "text_delta", "text": h} for h in _halves(output.text)]
-        elif block["type"] == "thinking":
-            start = block | {"thinking": "", "signature": ""}
-            deltas = [{"type": "thinking_delta", "thinking": half} for half in _halves(output.thinking)]
-            deltas.append({"type": "signature_delta", "signature": _SIGNATURE})
-        else:
-            start = block | {"input": {}}
-            deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(next(arguments))]
-        yield _event({"type": "content_block_start", "index": index, "content_block": start})
-        yield from (_event({"type": "content_block_delta", "index": index, "delta": delta}) for delta in deltas)
-        yield _event({"type": "content_block_stop", "index": index})
-    ending = {"stop_reason": body["stop_reason"], "stop_sequence": None}
-    yield _event({"type": "message_delta", "delta": ending, "usage": {"output_tokens": output.output_tokens}})
-    yield _event({"type": "message_stop"})
-
-
-def _event(data: Json) -> str:
-    name = f"event: {data['type']}\n" if "type" in data else ""
-    return f"{name}data: {json.dumps(data)}\n\n"
-
-
-def _halves(text: str) -> list[str]:
-    """More than one delta, so that a client has to join them."""
-    return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]
 
 
 def _parsed(arguments: str) -> Any:
