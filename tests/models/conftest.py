@@ -31,9 +31,25 @@ def model(server, provider, model_at):
     return model_at(server, provider)
 
 
+class Listening(Providers):
+    """It asks as an agent's turn does, for the text as it comes. `pieces` are those of the latest request."""
+
+    async def ask(self, model, prompt, max_tokens, read=None, on_text=None):
+        pieces = self.pieces = []
+        answer = await super().ask(model, prompt, max_tokens, read, on_text or pieces.append)
+        assert all(pieces) and answer.reply.text.startswith("".join(pieces))
+        return answer
+
+
 @pytest.fixture
-async def providers():
-    providers = Providers()
+def wire():
+    """A test's parameter of this name may be "whole" instead."""
+    return "streamed"
+
+
+@pytest.fixture
+async def providers(wire):
+    providers = Listening() if wire == "streamed" else Providers()
     yield providers
     await providers.close()
 
@@ -49,7 +65,7 @@ class CannedServer(ThreadingHTTPServer):
         return msgspec.structs.replace(model, base_url=f"http://127.0.0.1:{self.server_port}")
 
     def answer(self, body, status=200, headers=None):
-        self.response = status, {"Content-Type": "application/json", **(headers or {})}, body.encode()
+        self.response = status, {"Content-Type": "application/json", **(headers or {})}, body
 
     def stream(self, blocks, stop_reason, **cached):
         """Anthropic's events, cut short when there is no reason to stop."""
@@ -62,7 +78,14 @@ class CannedServer(ThreadingHTTPServer):
         if stop_reason:
             events.append({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage})
             events.append({"type": "message_stop"})
-        body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+        self.events(*events)
+
+    def events(self, *events):
+        """Text is an event's data as it is."""
+        body = ""
+        for event in events:
+            name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
+            body += f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n"
         self.answer(body, headers={"Content-Type": "text/event-stream"})
 
 
@@ -76,7 +99,7 @@ class CannedHandler(BaseHTTPRequestHandler):
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body.encode() if isinstance(body, str) else body)
 
     def log_message(self, *_):
         pass

@@ -59,6 +59,7 @@ async def test_a_harmless_departure_is_read(providers, model, canned, body, text
 
 
 @compatible
+@pytest.mark.parametrize("wire", ["whole"])
 async def test_the_scripted_server_can_write_loosely(providers, server, model):
     server.script = [ScriptedReply("So", [("look", {"at": 1}), ("look", {})], loose=True)]
     reply = (await providers.ask(model, PROMPT, 99)).reply
@@ -88,6 +89,7 @@ async def test_a_broken_reply_is_no_answer_and_counts_as_it_may_have_cost(
     assert counts_in_full or error.usage.output_tokens == server.generated_tokens
 
 
+@pytest.mark.parametrize("wire", ["streamed", "whole"])
 async def test_a_request_counts_in_full_only_once_it_is_sent(providers, model, model_at, provider, canned):
     with ScriptedModelServer() as gone:
         absent = model_at(gone, provider)
@@ -97,6 +99,7 @@ async def test_a_request_counts_in_full_only_once_it_is_sent(providers, model, m
         assert (await failure(providers, canned.serving(model))).counts_in_full == (status == 200)
 
 
+@pytest.mark.parametrize("wire", ["streamed", "whole"])
 async def test_hidden_reasoning_is_counted_and_so_is_thinking_that_goes_back(providers, server, model):
     server.script = [ScriptedReply(calls=[("look", {})], thinking="Hm", hidden_tokens=20_000, input_tokens=500)]
     answer = await providers.ask(model, PROMPT, 30_000)

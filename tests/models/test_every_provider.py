@@ -6,7 +6,9 @@ import inspect
 import json
 import os
 import re
+import struct
 import sys
+import zlib
 from importlib.metadata import requires
 
 import pytest
@@ -113,6 +115,71 @@ APIS = {
     ),
 }
 OVER_HTTP = [name for name in PROVIDERS if name not in ("xai", "gateway/bedrock")]  # gRPC, and only HTTPS.
+whole = pytest.mark.parametrize("wire", ["whole"])
+
+
+def chat_events():
+    deltas = [{"role": "assistant", "content": "Loo"}, {"content": "king"}, {"tool_calls": [CALL | {"index": 0}]}]
+    choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
+    chunk = CHAT | {"object": "chat.completion.chunk", "x_groq": {"usage": CHAT["usage"]}}
+    ending = chunk | {"choices": [{"index": 0, "delta": {"content": ""}, "finish_reason": "tool_calls"}]}
+    return [*(chunk | {"choices": [each], "usage": None, "x_groq": None} for each in choices), ending, "[DONE]"]
+
+
+def responses_events():
+    body = APIS["responses"][1]
+    message = {"type": "message", "id": "m", "content": [{"type": "output_text", "text": "Looking", "annotations": []}]}
+    deltas = [{"type": "response.output_text.delta", "delta": text} for text in ("Loo", "king")]
+    return [*deltas, {"type": "response.completed", "response": body | {"output": [message, *body["output"]]}}]
+
+
+def google_events():
+    body, parts = APIS["google"][1], [{"text": "Loo"}, {"text": "king"}]
+    return [*(body | {"candidates": [{"content": {"role": "model", "parts": [part]}}]} for part in parts), body]
+
+
+def bedrock_events():
+    def block(index, **fields):
+        return {"contentBlockIndex": index, **fields}
+
+    return [
+        *(("contentBlockDelta", block(0, delta={"text": text})) for text in ("Loo", "king")),
+        ("contentBlockStart", block(1, start={"toolUse": {"toolUseId": "c", "name": "look"}})),
+        ("contentBlockDelta", block(1, delta={"toolUse": {"input": '{"at": "sky"}'}})),
+        ("messageStop", {"stopReason": "tool_use"}),
+        ("metadata", {"usage": APIS["bedrock"][1]["usage"]}),
+    ]
+
+
+def aws_frame(kind, fields):
+    names = {b":message-type": b"event", b":event-type": kind.encode()}
+    headers = b"".join(bytes([len(name)]) + name + struct.pack(">BH", 7, len(v)) + v for name, v in names.items())
+    payload = json.dumps(fields).encode()
+    frame = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    frame += struct.pack(">I", zlib.crc32(frame)) + headers + payload
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+def cohere_events():
+    named = {"name": "look", "arguments": ""}
+    texts = [{"message": {"content": {"text": text}}} for text in ("Loo", "king")]
+    return [
+        {"type": "message-start", "id": "1"},
+        *({"type": "content-delta", "index": 0, "delta": text} for text in texts),
+        {"type": "tool-call-start", "index": 0, "delta": {"message": {"tool_calls": CALL | {"function": named}}}},
+        {"type": "tool-call-delta", "index": 0, "delta": {"message": {"tool_calls": {"function": CALL["function"]}}}},
+        {"type": "message-end", "delta": {"finish_reason": "TOOL_CALL", "usage": APIS["cohere"][1]["usage"]}},
+    ]
+
+
+# By API: a stream that says "Looking" and calls `look`.
+STREAMS = {
+    **dict.fromkeys(("chat", "groq", "mistral"), chat_events),
+    "responses": responses_events,
+    "google": google_events,
+    "bedrock": bedrock_events,
+    "cohere": cohere_events,
+}
 
 
 @pytest.fixture
@@ -147,6 +214,7 @@ def at(canned, monkeypatch, tmp_path):
     return model_of
 
 
+@whole
 @pytest.mark.parametrize("name", OVER_HTTP)
 async def test_a_turn_is_one_request_with_the_key_the_headers_and_the_limit(providers, canned, at, name, monkeypatch):
     model = at(name)
@@ -167,6 +235,38 @@ async def test_a_turn_is_one_request_with_the_key_the_headers_and_the_limit(prov
     assert "Blue" in json.dumps(canned.bodies[1])
 
 
+@pytest.mark.parametrize("name", [name for name in OVER_HTTP if PROVIDERS[name].api in STREAMS])
+async def test_a_stream_gives_its_text_and_half_of_one_is_no_answer(providers, canned, at, name):
+    def send(events):
+        if api == "bedrock":
+            return canned.answer(b"".join(aws_frame(*event) for event in events))
+        return canned.events(*events)
+
+    model, api, prompt = at(name), PROVIDERS[name].api, Prompt("", [HELLO], TOOLS)
+    send(STREAMS[api]())
+    answer = await providers.ask(model, prompt, 99)
+    [call] = answer.reply.tool_calls
+    assert (providers.pieces, answer.reply.text, answer.usage.total_tokens) == (["Loo", "king"], "Looking", 11)
+    assert (call.name, json.loads(call.arguments)) == ("look", {"at": "sky"})
+    assert canned.bodies[0].get("stream") or "stream" in canned.path
+    send(STREAMS[api]()[:2])
+    with pytest.raises(ModelError, match="incomplete") as caught:
+        await providers.ask(model, prompt, 99)
+    assert (caught.value.retryable, caught.value.counts_in_full, len(canned.bodies)) == (True, True, 2)
+
+
+async def test_bedrock_is_asked_for_whole_replies_once_it_has_refused_or_ignored_a_stream(providers, canned, at):
+    denied = "User: someone is not authorized to perform: bedrock:InvokeModelWithResponseStream on resource: a model"
+    for timeout, is_refused in enumerate([True, False], 60):  # Each model has an endpoint of its own.
+        model, reply = replace(at("bedrock"), timeout=timeout), canned.response
+        if is_refused:
+            canned.answer(json.dumps({"message": denied}), 403)
+        with pytest.raises(ModelError) as caught:
+            await providers.ask(model, Prompt("", [HELLO], TOOLS), 99)
+        canned.response = reply
+        assert caught.value.retryable and (await providers.ask(model, Prompt("", [HELLO], TOOLS), 99)).reply.tool_calls
+
+
 @pytest.mark.parametrize("name", OVER_HTTP)
 async def test_a_refusal_is_one_request_and_costs_nothing(providers, canned, at, name):
     model = at(name)
@@ -181,7 +281,7 @@ async def test_a_refusal_is_one_request_and_costs_nothing(providers, canned, at,
         assert caught.value.retry_after == (None if status == 401 else 1)
 
 
-@pytest.mark.parametrize("name", ["google", "bedrock"])
+@pytest.mark.parametrize(("name", "wire"), [("google", "streamed"), ("google", "whole"), ("bedrock", "whole")])
 async def test_a_signature_and_a_tools_image_reach_the_next_request(providers, canned, at, name):
     async def read(_):
         return PNG
@@ -194,6 +294,7 @@ async def test_a_signature_and_a_tools_image_reach_the_next_request(providers, c
     assert '"c2ln"' in sent and base64.b64encode(PNG).decode() in sent
 
 
+@whole
 async def test_bedrock_signs_with_the_credentials_of_aws_and_knows_its_prices(providers, canned, at):
     model = at("bedrock")
     assert (await providers.ask(model, Prompt("", [HELLO], TOOLS), 99)).usage.cost_usd > 0

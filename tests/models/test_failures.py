@@ -139,6 +139,7 @@ async def test_an_overload_inside_a_stream_is_retryable(providers, model, canned
         ("openai-compatible", {"message": {"role": "assistant", "refusal": "Not that"}}, "model_request", "Not that"),
     ],
 )
+@pytest.mark.parametrize("wire", ["streamed", "whole"])
 async def test_a_200_that_was_not_finished_is_no_answer(providers, model, canned, fields, code, said):
     choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "Half"}} | fields
     body = (
@@ -157,6 +158,7 @@ async def test_a_server_that_is_down_is_retryable(providers, provider, model_at)
     assert "could not be reached" in error.message and model.base_url in error.message
 
 
+@pytest.mark.parametrize("wire", ["streamed", "whole"])
 async def test_a_request_times_out_or_is_cancelled(providers, server, model):
     release = threading.Event()
     server.script = lambda _: str(release.wait())

@@ -28,6 +28,7 @@ WEATHER = ToolOffer("weather", "The weather in a city.", CITY)
 CALLED = [HELLO, Reply("", (ToolUse("c1", "weather", '{"city": "Oslo"}'),)), ToolResult("c1", "weather", "Rain")]
 
 
+@pytest.mark.parametrize("wire", ["streamed", "whole"])
 async def test_a_question_gets_its_answer_usage_and_cost(providers, server, model):
     server.script = [ScriptedReply("Hei på deg", input_tokens=1000, output_tokens=10)]
     priced = replace(model, price=Price(2, 100))
@@ -39,6 +40,7 @@ async def test_a_question_gets_its_answer_usage_and_cost(providers, server, mode
     assert (seen.max_tokens, seen.turn, seen.tools) == (500, 0, [])
 
 
+@pytest.mark.parametrize("wire", ["streamed", "whole"])
 async def test_tool_calls_and_results_survive_the_transcript(providers, server, model):
     server.script = [ScriptedReply("Looking.", [("weather", {"city": "Oslo"}), ("weather", '{"city": ')]), "Done"]
     reply = (await providers.ask(model, Prompt("", [HELLO], [WEATHER]), 500)).reply
@@ -96,6 +98,7 @@ async def test_names_that_providers_reject_are_mapped_there_and_back(providers, 
     assert (await providers.ask(model, Prompt("", [HELLO, reply, *results], tools), 500)).reply.text == "Done"
 
 
+@pytest.mark.parametrize("wire", ["streamed", "whole"])
 async def test_output_past_max_tokens_is_marked_as_cut_off(providers, server, model):
     server.script = ["word" * 100]
     answer = await providers.ask(model, Prompt("", [HELLO]), 20)
@@ -189,6 +192,7 @@ async def test_requests_do_not_queue_for_connections(providers, server, model_at
     assert [answer.reply.text for answer in await asyncio.gather(*asking)] == [str(n) for n in range(250)]
 
 
+@pytest.mark.parametrize("wire", ["streamed", "whole"])
 async def test_a_connection_is_used_again_and_those_left_idle_are_closed(providers, server, model_at, monkeypatch):
     def connections():
         port = int(server.url.rpartition(":")[2])

@@ -120,5 +120,7 @@ def _errors_in(body: Any, depth: int) -> list[Any]:
 
 def _words_of(error: Any) -> str:
     if isinstance(error, dict):
-        error = next((error[key] for key in _WORDS if isinstance(error.get(key), str)), "")
+        words = next((error[key] for key in _WORDS if isinstance(error.get(key), str)), "")
+        # A server that checks requests with pydantic names the field only there.
+        error = f"{place[-1]}: {words}" if words and isinstance(place := error.get("loc"), list) and place else words
     return str(error).strip()

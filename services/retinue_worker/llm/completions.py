@@ -73,8 +73,8 @@ def tidy(body: Any) -> Json:
     }
     if isinstance(parts := message.get("content"), list | dict):
         parts = parts if isinstance(parts, list) else [parts]
-        message["content"] = "".join(map(_text_of, parts))
-        if thoughts := [part for part in parts if isinstance(part, dict) and _ATTACHED.search(str(part.get("type")))]:
+        message["content"] = "".join(map(text_of_part, parts))
+        if thoughts := list(filter(is_thought, parts)):
             message["thinking_content"] = thoughts
     reason = str(choice.get("finish_reason") or "stop")
     ending = {"index": 0, "message": message, "finish_reason": _FINISH_REASONS.get(reason.lower(), reason)}
@@ -105,18 +105,22 @@ def attach(message: Json, attached: Json) -> None:
         call["function"].update(inner)
 
 
+def text_of_part(part: Any) -> str:
+    if isinstance(part, dict):
+        part = part.get("text") if part.get("type") in (None, "text", "output_text") else ""
+    return part if isinstance(part, str) else ""
+
+
+def is_thought(part: Any) -> bool:
+    return isinstance(part, dict) and bool(_ATTACHED.search(str(part.get("type"))))
+
+
 def _attached(fields: Json, but: str = "") -> Json:
     return {key: value for key, value in fields.items() if value is not None and key != but and _ATTACHED.search(key)}
 
 
 def _read(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if key not in _UNREAD}
-
-
-def _text_of(part: Any) -> str:
-    if isinstance(part, dict):
-        part = part.get("text") if part.get("type") in (None, "text", "output_text") else ""
-    return part if isinstance(part, str) else ""
 
 
 def _call(call: Any) -> Json:

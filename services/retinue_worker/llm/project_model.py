@@ -51,7 +51,7 @@ class ProjectModel:
 
     async def send(self, request: Prompt, max_tokens: int, on_text: OnText | None = None) -> Answer[Reply]:
         with counted(self.name):
-            asking = self._ask(request, max_tokens)
+            asking = self._ask(request, max_tokens, on_text)
             return await (self._room.learn_from(asking, max_tokens, self._offered) if self._room else asking)
 
     def fallbacks(self) -> list["ProjectModel"]:
@@ -60,6 +60,6 @@ class ProjectModel:
     def input_bound(self, request: Prompt) -> int:
         return bound_of_prompt(request, self.model)
 
-    async def _ask(self, request: Prompt, max_tokens: int) -> Answer[Reply]:
-        answer = await self._providers.ask(self.model, request, max_tokens, self._job.blobs.get)
+    async def _ask(self, request: Prompt, max_tokens: int, on_text: OnText | None) -> Answer[Reply]:
+        answer = await self._providers.ask(self.model, request, max_tokens, self._job.blobs.get, on_text)
         return check_cut(answer, max_tokens, self.address)

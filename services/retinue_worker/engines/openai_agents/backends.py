@@ -25,6 +25,7 @@ from retinue_worker.llm.pricing import Pricing
 from retinue_worker.llm.project_model import ProjectModel
 from retinue_worker.llm.requests import Answer, ModelError, OnText, Prompt
 from retinue_worker.llm.room import Room, check_cut
+from retinue_worker.llm.stream_support import StreamSupport
 
 _SETTING = "ModelSettings.max_tokens"
 
@@ -115,18 +116,21 @@ class OwnModel:
         self, request: ModelRequest, max_tokens: int, on_text: OnText | None = None
     ) -> Answer[items.Response]:
         with faults.counted(self.name):
-            asking = self._ask(request, max_tokens)
+            asking = self._ask(request, max_tokens, on_text)
             room = self._learnt.room
             return await (asking if self._own_max_tokens else room.learn_from(asking, max_tokens, self._offered))
 
-    async def _ask(self, request: ModelRequest, max_tokens: int) -> Answer[items.Response]:
+    async def _ask(self, request: ModelRequest, max_tokens: int, on_text: OnText | None) -> Answer[items.Response]:
         has_tools, name = bool(request.tools or request.handoffs), f"{self.name} of {self._agent.name}"
         settings = get_model_settings(self._agent, self._config, self._model, has_tools=has_tools)
         settings = replace(settings, max_tokens=max_tokens, tool_choice=request.settings.tool_choice)
         if was_renamed := self._learnt.wants_max_completion_tokens:
             more = {**(settings.extra_args or {}), "max_completion_tokens": max_tokens}
             settings = replace(settings, max_tokens=None, extra_args=more)
-        reader = Reader(self._model)
+        streaming = self._learnt.streaming
+        reader = Reader(self._model, on_text if streaming.is_on else None)
+        if reader.assembly:
+            settings = replace(settings, include_usage=True)
         try:
             async with asyncio.timeout(settings.timeout):
                 answer = await reader.model.get_response(
@@ -149,7 +153,10 @@ class OwnModel:
             failure = failure_of(error, self._model, name, usage, settings.timeout)
             if failure.is_rejection and not was_renamed and reader.is_chat and refuses_limit_name(failure.said):
                 failure.retryable = self._learnt.wants_max_completion_tokens = True
+            elif reader.assembly:
+                streaming.learn_from(failure, reader.assembly.ended_oddly)
         else:
+            streaming.has_worked |= bool(reader.assembly)
             output = [items.dump(item) for item in answer.output]
             usage = self._usage(answer.usage, request, to_json(output), max_tokens)
             is_unknown = not answer.usage.input_tokens
@@ -177,12 +184,13 @@ class OwnModel:
 @dataclass
 class _Learnt:
     room: Room
+    streaming: StreamSupport
     wants_max_completion_tokens: bool = False
 
 
 @functools.lru_cache(maxsize=256)
 def _learnt_of(model: str, _address: str) -> _Learnt:
-    return _Learnt(Room(model))
+    return _Learnt(Room(model), StreamSupport())
 
 
 def _is_blank(output: list[items.Item]) -> bool:

@@ -5,6 +5,8 @@ httpx2's own transport looks at every connection of its pool for each request, a
 
 import functools
 import urllib.request
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +16,11 @@ import httpx2
 
 from retinue_proto import limits
 from retinue_worker.llm.providers.window import Window
+from retinue_worker.llm.streams import Assembly
 
 _trust = functools.cache(httpx2.create_ssl_context)  # Slow to make.
+_KEPT_BYTES = 65_536  # Of the start of a stream, for the diagnosis.
+_JSON = b"Content-Type", b"application/json"
 
 
 @dataclass(slots=True)
@@ -23,13 +28,37 @@ class Exchange:
     """The one HTTP request of a model request, and how far it got."""
 
     window: Window
+    is_live: bool = False  # Someone takes the reply's text as it comes.
+    assembly: Assembly | None = None  # It makes a whole body of a live reply. With none, the SDK reads the stream.
     was_tried: bool = False
     was_sent: bool = False  # Or may have been.
     has_begun: bool = False  # The response has.
+    has_output: bool = False  # The SDK has read some from a stream.
     response: httpx2.Response | None = None
+    body: "_Body | None" = None
     # Of Chat Completions: the field that had the limit on output, and the reasoning that the reply had.
     limit_name: str = ""
     attached: dict[str, Any] | None = None
+
+    def close(self) -> None:
+        """However far the SDK read a stream, its connection is given up, and `response` has how it began."""
+        if body := self.body:
+            body.source.release()
+            self.response = httpx2.Response(
+                body.source.status, headers=_decoded(body.source), content=bytes(body.start)
+            )
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, source: aiohttp.ClientResponse, request: httpx2.Request) -> None:
+        self.source, self._request, self.start = source, request, bytearray()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with _as_errors_of_httpx(self._request):
+            async for data in self.source.content.iter_any():
+                if len(self.start) < _KEPT_BYTES:
+                    self.start += data
+                yield data
 
 
 current: ContextVar[Exchange] = ContextVar("exchange")  # The library has no way to hand it to an SDK.
@@ -48,38 +77,45 @@ class Connections(httpx2.AsyncClient):
         super().__init__(verify=_trust(), timeout=None)
 
     async def send(self, request: httpx2.Request, *, auth: Any = None, **_: Any) -> httpx2.Response:
-        """A stream is read to its end first, since only a whole answer is of use."""
         exchange = current.get()
         if exchange.was_tried:
             raise RuntimeError("The provider's SDK tried a second request, which nothing has reserved.")
         exchange.was_tried = True
+        if exchange.is_live:
+            request.headers["Accept-Encoding"] = "identity"  # A compressor holds text back until it has enough.
         request = await self._completed(request, auth)
         session = self._session = self._session or _session()
         exchange.was_sent = True
         try:
-            async with session.request(
-                request.method,
-                str(request.url),
-                headers=request.headers.multi_items(),
-                data=await request.aread(),
-                proxy=self._proxy_for(request.url.scheme, request.url.netloc.decode()),
-                allow_redirects=False,  # That would be a second request, and would take the key to another host.
-            ) as response:
-                exchange.has_begun = True
-                if response.status >= 300:  # It is refused, even if the body breaks off.
-                    exchange.response = httpx2.Response(response.status, headers=response.raw_headers, content=b"")
-                content = await response.read()
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
+            with _as_errors_of_httpx(request):
+                response = await session.request(
+                    request.method,
+                    str(request.url),
+                    headers=request.headers.multi_items(),
+                    data=await request.aread(),
+                    proxy=self._proxy_for(request.url.scheme, request.url.netloc.decode()),
+                    allow_redirects=False,  # That would be a second request, and would take the key to another host.
+                    auto_decompress=exchange.is_live,  # Otherwise httpx2 does it.
+                )
+        except httpx2.ConnectError:
             exchange.was_sent = False
-            raise httpx2.ConnectError(str(error), request=request) from None
-        except aiohttp.ClientHttpProxyError as error:  # Its own text has the proxy's address, password and all.
-            exchange.was_sent = False
-            raise httpx2.ConnectError(f"The proxy answered {error.status}.", request=request) from None
-        except aiohttp.ClientError as error:
-            raise httpx2.ReadError(str(error), request=request) from None
-        whole = httpx2.Response(response.status, headers=response.raw_headers, content=content, request=request)
-        exchange.response = whole
-        return whole
+            raise
+        exchange.has_begun, is_refused = True, response.status >= 300
+        headers = _decoded(response) if exchange.is_live else response.raw_headers
+        if is_refused:  # Even if the body breaks off.
+            exchange.response = httpx2.Response(response.status, headers=headers, content=b"")
+        elif exchange.is_live and not exchange.assembly:
+            exchange.body = _Body(response, request)
+            return httpx2.Response(response.status, headers=headers, stream=exchange.body, request=request)
+        with _as_errors_of_httpx(request):
+            async with response:
+                if is_refused or not exchange.assembly:
+                    content = await response.read()
+                else:
+                    content = await exchange.assembly.read(response.content.iter_any())
+                    headers = [*(h for h in headers if h[0].lower() != b"content-type"), _JSON]
+        exchange.response = httpx2.Response(response.status, headers=headers, content=content, request=request)
+        return exchange.response
 
     async def _completed(self, request: httpx2.Request, auth: Any) -> httpx2.Request:
         if self._query:
@@ -96,12 +132,28 @@ class Connections(httpx2.AsyncClient):
         await super().aclose()
 
 
+@contextmanager
+def _as_errors_of_httpx(request: httpx2.Request) -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
+        raise httpx2.ConnectError(str(error), request=request) from None
+    except aiohttp.ClientHttpProxyError as error:  # Its own text has the proxy's address, password and all.
+        raise httpx2.ConnectError(f"The proxy answered {error.status}.", request=request) from None
+    except aiohttp.ClientError as error:
+        raise httpx2.ReadError(str(error), request=request) from None
+
+
+def _decoded(response: aiohttp.ClientResponse) -> Sequence[tuple[bytes, bytes]]:
+    """Its headers, once aiohttp has decompressed it."""
+    return [header for header in response.raw_headers if header[0].lower() != b"content-encoding"]
+
+
 def _session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(ssl=_trust(), limit=0, keepalive_timeout=limits.MODEL_KEEP_ALIVE),
         timeout=aiohttp.ClientTimeout(sock_connect=limits.MODEL_CONNECT_TIMEOUT),
         cookie_jar=aiohttp.DummyCookieJar(),
-        auto_decompress=False,  # httpx2 does it.
     )
 
 

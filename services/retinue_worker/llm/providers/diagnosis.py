@@ -59,7 +59,7 @@ class Diagnosis:
             return refusal
         if isinstance(error, library.ModelHTTPError):
             complaint = Complaint.read(error.body, error.status_code)
-            is_under_200 = error.in_stream or exchange.response is not None
+            is_under_200 = error.in_stream or exchange.has_begun
             return self._of_complaint(complaint, error.headers or {}, is_under_200, _has_output(exchange), error)
         # A validation error goes on to quote the body in excerpts, and half a key cannot be recognised.
         said = str(error.message if isinstance(error, library.AgentRunError) else error).partition("\n")[0]
@@ -72,8 +72,8 @@ class Diagnosis:
             fault = faults.REJECTED
         elif exchange.has_begun and fault in (faults.UNREACHABLE, faults.RATE_LIMITED):
             fault = faults.GARBLED
-        was_sent = exchange.was_sent
-        if self._provider.has_own_transport:
+        was_sent = exchange.was_sent or exchange.has_begun
+        if self._provider.has_own_transport and not exchange.has_begun:
             was_sent = fault.code == "model_unavailable" and getattr(error, "phase", None) not in ("connect", "pool")
         return self._error(fault, said, counts_in_full=was_sent)
 
@@ -81,7 +81,8 @@ class Diagnosis:
         """`usage` is None if the server reported none."""
         details = response.provider_details or {}
         reason = details.get("finish_reason")
-        has_broken_off = self._provider.api == "anthropic" and reason is None
+        is_stream = self._provider.api == "anthropic" or (exchange.is_live and not exchange.assembly)
+        has_broken_off = is_stream and reason is None and response.finish_reason is None
         if response.finish_reason == "content_filter":
             fault, said = faults.DECLINED, str(details.get("refusal", ""))
         elif reason == "model_context_window_exceeded":  # The library takes it for `max_tokens`, which would not help.
@@ -148,7 +149,7 @@ class Diagnosis:
 
 
 def _has_output(exchange: Exchange) -> bool:
-    return exchange.response is not None and bool(_OUTPUT.search(exchange.response.content))
+    return exchange.has_output or (exchange.response is not None and bool(_OUTPUT.search(exchange.response.content)))
 
 
 def _retry_after(error: Exception | None, headers: Mapping[str, str]) -> float | None:

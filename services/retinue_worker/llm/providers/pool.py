@@ -18,7 +18,7 @@ from retinue_worker.llm.conversation import Conversation, is_blank
 from retinue_worker.llm.providers import schema_calls
 from retinue_worker.llm.providers.credentials import Credentials
 from retinue_worker.llm.providers.window import Window
-from retinue_worker.llm.requests import Answer, Files, ModelError, Prompt, kind_of
+from retinue_worker.llm.requests import Answer, Files, ModelError, OnText, Prompt, kind_of
 
 if TYPE_CHECKING:
     from retinue_worker.llm.providers.endpoint import Endpoint
@@ -46,7 +46,9 @@ class Providers:
         """Check what can be checked with no request, and give the model's highest price. Raises ModelError."""
         return (await self.endpoint(model)).pricing.highest
 
-    async def ask(self, model: Model, prompt: Prompt, max_tokens: int, read: ReadBlob | None = None) -> Answer[Reply]:
+    async def ask(
+        self, model: Model, prompt: Prompt, max_tokens: int, read: ReadBlob | None = None, on_text: OnText | None = None
+    ) -> Answer[Reply]:
         """Send exactly one request. `read` gives the bytes of the turns' files. Raises ModelError."""
         endpoint = await self.endpoint(model)
         conversation = Conversation.of(prompt.turns)
@@ -60,7 +62,9 @@ class Providers:
         files = await _files_of(turns, read)
         sent = schema_calls.as_text(prompt) if is_text else _asking_for_output(prompt)
         try:
-            answer = await endpoint.ask(sent, window, files, max_tokens)
+            answer = await endpoint.ask(
+                sent, window, files, max_tokens, on_text if model.stream and not is_text else None
+            )
         except ModelError as error:
             if error.is_rejection and (refused := _refused_kinds(turns, error.said)):
                 endpoint.unread_kinds |= refused
