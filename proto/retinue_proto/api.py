@@ -7,6 +7,7 @@ import msgspec
 
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, OutcomeStatus, Priority, Problem, RequestKind, TaskKind, TaskStatus, Usage
+from retinue_proto.lines import WhenBusy
 from retinue_proto.tasks import SESSION, Choice
 
 TaskId = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
@@ -23,6 +24,8 @@ class DelegateRequest(ApiRequest, frozen=True):
     context: dict[str, Any] | None = None
     labels: dict[str, str] | None = None
     priority: Priority | None = None
+    thread: str | None = None
+    when_busy: WhenBusy | None = None
 
 
 class MissionRequest(ApiRequest, frozen=True):
@@ -41,6 +44,13 @@ class SessionRequest(ApiRequest, frozen=True):
 class AbortRequest(SessionRequest, frozen=True):
     task: TaskId = SESSION
     background: bool = True
+
+
+class SendRequest(SessionRequest, frozen=True):
+    name: str
+    value: Any = None
+    # Signals to one session with the same key count as one.
+    key: Annotated[str, msgspec.Meta(min_length=1, max_length=limits.SIGNAL_KEY_CHARACTERS)] | None = None
 
 
 class ResultsRequest(ApiRequest, frozen=True):
@@ -110,6 +120,11 @@ class ErrorReply(msgspec.Struct, frozen=True):
 
 class Started(msgspec.Struct, frozen=True):
     session: str
+
+
+class Sent(msgspec.Struct, frozen=True):
+    session: str
+    name: str
 
 
 class Identity(msgspec.Struct, frozen=True):

@@ -13,7 +13,7 @@ RequestKind = Literal["approval", "question", "unknown_outcome", "budget"]
 # How far a tool call got that did not complete. not_done: its function was never entered, or raised NotDone.
 # unknown: it was cut off, or it returned something that could not be recorded.
 CallEnd = Literal["not_done", "raised", "unknown"]
-TaskKind = Literal["mission", "agent", "tool", "best_of", "guardrail", "colleague", "timer"] | RequestKind
+TaskKind = Literal["mission", "agent", "tool", "best_of", "guardrail", "colleague", "timer", "signal"] | RequestKind
 
 
 class Message(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -25,7 +25,7 @@ class Limit(Message, frozen=True):
 
 
 def is_key(id: str) -> bool:
-    """Whether the `session` of a command names a limit instead."""
+    """Whether the `session` of a command names a limit or a line instead."""
     return " " in id
 
 

@@ -6,7 +6,7 @@ Periods are in seconds. A JSON Schema is kept as plain data.
 from typing import Any, Literal
 
 from retinue_proto import limits
-from retinue_proto.base import Blob, Message
+from retinue_proto.base import Blob, Message, Priority
 from retinue_proto.best_of import BestOf as BestOf
 from retinue_proto.capacity import Limit
 from retinue_proto.missions import Mission, Policies, route_for
@@ -118,6 +118,22 @@ class Slack(Message, frozen=True, tag=True):
     url_env: str
 
 
+class Schedule(Message, frozen=True):
+    """It has `cron` or `every`, and `agent` or `mission`."""
+
+    cron: str = ""
+    zone: str = "UTC"  # Of `cron`.
+    every: float = 0.0
+    agent: str = ""
+    mission: str = ""
+    input: bytes = b"{}"  # The brief or the mission's input, as JSON.
+    overlap: Literal["skip", "queue", "allow"] = "skip"
+    catch_up: float = limits.DEFAULT_CATCH_UP
+    context: dict[str, Any] = {}
+    labels: dict[str, str] = {}  # Beside `schedule`.
+    priority: Priority = "normal"
+
+
 class Catalog(Message, frozen=True):
     agents: dict[str, Agent] = {}
     tools: dict[str, Tool] = {}
@@ -132,6 +148,7 @@ class Catalog(Message, frozen=True):
     guardrails: tuple[str, ...] = ()  # The project's own. The built-in ones are not listed.
     graders: tuple[str, ...] = ()
     notify: tuple[Webhook | Slack, ...] = ()
+    schedules: dict[str, Schedule] = {}
 
 
 class Revision(Message, frozen=True):

@@ -7,8 +7,9 @@ import msgspec
 from retinue_proto.base import Message, Outcome, Priority, Problem, Usage, Value
 from retinue_proto.capacity import Refusal, Waiter
 from retinue_proto.doubts import Doubt
+from retinue_proto.lines import WhenBusy
 from retinue_proto.memory import MemoryNote
-from retinue_proto.tasks import SESSION, Budget, Decision, Entry, Handoff, Note, Reservation, TaskSpec, Wait
+from retinue_proto.tasks import SESSION, Budget, Decision, Entry, Handoff, Note, Reservation, Signal, TaskSpec, Wait
 
 
 class _Command(Message, frozen=True, tag=True):
@@ -25,6 +26,12 @@ class Start(_Command, frozen=True):
     labels: dict[str, str] = {}
     doubts: tuple[Doubt, ...] = ()  # That the session which this one retries left.
     priority: Priority = "normal"
+    line: str = ""  # The key of the line in which it waits its turn. It is then sent only after its Post.
+    signals: tuple[Signal, ...] = ()  # That the session which this one retries left unread.
+
+    def refusal(self, problem: Problem) -> "Refuse":
+        """Under another fingerprint, so that a line never takes the refused session for one that will run."""
+        return Refuse(self.session, self.fingerprint[::-1], problem)
 
 
 class Refuse(_Command, frozen=True):
@@ -75,6 +82,8 @@ class Step(_Command, frozen=True):
     relay: Relay | None = None
     claim: str = ""  # From an attempt that has not heard whether its claim holds. Its number may have gone to another.
     refusal: Refusal | None = None  # Of the request that `spent` settles.
+    # Only in the first step of a thread's turn, which takes the thread over: the doubts that earlier turns left.
+    resumes: tuple[Doubt, ...] | None = None
 
 
 # yielded: stopped where it is safe to run again. silent: nobody knows how far it got.
@@ -120,7 +129,26 @@ class Tick(_Command, frozen=True):
     task: int
 
 
-# Partitions send these to each other. The `session` of the first three is a limit's key.
+class Send(_Command, frozen=True):
+    signal: Signal
+    key: str
+    is_promised: bool = False  # Its sender has been told that it is stored, so no limit may turn it away.
+
+
+class Post(_Command, frozen=True):
+    """Give a request its place in the line whose key is `session`."""
+
+    start: Start
+    when_busy: WhenBusy
+    nonce: str  # The same in each copy, so that none is let in after another was refused.
+    records_refusal: bool = False  # Nobody waits for the verdict, so a refusal must be the session's result.
+
+
+class DeleteThread(_Command, frozen=True):
+    nonce: str
+
+
+# Partitions send these to each other. The `session` of the first three is a limit's key, and of the next two a line's.
 
 
 class Acquire(_Command, frozen=True):
@@ -140,14 +168,41 @@ class SlowDown(_Command, frozen=True):
     was_paced: bool  # The request that was refused had a permit of this key.
 
 
+class Arrive(_Command, frozen=True):
+    """A session that was posted has started."""
+
+    turn: str
+
+
+class Depart(_Command, frozen=True):
+    """Its root task has ended, or its id turned out to be another request's."""
+
+    turn: str
+    joined: tuple[str, ...] = ()  # The sessions whose messages it took in, and which end with its `outcome`.
+    outcome: Outcome | None = None
+
+
+class Proceed(_Command, frozen=True):
+    """It is this session's turn. A letter replaces those of lower versions."""
+
+    version: int
+    steers: tuple[str, ...] = ()  # The sessions whose messages may join it, in order.
+    is_interrupted: bool = False
+
+
+class Conclude(_Command, frozen=True):
+    turn: str  # That this session's message joined.
+    outcome: Outcome
+
+
 class Permit(_Command, frozen=True):
     task: int
     key: str
     ticket: int
 
 
-Letter = Acquire | GiveBack | SlowDown | Permit
-Command = Start | Refuse | Claim | Step | Release | Abort | Pause | Orphan | Decide | Tick | Letter
+Letter = Acquire | GiveBack | SlowDown | Permit | Start | Refuse | Arrive | Depart | Proceed | Conclude
+Command = Claim | Step | Release | Abort | Pause | Orphan | Decide | Tick | Send | Post | DeleteThread | Letter
 
 
 class Ticketed(Message, frozen=True, array_like=True):
@@ -178,10 +233,15 @@ class Grant(Message, frozen=True):
     parent_agent: str = ""  # Who speaks for the job above this task's job.
     # Those outcomes of the wait just ended that the scheduler had at hand. The projection has them all.
     outcomes: dict[int, Outcome] = {}
-    first_ended: tuple[int, ...] = ()  # What a wait `until_first` was narrowed to, in the order of their ends.
+    awaited: tuple[int, ...] = ()
+    until_first: bool = False  # If so, `awaited` has those that ended first, in the order of their ends.
     context: bytes = b""  # A JSON object, if the request had one.
     labels: dict[str, str] = {}
     fallback: int = 0  # Of the reservation for which it waited, if it did.
+    thread: str = ""  # Of which the session is a turn.
+    agents_above: int = 0  # How much of `path` is not of this task's job.
+    mission: str = ""  # That is the session's root task.
+    lost_request: bool = False  # An earlier attempt ended during a model request, whose text it may have streamed.
 
 
 class Verdict(msgspec.Struct, omit_defaults=True):
@@ -203,3 +263,4 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     relayed: int = 0  # The task that the step's relay holds. A child comes with its `grant`.
     is_queued: bool = False  # The step is recorded, but its reservation waits for a permit, and the attempt is over.
     refused_for: float = 0.0  # Seconds since the first of the 429s that the task's request has had in a row.
+    steers: tuple[str, ...] = ()  # With the refusal `steered`: the sessions whose messages must be read first.

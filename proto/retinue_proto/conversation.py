@@ -6,6 +6,8 @@ from retinue_proto.base import Message
 from retinue_proto.catalog import Schema
 from retinue_proto.files import StoredFile
 
+TURN, COMPACTION = "turn", "compaction"  # The signatures of their entries.
+
 
 class ToolUse(Message, frozen=True):
     id: str
@@ -16,6 +18,7 @@ class ToolUse(Message, frozen=True):
 class UserMessage(Message, frozen=True, tag="user"):
     parts: tuple[str, ...]
     files: tuple[StoredFile, ...] = ()  # Images and PDFs, which the model is sent as such.
+    session: str = ""  # Whose message it is, if it steered another session's turn.
 
 
 class Piece(Message, frozen=True):
@@ -70,6 +73,7 @@ class Overflow(Message, frozen=True, tag="overflow"):
     room: int | None = None  # The most bytes to send it.
 
 
+# In a thread, a stored place counts from the job's own brief, so those of earlier turns are negative.
 Compaction = Summary | Cut | Overflow
 
 

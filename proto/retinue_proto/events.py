@@ -6,9 +6,10 @@ from retinue_proto.base import Blob, JoinPolicy, Message, Outcome, Priority, Pro
 from retinue_proto.capacity import Limit, Waiter
 from retinue_proto.commands import Letter, ReleaseCause
 from retinue_proto.doubts import Doubt
+from retinue_proto.lines import WhenBusy
 from retinue_proto.memory import MemoryNote
 from retinue_proto.models import ModelUse
-from retinue_proto.tasks import Budget, Decision, Entry, Handoff, Note, TaskSpec
+from retinue_proto.tasks import Budget, Decision, Entry, Handoff, Note, Signal, TaskSpec
 
 Closure = Literal["decided", "expired", "withdrawn"]
 
@@ -26,6 +27,8 @@ class SessionStarted(_Event, frozen=True):
     labels: dict[str, str] = {}
     doubts: tuple[Doubt, ...] = ()
     priority: Priority = "normal"
+    line: str = ""
+    signals: tuple[Signal, ...] = ()
 
 
 class SessionRefused(_Event, frozen=True):
@@ -39,7 +42,40 @@ class SessionPaused(_Event, frozen=True):
 
 
 class SessionClosed(_Event, frozen=True):
-    doubts: tuple[Doubt, ...] = ()  # For a retry to start with.
+    # For a retry to start with.
+    doubts: tuple[Doubt, ...] = ()
+    signals: tuple[Signal, ...] = ()
+
+
+class SignalSent(_Event, frozen=True):
+    signal: Signal
+    key: str
+
+
+class TurnBegan(_Event, frozen=True):
+    pass
+
+
+class TurnUpdated(_Event, frozen=True):
+    version: int
+    steers: tuple[str, ...] = ()
+
+
+class TurnResumed(_Event, frozen=True):
+    doubts: tuple[Doubt, ...]  # That the thread's earlier turns left.
+
+
+class TurnJoined(_Event, frozen=True):
+    """The session has no turn of its own, since its message went into that one."""
+
+    turn: str
+
+
+class TurnEnded(_Event, frozen=True):
+    """What the thread's next turn starts from. With no `speaker` it never took the thread over, and changes nothing."""
+
+    speaker: str = ""
+    doubts: tuple[Doubt, ...] = ()
 
 
 class _TaskEvent(_Event, frozen=True):
@@ -158,6 +194,10 @@ class TaskEnded(_TaskEvent, frozen=True):
     pass
 
 
+class SignalTaken(_TaskEvent, frozen=True):
+    """The oldest unread one of the task's name."""
+
+
 class RequestOpened(_TaskEvent, frozen=True):
     kind: RequestKind
     catalog: str
@@ -183,6 +223,12 @@ Event = (
     | SessionRefused
     | SessionPaused
     | SessionClosed
+    | SignalSent
+    | TurnBegan
+    | TurnUpdated
+    | TurnResumed
+    | TurnJoined
+    | TurnEnded
     | TaskCreated
     | TaskRefused
     | TaskClaimed
@@ -203,6 +249,7 @@ Event = (
     | AbortMarked
     | OutcomeReached
     | TaskEnded
+    | SignalTaken
     | RequestOpened
     | RequestEscalated
     | RequestClosed
@@ -261,6 +308,41 @@ class LimitCommit(Message, frozen=True):
     events: list[LimitEvent]
 
 
+class Posted(_Event, frozen=True):
+    session: str
+    fingerprint: bytes
+    when_busy: WhenBusy = "queue"
+
+
+class TurnedAway(_Event, frozen=True):
+    nonce: str
+
+
+class Arrived(_Event, frozen=True):
+    session: str
+
+
+class Departed(_Event, frozen=True):
+    sessions: tuple[str, ...]
+
+
+class ThreadDeleted(_Event, frozen=True):
+    nonce: str
+
+
+LineEvent = Posted | TurnedAway | Arrived | Departed | ThreadDeleted
+
+
+class LineCommit(Message, frozen=True):
+    """What one command changed at the home of one line."""
+
+    key: str
+    event: LineEvent
+
+
+AnyCommit = Commit | LimitCommit | LineCommit
+
+
 class Append(Message, frozen=True):
     """One message of COMMITS. A partition's new owner begins with one that has no commits."""
 
@@ -270,3 +352,4 @@ class Append(Message, frozen=True):
     limits: list[LimitCommit] = []
     # Every letter that COMMANDS may not have yet, which a new owner sends again. None: as the append before said.
     outbox: list[Letter] | None = None
+    lines: list[LineCommit] = []

@@ -55,6 +55,20 @@ KEPT_RESULT_BYTES = KIB  # The scheduler keeps a result this small, to hand to w
 GRANT_OUTCOMES = 256
 SLEEP = 366 * 24 * HOUR
 
+# Threads, signals and schedules
+THREAD_TURNS = 10_000
+THREAD_BYTES = 32 * MIB  # That one turn reads of the turns before it: all since the latest summary.
+WAITING_TURNS = 100  # Of one thread or schedule, behind the live one.
+SIGNAL_BYTES = 64 * KIB
+INLINE_SIGNAL_BYTES = 2 * KIB  # The scheduler keeps unread signals in memory, so a larger one is stored apart.
+UNREAD_SIGNALS = 1000  # Of one session.
+SIGNAL_KEY_CHARACTERS = 256
+PROGRESS_BYTES = 16 * KIB
+SCHEDULES = 1000
+SCHEDULE_NAME_BYTES = 100  # It starts the ids of its sessions.
+SHORTEST_SCHEDULE = 1.0
+DEFAULT_CATCH_UP = HOUR
+
 # Budgets
 JOB_REQUESTS = 25  # Of its own, when an agent sets no max_requests.
 SESSION_REQUESTS = 500

@@ -8,11 +8,13 @@ from retinue_proto import limits
 from retinue_proto.api import ApiRequest, NextEscalation, SessionRequest, TaskId
 from retinue_proto.base import OutcomeStatus, Priority, Problem, RequestKind, TaskKind, TaskStatus, Usage
 from retinue_proto.doubts import Doubt
-from retinue_proto.tasks import Choice, TaskSpec
+from retinue_proto.tasks import Choice, Signal, TaskSpec
 
 SessionStatus = OutcomeStatus | Literal["live", "refused"]
 # `tasks` and `running` need nobody. Each of the others is a reason why a session stands still.
-Awaited = Literal["person", "timer", "retry", "blocked", "paused", "limit", "worker", "running", "tasks"]
+Awaited = Literal[
+    "person", "signal", "timer", "retry", "blocked", "paused", "turn", "limit", "worker", "running", "tasks"
+]
 
 
 class ListRequest(ApiRequest, frozen=True):
@@ -58,6 +60,8 @@ class SessionSummary(msgspec.Struct, frozen=True):
     labels: dict[str, str] = {}
     priority: Priority = "normal"
     unpriced: tuple[str, ...] = ()  # The models that it asked and that have no price. `usage.cost_usd` leaves them out.
+    thread: str | None = None
+    joined: str | None = None  # The session whose turn its message steered, and with whose result it ended.
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -69,21 +73,25 @@ class Origin(msgspec.Struct, frozen=True):
     root: TaskSpec | None  # A refused request has none.
     context: bytes
     doubts: tuple[Doubt, ...]
+    line: str = ""
+    signals: tuple[Signal, ...] = ()  # That it left unread.
 
 
 class Standing(msgspec.Struct, frozen=True):
     """How far the request that owns a session id has come. No client sees this.
 
     unsure: the queues are too long to have been searched in time.
+    for_line: it is queued, and goes to a line before its session starts, so no command can be sent to follow it.
     """
 
-    state: Literal["unknown", "unsure", "in_intake", "in_commands", "started", "pruned"]
+    state: Literal["unknown", "unsure", "in_intake", "in_commands", "for_line", "started", "pruned"]
     fingerprint: bytes = b""  # Once it is in COMMANDS, and until it is pruned.
     sequence: int = 0  # In the queue that has it.
+    is_closed: bool = False
 
     @property
     def is_queued(self) -> bool:
-        return self.state in ("in_intake", "in_commands")
+        return self.state in ("in_intake", "in_commands", "for_line")
 
 
 class LongCall(msgspec.Struct, frozen=True):

@@ -20,6 +20,8 @@ SESSION_HEADER = "Retinue-Session"
 CONTEXT_HEADER = "Retinue-Context"
 LABELS_HEADER = "Retinue-Labels"
 PRIORITY_HEADER = "Retinue-Priority"
+THREAD_HEADER = "Retinue-Thread"
+WHEN_BUSY_HEADER = "Retinue-When-Busy"
 FORMAT_HEADER = "Retinue-Format"  # On a call: the latest format whose replies its sender can read.
 PART_HEADER = "Retinue-Part"
 WATCH_INBOX = re.compile(r"_INBOX(\.[\w-]+)+", re.ASCII)
@@ -46,6 +48,18 @@ def check_chosen_session(session: str) -> None:
         raise RetinueError(
             "invalid", f"Ids like {session!r} are kept for requests that name no session. Choose another."
         )
+
+
+def check_thread(thread: str) -> None:
+    if not is_token(thread):
+        raise RetinueError("invalid", f"A thread's name must be {TOKEN_RULE}; got {thread[:80]!r}.")
+
+
+def check_signal_name(name: object) -> None:
+    is_text = isinstance(name, str) and name.strip() and name.isprintable()
+    if not (is_text and len(str(name).encode()) <= limits.NAME_BYTES):
+        rule = f"1 to {limits.NAME_BYTES} bytes of text on one line"
+        raise RetinueError("invalid", f"A signal's name must be {rule}; got {repr(name)[:80]}.")
 
 
 def header(headers: Mapping[str, str] | None, wanted: str) -> str | None:
@@ -111,6 +125,9 @@ class Names:
 
     def result(self, session: str) -> str:
         return f"{self.namespace}.result.{session}"
+
+    def text(self, session: str) -> str:
+        return f"{self.namespace}.text.{session}"
 
     def inbox(self, kind: str) -> str:
         return f"{self.namespace}.inbox.{kind}"

@@ -82,7 +82,7 @@ class Prior(Message, frozen=True):
 class TaskSpec(Message, frozen=True):
     kind: TaskKind
     name: str
-    # Which workers can run it. Timers and requests have no route: the kernel runs them.
+    # Which workers can run it. Timers, signals and requests have no route: the kernel runs them.
     route: str = ""
     phase: str = "start"
     input: Value = NULL
@@ -100,7 +100,7 @@ class TaskSpec(Message, frozen=True):
     warnings: tuple[str, ...] = ()  # How it runs otherwise than its request asked.
     capacity: tuple[Limit, ...] = ()  # For each attempt of a tool call, or for the whole of a job.
 
-    timeout: float | None = None  # Of a mission's node or a colleague's answer. A job's limit is in `budget`.
+    timeout: float | None = None  # Of a node, a colleague's answer or a signal. A job's limit is in `budget`.
     # A packed record for the task's kind, where the catalog's definition does not say it all.
     definition: Value | None = None
 
@@ -136,6 +136,13 @@ class Entry(Message, frozen=True):
     signature: str
     value: Value = NULL
     error: Problem | None = None
+    joins: str = ""  # The session whose message this is, if that steers the turn.
+    is_streamed: bool = False  # It is a model's reply, and anyone may read its text in the session's stream.
+
+
+class Signal(Message, frozen=True):
+    name: str
+    value: Value = NULL
 
 
 class Note(Message, frozen=True):
@@ -175,8 +182,11 @@ class Reservation(Message, frozen=True):
     capacity: tuple[Limit, ...] = ()  # It waits for a permit under each.
     fallback: int = 0  # Which of its model's fallbacks it is for, from 1, so that it goes on there after a wait.
     model: ModelUse | None = None
+    # Only for a request that a message may steer: the sessions whose messages its worker has declined.
+    declined: tuple[str, ...] | None = None
 
 
 class Handoff(Message, frozen=True):
     agent: str
     delegation: Delegation
+    is_inherited: bool = False  # An earlier turn of the thread made it, and was held to the limits then.

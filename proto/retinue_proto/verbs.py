@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from retinue_proto import api, graph, reports
+from retinue_proto import api, graph, reports, schedules, streams, threads
 from retinue_proto.subjects import Names
 
 Request = TypeVar("Request", bound=api.ApiRequest)
@@ -51,6 +51,26 @@ SESSION_RESUME = Verb("session.resume", api.SessionRequest, reports.SessionSumma
     "Let a paused session go on.", http="POST")
 SESSION_RETRY = Verb("session.retry", reports.RetryRequest, api.Started, "compiler",
     "Start a session that reuses this one's finished steps.", http="POST", traced=True)
+SESSION_SEND = Verb("session.send", api.SendRequest, api.Sent, "compiler",
+    "Send a session a signal. The reply comes once it is durable.", http="POST")
+SESSION_TEXT = Verb("session.text", streams.TextRequest, streams.TextPage, "projection",
+    "The replies and calls that a session has recorded, in order.", http="GET")
+THREAD_GET = Verb("thread.get", threads.ThreadRequest, threads.ThreadPage, "projection",
+    "A thread's messages, oldest first.", access="token", http="GET")
+THREADS_LIST = Verb("threads.list", threads.ThreadsRequest, threads.ThreadList, "projection",
+    "Threads, by their latest turn, newest first.", http="GET")
+THREAD_DESCRIBE = Verb("thread.describe", threads.ThreadName, threads.ThreadSummary, "projection",
+    "A thread's agent, length and latest turn.", http="GET")
+THREAD_DELETE = Verb("thread.delete", threads.ThreadName, threads.Deleted, "compiler",
+    "Forget an idle thread, so that its name starts a new one.", http="POST")
+SCHEDULES_LIST = Verb("schedules.list", api.ApiRequest, schedules.ScheduleList, "compiler",
+    "The schedules, with their next and last runs.", http="GET")
+SCHEDULE_PAUSE = Verb("schedule.pause", schedules.ScheduleRequest, schedules.ScheduleSummary, "compiler",
+    "Stop a schedule from firing.", http="POST")
+SCHEDULE_RESUME = Verb("schedule.resume", schedules.ScheduleRequest, schedules.ScheduleSummary, "compiler",
+    "Let a paused schedule fire again, from now on.", http="POST")
+SCHEDULE_TRIGGER = Verb("schedule.trigger", schedules.TriggerRequest, api.Started, "compiler",
+    "Fire a schedule now.", http="POST")
 SESSION_ORIGIN = Verb("session.origin", api.SessionRequest, reports.Origin, "projection",
     "What a session was started with, and its retries.", access="services")
 SESSION_STANDING = Verb("session.standing", api.SessionRequest, reports.Standing, "projection",

@@ -3,8 +3,10 @@
 from typing import Literal
 
 from retinue_proto.base import Message, Outcome, Problem
+from retinue_proto.conversation import Overflow, Turn
+from retinue_proto.doubts import Doubt
 from retinue_proto.memory import MemoryQuery
-from retinue_proto.tasks import Entry, Note
+from retinue_proto.tasks import Entry, Note, TaskSpec
 
 
 class AttemptId(Message, frozen=True, array_like=True):
@@ -68,6 +70,8 @@ class HistoryQuery(Message, frozen=True):
     outcomes_of: tuple[int, ...] = ()
     board: bool = False
     memory: MemoryQuery | None = None
+    spec: bool = False  # Of the session's root task.
+    past: Literal["whole", "for_model"] | None = None  # The turns of the session's thread before it.
 
 
 class Child(Message, frozen=True):
@@ -75,6 +79,26 @@ class Child(Message, frozen=True):
     signature: str
     id: int
     refusal: Problem | None = None
+    name: str = ""  # If a stream tells of it.
+
+
+class PastMessage(Message, frozen=True):
+    session: str
+    turn: Turn
+    is_unchecked: bool = False  # Its job ended before any guardrail had seen it.
+
+
+class Past(Message, frozen=True):
+    """What a turn starts from. For a model, `messages` go back only to the latest summary."""
+
+    messages: list[PastMessage] = []
+    summary: str = ""
+    overflows: tuple[Overflow, ...] = ()
+    agents: tuple[str, ...] = ()  # That have had the conversation.
+    speaker: str = ""
+    turns: int = 0
+    doubts: tuple[Doubt, ...] = ()
+    problem: Problem | None = None
 
 
 class TaskHistory(Message, frozen=True):
@@ -85,3 +109,5 @@ class TaskHistory(Message, frozen=True):
     board: list[Note] = []
     is_pruned: bool = False
     memories: list[str] = []  # The best match first.
+    spec: TaskSpec | None = None
+    past: Past = Past()

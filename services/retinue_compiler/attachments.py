@@ -1,4 +1,4 @@
-"""What a request carries beside its input: a context for its tools, labels to find it by, and a priority."""
+"""What a request carries beside its input: a context for its tools, labels to find it by, a priority, a thread."""
 
 from collections.abc import Mapping
 from typing import Any, get_args
@@ -8,6 +8,7 @@ import msgspec
 from retinue_core.formats.values import to_json
 from retinue_proto import limits, subjects
 from retinue_proto.base import Priority, RetinueError
+from retinue_proto.lines import WhenBusy, thread_key
 
 
 class Attachments(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -16,6 +17,7 @@ class Attachments(msgspec.Struct, frozen=True, omit_defaults=True):
     context: dict[str, Any] = {}
     labels: dict[str, str] = {}
     priority: Priority = "normal"
+    line: str = ""
 
     @property
     def context_json(self) -> bytes:
@@ -50,21 +52,43 @@ def attach(context: dict[str, Any] | None, labels: dict[str, str] | None, priori
     return given
 
 
+def line_of(thread: str | None, when_busy: WhenBusy | None) -> str:
+    if thread is None and when_busy is not None:
+        raise RetinueError("invalid", "`when_busy` says what to do while a thread is busy. Name a `thread` too.")
+    if thread is not None:
+        subjects.check_thread(thread)
+    return "" if thread is None else thread_key(thread)
+
+
+def thread_from_headers(headers: Mapping[str, str] | None) -> tuple[str, WhenBusy]:
+    """The key of its line, if it has one, and what to do while that is busy."""
+    thread = _text(headers, subjects.THREAD_HEADER)
+    when_busy: WhenBusy | None = _choice(headers, subjects.WHEN_BUSY_HEADER, WhenBusy)
+    return line_of(thread, when_busy), when_busy or "queue"
+
+
 def from_headers(headers: Mapping[str, str] | None) -> Attachments:
     context = _read(headers, subjects.CONTEXT_HEADER, dict[str, Any], "a JSON object")
     labels = _read(headers, subjects.LABELS_HEADER, dict[str, str], "a JSON object of texts")
-    priority: Any = subjects.header(headers, subjects.PRIORITY_HEADER)
-    if priority not in (None, *get_args(Priority)):
-        raise RetinueError(
-            "invalid", f"The header {subjects.PRIORITY_HEADER} must be low, normal or high; got {priority[:80]!r}."
-        )
-    return attach(context, labels, priority)
+    return attach(context, labels, _choice(headers, subjects.PRIORITY_HEADER, Priority))
+
+
+def _choice(headers: Mapping[str, str] | None, name: str, choices: Any) -> Any:
+    *others, last = get_args(choices)
+    if (chosen := subjects.header(headers, name)) is not None and chosen not in get_args(choices):
+        raise RetinueError("invalid", f"The header {name} must be {', '.join(others)} or {last}; got {chosen[:80]!r}.")
+    return chosen
+
+
+def _text(headers: Mapping[str, str] | None, name: str, fix: str = "Send it as UTF-8.") -> str | None:
+    text = subjects.header(headers, name)
+    if text and "\ufffd" in text:  # What nats-py puts for a byte that it cannot decode.
+        raise RetinueError("invalid", f"The header {name} is not UTF-8 text. {fix}")
+    return text
 
 
 def _read(headers: Mapping[str, str] | None, name: str, shape: Any, what: str) -> Any:
-    text = subjects.header(headers, name)
-    if text and "\ufffd" in text:  # What nats-py puts for a byte that it cannot decode.
-        raise RetinueError("invalid", f"The header {name} is not UTF-8 text. Write other characters as \\u escapes.")
+    text = _text(headers, name, "Write other characters as \\u escapes.")
     try:
         return None if text is None else msgspec.json.decode(text, type=shape)
     except (ValueError, RecursionError) as error:

@@ -91,12 +91,11 @@ class Compiler:
         # Stored with the session, so a repeat must give these bytes in every release.
         same_retry = hashlib.sha256(f"retry {latest.session}".encode()).digest()[:16]
         start = Start(session, same_retry, digest, root, self._catalog.limits)
-        return replace(
-            start, context=origin.context, labels=latest.labels, doubts=origin.doubts, priority=latest.priority
-        )
+        start = replace(start, context=origin.context, labels=latest.labels, priority=latest.priority)
+        return replace(start, line=origin.line, signals=origin.signals, doubts=origin.doubts)
 
     def _start(self, session: str, mark: bytes, digest: str, root: TaskSpec, attached: Attachments) -> Start:
-        start = Start(session, mark, digest, root, self._catalog.limits)
+        start = Start(session, mark, digest, root, self._catalog.limits, line=attached.line)
         return replace(start, context=attached.context_json, labels=attached.labels, priority=attached.priority)
 
     async def graph(self, named: str | dict[str, Any]) -> dict[str, Any]:

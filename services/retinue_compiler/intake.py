@@ -11,9 +11,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from retinue_compiler import metrics
-from retinue_compiler.attachments import NO_ATTACHMENTS, from_headers
+from retinue_compiler.attachments import NO_ATTACHMENTS, from_headers, thread_from_headers
 from retinue_compiler.compiler import Compiler, check_input_size, fingerprint
 from retinue_compiler.ownership import problem_with
+from retinue_compiler.thread_order import ThreadOrder, thread_in
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.connection import Unavailable
@@ -28,7 +29,8 @@ from retinue_core.schemas.validation import quick_problems
 from retinue_proto import limits, subjects
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.codec import NewerFormat
-from retinue_proto.commands import Refuse, Start
+from retinue_proto.commands import Post, Refuse, Start
+from retinue_proto.lines import thread_key
 from retinue_proto.traces import traceparent_of
 
 BATCH = 256
@@ -38,6 +40,7 @@ QUICK_INPUT_BYTES = 64 * limits.KIB
 _FILES = re.compile(rb'"(file_id|media_type)"')  # Each file takes a write to the store.
 FAULT = Problem("internal", "The compiler met a fault on this request. Its log has the details.")
 
+Compiled = Start | Post | Refuse
 log = logging.getLogger(__name__)
 
 
@@ -49,8 +52,9 @@ class Intake:
         self._admission = admission
         self._is_deployed = False
         self._held: dict[int, str] = {}  # The subjects that acknowledge them, by sequence.
-        # Requests whose check may be costly wait here, with any later ones for the same ids. All others pass them.
-        self._set_back: asyncio.Queue[tuple[str, Delivery]] = asyncio.Queue(limits.SET_BACK_REQUESTS)
+        self._order = ThreadOrder(stores, self._held)
+        # Requests whose check may be costly wait here, with any later ones for the same ids or threads. Others pass.
+        self._set_back: asyncio.Queue[tuple[list[str], Delivery]] = asyncio.Queue(limits.SET_BACK_REQUESTS)
         self._set_back_ids: Counter[str] = Counter()
 
     def why_unready(self) -> str | None:
@@ -72,11 +76,13 @@ class Intake:
         compiler, compiled, costly = await Compiler.current(self._stores, self._catalogs), [], []
         # Compiled one by one, so that of two requests for one id that this replica gets, the earlier wins.
         for delivery in batch:
-            if (session := _session_of(delivery)) in self._set_back_ids or _is_costly(compiler, delivery):
-                self._set_back_ids[session] += 1
-                costly.append((session, replace(delivery, body=b"", headers=None)))
+            thread = thread_in(delivery.headers)
+            ids = [_session_of(delivery), *([thread_key(thread)] if thread else ())]
+            if not self._set_back_ids.keys().isdisjoint(ids) or _is_costly(compiler, delivery):
+                self._set_back_ids.update(ids)
+                costly.append((ids, replace(delivery, body=b"", headers=None)))
             else:
-                compiled.append((delivery, await self._admit(compiler, delivery)))
+                compiled += await self._admit(compiler, delivery)
         await asyncio.gather(*itertools.starmap(self._hand_over, compiled))
         for waiting in costly:
             await self._set_back.put(waiting)
@@ -84,16 +90,15 @@ class Intake:
     async def _work_off_costly(self, tasks: asyncio.TaskGroup) -> None:
         """Their bodies wait in INTAKE, and are read again in their turn."""
         while True:
-            session, waiting = await self._set_back.get()
-            read = functools.partial(self._stores.message_at, subjects.INTAKE, waiting.sequence)
-            if stored := await self._stores.bus.persist(read):
-                delivery = replace(waiting, body=stored.data, headers=stored.headers)
-                command = await self._admit(await Compiler.current(self._stores, self._catalogs), delivery)
-                tasks.create_task(self._hand_over(waiting, command))
+            ids, waiting = await self._set_back.get()
+            if stored := await self._read(waiting.sequence):
+                delivery = replace(stored, ack_subject=waiting.ack_subject)
+                for each in await self._admit(await Compiler.current(self._stores, self._catalogs), delivery):
+                    tasks.create_task(self._hand_over(*each))
                 await asyncio.sleep(0)  # It is queued for COMMANDS before a later request for its id can be.
             else:
                 self._held.pop(waiting.sequence, None)  # Another replica has taken it.
-            self._set_back_ids -= Counter([session])
+            self._set_back_ids -= Counter(ids)
 
     async def _keep_holding(self) -> None:
         """Or INTAKE would give a slow request to every other replica as well."""
@@ -107,17 +112,26 @@ class Intake:
 
         It stays in INTAKE, and is a repeat when its turn comes.
         """
-        if stored := await self._stores.message_at(subjects.INTAKE, sequence):
+        if delivery := await self._read(sequence):
             compiler = await Compiler.current(self._stores, self._catalogs)
-            delivery = Delivery(stored.subject, stored.data, stored.headers, "", sequence, 0, 0.0, 0)
             # Not awaited, so that the caller's command goes into the same batch and no task is claimed in between.
             self._commands.tell(await self._compile(compiler, delivery))
 
-    async def _admit(self, compiler: Compiler, delivery: Delivery) -> Start | Refuse:
-        await self._admission.wait_for_room(len(delivery.body))
-        return await self._compile(compiler, delivery)
+    async def _read(self, sequence: int) -> Delivery | None:
+        """As one that cannot be acknowledged."""
+        stored = await self._stores.bus.persist(functools.partial(self._stores.message_at, subjects.INTAKE, sequence))
+        return Delivery(stored.subject, stored.data, stored.headers, "", sequence, 0, 0.0, 0) if stored else None
 
-    async def _compile(self, compiler: Compiler, delivery: Delivery) -> Start | Refuse:
+    async def _admit(self, compiler: Compiler, delivery: Delivery) -> list[tuple[Delivery, Compiled]]:
+        """The request comes last, after the messages of its thread that it must not overtake."""
+        await self._admission.wait_for_room(len(delivery.body))
+        thread = thread_in(delivery.headers)
+        earlier = (
+            [await self._read(each) for each in await self._order.before(delivery.sequence, thread)] if thread else []
+        )
+        return [(each, await self._compile(compiler, each)) for each in (*earlier, delivery) if each]
+
+    async def _compile(self, compiler: Compiler, delivery: Delivery) -> Compiled:
         _, kind, name = delivery.subject.split(".", 2)
         session = _session_of(delivery)
         request: object = delivery.body
@@ -126,14 +140,19 @@ class Intake:
             if (chosen := subjects.header(delivery.headers, subjects.SESSION_HEADER)) is not None:
                 subjects.check_chosen_session(chosen)
             attached = from_headers(delivery.headers)
+            line, when_busy = thread_from_headers(delivery.headers)
             if kind == "delegate":
                 brief = read_brief(delivery.body)
                 request = brief.input
-                start = await compiler.delegation(session, name, brief, attached)
+                # A refusal's fingerprint leaves the line out, as `Start.refusal` explains.
+                start = await compiler.delegation(session, name, brief, replace(attached, line=line))
+            elif line:
+                raise RetinueError("invalid", f"A mission has no thread. Leave {subjects.THREAD_HEADER} out.")
             else:
                 request = _read_input(delivery.body)
                 start = await compiler.mission(session, name, request, attached)
-            return replace(start, traceparent=traceparent_of(delivery.headers))
+            start = replace(start, traceparent=traceparent_of(delivery.headers))
+            return Post(line, start, when_busy, subjects.assigned_session(delivery.sequence)) if line else start
         except RetinueError as error:
             problem = problem_of(error)
         except NewerFormat:
@@ -144,8 +163,17 @@ class Intake:
             problem, request, attached = FAULT, delivery.body, NO_ATTACHMENTS
         return Refuse(session, fingerprint(kind, name, request, attached), problem)
 
-    async def _hand_over(self, delivery: Delivery, command: Start | Refuse) -> None:
+    async def _hand_over(self, delivery: Delivery, command: Compiled) -> None:
+        if not delivery.ack_subject:
+            await self._commands.tell(command)
+            return
         assigned = subjects.assigned_session(delivery.sequence)
+        if isinstance(command, Post):
+            problem = (await self._commands.ask(command).verdict).problem
+            if problem and problem.code == "conflict":
+                command = Refuse(assigned, command.start.fingerprint, problem, conflicts_with=command.start.session)
+            else:
+                command = command.start.refusal(problem) if problem else command.start
         if command.session == assigned:
             await self._commands.tell(command)
         else:

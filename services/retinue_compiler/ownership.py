@@ -6,6 +6,9 @@ can say which one that is or will be.
 
 import asyncio
 import contextlib
+import secrets
+
+from msgspec.structs import replace
 
 from retinue_core.bus.calls import ask
 from retinue_core.bus.commands import Commands
@@ -16,17 +19,28 @@ from retinue_core.retention import checkpoints
 from retinue_proto import subjects, verbs
 from retinue_proto.api import SessionRequest
 from retinue_proto.base import Problem, RetinueError
-from retinue_proto.commands import Start, Verdict
+from retinue_proto.commands import Post, Start, Verdict
+from retinue_proto.lines import WhenBusy
 from retinue_proto.reports import Standing
 
 PROJECTION_SECONDS = 2.0
 
 
-async def start_session(stores: Stores, commands: Commands, start: Start) -> None:
-    """Returns once the request is durable. Raises `conflict`, `pruned`, or `unavailable` if nobody can tell."""
-    session, verdict = start.session, await commands.deliver(start)
+async def start_session(stores: Stores, commands: Commands, start: Start, when_busy: WhenBusy = "queue") -> None:
+    """Returns once the request is durable. Raises `busy`, `conflict`, `pruned`, or `unavailable` if nobody can tell."""
+    session, verdict = start.session, None
+    if not start.line or await _post(commands, Post(start.line, start, when_busy, secrets.token_hex(8))):
+        verdict = await commands.deliver(start)
     if problem := await (problem_with(stores, session, verdict) if verdict else _foreseen_problem(stores, start)):
         raise RetinueError(problem.code, problem.message)
+
+
+async def _post(commands: Commands, post: Post) -> bool:
+    """Whether the line is known to have taken it. If that is not known, its session will tell."""
+    if await commands.deliver(post):
+        return True
+    await commands.tell(replace(post, records_refusal=True))
+    return False
 
 
 async def problem_with(stores: Stores, session: str, verdict: Verdict) -> Problem | None:

@@ -7,13 +7,13 @@ to be another request's, which an id stays for good.
 """
 
 import contextlib
-import functools
 import hashlib
 
 from msgspec.structs import replace
 
 from retinue_compiler.compiler import Compiler
 from retinue_compiler.ownership import start_session
+from retinue_compiler.threads import once_settled
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.calls import ask
 from retinue_core.bus.commands import Commands
@@ -26,8 +26,10 @@ from retinue_proto.api import SessionRequest, Started
 from retinue_proto.base import Priority, RetinueError
 from retinue_proto.catalog import RetryClaim
 from retinue_proto.commands import Start
+from retinue_proto.lines import thread_of
 from retinue_proto.reports import RetryRequest, SessionSummary
 from retinue_proto.subjects import check_chosen_session
+from retinue_proto.threads import ThreadName
 
 
 class RetryVerbs:
@@ -35,7 +37,7 @@ class RetryVerbs:
         self._stores = stores
         self._catalogs = catalogs
         self._admission = admission
-        self._start = functools.partial(start_session, stores, commands)
+        self._commands = commands
 
     @handles(verbs.SESSION_RETRY)
     async def _retry(self, request: RetryRequest) -> Started:
@@ -68,6 +70,16 @@ class RetryVerbs:
                 raise _retried(asked, claim.session, "Follow that session.")
             await stores.bus.persist(lambda: stores.retries.swap(key, ours, revision))
         await self._start(start)
+
+    async def _start(self, start: Start) -> None:
+        """In a thread, a retry takes the place of the turn that it retries, so no other turn may come between them."""
+        if not (name := thread_of(start.line)):
+            return await start_session(self._stores, self._commands, start)
+        thread = await ask(self._stores.bus, verbs.THREAD_DESCRIBE, ThreadName(name))
+        if thread.latest not in (start.session, retried := start.root.priors[0].session):
+            message = f"Session {retried} is not the latest turn of the thread {name}. Send its message again."
+            raise RetinueError("invalid", message)
+        return await once_settled(thread, lambda: start_session(self._stores, self._commands, start, "reject"))
 
     async def _stands(self, claimed: Start) -> bool:
         try:

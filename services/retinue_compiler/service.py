@@ -2,9 +2,12 @@
 
 from retinue_compiler.controls import ControlVerbs
 from retinue_compiler.files import FileVerbs
+from retinue_compiler.firings import Firings
 from retinue_compiler.gate import Gate
 from retinue_compiler.intake import Intake
 from retinue_compiler.retries import RetryVerbs
+from retinue_compiler.schedules import ScheduleVerbs
+from retinue_compiler.threads import ThreadVerbs
 from retinue_compiler.verbs import StartVerbs
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
@@ -19,15 +22,21 @@ def run(settings: Settings) -> None:
 
 
 async def _start(service: Service) -> None:
-    catalogs, commands = Catalogs(service.stores), Commands(service.stores)
-    admission = Admission(service.stores, service.settings)
+    stores = service.stores
+    catalogs, commands = Catalogs(stores), Commands(stores)
+    admission = Admission(stores, service.settings)
     await admission.look()
-    intake = Intake(service.stores, catalogs, commands, admission)
-    service.tasks.create_task(Gate(service.stores, admission).run())
-    service.tasks.create_task(commands.run())
-    service.tasks.create_task(intake.run())
-    starts = StartVerbs(service.stores, catalogs, commands, admission)
-    retries = RetryVerbs(service.stores, catalogs, commands, admission)
-    files = FileVerbs(service.stores.blobs, admission)
-    await serve_verbs(service, "compiler", starts, retries, files, ControlVerbs(service.bus, commands, intake))
+    intake, firings = Intake(stores, catalogs, commands, admission), Firings(stores, catalogs, commands, admission)
+    for loop in (Gate(stores, admission).run(), commands.run(), intake.run(), firings.run()):
+        service.tasks.create_task(loop)
+    await serve_verbs(
+        service,
+        "compiler",
+        StartVerbs(stores, catalogs, commands, admission),
+        RetryVerbs(stores, catalogs, commands, admission),
+        FileVerbs(stores.blobs, admission),
+        ControlVerbs(stores, commands, intake, admission),
+        ThreadVerbs(stores, catalogs, commands),
+        ScheduleVerbs(stores, catalogs, commands, admission, firings),
+    )
     service.why_unready = intake.why_unready

@@ -6,9 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from retinue_compiler import metrics
-from retinue_compiler.attachments import Attachments, attach
+from retinue_compiler.attachments import Attachments, attach, line_of
 from retinue_compiler.compiler import Compiler, check_input_size, why_input_misfits
 from retinue_compiler.ownership import start_session
+from retinue_compiler.threads import known_thread, once_settled
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
@@ -22,6 +23,7 @@ from retinue_proto import verbs
 from retinue_proto.api import DelegateRequest, MissionRequest, SourceRequest, SourceStored, Started
 from retinue_proto.base import RetinueError
 from retinue_proto.commands import Start
+from retinue_proto.lines import check_next_turn
 from retinue_proto.subjects import check_chosen_session
 
 
@@ -73,11 +75,21 @@ class StartVerbs:
         try:
             check_chosen_session(session)
             attached = attach(request.context, request.labels, request.priority)
+            if isinstance(request, DelegateRequest) and (line := line_of(request.thread, request.when_busy)):
+                attached = replace(attached, line=line)
             await self._admission.admit(CALL_BYTES.get())
             start = await build(await Compiler.current(self._stores, self._catalogs), session, attached)
-            await start_session(self._stores, self._commands, replace(start, traceparent=CALLER_TRACE.get()))
+            await self._send(replace(start, traceparent=CALLER_TRACE.get()), request)
         except RetinueError:
             metrics.REQUESTS[kind, "refused"].inc()
             raise
         metrics.REQUESTS[kind, "accepted"].inc()
         return Started(session)
+
+    async def _send(self, start: Start, request: DelegateRequest | MissionRequest) -> None:
+        if not isinstance(request, DelegateRequest) or request.thread is None:
+            return await start_session(self._stores, self._commands, start)
+        if thread := await known_thread(self._stores.bus, request.thread):
+            check_next_turn(thread.thread, thread.agents, thread.turns, request.agent)
+        when_busy = request.when_busy or "queue"
+        return await once_settled(thread, lambda: start_session(self._stores, self._commands, start, when_busy))

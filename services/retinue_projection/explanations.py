@@ -30,6 +30,10 @@ def awaited_by(
     """`children` counts each task's live children, but for background ones."""
     if node.kind in CHOICES:
         return "person"
+    if node.kind == "signal":
+        return "signal"
+    if view.summary.awaits_turn:
+        return "turn"
     if node.kind == "timer":
         return "retry" if view.records[node.id].name.startswith(RETRY_TIMER) else "timer"
     if isinstance(node.state, Completing) or (node.abort_requested and children[node.id]):
@@ -67,7 +71,7 @@ def explain(
     on: list[int],
     spec: TaskSpec | None,
 ) -> Explanation:
-    """`on` holds the live tasks that it waits on. A timer and a request need their `spec`."""
+    """`on` holds the live tasks that it waits on. A timer, a signal and a request need their `spec`."""
     more: dict[str, Any] = {}
     if awaited == "person" and spec:
         reason, more = _request(view.id, record, spec)
@@ -75,6 +79,11 @@ def explain(
         more = {"until": rfc3339(record.created + spec.delay)}
         cause = record.name.removeprefix(RETRY_TIMER).strip()
         reason = "It sleeps." if awaited == "timer" else f"Its parent failed with {cause}, and will try again."
+    elif awaited == "signal" and spec:
+        reason = f"It waits for the signal {record.name}."
+        more = {} if spec.timeout is None else {"until": rfc3339(record.created + spec.timeout)}
+    elif awaited == "turn":
+        reason = f"It waits for its turn in the {view.summary.line}."
     elif awaited == "tasks":
         reason = _for_tasks(node, on)
     elif awaited == "running":

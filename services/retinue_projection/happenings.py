@@ -30,6 +30,12 @@ def _tell(event: ev.Event) -> tuple[str, str] | None:
             return "paused" if event.paused else "resumed", ""
         case ev.SessionClosed():
             return "closed", ""
+        case ev.SignalSent():
+            return "signalled", event.signal.name
+        case ev.TurnBegan():
+            return "turn_began", ""
+        case ev.TurnJoined():
+            return "joined", f"the turn of {event.turn}"
         case ev.TaskCreated(spec=spec) if spec.reused and spec.priors:
             return "reused", f"{spec.kind} {spec.name}, from task {spec.priors[0].task} of {spec.priors[0].session}"
         case ev.TaskCreated(spec=spec):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from retinue_core.service.database import Database
 from retinue_core.service.migrations import Schema
 from retinue_projection.memory import MEMORY_SCHEMA, Memory
+from retinue_projection.threads import THREADS_SCHEMA, Threads
 from retinue_projection.views import Change, Ending, SessionRecord, SessionView, TaskRecord, status_of, step_of
 from retinue_proto import events as ev
 from retinue_proto import limits
@@ -61,7 +62,7 @@ _RESULT_TOTALS = """
 CREATE TABLE totals (status TEXT PRIMARY KEY, results INTEGER NOT NULL) WITHOUT ROWID;  -- No prune lowers them.
 INSERT INTO totals SELECT status, count(*) FROM sessions WHERE status != 'live' GROUP BY status;
 """
-SCHEMA: Schema = [_FORMAT_1, _LABELS_RETRIES_AND_PRUNED_IDS, _RESULT_TOTALS]
+SCHEMA: Schema = [_FORMAT_1, _LABELS_RETRIES_AND_PRUNED_IDS, _RESULT_TOTALS, THREADS_SCHEMA]
 
 _SESSIONS_WITH_LIVE_TASKS = """
 SELECT sessions.id, position, sessions.record, tasks.id, tasks.record, node
@@ -89,9 +90,10 @@ WITH RECURSIVE family (id, retry_of, position) AS (
 """
 _FAMILY = _FAMILIES.format("id = ?") + "SELECT id FROM family ORDER BY position"
 # A request's sessions go together: a further retry reads their work, and must know if any of them completed. The first
-# goes first, so that what a prune leaves when it is cut off cannot pass for a whole family.
+# goes first, so that what a prune leaves when it is cut off cannot pass for a whole family. A thread keeps its turns.
 _EXPIRED = _FAMILIES.format("retry_of IS NOT NULL AND (NOT closed OR closed >= :before)") + (
-    "SELECT id FROM sessions WHERE closed AND closed < :before AND id NOT IN (SELECT id FROM family) ORDER BY position"
+    "SELECT id FROM sessions WHERE closed AND closed < :before AND id NOT IN (SELECT id FROM family) "
+    "AND id NOT IN (SELECT session FROM turns) ORDER BY position"
 )
 _SESSION_COLUMNS = {
     "sessions": "id",
@@ -114,7 +116,7 @@ _events = msgspec.msgpack.Decoder(list[ev.Event]).decode
 class History:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.memory = Memory(database)
+        self.memory, self.threads = Memory(database), Threads(database)
         self._sessions: dict[str, SessionView] = {}  # Changed since the last flush, like the next two.
         self._tasks: defaultdict[str, dict[int, TaskRecord]] = defaultdict(dict)
         self._stepped: set[tuple[str, int]] = set()
@@ -134,6 +136,8 @@ class History:
             view.position = position
             for key, value in view.summary.labels.items():
                 queue("INSERT INTO labels VALUES (?, ?, ?, ?)", (key, value, position, view.id))
+        if view.summary.line:
+            self.threads.record(view, commit, position)
         for record in change.records:
             self._tasks[view.id][record.id] = record
         if change.ending:
@@ -163,10 +167,12 @@ class History:
             )
         for total in self.totals.items():
             queue("INSERT OR REPLACE INTO totals VALUES (?, ?)", total)
+        self.threads.queue_deletions()
         self._tasks, self._sessions, self._stepped = defaultdict(dict), {}, set()
 
     async def forget(self, closed_before: float) -> int:
         """A few at a time, so that folding goes on meanwhile. Notes that other sessions can recall stay."""
+        await self.threads.forget(closed_before)
         expired = [session for (session,) in await self._database.read(_EXPIRED, {"before": closed_before})]
         statements = [
             "INSERT OR IGNORE INTO pruned SELECT value FROM json_each(?)",
@@ -226,6 +232,9 @@ class History:
         query = "SELECT events FROM commits WHERE session = ? AND task = ? AND seq = 1"
         rows = await self._database.read(query, (session, SESSION))
         return _events(rows[0][0]) if rows else []
+
+    async def root(self, session: str) -> TaskSpec | None:
+        return next((event.spec for event in await self.opening(session) if isinstance(event, ev.TaskCreated)), None)
 
     async def running(self) -> list[tuple[str, TaskRecord]]:
         query = "SELECT session, record FROM tasks INDEXED BY live_tasks WHERE status = 'running'"

@@ -28,7 +28,7 @@ class InternalVerbs:
             return standing
         match await self._history.opening(view.id):
             case [ev.SessionStarted() | ev.SessionRefused() as first, *_]:
-                return reports.Standing("started", first.fingerprint)
+                return reports.Standing("started", first.fingerprint, is_closed=view.is_closed)
         return reports.Standing("pruned")
 
     @handles(verbs.SESSION_ORIGIN)
@@ -46,7 +46,9 @@ class InternalVerbs:
                 doubts = [doubt for view in family if view.id not in passed_on for doubt in view.summary.doubts]
                 for view in () if inherited else family:
                     doubts += [doubt for doubt in await self._format_1_doubts(view.id) if doubt not in doubts]
-                return reports.Origin(summaries, latest.summary.catalog, root, context, tuple(doubts))
+                closing = (await self._history.commits_after(latest.id, latest.seq - 1, 1))[0].events[-1]
+                unread, record = closing.signals if isinstance(closing, ev.SessionClosed) else (), latest.summary
+                return reports.Origin(summaries, record.catalog, root, context, tuple(doubts), record.line, unread)
         return reports.Origin(summaries, "", None, b"", ())
 
     async def _format_1_doubts(self, session: str) -> list[Doubt]:

@@ -19,7 +19,7 @@ from retinue_projection.views import Change, Ending, SessionView
 from retinue_projection.watches import Watches
 from retinue_proto.api import Result
 from retinue_proto.base import Blob, RetinueError, TaskStatus, Value
-from retinue_proto.events import Append, Commit, SessionRefused
+from retinue_proto.events import Append, Commit, SessionRefused, ThreadDeleted
 
 # While a lost database is rebuilt, older commits than this are history, and are not broadcast again.
 REBUILD_NEWS_SECONDS = 60.0
@@ -50,6 +50,9 @@ class Projector:
         await self.views.load_for(append)
 
     def fold(self, append: Append, position: int) -> None:
+        for move in append.lines:
+            if isinstance(move.event, ThreadDeleted):  # Its line was empty, so no turn of it is in this append.
+                self._history.threads.delete(move.key, position)
         for place, commit in enumerate(append.commits, position):
             view = self.views.to_fold(commit.session)
             change = view.fold(commit, self._statuses)

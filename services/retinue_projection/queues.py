@@ -12,7 +12,7 @@ from retinue_core.bus.coalescing import CoalescedRead
 from retinue_core.bus.stores import StoredMessage, Stores
 from retinue_proto import limits, subjects
 from retinue_proto.base import RetinueError
-from retinue_proto.commands import CommandBatch, Refuse, Start
+from retinue_proto.commands import CommandBatch, Post, Refuse, Start
 from retinue_proto.reports import Standing
 
 # Messages are asked for together, as many as cannot overrun what the broker holds for one connection.
@@ -76,7 +76,9 @@ class _Intake(_Index):
         return first_stored
 
     async def _requests_in(self, message: StoredMessage) -> list[tuple[str, Standing]]:
-        return [(subjects.published_session(message.seq, message.headers), Standing("in_intake", b"", message.seq))]
+        has_thread = subjects.header(message.headers, subjects.THREAD_HEADER) is not None
+        standing = Standing("for_line" if has_thread else "in_intake", b"", message.seq)
+        return [(subjects.published_session(message.seq, message.headers), standing)]
 
 
 class _Commands(_Index):
@@ -90,8 +92,13 @@ class _Commands(_Index):
             batch = await self._stores.unseal(message.data, CommandBatch)
         except (ValueError, RetinueError):
             return []  # The scheduler sets it aside.
-        requests = (each.command for each in batch.commands if isinstance(each.command, Start | Refuse))
-        return [(each.session, Standing("in_commands", each.fingerprint, message.seq)) for each in requests]
+        found = []
+        for command in (each.command for each in batch.commands):
+            if isinstance(command, Post):
+                found.append((command.start.session, Standing("for_line", command.start.fingerprint, message.seq)))
+            elif isinstance(command, Start | Refuse):
+                found.append((command.session, Standing("in_commands", command.fingerprint, message.seq)))
+        return found
 
 
 class Queues:

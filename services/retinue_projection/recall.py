@@ -7,20 +7,30 @@ from nats.aio.msg import Msg
 from retinue_core.bus.connection import Bus
 from retinue_core.service.commit_reader import CommitReader
 from retinue_projection.history import History
+from retinue_projection.past import past_of
 from retinue_projection.projector import Projector
+from retinue_projection.turns import TurnReader
 from retinue_proto import codec
-from retinue_proto.work import Child, HistoryQuery, TaskHistory
+from retinue_proto.streams import is_call
+from retinue_proto.work import Child, HistoryQuery, Past, TaskHistory
 
 
 class RecallServer:
     def __init__(
-        self, bus: Bus, tasks: asyncio.TaskGroup, projector: Projector, history: History, reader: CommitReader
+        self,
+        bus: Bus,
+        tasks: asyncio.TaskGroup,
+        projector: Projector,
+        history: History,
+        reader: CommitReader,
+        turns: TurnReader,
     ) -> None:
         self._bus = bus
         self._tasks = tasks
         self._projector = projector
         self._history = history
         self._reader = reader
+        self._turns = turns
 
     async def serve(self) -> None:
         await self._bus.subscribe(self._bus.names.recall, self._accept, queue="projection")
@@ -36,11 +46,11 @@ class RecallServer:
             await self._reader.catch_up()
         else:
             await self._reader.until(lambda: view.seq >= query.seq)
-        found = await task_history(self._history, query) if view.seq else TaskHistory(is_pruned=True)
+        found = await task_history(self._history, self._turns, query) if view.seq else TaskHistory(is_pruned=True)
         await self._bus.publish(reply, codec.pack(found))
 
 
-async def task_history(history: History, query: HistoryQuery) -> TaskHistory:
+async def task_history(history: History, turns: TurnReader, query: HistoryQuery) -> TaskHistory:
     session = query.session
     # In this order, so that there is no step whose children are missing.
     steps = await history.steps(session, query.task) if query.transcript else []
@@ -51,7 +61,11 @@ async def task_history(history: History, query: HistoryQuery) -> TaskHistory:
         entries=[entry for step in steps for entry in step.entries],
         children=[
             Child(
-                child.call, child.signature, child.id, child.outcome.error if child.refused and child.outcome else None
+                child.call,
+                child.signature,
+                child.id,
+                child.outcome.error if child.refused and child.outcome else None,
+                child.name if is_call(child.kind, child.call) else "",
             )
             for child in children
             if child.call is not None
@@ -59,4 +73,6 @@ async def task_history(history: History, query: HistoryQuery) -> TaskHistory:
         outcomes={task.id: task.outcome for task in (*children, *others) if task.ended and task.outcome},
         board=await history.board(session) if query.board else [],
         memories=await history.memory.search(session, query.memory) if query.memory else [],
+        spec=await history.root(session) if query.spec else None,
+        past=await past_of(history.threads, turns, session, query.past == "for_model") if query.past else Past(),
     )

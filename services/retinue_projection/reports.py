@@ -18,13 +18,13 @@ from retinue_core.service.room import make_room
 from retinue_projection import explanations, receipts
 from retinue_projection.happenings import happenings
 from retinue_projection.sessions import Sessions, summarise
+from retinue_projection.threads import LAST_POSITION
 from retinue_projection.views import TASK_BYTES, TaskRecord
 from retinue_proto import limits, reports, verbs
 from retinue_proto.api import Result, SessionRequest
 from retinue_proto.base import RetinueError, size_of
 from retinue_proto.tasks import ROOT_TASK, Entry
 
-LAST_POSITION = 2**63 - 1
 _URGENCY = {awaited: rank for rank, awaited in enumerate(get_args(reports.Awaited))}
 
 
@@ -69,7 +69,7 @@ class ReportVerbs:
         specs = await self._history.specs(view.id, (record for _, record, *_ in page if not record.route), inputs=False)
         tasks = [explanations.explain(view, *item, specs.get(item[0].id)) for item in page]
         if may_be_first_release():
-            tasks = [replace(task, waits_for="worker") if task.waits_for == "limit" else task for task in tasks]
+            tasks = list(map(_for_first_release, tasks))
         return reports.Why(view.id, summary.status, summary.paused, tasks, len(live) - len(page))
 
     @handles(verbs.SESSION_HISTORY)
@@ -147,3 +147,9 @@ class ReportVerbs:
         shown = [reports.TranscriptEntry(entry.signature, await json_of(entry.value), entry.error) for entry in page]
         question = await self._stores.blobs.text(spec.question)
         return reports.Transcript(None if start else await json_of(spec.input), question, shown, cursor)
+
+
+def _for_first_release(task: reports.Explanation) -> reports.Explanation:
+    if task.waits_for == "signal":
+        return replace(task, kind="timer", waits_for="timer")
+    return replace(task, waits_for="worker") if task.waits_for in ("limit", "turn") else task

@@ -11,6 +11,7 @@ from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_projection import metrics
+from retinue_projection.conversations import ConversationVerbs
 from retinue_projection.history import SCHEMA, History
 from retinue_projection.internal_verbs import InternalVerbs
 from retinue_projection.presence import Presence
@@ -20,6 +21,7 @@ from retinue_projection.recall import RecallServer
 from retinue_projection.reports import ReportVerbs
 from retinue_projection.sessions import Sessions
 from retinue_projection.tracing import start_tracing
+from retinue_projection.turns import TurnReader
 from retinue_projection.verbs import SessionVerbs
 
 
@@ -61,10 +63,16 @@ async def _start(service: Service) -> None:
         pruner = functools.partial(prune_regularly, stores, parse_duration(retention))
         service.tasks.create_task(ReplicaLease(stores, "pruning", service.instance).hold_for(pruner))
     await service.bus.subscribe(stores.names.heartbeat, presence.hear)
-    await RecallServer(service.bus, service.tasks, projector, history, reader).serve()
+    turns = TurnReader(history, stores.blobs)
+    await RecallServer(service.bus, service.tasks, projector, history, reader, turns).serve()
     sessions = Sessions(projector, history, reader, presence, Queues(stores))
     await serve_verbs(
-        service, "projection", SessionVerbs(sessions), ReportVerbs(sessions, stores), InternalVerbs(sessions)
+        service,
+        "projection",
+        SessionVerbs(sessions),
+        ReportVerbs(sessions, stores),
+        InternalVerbs(sessions),
+        ConversationVerbs(sessions, stores, turns),
     )
     service.why_unready = reader.why_unready
     service.wind_down = wind_down

@@ -14,6 +14,7 @@ from retinue_projection.queues import UNKNOWN, Queues
 from retinue_projection.views import SessionView
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
+from retinue_proto.lines import thread_of
 from retinue_proto.reports import SessionSummary, Standing
 from retinue_proto.subjects import unknown_session
 
@@ -91,4 +92,6 @@ def summarise(view: SessionView, retried_as: str | None) -> SessionSummary:
         labels=record.labels,
         priority=record.priority,
         unpriced=record.unpriced,
+        thread=thread_of(record.line) or None,
+        joined=record.joined,
     )

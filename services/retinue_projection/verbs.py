@@ -3,6 +3,7 @@
 from retinue_core.bounds.pages import fitting
 from retinue_core.formats.fields import read_cursor, rfc3339
 from retinue_core.service.api import handles
+from retinue_core.service.callers import may_be_first_release
 from retinue_core.service.room import make_room
 from retinue_projection.sessions import Sessions
 from retinue_projection.views import TASK_BYTES, SessionView, TaskRecord, status_of
@@ -69,7 +70,7 @@ class SessionVerbs:
         return api.TaskDetails(
             id=record.id,
             parent=record.parent or None,
-            kind=record.kind,
+            kind="timer" if record.kind == "signal" and may_be_first_release() else record.kind,
             name=record.name,
             status="refused" if record.refused else status,
             created=rfc3339(record.created),

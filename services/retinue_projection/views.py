@@ -23,6 +23,7 @@ _STATUSES: dict[type, TaskStatus] = {
 }
 _NOT_OF_A_LIVE_TASK = frozenset(
     {ev.SessionStarted, ev.SessionPaused, ev.SessionRefused, ev.SessionClosed}
+    | {ev.SignalSent, ev.TurnBegan, ev.TurnUpdated, ev.TurnResumed, ev.TurnJoined, ev.TurnEnded}
     | {ev.TaskCreated, ev.TaskRefused, ev.TaskEnded}
 )
 
@@ -74,6 +75,10 @@ class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
     doubts: tuple[Doubt, ...] = ()  # That it left when it closed.
     priority: Priority = "normal"
     unpriced: tuple[str, ...] = ()  # Models that it asked, and whose cost is not known.
+    line: str = ""
+    awaits_turn: bool = False
+    turn: tuple[int, float] | None = None  # In a thread: the position and the time at which its turn began.
+    joined: str | None = None
 
 
 class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -127,7 +132,7 @@ class SessionView:
         """Whether it only waits, and is small enough to be read again at its next commit."""
         is_small = len(self.nodes) <= limits.FRAME_VALUE_TASKS
         moving = (task for task, node in self.nodes.items() if isinstance(node.state, Pending | Running))
-        return is_small and all(self.records[task].limit for task in moving)
+        return is_small and (self.summary.awaits_turn or all(self.records[task].limit for task in moving))
 
     def needs_worker(self, node: Node) -> bool:
         state = node.state
@@ -175,7 +180,13 @@ class SessionView:
                         traceparent=event.traceparent,
                         labels=event.labels,
                         priority=event.priority,
+                        line=event.line,
+                        awaits_turn=bool(event.line),
                     )
+                case ev.TurnBegan():
+                    self.summary.awaits_turn = False
+                case ev.TurnJoined():
+                    self.summary.joined = event.turn
                 case ev.SessionPaused():
                     self.summary.paused = event.paused
                 case ev.SessionRefused():

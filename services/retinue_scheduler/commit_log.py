@@ -13,10 +13,11 @@ from retinue_core.service.eviction import AmortizedSweep
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.commands import Letter
-from retinue_proto.events import Append, Commit, LimitCommit
+from retinue_proto.events import AnyCommit, Append, Commit, LimitCommit, LineCommit
 from retinue_proto.retention import Checkpoint
 from retinue_scheduler.kernel.apply import apply
 from retinue_scheduler.kernel.limiters import apply_limit
+from retinue_scheduler.kernel.lines import apply_line
 from retinue_scheduler.kernel.state import State
 
 
@@ -65,13 +66,14 @@ class CommitLog:
         return state
 
     async def append(
-        self, commits: list[Commit | LimitCommit], consumed: int, witness: str = "", outbox: list[Letter] | None = None
+        self, commits: list[AnyCommit], consumed: int, witness: str = "", outbox: list[Letter] | None = None
     ) -> None:
         """`outbox` is every letter that COMMANDS may not have yet. It is stored with the commits that they rest on."""
         of_sessions = [commit for commit in commits if type(commit) is Commit]
         of_limits = [commit for commit in commits if type(commit) is LimitCommit]
+        of_lines = [commit for commit in commits if type(commit) is LineCommit]
         outbox = None if outbox == self.outbox else outbox
-        body = await self._stores.seal(Append(self.epoch, consumed, of_sessions, of_limits, outbox))
+        body = await self._stores.seal(Append(self.epoch, consumed, of_sessions, of_limits, outbox, of_lines))
         headers = {
             "Nats-Expected-Last-Subject-Sequence": str(self.head),
             # A retry is answered as a duplicate before the fence is checked, so two schedulers that race
@@ -115,6 +117,8 @@ class CommitLog:
                         apply(snapshot.state, commit)
                     for change in append.limits:
                         apply_limit(snapshot.state.limiters, change)
+                    for move in append.lines:
+                        apply_line(snapshot.state.lines, snapshot.state.used_ids, move)
                     self.outbox = self.outbox if append.outbox is None else append.outbox
                     sweep()
                     position, self.epoch, self.consumed = delivery.sequence, append.epoch, append.consumed

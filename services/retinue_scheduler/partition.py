@@ -17,7 +17,7 @@ from retinue_core.service.eviction import AmortizedSweep
 from retinue_proto import codec, subjects
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.commands import BatchHead, Claim, CommandBatch, Letter, Verdict
-from retinue_proto.events import Commit, LimitCommit
+from retinue_proto.events import AnyCommit
 from retinue_proto.retention import CheckpointTaken
 from retinue_scheduler import metrics
 from retinue_scheduler.commit_log import CommitLog
@@ -100,7 +100,7 @@ class Partition:
 
     async def _process(self, batch: list[Delivery], state: State, timers: Timers) -> None:
         began, self._is_state_stored = time.perf_counter(), False
-        commits: list[Commit | LimitCommit] = []
+        commits: list[AnyCommit] = []
         letters: list[Letter] = []
         effects: dict[TaskKey, Effects] = {}  # Only a task's last count.
         answers: defaultdict[str, list[Verdict]] = defaultdict(list)

@@ -13,6 +13,7 @@ from retinue_proto.api import Result
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.file_values import File
+from retinue_proto.streams import StreamEvent
 
 __all__ = [
     "App",
@@ -28,6 +29,7 @@ __all__ = [
     "Outcome",
     "Result",
     "RetinueError",
+    "StreamEvent",
     "TaskFailed",
     "ToolCall",
     "Use",

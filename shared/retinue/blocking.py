@@ -1,6 +1,7 @@
 """The client, for scripts with no event loop."""
 
 import asyncio
+import contextlib
 import inspect
 import os
 import threading
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from retinue.client import Client
 from retinue.watch import Frame
 from retinue_core.bus.credentials import Credentials
+from retinue_proto.streams import StreamEvent
 
 if TYPE_CHECKING:  # `make schemas` writes this stub of the methods that the end of this module adds.
     from retinue.blocking_methods import BlockingMethods
@@ -69,6 +71,24 @@ class BlockingClient(BlockingMethods):
         finally:
             if self._loop:
                 self._wait(watch.__aexit__())
+
+    def stream(self, session: str) -> Iterator[StreamEvent]:
+        """What the session has said so far, then what it says, and last its `result`."""
+        events = self._client.stream(session)
+
+        async def next_event() -> StreamEvent | None:
+            return await anext(events, None)
+
+        async def close() -> None:
+            with contextlib.suppress(RuntimeError):  # After Ctrl-C it is still running, and its cancellation ends it.
+                await events.aclose()
+
+        try:
+            while event := self._wait(next_event()):
+                yield event
+        finally:
+            if self._loop:
+                self._wait(close())
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         if self._loop is None:

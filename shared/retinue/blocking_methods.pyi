@@ -4,11 +4,12 @@
 import functools
 import os
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Self
 import msgspec
 from retinue.results import ResultListener
+from retinue.stream import follow
 from retinue.uploads import Uploads
 from retinue.watch import Frame, Watch
 from retinue_core.bus.calls import call
@@ -21,22 +22,27 @@ from retinue_proto import api, limits, reports, verbs
 from retinue_proto.base import Priority, RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.file_values import File
+from retinue_proto.lines import WhenBusy
+from retinue_proto.schedules import ScheduleRequest, ScheduleSummary, TriggerRequest
+from retinue_proto.streams import StreamEvent
 from retinue_proto.subjects import was_pruned
 from retinue_proto.tasks import SESSION, Choice
+from retinue_proto.threads import ThreadList, ThreadName, ThreadPage, ThreadRequest, ThreadsRequest, ThreadSummary
 from retinue_proto.traces import TRACE_HEADER, traceparent_of
 from retinue_proto.verbs import Reply, Request, Verb
 FIRST_POLL, LAST_POLL = (2.0, 30.0)
 POLLS_PER_SECOND = 200
-_MAY_HOLD_FILES = (verbs.DELEGATE, verbs.MISSION_START, verbs.INBOX_DECIDE)
+_MAY_HOLD_FILES = (verbs.DELEGATE, verbs.MISSION_START, verbs.INBOX_DECIDE, verbs.SESSION_SEND)
 Brief = str | Mapping[str, Any] | DelegationInput
 
 class BlockingMethods:
 
-    def delegate(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None, priority: Priority | None=None) -> str:
+    def delegate(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None, priority: Priority | None=None, thread: str | None=None, when_busy: WhenBusy | None=None) -> str:
         """Start an agent, and return the session once the request is durable. Its spans continue `traceparent`.
 
         Its tools get `context` and `labels`, which no model sees. `sessions` can filter by the labels.
         `priority` sets its share of the workers, and is `normal` by default.
+        In a `thread` the agent sees the earlier turns, and `when_busy` says what to do while one is live.
         """
 
     def start_mission(self, mission: str | dict[str, Any], input: Any=None, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None, priority: Priority | None=None) -> str:
@@ -45,11 +51,38 @@ class BlockingMethods:
     def compile_mission(self, mission: str | dict[str, Any]) -> dict[str, Any]:
         ...
 
-    def run(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None, priority: Priority | None=None) -> api.Result:
+    def run(self, agent: str, brief: Brief, *, session: str | None=None, traceparent: str | None=None, context: dict[str, Any] | None=None, labels: dict[str, str] | None=None, priority: Priority | None=None, thread: str | None=None, when_busy: WhenBusy | None=None) -> api.Result:
         """Delegate, and wait for the result."""
 
     def result(self, session: str) -> api.Result:
         """Wait until a session's request has ended, through any restart. Bound it with `asyncio.timeout`."""
+
+    def send(self, session: str, name: str, value: Any=None, *, key: str | None=None) -> api.Sent:
+        """Send a signal, and return once it is durable. Those to one session with the same `key` count as one."""
+
+    def thread(self, thread: str, after: str | None=None) -> ThreadPage:
+        """A thread's messages, oldest first. A page that has any has a `cursor`, which gives later ones."""
+
+    def describe_thread(self, thread: str) -> ThreadSummary:
+        ...
+
+    def threads(self, *, before: str | None=None, limit: int=50) -> ThreadList:
+        """By their latest turn, newest first. Pass a page's `cursor` as `before` for older ones."""
+
+    def delete_thread(self, thread: str) -> None:
+        """Forget an idle thread, so that its name starts a new one. Its sessions stay until they are pruned."""
+
+    def schedules(self) -> list[ScheduleSummary]:
+        ...
+
+    def pause_schedule(self, schedule: str) -> ScheduleSummary:
+        ...
+
+    def resume_schedule(self, schedule: str) -> ScheduleSummary:
+        """What would have fired during the pause is not made up."""
+
+    def trigger_schedule(self, schedule: str, *, new_session: str | None=None) -> str:
+        """Fire a schedule now, even a paused one, and return the session. Its `overlap` holds."""
 
     def get(self, session: str) -> api.Result:
         """The result, or `status == "live"`."""

@@ -3,13 +3,14 @@
 import functools
 import os
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Self
 
 import msgspec
 
 from retinue.results import ResultListener
+from retinue.stream import follow
 from retinue.uploads import Uploads
 from retinue.watch import Frame, Watch
 from retinue_core.bus.calls import call
@@ -22,8 +23,12 @@ from retinue_proto import api, limits, reports, verbs
 from retinue_proto.base import Priority, RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.file_values import File
+from retinue_proto.lines import WhenBusy
+from retinue_proto.schedules import ScheduleRequest, ScheduleSummary, TriggerRequest
+from retinue_proto.streams import StreamEvent
 from retinue_proto.subjects import was_pruned
 from retinue_proto.tasks import SESSION, Choice
+from retinue_proto.threads import ThreadList, ThreadName, ThreadPage, ThreadRequest, ThreadsRequest, ThreadSummary
 from retinue_proto.traces import TRACE_HEADER, traceparent_of
 from retinue_proto.verbs import Reply, Request, Verb
 
@@ -31,7 +36,7 @@ from retinue_proto.verbs import Reply, Request, Verb
 FIRST_POLL, LAST_POLL = 2.0, 30.0
 POLLS_PER_SECOND = 200  # Of one client, however many results it waits for.
 
-_MAY_HOLD_FILES = (verbs.DELEGATE, verbs.MISSION_START, verbs.INBOX_DECIDE)
+_MAY_HOLD_FILES = (verbs.DELEGATE, verbs.MISSION_START, verbs.INBOX_DECIDE, verbs.SESSION_SEND)
 
 Brief = str | Mapping[str, Any] | DelegationInput
 
@@ -83,13 +88,16 @@ class Client:
         context: dict[str, Any] | None = None,
         labels: dict[str, str] | None = None,
         priority: Priority | None = None,
+        thread: str | None = None,
+        when_busy: WhenBusy | None = None,
     ) -> str:
         """Start an agent, and return the session once the request is durable. Its spans continue `traceparent`.
 
         Its tools get `context` and `labels`, which no model sees. `sessions` can filter by the labels.
         `priority` sets its share of the workers, and is `normal` by default.
+        In a `thread` the agent sees the earlier turns, and `when_busy` says what to do while one is live.
         """
-        request = api.DelegateRequest(agent, brief, _own_id(session), context, labels, priority)
+        request = api.DelegateRequest(agent, brief, _own_id(session), context, labels, priority, thread, when_busy)
         return (await self._ask(verbs.DELEGATE, request, traceparent)).session
 
     async def start_mission(
@@ -120,13 +128,14 @@ class Client:
         context: dict[str, Any] | None = None,
         labels: dict[str, str] | None = None,
         priority: Priority | None = None,
+        thread: str | None = None,
+        when_busy: WhenBusy | None = None,
     ) -> api.Result:
         """Delegate, and wait for the result."""
         chosen = _own_id(session)
         async with ResultListener(self._bus, chosen, self._listeners) as listener:
-            await self.delegate(
-                agent, brief, session=chosen, traceparent=traceparent, context=context, labels=labels, priority=priority
-            )
+            request = api.DelegateRequest(agent, brief, chosen, context, labels, priority, thread, when_busy)
+            await self._ask(verbs.DELEGATE, request, traceparent)
             # An id of the caller's may belong to a request that has already ended.
             return await self._await_result(listener, ask_first=session is not None)
 
@@ -134,6 +143,48 @@ class Client:
         """Wait until a session's request has ended, through any restart. Bound it with `asyncio.timeout`."""
         async with ResultListener(self._bus, session, self._listeners) as listener:
             return await self._await_result(listener, ask_first=True)
+
+    def stream(self, session: str) -> AsyncGenerator[StreamEvent, None]:
+        """What the session has said so far, then what it says, and last its `result`. No text is missed or repeated.
+
+        After a `reset`, drop the text of that task's `reply`.
+        """
+        return follow(self._bus, session, functools.partial(self._ask, verbs.SESSION_TEXT), self.result)
+
+    async def send(self, session: str, name: str, value: Any = None, *, key: str | None = None) -> api.Sent:
+        """Send a signal, and return once it is durable. Those to one session with the same `key` count as one."""
+        request = api.SendRequest(session, name, value, secrets.token_hex(16) if key is None else key)
+        return await self._ask(verbs.SESSION_SEND, request)
+
+    async def thread(self, thread: str, after: str | None = None) -> ThreadPage:
+        """A thread's messages, oldest first. A page that has any has a `cursor`, which gives later ones."""
+        return await self._ask(verbs.THREAD_GET, ThreadRequest(thread, self._token, after))
+
+    async def describe_thread(self, thread: str) -> ThreadSummary:
+        return await self._ask(verbs.THREAD_DESCRIBE, ThreadName(thread))
+
+    async def threads(self, *, before: str | None = None, limit: int = 50) -> ThreadList:
+        """By their latest turn, newest first. Pass a page's `cursor` as `before` for older ones."""
+        return await self._ask(verbs.THREADS_LIST, ThreadsRequest(before, limit))
+
+    async def delete_thread(self, thread: str) -> None:
+        """Forget an idle thread, so that its name starts a new one. Its sessions stay until they are pruned."""
+        await self._ask(verbs.THREAD_DELETE, ThreadName(thread))
+
+    async def schedules(self) -> list[ScheduleSummary]:
+        return (await self._ask(verbs.SCHEDULES_LIST, api.ApiRequest())).schedules
+
+    async def pause_schedule(self, schedule: str) -> ScheduleSummary:
+        return await self._ask(verbs.SCHEDULE_PAUSE, ScheduleRequest(schedule))
+
+    async def resume_schedule(self, schedule: str) -> ScheduleSummary:
+        """What would have fired during the pause is not made up."""
+        return await self._ask(verbs.SCHEDULE_RESUME, ScheduleRequest(schedule))
+
+    async def trigger_schedule(self, schedule: str, *, new_session: str | None = None) -> str:
+        """Fire a schedule now, even a paused one, and return the session. Its `overlap` holds."""
+        request = TriggerRequest(schedule, _own_id(new_session))
+        return (await self._ask(verbs.SCHEDULE_TRIGGER, request)).session
 
     async def get(self, session: str) -> api.Result:
         """The result, or `status == "live"`."""

@@ -66,6 +66,13 @@ class Context(Protocol):
     def evidence(self) -> Sequence[Evidence]:
         """The sources that the brief cites, at exactly the cited revisions."""
 
+    @property
+    def history(self) -> Sequence[Mapping[str, Any]]:
+        """The messages of the thread's earlier turns, oldest first, each with `role`, `content` and `session`.
+
+        It is empty outside a thread, and in an agent to which another has delegated.
+        """
+
     def step(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Call:
         """Run a function here and record its result. A crash before the record is stored runs it again.
 
@@ -103,3 +110,6 @@ class Context(Protocol):
 
     def sleep(self, duration: str | float | timedelta) -> Call:
         """Wait durably, for `"90s"`, `"1h30m"` or a number of seconds."""
+
+    def receive(self, name: str, timeout: str | float | timedelta | None = None) -> Call:
+        """Wait durably for the session's oldest unread signal of that name. Raises TaskFailed with `timeout`."""

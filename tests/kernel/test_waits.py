@@ -23,7 +23,7 @@ def test_the_commit_that_ends_the_first_narrows_the_wait_to_it():
     assert (shown_wait(run), run.offered) == ([3], [ROOT, 2, 4])
     run.finish(2)
     grant = run.claim(ROOT).grant
-    assert (grant.first_ended, list(grant.outcomes)) == ((3,), [3])
+    assert (grant.awaited, list(grant.outcomes)) == ((3,), [3])
 
 
 def test_a_wait_on_tasks_that_have_ended_is_narrowed_to_all_of_them_at_once():

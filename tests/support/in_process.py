@@ -17,13 +17,15 @@ from retinue_core.formats.values import from_json, to_json
 from retinue_core.service.database import Database
 from retinue_projection.history import SCHEMA, History
 from retinue_projection.recall import task_history
+from retinue_projection.turns import TurnReader
 from retinue_projection.views import SessionView
 from retinue_proto import codec
 from retinue_proto import events as ev
 from retinue_proto.base import Blob
-from retinue_proto.commands import Abort, Command, Decide, Release, Start, Tick
+from retinue_proto.commands import Abort, Command, Decide, Post, Release, Send, Start, Tick
+from retinue_proto.lines import thread_key
 from retinue_proto.subjects import BUILT_IN_ROUTE
-from retinue_proto.tasks import ROOT_TASK, Decision, Prior, TaskSpec
+from retinue_proto.tasks import ROOT_TASK, Decision, Prior, Signal, TaskSpec
 from retinue_proto.work import AttemptId
 from retinue_scheduler.kernel.apply import apply
 from retinue_scheduler.kernel.decide import decide
@@ -83,11 +85,15 @@ class Worker:
     def tell(self, command, is_urgent=True):
         return self.ask(command).stored
 
+    def announce(self, event):
+        if not self.is_dead:
+            self.world.said.append(event)
+
     def hurry(self, session):
         pass
 
     async def history(self, query):
-        return await task_history(self.world.history, query)
+        return await task_history(self.world.history, self.world.turns, query)
 
     async def catalog(self, digest):
         return self.world.catalog
@@ -127,6 +133,7 @@ class World:
         self.catalog, self.registry, self.threads, self.tasks, self.clients = catalog, registry, threads, tasks, clients
         self.now = 1_800_000_000.0
         self.blobs, self.history, self.commits = MemoryBlobs(), History(database), []
+        self.turns, self.said = TurnReader(self.history, self.blobs), []  # The second has the live events of streams.
         self.changed = asyncio.Event()
         self.requests = {}  # The open ones, by session and task.
         self.before_command = self.after_command = lambda command: None  # Hear of each that a worker sends.
@@ -156,13 +163,21 @@ class World:
         root = await Resolver(self.catalog, self.blobs, self.worker.source).job(agent, make_brief(brief))
         return self._start(root, context=to_json(context) if context else b"", labels=labels or {}, doubts=doubts)
 
+    async def post(self, agent, brief, thread="chat", when_busy="queue"):
+        root = await Resolver(self.catalog, self.blobs, self.worker.source).job(agent, make_brief(brief))
+        return self._start(root, when_busy, line=thread_key(thread))
+
+    def signal(self, session, name, value=None):
+        return self.send(Send(session, Signal(name, to_json(value)), f"key-{next(self._names)}"))
+
     def start_mission(self, name, input):
         return self._start(TaskSpec("mission", name, BUILT_IN_ROUTE, input=to_json(input)))
 
     def retry(self, session):
         root = self._roots[session]
         closing = next(commit for commit in reversed(self.commits) if commit.session == session).events[-1]
-        return self._start(replace(root, priors=(Prior(session, ROOT_TASK), *root.priors)), doubts=closing.doubts)
+        root, line = replace(root, priors=(Prior(session, ROOT_TASK), *root.priors)), self._views[session].summary.line
+        return self._start(root, doubts=closing.doubts, signals=closing.signals, line=line)
 
     def abort(self, session):
         self.send(Abort(session))
@@ -222,10 +237,11 @@ class World:
     def events(self, *kinds):
         return [event for commit in self.commits for event in commit.events if isinstance(event, kinds)]
 
-    def _start(self, root, **fields):
+    def _start(self, root, when_busy="queue", **fields):
         session = f"session-{next(self._names)}"
         self._roots[session] = root
-        self.send(Start(session, b"request", "catalog", root, self.catalog.limits, **fields))
+        start = Start(session, b"request", "catalog", root, self.catalog.limits, **fields)
+        self.send(Post(start.line, start, when_busy, session, records_refusal=True) if start.line else start)
         return session
 
     def _dispatch(self):

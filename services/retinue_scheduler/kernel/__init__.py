@@ -8,5 +8,8 @@ spawning    new tasks, and the delegation limits that admit them
 ledger      budgets
 doubts      calls that may have taken effect, and so do not run again unasked
 people      requests, their ladders and decisions
+signals     what is sent to a session, and the tasks that wait for it
+lines       the home of a thread or a schedule; `turns` is a session's side of it
+limiters    the home of a shared limit; `permits` is a task's side of it
 effects     what the service must do for a task, derived from state alone
 """

@@ -9,7 +9,7 @@ from retinue_proto import events as ev
 from retinue_proto import limits
 from retinue_proto.base import Outcome, Value
 from retinue_proto.capacity import Limit
-from retinue_proto.tasks import SESSION, Budget, Delegation
+from retinue_proto.tasks import SESSION, Budget, Delegation, Signal
 from retinue_scheduler.kernel import doubts
 from retinue_scheduler.kernel.state import (
     TIMEOUT,
@@ -21,6 +21,7 @@ from retinue_scheduler.kernel.state import (
     State,
     Task,
     Ticket,
+    Turn,
     earlier,
 )
 
@@ -45,7 +46,9 @@ def apply_event(state: State, session: Session, event: ev.Event, now: float) -> 
         state.used_ids.add(session.id, event.fingerprint)
         state.sessions[session.id] = session
         session.catalog, session.context, session.labels = event.catalog, event.context, event.labels
-        session.priority = event.priority
+        session.priority, session.turn = event.priority, Turn(event.line) if event.line else None
+        for signal in event.signals:
+            _keep(session, signal)
         for doubt in event.doubts:
             doubts.add(session, doubt)
         caps = {"max_requests": float(limits.SESSION_REQUESTS)} | caps_of(event.budget)
@@ -53,6 +56,9 @@ def apply_event(state: State, session: Session, event: ev.Event, now: float) -> 
         session.jobs[SESSION] = JobState(
             SESSION, None, (), None, 0, caps, asks, time_up_at=_after(now, caps.get(TIMEOUT))
         )
+    elif isinstance(event, ev.SignalSent):
+        state.used_ids.add_signal(session.id, event.key)
+        _keep(session, event.signal)
     elif isinstance(event, ev.SessionRefused):
         state.used_ids.add(session.id, event.fingerprint)
     else:
@@ -81,11 +87,55 @@ def _paused(session: Session, event: ev.SessionPaused, now: float) -> None:
     session.is_paused = event.paused
 
 
+@_folds(ev.TurnBegan)
+def _turn_began(session: Session, event: ev.TurnBegan, now: float) -> None:
+    for job in session.jobs.values():  # The wait for its turn uses none of its time.
+        job.time_up_at = _after(now, job.caps.get(TIMEOUT))
+
+
+@_folds(ev.TurnUpdated)
+def _turn_updated(session: Session, event: ev.TurnUpdated, now: float) -> None:
+    assert session.turn
+    session.turn.version, session.turn.steers = event.version, event.steers
+
+
+@_folds(ev.TurnResumed)
+def _turn_resumed(session: Session, event: ev.TurnResumed, now: float) -> None:
+    assert session.turn
+    session.turn.has_resumed = True
+    for doubt in event.doubts:
+        doubts.add(session, doubt)
+
+
+_FOLDS[ev.TurnJoined] = _FOLDS[ev.TurnEnded] = lambda session, event, now: None  # They are for the projection.
+
+
+def _keep(session: Session, signal: Signal) -> None:
+    session.signals.setdefault(signal.name, []).append(signal.value)
+
+
+@_folds(ev.SignalTaken)
+def _signal_taken(session: Session, event: ev.SignalTaken, now: float) -> None:
+    name = session.tasks[event.task].spec.name
+    del session.signals[name][0]
+    if not session.signals[name]:
+        del session.signals[name]
+
+
+def _stop_listening(session: Session, task: Task) -> None:
+    if listeners := session.listeners.get(task.spec.name):
+        listeners.pop(task.id, None)
+        if not listeners:
+            del session.listeners[task.spec.name]
+
+
 @_folds(ev.TaskCreated)
 def _created(session: Session, event: ev.TaskCreated, now: float) -> None:
     spec, parent = event.spec, session.tasks.get(event.parent)
     above = session.jobs[parent.job if parent else SESSION]
     task = Task(event.task, event.parent, event.conversation, spec, above.id, now, spec.phase)
+    if parent is None and spec.kind == "mission":
+        session.mission = spec.name
     task.needs_clearance = spec.gated
     _edit(task, spec.edited_args)
     task.wakes_at = now + spec.delay if spec.kind == "timer" else None
@@ -166,6 +216,8 @@ def _stepped(session: Session, event: ev.StepRecorded, now: float) -> None:
     task.phase = task.phase if event.phase is None else event.phase
     task.checkpoint = event.checkpoint or task.checkpoint
     session.notes += len(event.notes)
+    if session.turn:
+        session.turn.joined += tuple(entry.joins for entry in event.entries if entry.joins)
 
 
 @_folds(ev.HandedOff)
@@ -181,8 +233,9 @@ def _handed_off(session: Session, event: ev.HandedOff, now: float) -> None:
     )
     job.depth_left = min(job.depth_left, target.max_depth)
     job.path += (event.handoff.agent,)
-    job.handoffs_left -= 1
-    job.children += 1
+    if not event.handoff.is_inherited:
+        job.handoffs_left -= 1
+        job.children += 1
     session.job_above(job).live_children.setdefault(event.handoff.agent, {})[job.id] = None
 
 
@@ -197,6 +250,8 @@ def _waiting(session: Session, event: ev.TaskWaiting, now: float) -> None:
     _stop_waiting(session, task)
     task.status, task.on, task.policy, task.until_first = "waiting", event.on, event.policy, event.until_first
     task.failures, task.request_capacity = 0, ()
+    if task.spec.kind == "signal":
+        session.listeners.setdefault(task.spec.name, {})[task.id] = None
     for awaited in dict.fromkeys(event.on):
         if other := session.tasks.get(awaited):
             other.waiters[task.id] = None
@@ -251,7 +306,7 @@ def _spent(session: Session, event: ev.Spent, now: float) -> None:
 @_folds(ev.Reserved)
 def _reserved(session: Session, event: ev.Reserved, now: float) -> None:
     task = session.tasks[event.task]
-    task.reserved = event.usage
+    task.reserved, task.lost_request = event.usage, False
     for job in session.lineage(task.job):
         job.reserved += event.usage
 
@@ -308,6 +363,7 @@ def _budget_decided(session: Session, event: ev.BudgetDecided, now: float) -> No
 def _marked(session: Session, event: ev.AbortMarked, now: float) -> None:
     task = session.tasks[event.task]
     task.abort_requested, task.blocked, task.ends_with = True, False, event.ends_with
+    _stop_listening(session, task)
     task.times_out_at = now + limits.ABORT_HANDLERS if task.has_abort_handler and not task.outcome else None
 
 
@@ -316,6 +372,7 @@ def _reached(session: Session, event: ev.OutcomeReached, now: float) -> None:
     task = session.tasks[event.task]
     _let_go(session, task)
     _stop_waiting(session, task)
+    _stop_listening(session, task)
     task.status, task.outcome = "completing", event.outcome
     doubts.note_outcome(session, task, event.outcome)
     if event.outcome.status != "completed" or task.abort_requested:
@@ -380,7 +437,7 @@ def _let_go(session: Session, task: Task) -> None:
         for job in session.lineage(task.job):
             job.reserved -= task.reserved
             job.spent += task.reserved
-        task.reserved, task.request_capacity = None, ()
+        task.reserved, task.request_capacity, task.lost_request = None, (), True
 
 
 def _stop_waiting(session: Session, task: Task) -> None:

@@ -5,7 +5,8 @@ from retinue_proto import limits
 from retinue_proto.base import Outcome, Problem, Usage, failure
 from retinue_proto.capacity import Refusal
 from retinue_proto.commands import Claim, Grant, Orphan, Release, Step, Verdict
-from retinue_scheduler.kernel import ledger, people, permits, spawning, tree
+from retinue_proto.lines import thread_of
+from retinue_scheduler.kernel import ledger, people, permits, spawning, tree, turns
 from retinue_scheduler.kernel.state import Session, Task
 from retinue_scheduler.kernel.transaction import Transaction
 
@@ -60,11 +61,17 @@ def step(txn: Transaction, command: Step) -> Verdict:
     may_start = not must_stop(task)
     if may_start and (problem := _check(session, task, command)):
         return Verdict("refused", problem)
+    if may_start and session.turn and (steers := turns.unread_steers(session, command)):
+        return Verdict("refused", turns.STEERED, steers=steers)
 
     notes, memories = (command.notes, command.memories) if may_start else ((), ())
     txn.emit(
         ev.StepRecorded(task.id, command.entries, command.phase, command.checkpoint, notes, memories, command.refused)
     )
+    if command.resumes is not None:
+        txn.emit(ev.TurnResumed(command.resumes))
+        if command.handoff:  # In an abort too, or the thread would forget who has it.
+            txn.emit(ev.HandedOff(task.id, command.handoff))
     if command.spent:
         _settle_request(txn, task, command.spent, command.refusal)
     if may_start:
@@ -172,7 +179,7 @@ def _mistake_in(session: Session, task: Task, command: Step) -> str | None:
 
 def _start_work(txn: Transaction, task: Task, command: Step) -> None:
     session, first = txn.session, task.first_child
-    if command.handoff:
+    if command.handoff and command.resumes is None:
         txn.emit(ev.HandedOff(task.id, command.handoff))
     tree.abort(txn, command.aborts)
     for spec in command.spawns:
@@ -207,6 +214,7 @@ def grant_of(session: Session, task: Task) -> Grant:
             if (ended := session.ended.get(other)) and ended.outcome:
                 outcomes[other] = ended.outcome
     job = session.jobs[task.job]
+    above = session.job_above(job).path
     return Grant(
         task.spec,
         session.catalog,
@@ -216,10 +224,15 @@ def grant_of(session: Session, task: Task) -> Grant:
         task.steps,
         task.checkpoint,
         task.holder.handling_abort,
-        "".join(session.job_above(job).path[-1:]),
+        "".join(above[-1:]),
         outcomes,
-        task.on if task.until_first else (),
+        task.on,
+        task.until_first,
         session.context,
         session.labels,
         task.fallback if task.request_capacity else 0,
+        thread_of(session.turn.line) if session.turn else "",
+        len(above),
+        session.mission,
+        task.lost_request,
     )

@@ -9,23 +9,27 @@ from retinue_proto.base import Outcome, Problem
 from retinue_proto.capacity import is_key
 from retinue_proto.commands import Verdict
 from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION
-from retinue_scheduler.kernel import attempts, people, permits, relays, timeouts, tree
+from retinue_scheduler.kernel import attempts, people, permits, relays, signals, timeouts, tree, turns
 from retinue_scheduler.kernel.effects import Effects, effects_of, effects_of_limit
 from retinue_scheduler.kernel.limiters import decide_limit
+from retinue_scheduler.kernel.lines import LineCommand, decide_line
 from retinue_scheduler.kernel.state import Session, State
 from retinue_scheduler.kernel.transaction import Transaction
 
 # Nobody may hear of the verdict, and no effect or letter may go out, until the commit is stored.
-Ruling = tuple[ev.Commit | ev.LimitCommit | None, Verdict, list[Effects], list[cmd.Letter]]
+Ruling = tuple[ev.AnyCommit | None, Verdict, list[Effects], list[cmd.Letter]]
 
 
 def decide(state: State, command: cmd.Command, now: float) -> Ruling:
     """Advance `state` by the commit that this returns. If that commit cannot be stored, discard the state."""
     if (session := state.find(command.session)) is None:
+        if isinstance(command, LineCommand):
+            moved, problem, letters = decide_line(state.lines, state.used_ids, command)
+            return moved, Verdict("refused" if problem else "ok", problem), [], letters
         if is_key(command.session):
             changed, letters = decide_limit(state.limiters, command, now)
             return changed, Verdict(), [effects_of_limit(state, command.session)], letters
-        if not isinstance(command, cmd.Start | cmd.Refuse | cmd.Permit):
+        if not isinstance(command, cmd.Start | cmd.Refuse | cmd.Permit | cmd.Send):
             return None, Verdict("stale"), [], []
         session = Session(command.session)
     txn = Transaction(state, session, now)
@@ -46,6 +50,8 @@ def _open(txn: Transaction, command: cmd.Start | cmd.Refuse) -> Verdict:
     """The first request to name a session id owns it for good."""
     is_repeat = txn.state.used_ids.is_owned_by(command.session, command.fingerprint)
     if is_repeat is False:
+        if isinstance(command, cmd.Start) and command.line:
+            txn.letters.append(cmd.Depart(command.line, command.session))
         message = f"Session {command.session} belongs to a request with another body. Choose a new id."
         return Verdict("refused", Problem("conflict", message))
     if not is_repeat and isinstance(command, cmd.Start):
@@ -59,9 +65,13 @@ def _open(txn: Transaction, command: cmd.Start | cmd.Refuse) -> Verdict:
                 command.labels,
                 command.doubts,
                 command.priority,
+                command.line,
+                command.signals,
             )
         )
         tree.create(txn, None, command.root)
+        if command.line:
+            txn.letters.append(cmd.Arrive(command.line, command.session))
     elif not is_repeat and isinstance(command, cmd.Refuse):
         txn.emit(ev.SessionRefused(command.fingerprint, command.problem, command.conflicts_with))
     return Verdict()
@@ -117,4 +127,7 @@ _HANDLERS: dict[type, Callable[[Transaction, Any], Verdict]] = {
     cmd.Decide: people.decide,
     cmd.Tick: _tick,
     cmd.Permit: permits.take,
+    cmd.Send: signals.send,
+    cmd.Proceed: turns.proceed,
+    cmd.Conclude: turns.conclude,
 }

@@ -9,7 +9,7 @@ from retinue_proto import limits
 from retinue_proto.base import Problem
 from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.tasks import CHOICES, Handoff, TaskSpec
-from retinue_scheduler.kernel import doubts, ledger, people, tree
+from retinue_scheduler.kernel import doubts, ledger, people, signals, tree
 from retinue_scheduler.kernel.state import JobState, Session, Task
 from retinue_scheduler.kernel.transaction import Transaction
 
@@ -33,13 +33,15 @@ def begin(txn: Transaction, task: Task) -> None:
         people.open_request(txn, task)
     elif task.spec.kind == "timer":
         tree.wait(txn, task)
+    elif task.spec.kind == "signal":
+        signals.listen(txn, task)
     elif task.spec.gated:
         people.hold_for_person(txn, task, "approval", task.spec.question)
 
 
 def check_handoff(session: Session, task: Task, handoff: Handoff) -> Problem | None:
     job = session.jobs[task.job]
-    return _check_child(job, handoff.agent, "hand off to", job.handoffs_left)
+    return None if handoff.is_inherited else _check_child(job, handoff.agent, "hand off to", job.handoffs_left)
 
 
 def _refusal(session: Session, parent: Task, spec: TaskSpec) -> Problem | None:
@@ -59,7 +61,7 @@ def _refusal(session: Session, parent: Task, spec: TaskSpec) -> Problem | None:
 
 def _check_runnable(spec: TaskSpec) -> Problem | None:
     """Exactly one of the kernel and a worker must run it, or it would never end."""
-    if spec.kind in CHOICES or spec.kind == "timer":
+    if spec.kind in CHOICES or spec.kind in ("timer", "signal"):
         if spec.route or spec.gated:
             return Problem("invalid", f"The scheduler runs a task of kind {spec.kind}, so it takes no route or gate.")
     elif not spec.route:

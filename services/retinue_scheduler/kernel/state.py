@@ -12,6 +12,7 @@ from retinue_proto.capacity import Limit
 from retinue_proto.doubts import BEFORE_CALL, Doubt
 from retinue_proto.tasks import SESSION, Delegation, TaskSpec
 from retinue_scheduler.kernel.limiters import Limiter
+from retinue_scheduler.kernel.lines import Line
 from retinue_scheduler.kernel.used_ids import UsedIds
 
 TIMEOUT = "timeout"  # Among a job's caps, in seconds.
@@ -74,6 +75,7 @@ class Task(msgspec.Struct, omit_defaults=True):
     refused_steps: int = 0  # That the worker knew of when it sent the latest step.
     checkpoint: Value | None = None
     reserved: Usage | None = None
+    lost_request: bool = False  # It was taken from its worker during its latest model request.
 
     # A tool call that is gated, or was cut off, cannot be claimed until a person clears it.
     needs_clearance: bool = False
@@ -177,6 +179,16 @@ class Ended(msgspec.Struct, frozen=True, gc=False):
     order: int = 0  # How many tasks of the session had ended before it.
 
 
+class Turn(msgspec.Struct, omit_defaults=True):
+    """A session's standing in its line."""
+
+    line: str
+    version: int = 0  # Of the latest word from the line's home. 0 until its turn has come.
+    steers: tuple[str, ...] = ()  # The sessions whose messages may join it.
+    joined: tuple[str, ...] = ()
+    has_resumed: bool = False
+
+
 class Session(msgspec.Struct, omit_defaults=True):
     id: str
     catalog: str = ""
@@ -195,11 +207,20 @@ class Session(msgspec.Struct, omit_defaults=True):
     doubts: dict[bytes, list[Doubt]] = {}  # Under each of their keys, oldest first.
     cut_off: dict[int, Doubt] = {}  # By the live task.
     tickets: int = 0  # How many permits it has asked for.
+    mission: str = ""  # That is its root task.
+    turn: Turn | None = None
+    # By name, oldest first. No name has both.
+    signals: dict[str, list[Value]] = {}
+    listeners: dict[str, dict[int, None]] = {}
+
+    @property
+    def awaits_turn(self) -> bool:
+        return self.turn is not None and not self.turn.version
 
     @property
     def is_idle(self) -> bool:
         """Whether its only effects are timers."""
-        return not any(task.holder or task.is_ready for task in self.tasks.values())
+        return self.awaits_turn or not any(task.holder or task.is_ready for task in self.tasks.values())
 
     def own_limits(self, capacity: tuple[Limit, ...]) -> tuple[Limit, ...]:
         """Those for this session's value of each label. Sessions that lack the label share one."""
@@ -214,14 +235,16 @@ class Session(msgspec.Struct, omit_defaults=True):
         """Neither a pause nor a lack of time holds up an abort."""
         if task.abort_requested:
             return False
-        return self.is_paused or (bool(self.overdue) and any(job.id in self.overdue for job in self.lineage(task.job)))
+        if self.is_paused or (self.turn and self.awaits_turn):
+            return True
+        return bool(self.overdue) and any(job.id in self.overdue for job in self.lineage(task.job))
 
     def clocks_of(self, task: Task) -> list[tuple[JobState, float]]:
         """The jobs whose `timeout` this task must watch, because nothing above it in that job would stop it."""
         is_top = task.parent == SESSION or task.is_background
         if not is_top and task.job != task.id:
             return []
-        if task.abort_requested or (task.outcome and task.outcome.status != "completed"):
+        if task.abort_requested or self.awaits_turn or (task.outcome and task.outcome.status != "completed"):
             return []
         jobs = self.lineage(task.job) if is_top else (self.jobs[task.id],)
         return [(job, job.time_up_at) for job in jobs if job.time_up_at is not None and not self.overdue.get(job.id)]
@@ -268,6 +291,7 @@ class State(msgspec.Struct):
     packed: dict[str, bytes] = {}  # Idle ones, in a fifth of the memory: when each task is due, then the session.
     used_ids: UsedIds = msgspec.field(default_factory=UsedIds)
     limiters: dict[str, Limiter] = {}  # By key: the shared limits whose home this partition is, while they are in use.
+    lines: dict[str, Line] = {}  # Likewise.
 
     def find(self, id: str) -> Session | None:
         session = self.sessions.get(id)

@@ -12,7 +12,8 @@ import msgspec
 
 from retinue_proto import events as ev
 from retinue_proto.base import ABORTED, JoinPolicy, Outcome, Problem, failure
-from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION, TaskSpec, Wait
+from retinue_proto.commands import Depart
+from retinue_proto.tasks import CHOICES, ROOT_TASK, SESSION, Signal, TaskSpec, Wait
 from retinue_scheduler.kernel import doubts, permits
 from retinue_scheduler.kernel.state import Session, Task
 from retinue_scheduler.kernel.transaction import Transaction
@@ -149,7 +150,17 @@ def settle(txn: Transaction) -> None:
         elif task.needs_clearance and not task.abort_requested:
             reach(txn, task, STILL_UNKNOWN if task.was_cut_off else WITHDRAWN)
     if txn.touched and not session.tasks and session.id in txn.state.sessions:
-        txn.emit(ev.SessionClosed(doubts.remaining(session)))
+        unread = tuple(Signal(name, value) for name, values in session.signals.items() for value in values)
+        txn.emit(ev.SessionClosed(doubts.remaining(session), unread))
+
+
+def _leave_line(txn: Transaction, root: Task) -> None:
+    session, turn = txn.session, txn.session.turn
+    assert turn
+    if turn.version:
+        left = ev.TurnEnded(session.jobs[root.job].path[-1], doubts.remaining(session)) if turn.has_resumed else None
+        txn.emit(left or ev.TurnEnded())
+    txn.letters.append(Depart(turn.line, session.id, turn.joined, root.outcome if turn.joined else None))
 
 
 def _end(txn: Transaction, task: Task) -> None:
@@ -157,6 +168,8 @@ def _end(txn: Transaction, task: Task) -> None:
     if task.permits:
         permits.give_back(txn, task, task.permits)
     txn.emit(ev.TaskEnded(task.id))
+    if task.id == ROOT_TASK and txn.session.turn:
+        _leave_line(txn, task)
     if task.parent in txn.session.tasks:
         txn.touch(task.parent)
     if task.budget_of:

@@ -1,4 +1,4 @@
-"""Every session id that was ever taken, and by which request.
+"""Every session id that was ever taken, and by which request. Also the keys of signals, and what a line remembers.
 
 This alone grows for good, so an id takes 20 bytes: a hash of it, then the start of the request's fingerprint.
 """
@@ -25,6 +25,12 @@ class UsedIds(msgspec.Struct):
         bucket = self.buckets.get(number, b"")
         start = bucket.find(key)
         return None if start < 0 else bucket.startswith(_owner(fingerprint), start + _KEY_BYTES)
+
+    def add_signal(self, session: str, key: str) -> None:
+        self.add(f"signal {session} {key}", b"")
+
+    def has_signal(self, session: str, key: str) -> bool:
+        return self.is_owned_by(f"signal {session} {key}", b"") is not None
 
 
 def _place(session: str) -> tuple[int, bytes]:

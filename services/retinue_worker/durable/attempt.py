@@ -15,6 +15,7 @@ from retinue_proto.tasks import Entry, Prior
 from retinue_proto.work import AttemptId, HistoryQuery, TaskHistory
 from retinue_worker import metrics
 from retinue_worker.durable.journal import Journal
+from retinue_worker.durable.narrator import Narrator
 from retinue_worker.durable.reuse import EarlierRun, EarlierWork, signed
 from retinue_worker.durable.runtime import Pending, Runtime
 
@@ -47,6 +48,8 @@ class Attempt:
         self.deadline: float | None = None  # By the monotonic clock. See `Job.set_deadline`.
         self.spent: Usage | None = None  # Settles the task's reservation, with the next step.
         self.seq = 0  # The session's latest commit that this attempt knows of.
+        self.steers: tuple[str, ...] = ()  # Of the latest verdict.
+        self.narrator = Narrator(id, runtime.link.announce)
         self._link = runtime.link
         self._claim = Claim(id.session, id.task, id.attempt, claim or new_claim(runtime), runtime.name)
         self._proof = ""  # Its claim, if the attempt's number may have gone to another.
@@ -121,6 +124,7 @@ class Attempt:
         verdict = await self._settle(step)
         self.is_held = step.wait is None and step.outcome is None and not verdict.is_queued
         self._note(step, verdict)
+        self.narrator.note_calls(step, verdict.first_child)
         self._phase, self._checkpoint = step.phase or self._phase, step.checkpoint or self._checkpoint
         self._committed = self._steps
         self._time_step()
@@ -164,6 +168,7 @@ class Attempt:
     def close(self) -> None:
         if self.is_held:
             self.release("silent" if self.in_once_call else "yielded")
+        self.narrator.reset()
         self._drop_probe()
         self.task = None
         if self._transcript and not self._transcript.cancel() and not self._transcript.cancelled():
@@ -186,11 +191,16 @@ class Attempt:
             early = await self._transcript if self._transcript and not grant.aborting else None
             is_current = early and early.steps == self._steps
             journal.learn(early if early and is_current else await self._record_of(Prior(session, task)))
-        elif missing := tuple(other for other in grant.first_ended or journal.awaited if other not in journal.outcomes):
+        elif missing := tuple(other for other in grant.awaited if other not in journal.outcomes):
             journal.learn(await self.history(HistoryQuery(session, task, self.seq, outcomes_of=missing)))
         if grant.spec.priors and not journal.earlier:
             runs = [EarlierRun(prior.session, await self._record_of(prior)) for prior in grant.spec.priors]
             journal.earlier = EarlierWork(runs, journal.children.values())
+        self.narrator.replies = journal.streamed
+        self.narrator.reset(grant.lost_request and grant.spec.kind == "agent")
+        for other in reversed(grant.awaited):
+            if (outcome := journal.outcomes.get(other)) and (child := journal.calls.pop(other, None)):
+                self.narrator.ended.append((child, outcome.status))
         return journal
 
     async def history(self, query: HistoryQuery) -> TaskHistory:
@@ -209,6 +219,7 @@ class Attempt:
         self.spent = None
         if self._journal:
             self._journal.record(step, verdict)
+            self.narrator.note_entries(step)
 
     def _time_step(self) -> None:
         began, self._step_began = self._step_began, time.monotonic()
@@ -257,6 +268,7 @@ class Attempt:
     def _obey(self, verdict: Verdict) -> None:
         self.seq, self._is_paused = verdict.seq, verdict.paused
         if verdict.problem:
+            self.steers = verdict.steers
             self._refused += verdict.problem.code != "busy"  # Such a step is sent again as it was.
             raise RetinueError(verdict.problem.code, verdict.problem.message)
         if verdict.status != "ok":

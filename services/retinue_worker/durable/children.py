@@ -7,7 +7,7 @@ from retinue_core.errors.messages import problem_of
 from retinue_proto import limits
 from retinue_proto.base import Blob, Message, Problem, RetinueError, TaskKind
 from retinue_proto.catalog import BestOf
-from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
+from retinue_proto.subjects import BUILT_IN_ROUTE, check_signal_name, code_route
 from retinue_proto.tasks import ApprovalPolicy, TaskSpec
 from retinue_worker.durable.job import Job
 
@@ -88,6 +88,13 @@ async def timer(seconds: float, name: str = "sleep") -> TaskSpec:
     if not 0 <= seconds <= limits.SLEEP:
         raise RetinueError("invalid", f"A sleep lasts from 0 to {limits.SLEEP:.0f} s; got {seconds}.")
     return TaskSpec("timer", name, phase="sleep", delay=seconds)
+
+
+async def signal(name: str, timeout: float | None) -> TaskSpec:
+    check_signal_name(name)
+    if timeout is not None and not 0 <= timeout <= limits.SLEEP:
+        raise RetinueError("invalid", f"A signal's timeout is from 0 to {limits.SLEEP:.0f} s; got {timeout}.")
+    return TaskSpec("signal", name, phase="receive", timeout=timeout)
 
 
 async def _text(job: Job, text: str) -> str | Blob:

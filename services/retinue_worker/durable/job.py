@@ -29,10 +29,11 @@ from retinue_proto.catalog import Agent, Catalog
 from retinue_proto.commands import Grant
 from retinue_proto.doubts import BEFORE_CALL, CALL, PREPARE
 from retinue_proto.memory import MemoryNote, MemoryQuery
-from retinue_proto.tasks import Entry, Handoff, Note, Reservation, TaskSpec, Wait
+from retinue_proto.tasks import ROOT_TASK, Entry, Handoff, Note, Reservation, TaskSpec, Wait
 from retinue_proto.work import AttemptId, HistoryQuery
 from retinue_worker.durable.attempt import Attempt, Interrupted
 from retinue_worker.durable.journal import Journal
+from retinue_worker.durable.turn import Turn
 
 FIRST_BUSY_PAUSE, LAST_BUSY_PAUSE = 0.02, 1.0
 
@@ -70,13 +71,18 @@ class Job:
         grant, link = attempt.grant, attempt.runtime.link
         self.namespace, self.session, self.task = link.namespace, attempt.id.session, attempt.id.task
         self.attempt, self.spec, self.created = attempt.id.attempt, grant.spec, grant.created
-        self.labels = grant.labels
-        self.first_ended = grant.first_ended  # If its last wait was until the first: those that have, in order.
+        self.labels, self.narrator = grant.labels, attempt.narrator
+        self.mission = grant.mission  # That is the session's root task, if one is.
+        self.is_in_thread = bool(grant.thread)
+        self.turn = Turn(attempt, catalog) if grant.thread and self.task == ROOT_TASK else None
+        # If its last wait was until the first: those that have ended, in order.
+        self.first_ended = grant.awaited if grant.until_first else ()
         self.awaited_fallback = grant.fallback  # The one for whose permits it has just waited.
         self.has_entered_call = False
         self._phase = grant.phase
         self.path = grant.path  # The agents from the root down.
         self.parent_agent = grant.parent_agent
+        self.agents_above = grant.agents_above  # How much of the path is not of its own job.
         self.is_aborting = grant.aborting  # This attempt is for the task's abort handler.
         self.catalog = catalog
         self.registry = attempt.runtime.registry
@@ -91,6 +97,8 @@ class Job:
             job.speaker = job.agent if job.path[-1] == spec.name else agents[job.path[-1]]
         if spec.kind in ("agent", "mission", "best_of"):
             job.journal = await attempt.open_journal()
+        if job.turn and not job.journal.steps and (heir := await job.turn.resume(job.journal)):
+            job.speaker, job.path = heir, (*job.path, heir.name)
         return job
 
     # Values
@@ -130,10 +138,12 @@ class Job:
             state = self.journal.state = await derive(self)
         return state
 
-    async def assignment(self) -> tuple[DelegationInput, tuple[Evidence, ...]]:
-        cited, read = self.spec.evidence, self.blobs.read
+    async def assignment(self, spec: TaskSpec | None = None) -> tuple[DelegationInput, tuple[Evidence, ...]]:
+        """By default, its own."""
+        spec = spec or self.spec
+        cited, read = spec.evidence, self.blobs.read
         evidence = [Evidence(each.source_id, each.revision, (await read(each.text)).decode()) for each in cited]
-        return stored_brief(await read(self.spec.input)), tuple(evidence)
+        return stored_brief(await read(spec.input)), tuple(evidence)
 
     async def resolve(self, agent: str, brief: Brief) -> TaskSpec:
         """The task of that agent, with its evidence pinned. One step reads each source once."""

@@ -9,6 +9,7 @@ from cachetools import LRUCache
 from retinue_proto import limits
 from retinue_proto.base import Outcome, size_of
 from retinue_proto.commands import Step, Verdict
+from retinue_proto.streams import is_call
 from retinue_proto.tasks import Entry
 from retinue_proto.work import Child, TaskHistory
 from retinue_worker.durable.reuse import EarlierWork
@@ -24,8 +25,9 @@ class Journal:
     entries: dict[int, Entry] = field(default_factory=dict)  # By index.
     counts: Counter[str] = field(default_factory=Counter)  # Of the entries, by signature.
     children: dict[int, Child] = field(default_factory=dict)  # By call.
+    calls: dict[int, Child] = field(default_factory=dict)  # By task id: those whose result the stream has yet to hear.
+    streamed: int = 0  # Of the entries.
     outcomes: dict[int, Outcome] = field(default_factory=dict)  # By task id.
-    awaited: tuple[int, ...] = ()
     size: int = JOURNAL_BYTES
     earlier: EarlierWork | None = None  # In a retry.
     state: object = None  # See `Job.cached`.
@@ -35,6 +37,7 @@ class Journal:
         for entry in history.entries:
             self._add(entry)
         self.children |= {child.call: child for child in history.children}
+        self.calls |= {child.id: child for child in history.children if child.name}
         self.outcomes |= history.outcomes
         self.size += sum(size_of(outcome.result) for outcome in history.outcomes.values())
 
@@ -45,9 +48,11 @@ class Journal:
             self._add(entry)
         for child, spec in enumerate(step.spawns, first_child):
             if spec.call is not None:
-                self.children[spec.call] = Child(spec.call, spec.signature, child, verdict.refusals.get(child))
-        wait = step.wait
-        self.awaited = (*wait.on, *(first_child + place for place in wait.on_spawned)) if wait else ()
+                self.children[spec.call] = Child(
+                    spec.call, spec.signature, child, verdict.refusals.get(child), spec.name
+                )
+                if is_call(spec.kind, spec.call):
+                    self.calls[child] = self.children[spec.call]
 
     def outcome_of(self, call: int) -> Outcome | None:
         child = self.children.get(call)
@@ -63,6 +68,7 @@ class Journal:
         self.entries[entry.index] = entry
         self.counts[entry.signature] += 1
         self.size += size_of(entry.value)
+        self.streamed += entry.is_streamed
 
 
 class JournalCache(LRUCache[tuple[str, int], Journal]):

@@ -141,7 +141,10 @@ class RelayingAttempt(Attempt):
             steps=steps,
             checkpoint=checkpoint,
             outcomes={self.id.task: outcome},
+            awaited=(self.id.task,),
+            until_first=False,
             fallback=0,
+            lost_request=False,
         )
         parent, verdict = self._successor(id, relay, asked_at), _STALE
         parent.begin(Verdict(grant=grant, seq=self.seq))

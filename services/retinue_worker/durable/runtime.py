@@ -10,6 +10,7 @@ from retinue_core.bus.blobs import BlobStore
 from retinue_core.project.registry import Registry
 from retinue_proto.catalog import Catalog, Source
 from retinue_proto.commands import Command, Verdict
+from retinue_proto.streams import StreamEvent
 from retinue_proto.work import HistoryQuery, TaskHistory
 from retinue_worker.durable.journal import JournalCache
 from retinue_worker.durable.paces import Paces
@@ -35,6 +36,9 @@ class Link(Protocol):
 
     def tell(self, command: Command, is_urgent: bool = True) -> asyncio.Future[None]:
         """Done once the command is durable. Commands of one session are decided in the order given."""
+
+    def announce(self, event: StreamEvent) -> None:
+        """To whoever follows the session's stream just now."""
 
     async def history(self, query: HistoryQuery) -> TaskHistory: ...
 

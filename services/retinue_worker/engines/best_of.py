@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from retinue_core.catalog.briefs import job_spec, stored_brief
 from retinue_core.catalog.capacity import capacity_of
+from retinue_core.formats.messages import result_text
 from retinue_proto import limits
 from retinue_proto.base import Outcome, RetinueError, failure
 from retinue_proto.briefs import DelegationInput
@@ -86,7 +87,7 @@ async def _judge(job: Job, best_of: BestOfDefinition, finishers: dict[int, Outco
     made = files_in([await job.load(outcome.result) for outcome in finishers.values()])
     evidence = [Citation("task", "", await blobs.put(task.encode())), *best_of.candidate.evidence]
     for number, (child, outcome) in enumerate(finishers.items(), 1):
-        text = results.clipped(results.as_text(await blobs.read(outcome.result)), child)
+        text = results.clipped(result_text(await blobs.read(outcome.result)), child)
         evidence.append(Citation(f"candidate-{number}", "", await blobs.put(text.encode())))
     brief = DelegationInput(
         f"Score how well each of the {len(finishers)} candidates in the evidence does the task given there.",

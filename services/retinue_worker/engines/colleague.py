@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from retinue_core.formats.delimiters import delimited
 from retinue_core.missions.templates import as_text
 from retinue_proto.catalog import Agent
-from retinue_proto.conversation import Reply, Summary, ToolResult, UserMessage
+from retinue_proto.conversation import COMPACTION, Reply, Summary, ToolResult, UserMessage
 from retinue_proto.tasks import Entry
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.job import Job, Progress
@@ -16,7 +16,7 @@ from retinue_worker.llm.call import start_over
 from retinue_worker.llm.compaction import ask_about
 from retinue_worker.llm.project_model import ProjectModel
 from retinue_worker.llm.requests import ModelError, Prompt
-from retinue_worker.llm.transcript import COMPACTION, Transcript, compactions_in
+from retinue_worker.llm.transcript import Transcript, compactions_in
 from retinue_worker.tools.guard import Guard, policies_of
 
 STILL_RUNNING = "This call has not ended yet."

@@ -11,10 +11,12 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from retinue.context import Evidence
 from retinue_core.missions.templates import as_text
 from retinue_core.schemas.validation import checking
 from retinue_proto import limits
 from retinue_proto.base import Outcome, RetinueError
+from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
 from retinue_proto.conversation import Reply, ToolResult, ToolUse, Turn, UserMessage
 from retinue_proto.file_values import files_in
@@ -23,13 +25,15 @@ from retinue_proto.tasks import Wait
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.backoff import back_off
 from retinue_worker.durable.job import Job, Progress
-from retinue_worker.llm import memory, prompts
-from retinue_worker.llm.call import retry_delay
+from retinue_worker.durable.turn import STEERED
+from retinue_worker.llm import memory, prompts, threads
+from retinue_worker.llm.call import Voice, retry_delay
 from retinue_worker.llm.compaction import ask_about
+from retinue_worker.llm.disclosure import Disclosure, disclosure_of, has_deltas
 from retinue_worker.llm.project_model import ProjectModel
 from retinue_worker.llm.requests import Answer, Prompt
 from retinue_worker.llm.transcript import Transcript
-from retinue_worker.llm.view import BRIEF, Count
+from retinue_worker.llm.view import Count
 from retinue_worker.tools import results, toolbox
 from retinue_worker.tools.guard import Guard, GuardedAgent, policies_of
 
@@ -51,7 +55,13 @@ class LoopCheckpoint(msgspec.Struct, omit_defaults=True):
 async def run_model_agent(job: Job) -> None:
     checkpoint = await job.checkpoint(LoopCheckpoint)
     definition = await job.unpack(job.spec.definition, GuardedAgent)
-    await _Loop(job, await job.cached(Transcript, Transcript.read), checkpoint, definition).run()
+    await _Loop(job, await job.cached(Transcript, _read_transcript), checkpoint, definition).run()
+
+
+async def _read_transcript(job: Job) -> Transcript:
+    assert job.agent and job.speaker
+    guard = Guard(job, policies_of(job.agent, job.speaker), [], [])
+    return await Transcript.read(job, earlier=await threads.earlier_turns(job, guard.earlier_text))
 
 
 class _Loop:
@@ -62,7 +72,8 @@ class _Loop:
         self._job = job
         self._transcript = transcript
         self._turns, self._view = transcript.turns, transcript.view
-        self._view.count = Count(checkpoint.counted_tokens, checkpoint.counted_turns, checkpoint.count_is_estimate)
+        counted_turns = self._view.brief + checkpoint.counted_turns
+        self._view.count = Count(checkpoint.counted_tokens, counted_turns, checkpoint.count_is_estimate)
         self._checkpoint = checkpoint
         self._step_guardrails = [definition.guardrails] if definition else []
         # After a hand-off too: the caller was promised the output of the agent that it asked.
@@ -79,9 +90,13 @@ class _Loop:
         assert self._job.speaker
         return self._job.speaker
 
+    @property
+    def _disclosure(self) -> Disclosure:
+        return disclosure_of(self._job, self._guard.checks_output)
+
     async def run(self) -> None:
         try:
-            if not self._turns:
+            if not self._transcript.own_turns:
                 await self._open()
             while self._job.is_held:
                 if not isinstance(latest := self._turns[-1], Reply):
@@ -98,7 +113,7 @@ class _Loop:
         job, checkpoint = self._job, self._checkpoint
         earlier, summaries = await Transcript.rewound(job)
         if not earlier:
-            return self._turns.append(await self._opening())
+            return self._turns.append(await self._opening(*await job.assignment()))
         *before, reply = earlier
         assert isinstance(reply, Reply)
         calls = [call for turn in before if isinstance(turn, Reply) for call in turn.tool_calls]
@@ -108,14 +123,13 @@ class _Loop:
             checkpoint.repeated_handoffs += 1
             await job.hand_off(toolbox.handoff_target(self._speaker, call), await self._progress())
         self._turns += earlier
-        for summary in summaries:
-            self._view.add(summary)
+        self._view.restore(summaries)
         checkpoint.first_call, self._guard = len(calls), self._guard_of_speaker()
         return await self._start_calls(reply)
 
-    async def _opening(self) -> UserMessage:
+    async def _opening(self, brief: DelegationInput, evidence: Sequence[Evidence]) -> UserMessage:
         job, guard, policy = self._job, self._guard, self._agent.policies.memory
-        brief, evidence = await guard.assignment(*await job.assignment())
+        brief, evidence = await guard.assignment(brief, evidence)
         opening = await prompts.with_files(job, brief, evidence)
         if brief.files or files_in(brief.data):  # Their text has only now been read.
             opening = replace(opening, parts=(*opening.parts[:-1], await guard.given_text(opening.parts[-1])))
@@ -130,6 +144,8 @@ class _Loop:
         try:
             answer = await self._ask(may_call_tools=not is_last)
         except RetinueError as error:
+            if error.code == STEERED:
+                return self._turns.extend(await threads.steering_messages(job, self._opening))
             checkpoint.failures += 1
             await back_off(job, retry_delay(error, checkpoint.failures), error.code, await self._progress())
         checkpoint.failures = 0
@@ -139,6 +155,8 @@ class _Loop:
         if not answer.reply.tool_calls:
             return await self._conclude(answer.reply)
         self._turns.append(reply := await self._guard.reply(answer.reply))
+        if self._disclosure == "live":
+            self._transcript.stream_reply(job, has_deltas(job, speaker))
         return await self._start_calls(reply)
 
     async def _ask(self, may_call_tools: bool) -> Answer[Reply]:
@@ -146,7 +164,10 @@ class _Loop:
         tools = await toolbox.offers(job, speaker) if may_call_tools else []
         frame = Prompt(speaker.prompt, (), tools, schema, speaker.parallel_tools, speaker.temperature)
         backend = ProjectModel(job, speaker.model, speaker.max_tokens, "the step's `maxTokens`")
-        return await ask_about(job, self._view, frame, speaker.model, backend, self._progress, speaker.compaction)
+        voice: Voice = "live" if self._disclosure == "live" else "held"
+        return await ask_about(
+            job, self._view, frame, speaker.model, backend, self._progress, speaker.compaction, voice
+        )
 
     def _unstarted(self, reply: Reply) -> list[tuple[int, ToolUse]]:
         calls = enumerate(reply.tool_calls[: limits.CALLS_PER_TURN], self._checkpoint.first_call)
@@ -166,6 +187,7 @@ class _Loop:
         try:
             written = await checking(prompts.read_output, reply.text, schema)
         except RetinueError as fault:
+            self._job.narrator.reset()
             self._turns.append(_saying(reply, reply.text, await self._guard.result(reply.text)))
             self._turns.append(prompts.repair(fault, self._checkpoint.repairs))
             self._checkpoint.repairs += 1
@@ -173,10 +195,12 @@ class _Loop:
         result = await self._guard.result(written)
         self._turns.append(_saying(reply, written, result))
         outcome = await outcomes.completed(self._job, result, None if result is written else schema)
+        if self._disclosure != "never" and not outcome.error:
+            self._transcript.stream_reply(self._job, has_deltas(self._job, self._speaker))
         return await self._finish(outcome, () if outcome.error else self._notes(result))
 
     def _notes(self, result: object) -> tuple[MemoryNote, ...]:
-        policy, opening = self._agent.policies.memory, self._turns[BRIEF]
+        policy, opening = self._agent.policies.memory, self._turns[self._view.brief]
         assert isinstance(opening, UserMessage)
         if policy is None or not policy.writes:
             return ()
@@ -224,6 +248,7 @@ class _Loop:
     async def _progress(self, more: Sequence[Turn] = ()) -> Progress:
         checkpoint = self._checkpoint
         checkpoint.counted_tokens, checkpoint.counted_turns, checkpoint.count_is_estimate = self._view.count
+        checkpoint.counted_turns = max(checkpoint.counted_turns - self._view.brief, 0)
         return Progress(await self._transcript.unrecorded(self._job, more), await self._job.pack(self._checkpoint))
 
 

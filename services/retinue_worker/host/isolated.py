@@ -20,6 +20,7 @@ from retinue_proto.base import Blob, Outcome, RetinueError, Value
 from retinue_proto.catalog import Catalog
 from retinue_proto.commands import Command, Release, Verdict
 from retinue_proto.file_values import unstored_in
+from retinue_proto.streams import StreamEvent
 from retinue_worker.durable.attempt import Attempt, Interrupted
 from retinue_worker.durable.files import offer_files
 from retinue_worker.durable.job import Handover, Job
@@ -73,6 +74,9 @@ class _WorkerLink(BlobStore):
         assert isinstance(command, Release)
         self.report(Report(blocked=command.reason))
         return asyncio.get_running_loop().create_future()
+
+    def announce(self, event: StreamEvent) -> None:
+        self.report(Report(progress=bytes(event.value)))
 
     def has_lapsed_since(self, moment: float) -> bool:
         return False

@@ -2,6 +2,8 @@
 
 import itertools
 
+import msgspec
+
 from retinue_core.bus.blobs import BlobStore
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
@@ -9,12 +11,15 @@ from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.catalog.sources import read_source
 from retinue_proto import codec
 from retinue_proto.catalog import Source
+from retinue_proto.streams import StreamEvent
 from retinue_proto.work import HistoryQuery, TaskHistory
 from retinue_worker.host.heartbeat import HeartbeatSender
 
 # Short at first, in case the projection died with the request. Then long enough for the longest transcript.
 FIRST_QUERY_SECONDS = (3.0, 10.0)
 LAST_QUERY_SECONDS = 30.0
+
+_encode = msgspec.json.Encoder().encode
 
 
 class BrokerLink(Commands):
@@ -24,6 +29,9 @@ class BrokerLink(Commands):
         self.blobs: BlobStore = stores.blobs
         self.catalog = Catalogs(stores).pinned
         self.has_lapsed_since = heartbeat.has_lapsed_since
+
+    def announce(self, event: StreamEvent) -> None:
+        self._stores.bus.announce(self._stores.names.text(event.session), _encode(event))
 
     async def source(self, source_id: str) -> Source | None:
         return await read_source(self._stores, source_id)

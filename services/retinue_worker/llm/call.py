@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NoReturn, Protocol, TypeVar
+from typing import Literal, NoReturn, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -16,13 +16,15 @@ from retinue_proto.tasks import Reservation
 from retinue_worker import metrics
 from retinue_worker.durable.backoff import Failures, back_off
 from retinue_worker.durable.job import NO_PROGRESS, Job, Progress
-from retinue_worker.llm.requests import Answer, ModelError, R_co
+from retinue_worker.llm.requests import Answer, ModelError, OnText, R_co
 
 FIRST_BACK_OFF = 0.5
 MILLION = 1e6
 LEAST_OUTPUT_TOKENS = 16  # OpenAI's Responses API rejects a lower limit.
 _REFUND = Usage(requests=-1)  # A request is counted as it is reserved.
 
+# aside: no part of the job's own conversation. A message can steer the other two, and `live` streams its text.
+Voice = Literal["aside", "held", "live"]
 Q_contra = TypeVar("Q_contra", contravariant=True)
 
 
@@ -48,7 +50,7 @@ class Backend(Protocol[Q_contra, R_co]):
     async def price(self) -> Price | None:
         """The highest. It also checks what can be checked with no request."""
 
-    async def send(self, request: Q_contra, max_tokens: int) -> Answer[R_co]:
+    async def send(self, request: Q_contra, max_tokens: int, on_text: OnText | None = None) -> Answer[R_co]:
         """Exactly one request."""
 
 
@@ -61,6 +63,7 @@ async def call_model(
     *,
     may_queue: bool = True,
     takes_part: bool = False,
+    voice: Voice = "aside",
 ) -> Answer[R_co]:
     """A whole answer. `progress` is committed with the reservation, and the job's next step settles that.
 
@@ -68,7 +71,7 @@ async def call_model(
     repeat other requests must not queue, and gets a 429 as an error to retry. A caller that `takes_part` of an
     answer gets one that `max_tokens` cut off.
     """
-    call, chain = _Call(job, progress, may_queue, takes_part), (backend, *backend.fallbacks())
+    call, chain = _Call(job, progress, may_queue, takes_part, voice), (backend, *backend.fallbacks())
     first = min(job.awaited_fallback, len(chain) - 1)
     job.awaited_fallback, errors = 0, list[ModelError]()
     for place, model in enumerate(chain[first:], first):
@@ -89,6 +92,7 @@ class _Call:
     progress: Progress  # Until it is committed.
     may_queue: bool
     takes_part: bool
+    voice: Voice
 
     async def ask(
         self, backend: Backend[Q_contra, R_co], request: Q_contra, input_tokens: int, place: int
@@ -97,6 +101,8 @@ class _Call:
         price = await backend.price()  # It may settle what `max_tokens` is.
         model = ModelUse(backend.provider, backend.name, price is not None)
         wanted = _reservation(job, backend.name, price, input_tokens, backend.max_tokens)
+        if job.turn and self.voice != "aside":
+            wanted = replace(wanted, declined=job.turn.declined)
         while True:
             capacity = (*backend.capacity, pace) if self.may_queue and job.is_paced(pace) else backend.capacity
             granted = await job.reserve(replace(wanted, capacity=capacity, fallback=place, model=model), self.progress)
@@ -105,8 +111,9 @@ class _Call:
             cost = input_tokens * wanted.input_price + granted * wanted.output_price
             job.settle(reserved := Usage(0, 0, input_tokens, granted, input_tokens + granted, cost))
             try:
-                answer = await backend.send(request, granted)
+                answer = await backend.send(request, granted, job.narrator.write if self.voice == "live" else None)
             except ModelError as error:
+                job.narrator.reset()
                 _settle(job, backend.name, reserved if error.counts_in_full else error.usage)
                 if error.code != "model_rate_limit" or not error.retryable:
                     raise
@@ -115,6 +122,7 @@ class _Call:
             _settle(job, backend.name, answer.usage)
             if not answer.was_cut_off or (self.takes_part and granted == backend.max_tokens):
                 return answer
+            job.narrator.reset()
             # Where the budget cut it off, asking again lets the scheduler say what that means: a stop, or a question.
             if granted == backend.max_tokens:
                 message = f"The reply was cut off at {granted} tokens. Raise {backend.setting}."

@@ -17,12 +17,12 @@ from msgspec.structs import replace
 from retinue_proto.conversation import Cut, Reply, Summary, ToolResult
 from retinue_worker.durable.job import Job, Progress
 from retinue_worker.llm.bounds import bound_of_prompt, bound_of_turns
-from retinue_worker.llm.call import Backend, Q_contra, call_model
+from retinue_worker.llm.call import Backend, Q_contra, Voice, call_model
 from retinue_worker.llm.gauge import LEAST_FREE_BYTES, Gauge
 from retinue_worker.llm.project_model import ProjectModel
 from retinue_worker.llm.requests import Answer, ModelError, Prompt, R_co
 from retinue_worker.llm.summaries import summary_request
-from retinue_worker.llm.view import BRIEF, View, cut_text, size_of, summary_part
+from retinue_worker.llm.view import View, cut_text, size_of, summary_part
 
 SUMMARY_BYTES = 16 * 1024  # Or a quarter of what the brief leaves of the window, if that is less.
 SUMMARY_REQUESTS = 8  # One compaction cuts its results so far that about this many requests can read them.
@@ -55,6 +55,7 @@ async def ask_about(
     backend: ProjectModel,
     progress: Callable[[], Awaitable[Progress]],
     may_compact: bool,
+    voice: Voice = "aside",
 ) -> Answer[Reply]:
     """Send the view to a model of retinue.yaml. `frame` is the prompt but for its turns."""
 
@@ -65,7 +66,7 @@ async def ask_about(
         return prompt, count.tokens + bound_of_turns(view.turns[count.turns :])
 
     compactor = Compactor(job, view, frame, progress, summariser(job, model), backend.model.context_window)
-    answer = await compactor.ask(backend, request, may_compact)
+    answer = await compactor.ask(backend, request, may_compact, voice)
     if not answer.is_fallback:
         thought = answer.usage.output_tokens if answer.reply.pieces else 0
         view.note_count(answer.usage.input_tokens, thought, answer.is_estimate)
@@ -106,7 +107,7 @@ class Compactor:
         self._progress, self._summarise, self._stated_window = progress, summarise, stated_window
 
     async def ask(
-        self, backend: WindowedBackend[Q, R], request: Callable[[], tuple[Q, int]], may_compact: bool
+        self, backend: WindowedBackend[Q, R], request: Callable[[], tuple[Q, int]], may_compact: bool, voice: Voice
     ) -> Answer[R]:
         """`request` makes one of the view as it then is, and gives the bound of its input."""
         with contextlib.suppress(ModelError):  # `call_model` meets it again, and may have a fallback.
@@ -122,7 +123,7 @@ class Compactor:
                 backend.max_tokens = gauge.output_tokens(bound)
                 backend.setting = setting if backend.max_tokens == wanted else _WINDOW_SETTING
             try:
-                return await call_model(self._job, backend, asked, bound, await self._progress())
+                return await call_model(self._job, backend, asked, bound, await self._progress(), voice=voice)
             except ModelError as error:
                 if error.cause != "too_long":
                     raise
@@ -136,9 +137,9 @@ class Compactor:
         return _BRIEF_TOO_LONG.format(size=self._gauge.fixed_size(), model=self._gauge.model)
 
     async def _make_room(self, must_empty: bool) -> None:
-        gauge, window = self._gauge, self._stated_window
+        gauge, window, brief = self._gauge, self._stated_window, self._view.turns[self._view.brief]
         while (room := gauge.fit().room) < gauge.size() or must_empty:
-            has_files = bool(getattr(self._view.turns[BRIEF], "files", ()))  # They are measured by their worst case.
+            has_files = bool(getattr(brief, "files", ()))  # They are measured by their worst case.
             if window and not has_files and gauge.fixed_size() > window * _SURELY_A_TOKEN:
                 why = f"{self._brief_too_long()} Its `context_window` is {window} tokens."
                 raise ModelError("model_request", why, cause="too_long")
@@ -149,17 +150,17 @@ class Compactor:
     async def _compact(self, room: int, must_empty: bool) -> None:
         """Each measure loses more than the one before, so each is taken only if the view is still too large."""
         view, end = self._view, len(self._view.turns)
-        least = size_of(view.cut(BRIEF, 0))
+        least = size_of(view.cut(view.brief, 0))
         free = max(room - self._gauge.fixed_size(), LEAST_FREE_BYTES)
         most = least + free
         # Results that the brief quotes give way first, down to half of what is free.
-        self._cut([BRIEF], least + max(free // 2, free - view.size() + size_of(view.cut(BRIEF))))
-        spare = most - size_of(view.cut(BRIEF))
+        self._cut([view.brief], least + max(free // 2, free - view.size() + size_of(view.cut(view.brief))))
+        spare = most - size_of(view.cut(view.brief))
         summary_bytes = min(spare // 4, SUMMARY_BYTES)
         reserved = summary_bytes + len(summary_part(""))
 
         # A new result that cannot stand beside its call and a summary is too large alone.
-        latest = next((at for at in range(end - 1, BRIEF, -1) if isinstance(view.turns[at], Reply)), end)
+        latest = next((at for at in range(end - 1, view.brief, -1) if isinstance(view.turns[at], Reply)), end)
         reply = size_of(view.turns[latest]) if latest < end else 0
         for place in range(max(latest + 1, view.summary.covers), end):
             others = view.size() - (most - spare) - reply - size_of(view.cut(place))
@@ -182,7 +183,7 @@ class Compactor:
         view, size = self._view, 0
         kept = len(view.turns)
         for place in range(kept - 1, view.summary.covers - 1, -1):
-            size += 0 if place == latest else size_of(view.cut(place))
+            size += 0 if place in (latest, view.brief) else size_of(view.cut(place))
             if size > (unread_bytes if place >= latest else tail_bytes):
                 break
             if place > latest or not isinstance(view.turns[place], ToolResult):
@@ -210,7 +211,9 @@ class Compactor:
         await self._job.commit(await self._progress())
         while (start := view.summary.covers) < until:
             turns = map(view.cut, range(start, until))
-            prompt, taken = summary_request(view.cut(BRIEF, 0), view.summary.text, turns, room, summary_bytes)
+            prompt, taken = summary_request(
+                view.cut(view.brief, 0), view.summary.text, turns, room, summary_bytes, self._job.turn is not None
+            )
             try:
                 text = (await self._summarise(prompt, self._gauge.summary_tokens(prompt))).strip()
             except ModelError as error:

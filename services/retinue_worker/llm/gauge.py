@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from retinue_proto.conversation import Overflow
 from retinue_worker.llm.bounds import bound_of_prompt
 from retinue_worker.llm.requests import ModelError, Prompt
-from retinue_worker.llm.view import BRIEF, BYTES_A_TOKEN, Count, View, size_of
+from retinue_worker.llm.view import BYTES_A_TOKEN, Count, View, size_of
 
 LEAST_FREE_BYTES = 1200  # Beside the brief: a short summary, with its preface.
 
@@ -42,7 +42,7 @@ class Gauge:
 
     def fixed_size(self) -> int:
         """Of all that stays whatever happens."""
-        return self._frame_size + size_of(self._view.cut(BRIEF, 0))
+        return self._frame_size + size_of(self._view.cut(self._view.brief, 0))
 
     def fit(self) -> Fit:
         size, window, count, counted = self.size(), self._window, self._view.count, self._counted_size()

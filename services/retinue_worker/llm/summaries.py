@@ -15,17 +15,18 @@ _DEMAND = (
     "Write the summary, in at most {words} words. It replaces {replaced}. Say which calls were made and what came of "
     "each. Keep every fact that the task needs, with exact names, numbers and ids. Then say what is left to do."
 )
+_IN_A_THREAD = " This is a conversation, so also keep all that the user said and was told: later messages may need it."
 _BYTES_A_WORD = 8
 _OWN_BYTES = 900  # The words above, and the tags.
 
 
 def summary_request(
-    brief: Turn, earlier: str, turns: Iterable[Turn], room: int, summary_bytes: int
+    brief: Turn, earlier: str, turns: Iterable[Turn], room: int, summary_bytes: int, is_thread: bool = False
 ) -> tuple[Prompt, int]:
     """A prompt of about `room` bytes at most, and how many of `turns` it has. It always has the first, if only cut."""
     task = cut_text(_as_text(brief), room // 6)
-    earlier = cut_text(earlier, room // 3)
-    left = whole = max(room - _OWN_BYTES - size_of(UserMessage((task, earlier))), room // 4)
+    earlier, more = cut_text(earlier, room // 3), _IN_A_THREAD if is_thread else ""
+    left = whole = max(room - _OWN_BYTES - len(more) - size_of(UserMessage((task, earlier))), room // 4)
     texts: list[str] = []
     for turn in turns:
         text = _as_text(turn)
@@ -39,7 +40,7 @@ def summary_request(
         delimited("task", task),
         *([delimited("earlier-summary", earlier)] if earlier else []),
         delimited("turns", "\n\n".join(texts)),
-        _DEMAND.format(words=summary_bytes // _BYTES_A_WORD, replaced=replaced),
+        _DEMAND.format(words=summary_bytes // _BYTES_A_WORD, replaced=replaced) + more,
     )
     return Prompt(INSTRUCTIONS, [UserMessage(("\n\n".join(parts),))]), len(texts)
 

@@ -4,31 +4,50 @@ from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
-from retinue_proto.conversation import Compaction, Reply, Summary, Turn
+from retinue_proto.conversation import COMPACTION, TURN, Compaction, Reply, Summary, Turn, UserMessage
 from retinue_proto.tasks import Entry
 from retinue_worker.durable.job import Job
 from retinue_worker.llm.conversation import Conversation
+from retinue_worker.llm.threads import NOTHING_EARLIER, Earlier
 from retinue_worker.llm.view import View
-
-TURN, COMPACTION = "turn", "compaction"  # The signatures of entries.
 
 _decode_turn = msgspec.json.Decoder(Turn).decode
 _decode_compaction = msgspec.json.Decoder(Compaction).decode
 
 
 class Transcript:
-    """The job's journal has the first of `turns`, and of the view's compactions. The rest go with its next step."""
+    """`turns` has the thread's earlier ones, and then the job's own.
 
-    def __init__(self, turns: Iterable[Turn], compactions: Iterable[Compaction] = ()) -> None:
-        self.turns = Conversation(turns)
-        self.view = View(self.turns, compactions)
+    The job's journal has the first of its own, and of the view's compactions. The rest go with its next step.
+    """
+
+    def __init__(
+        self, turns: Iterable[Turn], compactions: Iterable[Compaction] = (), earlier: Earlier = NOTHING_EARLIER
+    ) -> None:
+        self.turns = Conversation((*earlier.turns, *turns))
+        self.view = View(self.turns, len(earlier.turns), earlier.overflows)
+        self.view.restore(compactions)
+        self._streamed = -1  # The place of the latest reply that is to be recorded as part of the stream.
 
     @classmethod
-    async def read(cls, job: Job, entries: Iterable[Entry] | None = None) -> "Transcript":
+    async def read(
+        cls, job: Job, entries: Iterable[Entry] | None = None, earlier: Earlier = NOTHING_EARLIER
+    ) -> "Transcript":
         """By default, the job's own."""
         entries = list(job.journal.entries.values() if entries is None else entries)
         turns = [_decode_turn(await job.blobs.read(entry.value)) for entry in entries if entry.signature == TURN]
-        return cls(turns, await compactions_in(job, entries))
+        return cls(turns, await compactions_in(job, entries), earlier)
+
+    @property
+    def own_turns(self) -> int:
+        return len(self.turns) - self.view.brief
+
+    def stream_reply(self, job: Job, has_deltas: bool) -> None:
+        """The latest turn is a reply that anyone may read. Record it before the next request."""
+        if isinstance(reply := self.turns[-1], Reply) and self.own_turns > job.journal.counts[TURN]:
+            self._streamed = len(self.turns) - 1 if reply.text else -1
+            if has_deltas:
+                job.narrator.complete(reply.text)
 
     @classmethod
     async def rewound(cls, job: Job) -> tuple[list[Turn], list[Summary]]:
@@ -39,25 +58,24 @@ class Transcript:
         turns = transcript.turns
         end = max((at for at, turn in enumerate(turns, 1) if isinstance(turn, Reply) and turn.tool_calls), default=0)
         if 0 < end < len(turns):
-            earlier.keep_failures(lambda spec: spec.kind in ("tool", "question", "colleague"))
-        return turns[:end], summary_for_retry(transcript.view.compactions, turns[:end])
+            earlier.keep_failures(lambda spec: spec.kind in ("tool", "question", "colleague", "signal"))
+        return turns[:end], summary_for_retry(await compactions_in(job, earlier.latest_entries()), turns[:end])
 
     async def unrecorded(
         self, job: Job, more: Sequence[Turn] = (), number: Callable[[], int] | None = None
     ) -> tuple[Entry, ...]:
         """Entries for what the journal lacks, and then for `more`. By default an index is an entry's place."""
-        counts = job.journal.counts
+        counts, entries = job.journal.counts, list[Entry]()
+        first = self.view.brief + counts[TURN]
         items = [
-            *((TURN, turn) for turn in self.turns[counts[TURN] :]),
-            *((COMPACTION, compaction) for compaction in self.view.compactions[counts[COMPACTION] :]),
-            *((TURN, turn) for turn in more),
+            *((TURN, turn, place == self._streamed) for place, turn in enumerate(self.turns[first:], first)),
+            *((COMPACTION, compaction, False) for compaction in self.view.to_store(counts[COMPACTION])),
+            *((TURN, turn, False) for turn in more),
         ]
-        return tuple(
-            [
-                Entry(number() if number else at, signature, await job.store(item, f"The {signature}"))
-                for at, (signature, item) in enumerate(items, len(job.journal.entries))
-            ]
-        )
+        for at, (signature, item, is_streamed) in enumerate(items, len(job.journal.entries)):
+            index, joins = number() if number else at, item.session if isinstance(item, UserMessage) else ""
+            entries.append(Entry(index, signature, await job.store(item, f"The {signature}"), None, joins, is_streamed))
+        return tuple(entries)
 
 
 async def compactions_in(job: Job, entries: Iterable[Entry], signature: str = COMPACTION) -> list[Compaction]:
@@ -65,7 +83,10 @@ async def compactions_in(job: Job, entries: Iterable[Entry], signature: str = CO
 
 
 def summary_for_retry(compactions: Iterable[Compaction], turns: Sequence[Turn]) -> list[Summary]:
-    """The latest that ends before the calls which are made again. Cuts are made afresh: the window may have grown."""
+    """The latest that ends before the calls which are made again. Cuts are made afresh: the window may have grown.
+
+    `turns` are the job's own, and both lists of compactions are as they are stored.
+    """
     reply = max((at for at, turn in enumerate(turns) if isinstance(turn, Reply)), default=0)
     summaries = [each for each in compactions if isinstance(each, Summary) and each.covers <= reply]
     return [Summary(summary.text, summary.covers, len(turns)) for summary in summaries[-1:]]

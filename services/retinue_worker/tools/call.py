@@ -11,6 +11,7 @@ import contextlib
 import functools
 import hashlib
 import random
+import threading
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -20,9 +21,10 @@ from msgspec.structs import replace
 from retinue_core.auth.rules import judge_call, merge_policies
 from retinue_core.errors.suggestions import suggestion
 from retinue_core.formats.durations import format_duration
-from retinue_core.formats.values import encode
-from retinue_core.project.calls import RUNNING, NotDone, ToolCall
+from retinue_core.formats.values import encode, to_json
+from retinue_core.project.calls import RUNNING, NotDone, Running, ToolCall
 from retinue_core.schemas.validation import checking
+from retinue_proto import limits
 from retinue_proto.base import CallEnd, Outcome, RetinueError, failure
 from retinue_proto.catalog import Tool
 from retinue_proto.codec import NewerFormat
@@ -72,7 +74,8 @@ async def call_tool(job: Job, prepare: Prepare) -> None:
 
 
 async def try_once(job: Job, tool: Tool, prepare: Prepare, enter: Callable[[], Awaitable[None]]) -> Outcome | Failed:
-    RUNNING.set((functools.partial(_tool_call, job), job.client(Resources).use))
+    progress = functools.partial(_progress, job, asyncio.get_running_loop(), threading.get_ident())
+    RUNNING.set(Running(functools.partial(_tool_call, job), job.client(Resources).use, progress))
     try:
         invoke = await prepare(job, tool)
     except NewerFormat:
@@ -168,6 +171,17 @@ def _tool_call(job: Job) -> ToolCall:
     # The time is in the key because ids start again with a new data directory, and a payment provider remembers.
     key = hashlib.sha256(repr((job.namespace, job.session, job.task, job.created)).encode()).hexdigest()[:32]
     return ToolCall(job.session, job.task, job.attempt, key, job.context, dict(job.labels))
+
+
+def _progress(job: Job, loop: asyncio.AbstractEventLoop, loop_thread: int, value: Any) -> None:
+    content = to_json(value, "The progress")
+    if len(content) > limits.PROGRESS_BYTES:
+        message = f"The progress is {len(content)} bytes as JSON, and the limit is {limits.PROGRESS_BYTES}. Send less."
+        raise RetinueError("oversized", message)
+    if threading.get_ident() == loop_thread:
+        job.narrator.progress(job.spec.name, content)
+    else:
+        loop.call_soon_threadsafe(job.narrator.progress, job.spec.name, content)
 
 
 def _without_defaults(tool: Tool, args: dict[str, Any]) -> dict[str, Any]:

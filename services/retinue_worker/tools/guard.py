@@ -15,7 +15,7 @@ from retinue_core.missions.templates import as_text
 from retinue_proto.base import Outcome, RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
-from retinue_proto.conversation import Reply, ToolUse
+from retinue_proto.conversation import Reply, ToolResult, ToolUse, UserMessage
 from retinue_proto.missions import GuardrailPolicy
 from retinue_worker.durable.job import Job
 from retinue_worker.tools import toolbox
@@ -69,6 +69,14 @@ class Guard:
     async def result_text(self, text: str) -> str:
         """Of a file that a call gave."""
         return as_text(await self._results.check(text))
+
+    async def earlier_text(self, turn: UserMessage | ToolResult, text: str) -> str:
+        """Of a message that an earlier turn of the thread left unchecked."""
+        return await (self.result_text(text) if isinstance(turn, ToolResult) else self.given_text(text))
+
+    @property
+    def checks_output(self) -> bool:
+        return bool(self._result.checks)
 
     async def result(self, value: Any) -> Any:
         return await self._result.check(value)

@@ -6,7 +6,8 @@ The two talk over a socket. The child does all that the worker would, and asks b
     worker: go           child: Entering, or an Outcome if it could not prepare
     worker: go           child: an Outcome
 
-At any point the child may ask for the content of a Blob or a file, send a file to store, or say that it is Blocked.
+At any point the child may ask for the content of a Blob or a file, send a file to store or its progress, or say
+that it is Blocked.
 """
 
 import asyncio
@@ -39,6 +40,7 @@ class Report(Message, frozen=True):
     wants_file: str | None = None
     file: bytes | None = None
     blocked: str | None = None
+    progress: bytes | None = None  # It expects no answer.
     outcome: Outcome | None = None  # Its result is inline, however large.
 
 
@@ -122,7 +124,8 @@ class _Child:
     async def _next_stage(self, content: bytes = b"") -> Outcome | None:
         while True:
             self._channel.send(content)
-            report = await self._report()
+            while (report := await self._report()).progress is not None:
+                self._job.narrator.progress(self._job.spec.name, report.progress)
             if report.blocked:
                 self._job.block(report.blocked)
             if report.wants:

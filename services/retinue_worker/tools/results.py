@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from retinue_core.formats import delimiters
+from retinue_core.formats.messages import result_text
 from retinue_core.formats.values import from_json
 from retinue_proto import limits
 from retinue_proto.base import Outcome, Problem, RetinueError
@@ -16,12 +17,6 @@ from retinue_worker.durable.shown_files import Check, Shown, show
 NO_ANSWER = "Nobody answered. Go on as best you can without an answer."
 TOO_MANY_CALLS = Problem("invalid", f"A turn may make {limits.CALLS_PER_TURN} calls. Make this one again.")
 ONE_HANDOFF = Problem("invalid", "An earlier hand-off of this turn was taken, so this one was not.")
-
-
-def as_text(result: bytes) -> str:
-    """A JSON string is shown as its text, and any other value as JSON."""
-    text: str = from_json(result) if result.startswith(b'"') else result.decode()
-    return text
 
 
 def clipped(text: str, task: int) -> str:
@@ -58,7 +53,9 @@ async def result_of(job: Job, call: ToolUse, task: int, outcome: Outcome, check:
     if outcome.error is None:
         content = await job.blobs.read(outcome.shown or outcome.result)
         notes, attached = await files_of(job, content, check)
-        result = ToolResult(call.id, call.name, "\n\n".join((clipped(as_text(content), task), *notes)), files=attached)
+        result = ToolResult(
+            call.id, call.name, "\n\n".join((clipped(result_text(content), task), *notes)), files=attached
+        )
     elif call.name == "ask_user" and outcome.error.code == "expired":
         result = ToolResult(call.id, call.name, NO_ANSWER)
     else:

@@ -19,7 +19,7 @@ def broker_config(*, name: str, port: int, namespace: str, password: str, fsync:
     intake = [names.delegate("*"), names.mission("*")]
     calls = [names.api(">"), *DISCOVERY]
     window = f"{limits.REPLY_WINDOW:.0f}s"
-    broadcasts = [names.graph("*"), names.result("*"), names.inbox("*"), "_INBOX.>"]
+    broadcasts = [names.graph("*"), names.result("*"), names.text("*"), names.inbox("*"), "_INBOX.>"]
     core = {
         "jetstream": "enabled",
         "users": [{"user": SERVICE_USER, "password": password}],

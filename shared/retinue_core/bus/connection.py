@@ -28,6 +28,7 @@ from retinue_proto.subjects import LEASES, PART_HEADER, SERVICE_INBOX_PREFIX, Na
 CONNECT_TIMEOUT = 3.0
 REQUEST_TIMEOUT = 3.0
 PING_INTERVAL = 2  # A broker that hangs is left for another after three of these.
+MOST_UNSENT_BYTES = 16 * limits.MIB
 BULK_SECONDS = 120  # For all the parts of one message.
 RETRY_DELAYS = (0.02, 0.1, 0.25, 0.5, 1.0)
 NO_RESPONDERS = "503"
@@ -232,6 +233,11 @@ class Bus:
                 label = {PART_HEADER: f"{number}/{len(starts)}"}
                 await bulk._send(subject, body[start : start + size], reply, label | (headers or {}))
         return None
+
+    def announce(self, subject: str, body: bytes) -> None:
+        """For a small message that may be lost. It never waits: while the broker is far behind, it is dropped."""
+        if self.nats.is_connected and len(body) <= self.max_body and self.nats.unsent_bytes < MOST_UNSENT_BYTES:
+            self.nats.send(subject, body, "")
 
     async def request(
         self,

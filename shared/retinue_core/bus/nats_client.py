@@ -35,6 +35,11 @@ class NatsClient(Client):
         return bool(self._server_info.get("cluster"))
 
     @property
+    def unsent_bytes(self) -> int:
+        writer = getattr(self._transport, "_io_writer", None)
+        return self._pending_data_size + (writer.transport.get_write_buffer_size() if writer else 0)
+
+    @property
     def server(self) -> str | None:
         return self._with_credentials(self.connected_url) if self.connected_url else None
 

@@ -28,6 +28,7 @@ from retinue_proto import codec, subjects
 from retinue_proto.base import Blob, RetinueError
 from retinue_proto.catalog import Layout, Lease, NoticeProgress, RetryClaim, Source, TokenHolder
 from retinue_proto.retention import Checkpoint, Pruning
+from retinue_proto.schedules import ScheduleStates
 
 OPEN_TIMEOUT = 10.0
 CLUSTER_REPLICAS = 3
@@ -129,6 +130,7 @@ class Stores:
     pruning: Bucket[Pruning]
     notices: Bucket[NoticeProgress]
     retries: Bucket[RetryClaim]
+    schedules: Bucket[ScheduleStates]
 
     def __init__(self, bus: Bus, replicas: int | None = None) -> None:
         self.bus = bus
@@ -171,6 +173,7 @@ class Stores:
         await self._provisioner.create_missing()
         catalog = await self._bucket(subjects.CATALOG)
         self.catalog, self.layouts = Bucket(catalog, Blob), Bucket(catalog, Layout)
+        self.schedules = Bucket(catalog, ScheduleStates)
         self.sources = Bucket(await self._bucket(subjects.SOURCES), Source)
         self.tokens = Bucket(await self._bucket(subjects.TOKENS), TokenHolder)
         self.leases = Bucket(await self._bucket(subjects.LEASES), Lease)
@@ -228,10 +231,11 @@ class Stores:
         except errors.NotFoundError:
             return None
 
-    async def message_at(self, stream: str, sequence: int) -> StoredMessage | None:
+    async def message_at(self, stream: str, sequence: int, or_next: bool = False) -> StoredMessage | None:
         """Its headers read as a subscriber's do. nats-py's `get_msg` has another parser, which mangles UTF-8."""
         subject = f"$JS.API.STREAM.MSG.GET.{self.names.store(stream)}"
-        reply = _decode_message(await self.bus.request(subject, b'{"seq":%d}' % sequence))
+        query = b'{"seq":%d,"next_by_subj":">"}' if or_next else b'{"seq":%d}'
+        reply = _decode_message(await self.bus.request(subject, query % sequence))
         if reply.error and reply.error.err_code != NO_MESSAGE:
             raise Unavailable(f"JetStream said of {self.names.store(stream)}: {reply.error.description}.")
         if reply.message:

@@ -7,12 +7,12 @@ import msgspec
 
 from retinue_core.generators.brief_schema import brief_schema
 from retinue_core.parsing.hints import JsonSchema
-from retinue_proto import api, base, graph, limits, reports, subjects, verbs
+from retinue_proto import api, base, graph, limits, lines, reports, schedules, streams, subjects, threads, verbs
 from retinue_proto.subjects import DEFAULT_NAMESPACE, PART_HEADER, SESSION_HEADER, TOKEN_RULE, WATCH_INBOX, Names
 
 _NAMES = Names("{namespace}")
 _WATCHED = (graph.WireFrame, graph.WatchHeartbeat, graph.WatchEnd)
-_SENT = (api.ErrorReply, api.Result, api.Notice, *_WATCHED)
+_SENT = (api.ErrorReply, api.Result, api.Notice, streams.StreamEvent, *_WATCHED)
 
 _PARAMETERS = {
     "namespace": {"description": "The prefix of every subject of one system.", "default": DEFAULT_NAMESPACE},
@@ -37,6 +37,11 @@ _HEADERS = {
     subjects.PRIORITY_HEADER: {
         "description": "The session's share of the workers. Without it, `normal`.",
         "enum": [*get_args(base.Priority)],
+    },
+    subjects.THREAD_HEADER: {"description": f"The thread of which this is a turn: {TOKEN_RULE}.", "type": "string"},
+    subjects.WHEN_BUSY_HEADER: {
+        "description": "What to do while a turn of the thread is live. Without it, `queue`.",
+        "enum": [*get_args(lines.WhenBusy)],
     },
     "traceparent": {"description": "W3C Trace Context. The root task's span becomes its child.", "type": "string"},
     PART_HEADER: {
@@ -131,7 +136,8 @@ class _Document:
 def _add_requests(document: _Document) -> None:
     headers = SESSION_HEADER, subjects.CONTEXT_HEADER, subjects.LABELS_HEADER, subjects.PRIORITY_HEADER, "traceparent"
     stored = [document.message("Stored")]
-    brief = document.message("Brief", *headers, description="Plain text is taken as the task.")
+    of_threads = subjects.THREAD_HEADER, subjects.WHEN_BUSY_HEADER
+    brief = document.message("Brief", *headers, *of_threads, description="Plain text is taken as the task.")
     on = document.channel("delegate", _NAMES.delegate("{agent}"), [brief])
     document.operation("delegate", "receive", "A brief, which JetStream keeps while services are down.", on, stored)
     payload = {"description": "It must fit the mission's `inputSchema`. Send {} for none."}
@@ -146,6 +152,7 @@ def _add_broadcasts(document: _Document) -> None:
     for id, address, shape, summary in (
         ("graph", _NAMES.graph("{session}"), graph.WireFrame, "A frame for each commit that changed a node."),
         ("result", _NAMES.result("{session}"), api.Result, "How a request ended."),
+        ("text", _NAMES.text("{session}"), streams.StreamEvent, "A model's text, and calls, as they happen."),
         ("inbox", _NAMES.inbox("{kind}"), api.Notice, "A request to a person was opened, escalated or closed."),
     ):
         document.operation(id, "send", summary, document.channel(id, address, [document.sent(shape)], description=live))
@@ -174,7 +181,7 @@ def _add_watches(document: _Document) -> None:
 def _schemas() -> JsonSchema:
     shapes = [*(shape for verb in verbs.PUBLIC for shape in (verb.request, verb.reply)), *_SENT, api.Acknowledgement]
     _, schemas = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")
-    classes = vars(base) | vars(api) | vars(graph) | vars(reports)
+    classes = vars(base) | vars(api) | vars(graph) | vars(reports) | vars(schedules) | vars(streams) | vars(threads)
     for name, schema in schemas.items():
         if not classes[name].__struct_config__.omit_defaults:
             schema["required"] = [*schema["properties"]]  # A field with a default is written all the same.

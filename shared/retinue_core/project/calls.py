@@ -1,9 +1,9 @@
 """What a tool's function can ask for beside its arguments, and how it says that it did nothing."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Generator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 Resource = Callable[..., Any]
 
@@ -42,18 +42,36 @@ class ToolCall:
     @staticmethod
     def current() -> "ToolCall":
         """For a tool whose parameters another library reads, such as the Agents SDK."""
-        return _running()[0]()
+        return _running().describe()
 
     async def use(self, resource: Resource) -> Any:
         """What a parameter with `Use(resource)` would get."""
-        return await _running()[1](resource)
+        return await _running().use(resource)
+
+    def progress(self, value: Any) -> Awaitable[None]:
+        """Tell whoever follows the session's stream. It is sent at once and not stored, so awaiting it is optional."""
+        if running := RUNNING.get(None):  # A test may call the tool as a plain function.
+            running.progress(value)
+        return _Done()
 
 
-# What describes the call that this code is running in, and the worker's way to open a resource.
-RUNNING: ContextVar[tuple[Callable[[], ToolCall], Callable[[Resource], Awaitable[Any]]]] = ContextVar("tool call")
+class _Done:
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from ()
 
 
-def _running() -> tuple[Callable[[], ToolCall], Callable[[Resource], Awaitable[Any]]]:
+class Running(NamedTuple):
+    """The worker's side of the call that this code is running in."""
+
+    describe: Callable[[], ToolCall]
+    use: Callable[[Resource], Awaitable[Any]]
+    progress: Callable[[Any], None]
+
+
+RUNNING: ContextVar[Running] = ContextVar("tool call")
+
+
+def _running() -> Running:
     if (running := RUNNING.get(None)) is None:
         raise RuntimeError("No tool call is running here. Use this inside a tool that a worker runs.")
     return running

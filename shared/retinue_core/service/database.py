@@ -111,7 +111,7 @@ class Database:
         with self._watching(is_write=False):
             return list(await self._connection.execute_fetchall(query, parameters))
 
-    async def delete(self, statements: Iterable[str], parameters: Sequence[Any] = ()) -> None:
+    async def delete(self, statements: Iterable[str], parameters: Sequence[Any] | dict[str, Any] = ()) -> None:
         """In one transaction, after which the file gives the space back."""
         async with self._flushing:
             with self._watching(is_write=True):

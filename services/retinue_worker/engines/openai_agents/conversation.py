@@ -10,17 +10,22 @@ import msgspec
 from retinue_core.project.sdk_agents import SdkAgent
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Agent
-from retinue_proto.conversation import Reply, ToolResult, UserMessage
+from retinue_proto.conversation import TURN, Reply, ToolResult, UserMessage
 from retinue_worker.durable.job import Job
+from retinue_worker.durable.turn import STEERED
 from retinue_worker.engines.openai_agents import items
 from retinue_worker.engines.openai_agents.backends import ModelRequest, OwnModel, project_backend, project_prompt
 from retinue_worker.engines.openai_agents.metering import Meter, nested_runs, run_config
 from retinue_worker.engines.openai_agents.model_input import ModelInput
+from retinue_worker.engines.openai_agents.steering import Steering
 from retinue_worker.engines.openai_agents.steps import MODEL, Steps
 from retinue_worker.engines.openai_agents.tool_calls import ToolCalls
 from retinue_worker.llm import prompts
+from retinue_worker.llm.call import Voice
 from retinue_worker.llm.compaction import Compactor, ask_for_summary, summariser
+from retinue_worker.llm.disclosure import Disclosure, disclosure_of, has_deltas
 from retinue_worker.llm.requests import Answer, Prompt
+from retinue_worker.llm.threads import Earlier
 from retinue_worker.llm.transcript import Transcript
 from retinue_worker.llm.view import Count
 
@@ -28,49 +33,77 @@ _FILTERED = "This result was left out of the conversation."
 
 
 class Conversation:
-    def __init__(self, steps: Steps, tool_calls: ToolCalls, opening: UserMessage) -> None:
+    def __init__(
+        self, steps: Steps, tool_calls: ToolCalls, earlier: Earlier, opening: UserMessage, steering: Steering
+    ) -> None:
         self._steps = steps
         self._tool_calls = tool_calls
-        self._transcript = Transcript([opening])
+        self._steering = steering
+        self._transcript = Transcript([opening], earlier=earlier)
         self._turns = self._transcript.turns
-        self._call_ids: set[str] = set()
-        self._replies: dict[str, Reply] = {}
-        self._input = ModelInput(steps.replay, self._replies)
+        self._call_ids = set(self._turns.tally().call_ids)
+        self._replies = {t.tool_calls[0].id: t for t in earlier.turns if isinstance(t, Reply) and t.tool_calls}
+        self._input = ModelInput(steps.replay, self._replies, earlier.overflows)
         self._frame: object = None  # All but the input that the latest request was made of.
+        self._disclosure: Disclosure = "never"  # Of the latest reply.
+        self._has_deltas = False
 
-    async def respond(self, agent: SdkAgent, speaker: Agent, request: ModelRequest) -> sdk.ModelResponse:
+    async def respond(
+        self, agent: SdkAgent, speaker: Agent, request: ModelRequest, is_guarded: bool
+    ) -> sdk.ModelResponse:
+        """`is_guarded` says that one of the SDK's guardrails may yet stop what the model says."""
         request = dataclasses.replace(request, input=list(map(self._tool_calls.for_model, request.input)))
         self._note_results(request.input)
+        replay = self._steps.replay
+        self._disclosure, self._has_deltas = disclosure_of(replay.job, is_guarded), has_deltas(replay.job, speaker)
         for repairs in itertools.count():
             response, output = await self._ask(agent, speaker, request)
             if (fault := _fault_in(output, request)) is None:
                 break
+            replay.job.narrator.reset()
             self._turns.append(repair := prompts.repair(fault, repairs))
             request = dataclasses.replace(request, input=[*request.input, *output, items.user_message(*repair.parts)])
+        if self._disclosure == "live":
+            self._transcript.stream_reply(replay.job, self._has_deltas)
+        if any(map(items.is_call, output)):
+            await replay.on_behalf(self._record_turns)
         functions = {tool.name for tool in request.tools if isinstance(tool, sdk.FunctionTool)}
         self._tool_calls.expect([c["call_id"] for c in filter(items.is_call, output) if c["name"] in functions])
         return response.for_sdk(output)
 
+    async def conclude(self) -> None:
+        """The answer is recorded only now that every guardrail has passed it."""
+        if self._disclosure == "checked" and isinstance(latest := self._turns[-1], Reply) and not latest.tool_calls:
+            self._transcript.stream_reply(self._steps.replay.job, self._has_deltas)
+        await self._steps.replay.on_behalf(self._record_turns)
+
     async def _ask(
-        self, agent: SdkAgent, speaker: Agent, request: ModelRequest
+        self, agent: SdkAgent, speaker: Agent, asked: ModelRequest
     ) -> tuple[items.Response, list[items.Item]]:
-        self._input = self._input.following(request.input)
-        replay, view = self._steps.replay, self._input.view
-        if self._frame != (frame := (speaker.model, request.instructions, request.tools, request.handoffs)):
-            self._frame, view.count = frame, Count()
+        replay, steering = self._steps.replay, self._steering
+        self._turns += await steering.replayed(replay.job, self._transcript.own_turns, asked.input)
+        request = self._follow(speaker, asked)
         # A record does not say which model answered, or how much of the input that was sent.
         model = replay.job.catalog.models.get(speaker.model or "")
         is_counted = not (model and model.fallback) and not self._input.may_be_compacted
-        is_estimate = True
+        is_estimate, was_sent = True, False
 
         async def ask(job: Job) -> items.Response:
-            nonlocal is_counted, is_estimate
-            await self._record_turns(job)
-            await self._input.restore()
-            with nested_runs(Meter.of(job)):  # The model may be the user's own class.
-                answer = await self._send(job, agent, speaker, request)
-            is_counted, is_estimate = not answer.is_fallback, answer.is_estimate
-            return answer.reply
+            nonlocal is_counted, is_estimate, was_sent, request
+            while True:
+                await self._record_turns(job)
+                await self._input.restore()
+                try:
+                    with nested_runs(Meter.of(job)):  # The model may be the user's own class.
+                        answer = await self._send(job, agent, speaker, request)
+                except RetinueError as error:
+                    if error.code != STEERED:
+                        raise
+                    self._turns += await steering.new(job, asked.input)
+                    request = self._follow(speaker, asked)
+                else:
+                    is_counted, is_estimate, was_sent = not answer.is_fallback, answer.is_estimate, True
+                    return answer.reply
 
         response = msgspec.convert(
             await self._steps.once(f"{MODEL}{speaker.name}", lambda: replay.on_behalf(ask)), items.Response
@@ -78,14 +111,23 @@ class Conversation:
         output = response.items(self._call_ids)
         if is_counted:
             thinks = bool(response.reply and response.reply.pieces) or any(i["type"] == "reasoning" for i in output)
-            view.note_count(response.input_tokens, response.output_tokens if thinks else 0, is_estimate)
+            self._input.view.note_count(response.input_tokens, response.output_tokens if thinks else 0, is_estimate)
         self._turns.append(reply := response.as_reply(output))
         if reply.tool_calls:
             self._replies[reply.tool_calls[0].id] = reply
-            await replay.on_behalf(self._record_turns)
+        if not was_sent and self._transcript.own_turns > replay.job.journal.counts[TURN]:
+            replay.job.narrator.reset(earlier_attempts_too=True)
         return response, output
 
+    def _follow(self, speaker: Agent, asked: ModelRequest) -> ModelRequest:
+        request = dataclasses.replace(asked, input=self._steering.within(asked.input))
+        self._input = self._input.following(request.input, self._steering.place_of_brief(asked.input))
+        if self._frame != (frame := (speaker.model, request.instructions, request.tools, request.handoffs)):
+            self._frame, self._input.view.count = frame, Count()
+        return request
+
     async def _send(self, job: Job, agent: SdkAgent, speaker: Agent, request: ModelRequest) -> Answer[items.Response]:
+        voice: Voice = "live" if self._disclosure == "live" else "held"
         input, frame = self._input, Prompt(request.instructions or "", (), request.offers(), request.output_schema)
 
         def shown() -> tuple[ModelRequest, int]:
@@ -95,7 +137,7 @@ class Conversation:
 
         if speaker.model is None:
             compactor = Compactor(job, input.view, frame, input.progress, functools.partial(_summarise, job, agent))
-            return await compactor.ask(_own_model(job, agent), shown, speaker.compaction)
+            return await compactor.ask(_own_model(job, agent), shown, speaker.compaction, voice)
         await items.store_files(job, request.input)
         backend = project_backend(job, speaker.model, agent)
 
@@ -105,7 +147,7 @@ class Conversation:
 
         summarise = summariser(job, speaker.model)
         compactor = Compactor(job, input.view, frame, input.progress, summarise, backend.model.context_window)
-        answer = await compactor.ask(backend, prompt, speaker.compaction)
+        answer = await compactor.ask(backend, prompt, speaker.compaction, voice)
         response = items.Response(answer.usage.input_tokens, answer.usage.output_tokens, reply=answer.reply)
         return Answer(response, answer.usage, False, is_fallback=answer.is_fallback, is_estimate=answer.is_estimate)
 

@@ -73,6 +73,18 @@ async def as_input(job: Job, opening: UserMessage) -> str | list[Item]:
     return [{"role": "user", "content": [text_part(text), *await media.parts_of(job, opening.files)]}]
 
 
+async def of_turns(job: Job, turns: Iterable[Turn]) -> list[Item]:
+    conversation: list[Item] = []
+    for turn in turns:
+        if isinstance(turn, Reply):
+            conversation += _as_items(turn)
+        elif isinstance(turn, ToolResult):
+            conversation.append({"type": "function_call_output", "call_id": turn.call_id, "output": turn.content})
+        else:
+            conversation += as_list(await as_input(job, turn))
+    return conversation
+
+
 def text_part(text: str) -> media.Part:
     return {"type": "input_text", "text": text}
 

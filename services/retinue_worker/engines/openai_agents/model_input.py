@@ -3,25 +3,28 @@
 It follows the SDK's input and not the job's transcript, so no summary brings back what an input filter took out.
 """
 
+from collections.abc import Sequence
 from itertools import groupby
 
 from msgspec.structs import replace
 
-from retinue_proto.conversation import Reply, ToolResult, ToolUse, Turn, UserMessage
+from retinue_proto.conversation import COMPACTION, Overflow, Reply, ToolResult, ToolUse, Turn, UserMessage
 from retinue_proto.tasks import Entry
 from retinue_worker.durable.job import Progress
 from retinue_worker.durable.named_replay import NamedReplay
 from retinue_worker.engines.openai_agents import items
 from retinue_worker.llm.conversation import Conversation
-from retinue_worker.llm.transcript import COMPACTION, compactions_in, summary_for_retry
+from retinue_worker.llm.transcript import compactions_in, summary_for_retry
 from retinue_worker.llm.view import View
 
 
 class ModelInput:
     """Its compactions are no calls of the replay. They are read back only when a request is really to be sent."""
 
-    def __init__(self, replay: NamedReplay, replies: items.Replies, restarts: int = 0) -> None:
-        self.view = View(Conversation())
+    def __init__(
+        self, replay: NamedReplay, replies: items.Replies, overflows: Sequence[Overflow], restarts: int = 0
+    ) -> None:
+        self.view, self._overflows = View(Conversation()), overflows
         self._replay, self._replies, self._restarts = replay, replies, restarts
         self._signature = f"{COMPACTION} {restarts + 1}" if restarts else COMPACTION
         self._input: list[items.Item] = []
@@ -29,18 +32,27 @@ class ModelInput:
         self._names: dict[str, str] = {}  # Of tools, by call id.
         self._is_restored = False
 
-    def following(self, input: list[items.Item]) -> "ModelInput":
-        """Give it every request's input, in a replay too. One that does not add to the last starts afresh."""
+    def following(self, input: list[items.Item], brief: int) -> "ModelInput":
+        """Give it every request's input, in a replay too, with the place of the brief's item.
+
+        One that does not add to the last starts afresh.
+        """
         known = len(self._input)
         if input[:known] != self._input:
-            return ModelInput(self._replay, self._replies, self._restarts + 1).following(input)
-        if not self._groups and not (input and input[0].get("role") == "user"):
-            self._add(UserMessage(()), [])  # A filter has taken the brief's place, so nothing has to stay.
-        for is_models, run in groupby(input[known:], _is_models):
-            for group in [list(run)] if is_models else ([item] for item in run):
-                self._add(self._reply(group) if is_models else self._message(group[0]), group)
+            return ModelInput(self._replay, self._replies, self._overflows, self._restarts + 1).following(input, brief)
+        if not self._groups:
+            self._extend(input[:brief])
+            self.view, known = View(self.view.turns, len(self._groups), self._overflows), brief
+            if not (input and input[brief].get("role") == "user"):
+                self._add(UserMessage(()), [])  # A filter has taken the brief's place, so nothing has to stay.
+        self._extend(input[known:])
         self._input = input
         return self
+
+    def _extend(self, more: list[items.Item]) -> None:
+        for is_models, run in groupby(more, _is_models):
+            for group in [list(run)] if is_models else ([item] for item in run):
+                self._add(self._reply(group) if is_models else self._message(group[0]), group)
 
     @property
     def may_be_compacted(self) -> bool:
@@ -54,14 +66,13 @@ class ModelInput:
         compactions = await compactions_in(job, journal.entries.values(), self._signature)
         if journal.earlier and not compactions:
             earlier = await compactions_in(job, journal.earlier.latest_entries(), self._signature)
-            compactions += summary_for_retry(earlier, self.view.turns)
-        for compaction in compactions:
-            self.view.add(compaction)
+            compactions += summary_for_retry(earlier, self.view.turns[self.view.brief :])
+        self.view.restore(compactions)
         self._is_restored = True
 
     async def progress(self) -> Progress:
         replay = self._replay
-        new = self.view.compactions[replay.journal.counts[self._signature] :]
+        new = self.view.to_store(replay.journal.counts[self._signature])
         values = [await replay.job.store(compaction, "The compaction") for compaction in new]
         return Progress(tuple(Entry(replay.fresh_number(), self._signature, value) for value in values))
 
@@ -103,7 +114,8 @@ class ModelInput:
         if isinstance(turn, ToolResult):
             is_summarised = place < self.view.summary.covers
             return [group[0] | {"output": turn.content if is_summarised else _with(turn.content, group[0]["output"])}]
-        [item] = group or [items.user_message("")]
+        is_gone = place < self.view.summary.covers and place != self.view.brief  # The summary stands in its place.
+        [item] = group if group and not is_gone else [items.user_message("")]
         return [item | {"content": _with("\n\n".join(turn.parts), item["content"])}]
 
 

@@ -15,16 +15,18 @@ from retinue_core.project import sdk_agents
 from retinue_core.project.sdk_agents import SdkAgent, SdkAgentCode, SdkHandoff
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Agent, Schema
-from retinue_proto.conversation import ToolOffer, UserMessage
+from retinue_proto.conversation import ToolOffer, ToolResult, UserMessage
 from retinue_worker.durable.job import Job
 from retinue_worker.durable.named_replay import NamedReplay
 from retinue_worker.engines.openai_agents import callbacks, items
+from retinue_worker.engines.openai_agents.backends import ModelRequest
 from retinue_worker.engines.openai_agents.conversation import Conversation
 from retinue_worker.engines.openai_agents.metering import nested_runs, run_config, with_model
 from retinue_worker.engines.openai_agents.run_context import RunContext
+from retinue_worker.engines.openai_agents.steering import Steering
 from retinue_worker.engines.openai_agents.steps import MODEL, TOOL, Steps
 from retinue_worker.engines.openai_agents.tool_calls import ToolCalls
-from retinue_worker.llm import faults, prompts
+from retinue_worker.llm import faults, prompts, threads
 from retinue_worker.tools import toolbox
 
 _REPLAYED = (
@@ -38,14 +40,23 @@ async def start(job: Job) -> NamedReplay:
     assert definition
     brief, evidence = await job.assignment()
     opening = await prompts.with_files(job, brief, evidence)
+    earlier = await threads.earlier_turns(job, functools.partial(_earlier_text, job))
+    speaker = job.turn.first_speaker(await job.turn.past(job.journal)) if job.turn else definition
+    input = await (items.of_turns(job, [*earlier.turns, opening]) if earlier.turns else items.as_input(job, opening))
     replay = NamedReplay(job, TOOL, MODEL)
 
     async def run() -> Any:
         context = await RunContext.make(job, _code(job, definition.name).make_context, brief)
-        return await _Run(Steps(replay, context), definition, opening).run()
+        return await _Run(Steps(replay, context), definition, speaker, earlier, opening, input).run()
 
     replay.start(run)
     return replay
+
+
+async def _earlier_text(job: Job, turn: UserMessage | ToolResult, text: str) -> str:
+    """Input guardrails see every earlier message. A tool's own can run only within the turn that called it."""
+    code = job.registry.tools.get(turn.name) if isinstance(turn, ToolResult) else None
+    return threads.WITHHELD if code and getattr(code.function, "tool_output_guardrails", None) else text
 
 
 class _Refusal(Exception):
@@ -53,10 +64,24 @@ class _Refusal(Exception):
 
 
 class _Run:
-    def __init__(self, steps: Steps, first: Agent, opening: UserMessage) -> None:
-        self._steps, self._first, self._opening = steps, first, opening
+    def __init__(
+        self,
+        steps: Steps,
+        first: Agent,
+        speaker: Agent,
+        earlier: threads.Earlier,
+        opening: UserMessage,
+        input: str | list[items.Item],
+    ) -> None:
+        """`first` is the agent that was asked, and `speaker` the one to which an earlier turn may have handed off."""
+        self._steps, self._first, self._speaker, self._input = steps, first, speaker, input
         self._tool_calls = ToolCalls(steps)
-        self._conversation = Conversation(steps, self._tool_calls, opening)
+        # A hand-off in an earlier turn is no way round the input guardrails of the agent that was asked.
+        self._guarded_by = [_code(self._job, name).function for name in dict.fromkeys((first.name, speaker.name))]
+        guardrails = [guardrail for agent in self._guarded_by for guardrail in agent.input_guardrails]
+        self._is_input_unchecked = any(guardrail.run_in_parallel for guardrail in guardrails)
+        steering = Steering(self._job, input[-1] if earlier.turns else None, bool(guardrails))
+        self._conversation = Conversation(steps, self._tool_calls, earlier, opening, steering)
         self._copies: dict[str, SdkAgent] = {}
         self._originals: dict[int, object] = {}
         # After a hand-off too: the caller was promised the output of the agent that it asked.
@@ -69,7 +94,9 @@ class _Run:
         return self._steps.replay.job
 
     async def run(self) -> Any:
-        agent, input = await self._copy(self._first.name), await items.as_input(self._job, self._opening)
+        agent, input = await self._copy(self._speaker.name), self._input
+        for other in self._guarded_by[:-1]:
+            agent.input_guardrails[:0] = callbacks.guardrails(self._steps, other)["input_guardrails"]
         try:
             with nested_runs(_REPLAYED):
                 result = await AgentRunner().run(
@@ -78,7 +105,13 @@ class _Run:
         except sdk.AgentsException as error:
             raise _explained(error) from None
         await self._steps.replay.expect_replayed("it now ends before that")
+        await self._conversation.conclude()
         return callbacks.jsonable(result.final_output)
+
+    async def _respond(self, agent: SdkAgent, speaker: Agent, request: ModelRequest) -> sdk.ModelResponse:
+        # Input guardrails may run beside the first request.
+        is_guarded, self._is_input_unchecked = self._is_input_unchecked or bool(agent.output_guardrails), False
+        return await self._conversation.respond(agent, speaker, request, is_guarded)
 
     async def _copy(self, name: str) -> SdkAgent:
         if name in self._copies:
@@ -96,7 +129,7 @@ class _Run:
         tools += (self._tool_calls.project_tool(speaker, offer) for offer in await self._offers(agent, speaker))
         copy = self._copies[name] = with_model(
             agent,
-            functools.partial(self._conversation.respond, agent, speaker),
+            functools.partial(self._respond, agent, speaker),
             instructions=lambda context, _: agent.get_system_prompt(context),
             tools=tools,
             handoffs=[self._governed(handoff, speaker) for handoff in sdk_agents.handoffs_of(agent)],

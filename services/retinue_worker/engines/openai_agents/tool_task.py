@@ -98,9 +98,10 @@ async def _invoke(job: Job, tool: sdk.FunctionTool, arguments: str, origin: Call
         raise (CallLost("timeout", str(error)) if job.spec.declared_once else error) from None
     changes, result = context.changes_since(before), jsonable(output)
     # Data that a tool fetched may have the same keys, and must not be taken for changes.
-    if changes or (origin.started_on and has_changes(result)):
-        result = {CHANGES: changes, OUTPUT: result}
-    outcome = await outcomes.completed(job, result)
+    is_wrapped = changes or (origin.started_on and has_changes(result))
+    outcome = await outcomes.completed(job, {CHANGES: changes, OUTPUT: result} if is_wrapped else result)
+    if is_wrapped and job.is_in_thread and not outcome.error:  # A later turn may read it, and must not see the context.
+        outcome = replace(outcome, shown=await job.store(result, "The result"))
     return replace(raised(job, handled[0]), result=outcome.result) if handled else outcome
 
 

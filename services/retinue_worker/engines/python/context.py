@@ -3,6 +3,7 @@
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypeVar, get_args
 
@@ -11,11 +12,13 @@ from retinue.context import Evidence, TaskFailed
 from retinue_core.catalog.briefs import make_brief
 from retinue_core.errors.messages import problem_of
 from retinue_core.formats.durations import parse_duration
-from retinue_proto.base import JoinPolicy, RetinueError, TaskKind, Value
+from retinue_core.formats.values import from_json, to_json
+from retinue_proto.base import JoinPolicy, Outcome, RetinueError, TaskKind, Value
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
 from retinue_proto.file_values import RECORDER, File
 from retinue_proto.tasks import Entry, TaskSpec
+from retinue_proto.threads import ThreadMessage
 from retinue_worker.durable import children, outcomes
 from retinue_worker.durable.children import QUESTION_TIMED_OUT, printable_name
 from retinue_worker.durable.job import Job
@@ -23,7 +26,7 @@ from retinue_worker.durable.replay import RACE, Spawn
 from retinue_worker.engines.python import files
 from retinue_worker.engines.python.arguments import Given, given_arguments, given_value
 from retinue_worker.engines.python.calls import AS_JSON, Call, Step
-from retinue_worker.tools import board
+from retinue_worker.tools import board, toolbox
 from retinue_worker.tools.call import tool_task
 
 OUT_OF_ORDER = (
@@ -42,10 +45,15 @@ T = TypeVar("T")
 
 
 class AgentContext(public.Context):
-    def __init__(self, replay: files.ReplayWithFiles, agent: Agent, evidence: tuple[Evidence, ...]) -> None:
+    def __init__(
+        self, replay: files.ReplayWithFiles, agent: Agent, evidence: tuple[Evidence, ...], history: list[ThreadMessage]
+    ) -> None:
         self._replay = replay
         self._agent = agent
         self._evidence = evidence
+        self._history: list[dict[str, Any]] = from_json(to_json(history)) if history else []
+        self._receiving: dict[int, str] = {}  # The name that each `receive` is for, until its result has been read.
+        self._unread: dict[int, Call] = {}  # Those of them that took a signal, but lost a race.
         self._in_step = False
         self._has_cancelled = False  # From then on, the agent is on a path that its record does not explain.
 
@@ -64,6 +72,10 @@ class AgentContext(public.Context):
     @property
     def evidence(self) -> Sequence[Evidence]:
         return self._evidence
+
+    @property
+    def history(self) -> Sequence[Mapping[str, Any]]:
+        return self._history
 
     def step(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Step:
         if not callable(function):
@@ -108,10 +120,20 @@ class AgentContext(public.Context):
         return self._spawn("tool", "board_read", _NOTHING, lambda job, _: board.read_task(job))
 
     def sleep(self, duration: str | float | timedelta) -> Call:
-        seconds = parse_duration(duration) if isinstance(duration, str) else duration
-        seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
+        seconds = _seconds(duration)
         # Its length is left out of the signature, since code often works it out from the time.
         return self._spawn("timer", "sleep", _NOTHING, lambda _, __: children.timer(seconds))
+
+    def receive(self, name: str, timeout: str | float | timedelta | None = None) -> Call:
+        if not isinstance(name, str):
+            raise TypeError('Give ctx.receive the name of the signal, as in ctx.receive("shipped").')
+        seconds = None if timeout is None else _seconds(timeout)
+        for number in self._unread:
+            if self._receiving[number] == name:
+                return replace(self._unread.pop(number), shape=AS_JSON)
+        call = self._spawn("signal", name, _NOTHING, lambda job, _: toolbox.signal_task(job, name, seconds))
+        self._receiving[call.number] = name
+        return call
 
     def join(
         self, calls: Iterable[public.TypedCall[Any]], policy: JoinPolicy = "allSettled"
@@ -227,10 +249,18 @@ class AgentContext(public.Context):
     async def _first(self, number: int, signature: str, calls: list[Call]) -> tuple[int, public.Outcome]:
         numbers = tuple(call.number for call in calls)
         place = numbers.index(await self._awaiting(self._replay.race(number, signature, numbers)))
+        for call in calls:
+            if call.number in self._receiving and not self._replay.child(call.number)[1].error:
+                self._unread[call.number] = call
         return place, await self._outcome(calls[place])
 
+    def _heard(self, call: Call) -> Outcome:
+        self._receiving.pop(call.number, None)
+        self._unread.pop(call.number, None)
+        return self._replay.child(call.number)[1]
+
     async def _outcome(self, call: Call) -> public.Outcome:
-        _, outcome = self._replay.child(call.number)
+        outcome = self._heard(call)
         try:
             result = await self._read(outcome.result, AS_JSON if outcome.error else call.shape)
         except TaskFailed as misfit:
@@ -239,7 +269,7 @@ class AgentContext(public.Context):
 
     async def _result(self, call: Call) -> Any:
         await self._awaiting(self._replay.wait((call.number,), "allSettled"))
-        _, outcome = self._replay.child(call.number)
+        outcome = self._heard(call)
         if outcome.error:
             raise TaskFailed(outcome.error.code, outcome.error.message)
         return await self._read(outcome.result, call.shape)
@@ -270,6 +300,11 @@ class AgentContext(public.Context):
             return decode_result(await self._replay.job.blobs.read(value), shape)
         except RetinueError as error:
             raise TaskFailed(error.code, error.message) from None
+
+
+def _seconds(duration: str | float | timedelta) -> float:
+    seconds = parse_duration(duration) if isinstance(duration, str) else duration
+    return seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
 
 
 def _is_cancelling() -> bool:

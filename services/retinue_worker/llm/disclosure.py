@@ -1,0 +1,43 @@
+"""When a job's text may go to its session's stream, which anyone on the broker can read."""
+
+from typing import Literal
+
+from retinue_proto.catalog import Agent, Catalog
+from retinue_proto.missions import DEFAULT_MODEL, GuardrailExecutor, SubgraphExecutor
+from retinue_worker.durable.job import Job
+
+# live: as it is written. checked: only its answer, once its own guardrails have passed that.
+# never: a guardrail above the job may yet block or redact whatever it says.
+Disclosure = Literal["live", "checked", "never"]
+
+
+def disclosure_of(job: Job, has_own_check: bool) -> Disclosure:
+    above = (job.catalog.agents.get(name) for name in job.path[: job.agents_above])
+    if any(agent and _is_guarded(job, agent) for agent in above) or _guards(job.catalog, job.mission):
+        return "never"
+    return "checked" if has_own_check else "live"
+
+
+def has_deltas(job: Job, speaker: Agent) -> bool:
+    """An SDK agent that names no model has its own."""
+    model = job.catalog.models.get(speaker.model or (DEFAULT_MODEL if speaker.runtime == "model" else ""))
+    return model is None or model.stream
+
+
+def _is_guarded(job: Job, agent: Agent) -> bool:
+    if agent.runtime != "openai-agents":
+        return agent.policies.guardrails is not None
+    code = job.registry.agents.get(agent.name)
+    return code is None or bool(getattr(code.function, "output_guardrails", ()))
+
+
+def _guards(catalog: Catalog, name: str) -> bool:
+    """Whether that mission has a guardrail anywhere."""
+    if (mission := catalog.missions.get(name)) is None:
+        return False
+    return mission.policies.guardrails is not None or any(
+        node.policies.guardrails
+        or isinstance(node.executor, GuardrailExecutor)
+        or (isinstance(node.executor, SubgraphExecutor) and _guards(catalog, node.executor.mission))
+        for node in mission.nodes
+    )
