@@ -1,5 +1,6 @@
 """What `make bench` runs, the figures that each run gives, and what Retinue aims for in each."""
 
+import statistics
 from dataclasses import dataclass
 
 
@@ -77,3 +78,12 @@ BENCHMARKS = {
 
 def rounded(figure: float) -> str:
     return f"{figure:,.0f}" if abs(figure) >= 100 else f"{figure:.3g}"
+
+
+def report(measure: str, figure: str, target: str = "", is_met: bool = True) -> None:
+    """A row of `make bench-scale`."""
+    print(f"| {measure} | {figure} | {target and ('met: ' if is_met else 'MISSED: ') + target} |", flush=True)
+
+
+def p99(figures: list[float]) -> float:
+    return statistics.quantiles(figures, n=100)[-1]

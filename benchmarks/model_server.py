@@ -1,7 +1,8 @@
 """A scripted model server that answers at once, for every runtime alike. It speaks Chat Completions and no more.
 
-A request's task says how many turns to take. Each turn but the last calls `look_up`. The server searches a body
-instead of parsing it, because its CPU comes out of the cores that the runtime is measured on.
+A request's task says how many turns to take. Each turn but the last calls `look_up`. Or it asks for a slow stream,
+each piece of which is the time at which it was sent. The server searches a body instead of parsing it, because its CPU
+comes out of the cores that the runtime is measured on.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ import re
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
@@ -18,10 +20,16 @@ ANSWER = "Done."
 _WHICH_TURN = b"Which turn?"
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _TURNS = re.compile(rb"Take (\d+) turns")
+_PIECES = re.compile(rb"Stream (\d+) pieces")
+PIECE_SECONDS = 0.2
 
 
 def task_of(turns: int) -> str:
     return f"Take {turns} turns."
+
+
+def streaming_task_of(pieces: int) -> str:
+    return f"Stream {pieces} pieces."
 
 
 @contextlib.contextmanager
@@ -78,10 +86,27 @@ class Connection(asyncio.Protocol):
             self._transport.write(b"%d\n" % Connection.turn)
         elif blank_line and len(body) >= int(_LENGTH.search(head)[1]):
             Connection.turn = body.count(b'"tool_call_id"') + 1
-            self._received, (kind, reply) = b"", completion(body, Connection.turn)
+            self._received = b""
+            if pieces := _PIECES.search(body):
+                self._transport.write(
+                    b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n"
+                )
+                self._stream(int(pieces[1]))
+                return
+            kind, reply = completion(body, Connection.turn)
             self._transport.write(
                 b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\nContent-Length: %d\r\n\r\n%b" % (kind, len(reply), reply)
             )
+
+    def _stream(self, pieces: int) -> None:
+        choice = (
+            {"delta": {"content": f"{time.monotonic():.6f} "}} if pieces else {"delta": {}, "finish_reason": "stop"}
+        )
+        self._transport.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
+        if pieces:
+            asyncio.get_running_loop().call_later(PIECE_SECONDS, self._stream, pieces - 1)
+        else:
+            self._transport.close()
 
 
 async def serve(listener: socket.socket) -> None:

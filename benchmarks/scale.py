@@ -1,4 +1,4 @@
-"""Measure Retinue alone: growth, many waiting runs, watchers, model agents, a soak and start-up."""
+"""Measure Retinue alone: growth, many waiting runs, watchers, model agents, conversations, a soak and start-up."""
 
 import argparse
 import asyncio
@@ -14,6 +14,8 @@ from datetime import datetime
 from pathlib import Path
 
 import psutil
+from conversations import idle_threads, long_thread, streams
+from measures import p99, report
 from on_retinue import HERE, Retinue, open_runtime
 from workloads import STEPS, each, memory_kib, seconds, until, w1, w3
 
@@ -22,16 +24,8 @@ from retinue.testing import ScriptedModelServer, ScriptedReply, ScriptedRequest,
 REPEAT = 5
 
 
-def report(measure: str, figure: str, target: str = "", is_met: bool = True) -> None:
-    print(f"| {measure} | {figure} | {target and ('met: ' if is_met else 'MISSED: ') + target} |", flush=True)
-
-
 def cpu_seconds(processes: Iterable[int]) -> float:
     return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in processes)
-
-
-def p99(figures: list[float]) -> float:
-    return statistics.quantiles(figures, n=100)[-1]
 
 
 async def at_rate(per_second: float, count: int, run: Callable[[int], Awaitable[object]]) -> None:
@@ -213,7 +207,10 @@ async def start() -> None:
     report("`retinue up`, until it is ready", f"{ready:.1f} s", "under 3 s", ready < 3)
 
 
-MEASURES = {each.__name__: each for each in (growth, waiting, frames, watchers, models, soak, start)}
+MEASURES = {
+    each.__name__: each
+    for each in (growth, waiting, frames, watchers, models, streams, long_thread, idle_threads, soak, start)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -52,3 +52,8 @@ async def ticking(ctx: retinue.Context, brief: retinue.DelegationInput) -> None:
 async def look_up(key: str) -> str:
     """Give the value of a key."""
     return key
+
+
+@app.agent("listener")
+async def listener(ctx: retinue.Context, brief: retinue.DelegationInput) -> int:
+    return len(ctx.history)

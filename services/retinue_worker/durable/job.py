@@ -30,7 +30,7 @@ from retinue_proto.commands import Grant
 from retinue_proto.doubts import BEFORE_CALL, CALL, PREPARE
 from retinue_proto.memory import MemoryNote, MemoryQuery
 from retinue_proto.tasks import ROOT_TASK, Entry, Handoff, Note, Reservation, TaskSpec, Wait
-from retinue_proto.work import AttemptId, HistoryQuery
+from retinue_proto.work import AttemptId, HistoryQuery, Past
 from retinue_worker.durable.attempt import Attempt, Interrupted
 from retinue_worker.durable.journal import Journal
 from retinue_worker.durable.turn import Turn
@@ -156,6 +156,10 @@ class Job:
 
     async def entries_of(self, task: int) -> list[Entry]:
         return (await self._attempt.history(self._query(task, transcript=True))).entries
+
+    async def past_of_root(self) -> Past:
+        """For a task that speaks for the session's root job."""
+        return (await self._attempt.history(replace(self._query(self.task), past="for_model"))).past
 
     async def board(self) -> list[Note]:
         return (await self._attempt.history(self._query(self.task, board=True))).board

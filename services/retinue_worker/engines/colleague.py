@@ -9,9 +9,10 @@ from retinue_core.formats.delimiters import delimited
 from retinue_core.missions.templates import as_text
 from retinue_proto.catalog import Agent
 from retinue_proto.conversation import COMPACTION, Reply, Summary, ToolResult, UserMessage
-from retinue_proto.tasks import Entry
+from retinue_proto.tasks import ROOT_TASK, Entry
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.job import Job, Progress
+from retinue_worker.llm import threads
 from retinue_worker.llm.call import start_over
 from retinue_worker.llm.compaction import ask_about
 from retinue_worker.llm.project_model import ProjectModel
@@ -34,12 +35,15 @@ async def run_colleague(job: Job) -> None:
 
 
 async def _guarded_answer(job: Job, colleague: Agent, question: str, guard: Guard) -> str:
-    answer = await _answer_from_transcript(job, colleague, await guard.given_text(question))
+    answer = await _answer_from_transcript(job, colleague, await guard.given_text(question), guard)
     return as_text(await guard.result(answer))
 
 
-async def _answer_from_transcript(job: Job, colleague: Agent, question: str) -> str:
-    transcript = await Transcript.read(job, await job.entries_of(job.spec.colleague))
+async def _answer_from_transcript(job: Job, colleague: Agent, question: str, guard: Guard) -> str:
+    earlier = threads.NOTHING_EARLIER
+    if job.is_in_thread and job.spec.colleague == ROOT_TASK:
+        earlier = await threads.turns_of(await job.past_of_root(), guard.earlier_text)
+    transcript = await Transcript.read(job, await job.entries_of(job.spec.colleague), earlier)
     turns, view = transcript.turns, transcript.view
     if turns and isinstance(latest := turns[-1], Reply):
         turns += [ToolResult(call.id, call.name, STILL_RUNNING) for call in latest.tool_calls]

@@ -9,6 +9,7 @@ from retinue.context import Evidence
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.conversation import Overflow, Reply, ToolResult, Turn, UserMessage
+from retinue_proto.work import Past
 from retinue_worker.durable.job import Job
 from retinue_worker.llm.requests import unbound
 from retinue_worker.llm.view import earlier_summary_part
@@ -29,9 +30,10 @@ NOTHING_EARLIER = Earlier()
 
 
 async def earlier_turns(job: Job, check: Check) -> Earlier:
-    if job.turn is None:
-        return NOTHING_EARLIER
-    past = await job.turn.past(job.journal)
+    return await turns_of(await job.turn.past(job.journal), check) if job.turn else NOTHING_EARLIER
+
+
+async def turns_of(past: Past, check: Check) -> Earlier:
     turns = [await _checked(each.turn, check) if each.is_unchecked else each.turn for each in past.messages]
     turns = [unbound(turn) if isinstance(turn, Reply) and turn.pieces else turn for turn in turns]
     if past.summary:

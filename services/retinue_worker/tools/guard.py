@@ -72,7 +72,12 @@ class Guard:
 
     async def earlier_text(self, turn: UserMessage | ToolResult, text: str) -> str:
         """Of a message that an earlier turn of the thread left unchecked."""
-        return await (self.result_text(text) if isinstance(turn, ToolResult) else self.given_text(text))
+        if isinstance(turn, UserMessage):
+            return await self.given_text(text)
+        code = self._job.registry.tools.get(turn.name)
+        if code and getattr(code.function, "tool_output_guardrails", None):
+            raise RetinueError("blocked", "The SDK's guardrails of a tool run only in the turn that called it.")
+        return await self.result_text(text)
 
     @property
     def checks_output(self) -> bool:

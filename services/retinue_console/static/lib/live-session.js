@@ -45,6 +45,7 @@ export class LiveSession extends EventTarget {
     if (REQUESTS.includes(task.kind)) return ["person", "needs a person"];
     const awaited = status !== "running" && this.#awaited.get(task.id)?.waits_for;
     if (awaited === "limit") return [awaited, "over a limit"];
+    if (awaited === "turn") return ["limit", "awaits its turn"];
     return awaited === "blocked" || awaited === "paused" ? [awaited, awaited] : [status, status];
   }
 

@@ -15,7 +15,7 @@ from retinue_core.project import sdk_agents
 from retinue_core.project.sdk_agents import SdkAgent, SdkAgentCode, SdkHandoff
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Agent, Schema
-from retinue_proto.conversation import ToolOffer, ToolResult, UserMessage
+from retinue_proto.conversation import ToolOffer, UserMessage
 from retinue_worker.durable.job import Job
 from retinue_worker.durable.named_replay import NamedReplay
 from retinue_worker.engines.openai_agents import callbacks, items
@@ -28,6 +28,7 @@ from retinue_worker.engines.openai_agents.steps import MODEL, TOOL, Steps
 from retinue_worker.engines.openai_agents.tool_calls import ToolCalls
 from retinue_worker.llm import faults, prompts, threads
 from retinue_worker.tools import toolbox
+from retinue_worker.tools.guard import Guard
 
 _REPLAYED = (
     "Instructions, filters and `is_enabled` or `needs_approval` functions run again on a replay, "
@@ -40,7 +41,7 @@ async def start(job: Job) -> NamedReplay:
     assert definition
     brief, evidence = await job.assignment()
     opening = await prompts.with_files(job, brief, evidence)
-    earlier = await threads.earlier_turns(job, functools.partial(_earlier_text, job))
+    earlier = await threads.earlier_turns(job, Guard(job, [], [], []).earlier_text)
     speaker = job.turn.first_speaker(await job.turn.past(job.journal)) if job.turn else definition
     input = await (items.of_turns(job, [*earlier.turns, opening]) if earlier.turns else items.as_input(job, opening))
     replay = NamedReplay(job, TOOL, MODEL)
@@ -51,12 +52,6 @@ async def start(job: Job) -> NamedReplay:
 
     replay.start(run)
     return replay
-
-
-async def _earlier_text(job: Job, turn: UserMessage | ToolResult, text: str) -> str:
-    """Input guardrails see every earlier message. A tool's own can run only within the turn that called it."""
-    code = job.registry.tools.get(turn.name) if isinstance(turn, ToolResult) else None
-    return threads.WITHHELD if code and getattr(code.function, "tool_output_guardrails", None) else text
 
 
 class _Refusal(Exception):
