@@ -47,11 +47,11 @@ def test_the_page_of_commands_has_every_command():
 
 def test_the_tables_of_verbs_have_every_verb_with_the_fields_of_its_request():
     documented = {}
-    for name in ("docs/subjects.md", "docs/sessions.md"):
+    for name in ("subjects", "sessions", "threads", "streams", "signals", "schedules"):
         for verbs, fields in re.findall(
-            r"^\| (`[a-z.`, ]+`) \|(?: `[\w`, ]+` \|)? `\{(.*?)\}`", PAGES[name].text, re.M
+            r"^\| (`[a-z.`, ]+`) \|(?: `[\w`, ]+` \|)? `\{(.*?)\}`", PAGES[f"docs/{name}.md"].text, re.M
         ):
-            documented |= {verb: set(fields.split(", ")) for verb in re.findall(r"[a-z.]+", verbs)}
+            documented |= {verb: set(re.findall(r"[\w?]+", fields)) for verb in re.findall(r"[a-z.]+", verbs)}
     components = json.loads((ROOT / "proto/retinue_proto/schemas/asyncapi.json").read_text())["components"]
     requests = {name.removesuffix(".request"): m for name, m in components["messages"].items() if ".request" in name}
     assert requests.keys() == {verb for verb in documented if not verb.startswith("retinue.")}

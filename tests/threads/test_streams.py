@@ -84,6 +84,7 @@ def guarded(how):
 app.model_agent("plain", "You are plain.")
 app.model_agent("typed", "You are typed.", output_schema={"type": "integer"})
 app.model_agent("redacts", "You are redacts.", delegation={"allow": ["plain"]}, **guarded("sanitize"))
+app.model_agent("warns", "You are warns.", **guarded("warn"))
 app.model_agent("blocks", "You are blocks.", **guarded("block"))
 """
 
@@ -110,6 +111,29 @@ async def test_guarded_text_is_held_until_it_is_checked(server, tmp_path):
         assert (await world.outcome(await world.delegate("blocks", "Go."))).error.code == "blocked"
     assert heard(world) == [("tool_call", "plain"), ("tool_result", "plain"), ("text", "A x.")]
     assert streamed(world) == ["A x."]
+
+
+async def test_a_guardrail_that_only_warns_holds_nothing(server, tmp_path):
+    server.script = [ScriptedReply(pieces=["A ", "SECRET"])]
+    async with world_of(tmp_path, server, AGENTS) as world:
+        await world.result(await world.delegate("warns", "Go."))
+    assert heard(world) == [("text", "A "), ("text", "SECRET")]
+
+
+MISSION = """
+for how in ("warn", "sanitize"):
+    plan = {"plan": {"steps": [{"id": "write", "action": "reasoning", "description": "Write.", "phase": "deliver"}]}}
+    policies = {"guardrails": {"output": ["quiet"], "onViolation": how}}
+    app.mission({"name": how, "goalTemplate": "Write.", "plannerConfig": plan, "policyConfig": policies})
+"""
+
+
+@pytest.mark.parametrize(("mission", "texts"), [("warn", ["A SECRET"]), ("sanitize", [])])
+async def test_a_missions_guardrail_holds_the_text_of_its_steps(server, tmp_path, mission, texts):
+    server.script = ["A SECRET"]
+    async with world_of(tmp_path, server, AGENTS + MISSION) as world:
+        await world.result(world.start_mission(mission, {}))
+    assert streamed(world) == texts and bool([event for event in world.said if event.text]) == bool(texts)
 
 
 SDK = """

@@ -92,7 +92,7 @@ class _Loop:
 
     @property
     def _disclosure(self) -> Disclosure:
-        return disclosure_of(self._job, self._guard.checks_output)
+        return disclosure_of(self._job, self._guard.may_change_output)
 
     async def run(self) -> None:
         try:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from retinue_proto.catalog import Agent, Catalog
-from retinue_proto.missions import DEFAULT_MODEL, GuardrailExecutor, SubgraphExecutor
+from retinue_proto.missions import DEFAULT_MODEL, Policies, SubgraphExecutor
 from retinue_worker.durable.job import Job
 
 # live: as it is written. checked: only its answer, once its own guardrails have passed that.
@@ -26,18 +26,22 @@ def has_deltas(job: Job, speaker: Agent) -> bool:
 
 def _is_guarded(job: Job, agent: Agent) -> bool:
     if agent.runtime != "openai-agents":
-        return agent.policies.guardrails is not None
+        return _enforces(agent.policies)
     code = job.registry.agents.get(agent.name)
     return code is None or bool(getattr(code.function, "output_guardrails", ()))
 
 
 def _guards(catalog: Catalog, name: str) -> bool:
-    """Whether that mission has a guardrail anywhere."""
+    """Whether that mission has a guardrail anywhere that may block or redact."""
     if (mission := catalog.missions.get(name)) is None:
         return False
-    return mission.policies.guardrails is not None or any(
-        node.policies.guardrails
-        or isinstance(node.executor, GuardrailExecutor)
+    return _enforces(mission.policies) or any(
+        _enforces(node.policies)
+        or node.enforces
         or (isinstance(node.executor, SubgraphExecutor) and _guards(catalog, node.executor.mission))
         for node in mission.nodes
     )
+
+
+def _enforces(policies: Policies) -> bool:
+    return policies.guardrails is not None and policies.guardrails.on_violation != "warn"

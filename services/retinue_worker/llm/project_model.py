@@ -28,7 +28,6 @@ class ProjectModel:
             raise ModelError("no_model", f"There is no model {name!r}. Add it to `models` in retinue.yaml.")
         self.model = replace(model, timeout=timeout) if timeout else model
         self.name, self.provider = model.model, model.provider
-        self.streams = model.stream
         self.context_window = model.context_window
         self.max_tokens = max_tokens or model.max_tokens or limits.DEFAULT_OUTPUT_TOKENS
         self.setting = setting if max_tokens else "the model's `max_tokens`"

@@ -80,8 +80,8 @@ class Guard:
         return await self.result_text(text)
 
     @property
-    def checks_output(self) -> bool:
-        return bool(self._result.checks)
+    def may_change_output(self) -> bool:
+        return any(check.on_violation != "warn" for check in self._result.checks)
 
     async def result(self, value: Any) -> Any:
         return await self._result.check(value)

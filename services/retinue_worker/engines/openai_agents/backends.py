@@ -80,7 +80,6 @@ class OwnModel:
 
     setting = _SETTING
     provider = "openai"
-    streams = True
     context_window: int | None = None
     job: Job | None = None
     capacity = ()
