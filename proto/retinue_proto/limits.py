@@ -154,6 +154,11 @@ PAGE_ITEMS = 1000
 PAGE_BYTES = 4 * MIB
 CONCURRENT_CALLS = 4096  # Of one verb.
 
+# Finding sessions
+SEARCHED_CHARACTERS = 8000  # Of a session's input, and as many of its result.
+SEARCHED_VALUE_BYTES = 2 * MIB  # A larger result is not searched. Every input is smaller.
+QUERY_CHARACTERS = 256
+
 # The cost of one request
 REQUEST_VALUES = 750_000  # More than any JSON of 1 MiB holds, with the largest mission beside it.
 HEADER_BYTES = 64 * KIB  # JetStream's own limit. A service reads no headers of a message that has more.

@@ -1,5 +1,6 @@
 """Requests and replies of the verbs with which an operator looks into sessions. Times are RFC 3339, in UTC."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -11,6 +12,8 @@ from retinue_proto.doubts import Doubt
 from retinue_proto.tasks import Choice, Signal, TaskSpec
 
 SessionStatus = OutcomeStatus | Literal["live", "refused"]
+StatusFilter = SessionStatus | Literal["blocked"]
+Time = Annotated[datetime, msgspec.Meta(tz=True)]
 # `tasks` and `running` need nobody. Each of the others is a reason why a session stands still.
 Awaited = Literal[
     "person", "signal", "timer", "retry", "blocked", "paused", "turn", "limit", "worker", "running", "tasks"
@@ -18,10 +21,15 @@ Awaited = Literal[
 
 
 class ListRequest(ApiRequest, frozen=True):
-    status: SessionStatus | None = None
+    status: StatusFilter | None = None
     before: str | None = None
     limit: Annotated[int, msgspec.Meta(ge=1, le=limits.PAGE_ITEMS)] = 50
     labels: Annotated[dict[str, str], msgspec.Meta(max_length=limits.LABELS)] | None = None  # It has all of these.
+    name: str | None = None  # Of its root agent or mission.
+    text: str | None = None  # Its input and its result have all of these words between them.
+    thread: str | None = None
+    since: Time | None = None  # It started at or after this, and before `until`.
+    until: Time | None = None
 
 
 class HistoryRequest(SessionRequest, frozen=True):
@@ -62,6 +70,7 @@ class SessionSummary(msgspec.Struct, frozen=True):
     unpriced: tuple[str, ...] = ()  # The models that it asked and that have no price. `usage.cost_usd` leaves them out.
     thread: str | None = None
     joined: str | None = None  # The session whose turn its message steered, and with whose result it ended.
+    blocked: bool = False  # It has a live task that no worker's code can go on with.
 
 
 class Origin(msgspec.Struct, frozen=True):

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from retinue_proto import api, graph, reports, schedules, streams, threads
+from retinue_proto import api, finding, graph, reports, schedules, streams, threads
 from retinue_proto.subjects import Names
 
 Request = TypeVar("Request", bound=api.ApiRequest)
@@ -86,7 +86,11 @@ SESSION_HISTORY = Verb("session.history", reports.HistoryRequest, reports.Histor
 SESSION_RECEIPT = Verb("session.receipt", api.SessionRequest, reports.Receipt, "projection",
     "A session's input, evidence, decisions and spend.", http="GET")
 SESSIONS_LIST = Verb("sessions.list", reports.ListRequest, reports.SessionPage, "projection",
-    "Sessions, newest first.", http="GET")
+    "The sessions that pass every filter, newest first.", http="GET")
+SPEND_LIST = Verb("spend.list", finding.SpendRequest, finding.SpendReport, "projection",
+    "Usage added up by agent, model or label, with the part that has no price.", http="GET")
+AGENTS_LIST = Verb("agents.list", api.ApiRequest, finding.AgentList, "compiler",
+    "The deployed agents and missions, with their descriptions and schemas.", http="GET")
 RESULTS_LIST = Verb("results.list", api.ResultsRequest, api.ResultsPage, "projection",
     "Results, oldest first, with a cursor to miss none.")
 TASK_DESCRIBE = Verb("task.describe", api.DescribeRequest, api.Described, "projection",

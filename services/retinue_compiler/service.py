@@ -1,5 +1,6 @@
 """The compiler process."""
 
+from retinue_compiler.agents import AgentVerbs
 from retinue_compiler.controls import ControlVerbs
 from retinue_compiler.files import FileVerbs
 from retinue_compiler.firings import Firings
@@ -36,6 +37,7 @@ async def _start(service: Service) -> None:
         RetryVerbs(stores, catalogs, commands, admission),
         FileVerbs(stores.blobs, admission),
         ControlVerbs(stores, commands, intake, admission),
+        AgentVerbs(catalogs),
         ThreadVerbs(stores, catalogs, commands),
         ScheduleVerbs(stores, catalogs, commands, admission, firings),
     )

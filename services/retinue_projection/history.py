@@ -10,7 +10,11 @@ from msgspec.structs import replace
 
 from retinue_core.service.database import Database
 from retinue_core.service.migrations import Schema
+from retinue_projection.backfill import backfill
 from retinue_projection.memory import MEMORY_SCHEMA, Memory
+from retinue_projection.presence import wants_of
+from retinue_projection.search import SEARCH_SCHEMA, Search
+from retinue_projection.spend import SPEND_SCHEMA, Spend, queue_spend
 from retinue_projection.threads import THREADS_SCHEMA, Threads
 from retinue_projection.views import Change, Ending, SessionRecord, SessionView, TaskRecord, status_of, step_of
 from retinue_proto import events as ev
@@ -62,7 +66,14 @@ _RESULT_TOTALS = """
 CREATE TABLE totals (status TEXT PRIMARY KEY, results INTEGER NOT NULL) WITHOUT ROWID;  -- No prune lowers them.
 INSERT INTO totals SELECT status, count(*) FROM sessions WHERE status != 'live' GROUP BY status;
 """
-SCHEMA: Schema = [_FORMAT_1, _LABELS_RETRIES_AND_PRUNED_IDS, _RESULT_TOTALS, THREADS_SCHEMA]
+SCHEMA: Schema = [
+    _FORMAT_1,
+    _LABELS_RETRIES_AND_PRUNED_IDS,
+    _RESULT_TOTALS,
+    THREADS_SCHEMA,
+    SEARCH_SCHEMA + SPEND_SCHEMA,
+    backfill,
+]
 
 _SESSIONS_WITH_LIVE_TASKS = """
 SELECT sessions.id, position, sessions.record, tasks.id, tasks.record, node
@@ -103,6 +114,8 @@ _SESSION_COLUMNS = {
     "board": "session",
     "labels": "session",
 }
+_POSITION_COLUMNS = {"search": "rowid", "unread": "position", "spend": "position"}
+_POSITIONS = "SELECT position FROM sessions WHERE id IN (SELECT key FROM json_each(?))"
 
 _encode = msgspec.msgpack.Encoder().encode
 _record = msgspec.msgpack.Decoder(TaskRecord).decode
@@ -117,6 +130,7 @@ class History:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.memory, self.threads = Memory(database), Threads(database)
+        self.search, self.spend = Search(database), Spend(database)
         self._sessions: dict[str, SessionView] = {}  # Changed since the last flush, like the next two.
         self._tasks: defaultdict[str, dict[int, TaskRecord]] = defaultdict(dict)
         self._stepped: set[tuple[str, int]] = set()
@@ -136,6 +150,8 @@ class History:
             view.position = position
             for key, value in view.summary.labels.items():
                 queue("INSERT INTO labels VALUES (?, ?, ?, ?)", (key, value, position, view.id))
+        if commit.seq == 1 or change.ending:
+            self.search.writer.record(view, commit, change)
         if view.summary.line:
             self.threads.record(view, commit, position)
         for record in change.records:
@@ -160,11 +176,11 @@ class History:
                 live = (_encode(node), status_of(node)) if node else (None, None)
                 row = view.id, record.id, record.parent, _encode(record), *live, spent
                 queue("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-            stored = _encode((view.seq, view.frame_seq, view.usage, view.summary))
-            queue(
-                "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?)",
-                (view.position, view.id, view.summary.closed, view.summary.status, view.summary.retry_of, stored),
-            )
+            summary, stored = view.summary, _encode((view.seq, view.frame_seq, view.usage, view.summary))
+            columns = view.position, view.id, summary.closed, summary.status, summary.retry_of, stored, view.started
+            queue("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*columns, wants_of(view)))
+            queue_spend(queue, view)
+        self.search.writer.queue_rows()
         for total in self.totals.items():
             queue("INSERT OR REPLACE INTO totals VALUES (?, ?)", total)
         self.threads.queue_deletions()
@@ -176,6 +192,7 @@ class History:
         expired = [session for (session,) in await self._database.read(_EXPIRED, {"before": closed_before})]
         statements = [
             "INSERT OR IGNORE INTO pruned SELECT value FROM json_each(?)",
+            *(f"DELETE FROM {table} WHERE {column} IN ({_POSITIONS})" for table, column in _POSITION_COLUMNS.items()),
             *(f"DELETE FROM {t} WHERE {c} IN (SELECT key FROM json_each(?))" for t, c in _SESSION_COLUMNS.items()),
         ]
         for start in range(0, len(expired), limits.PAGE_ITEMS):
@@ -184,6 +201,8 @@ class History:
         await self._database.delete(
             ["DELETE FROM memory WHERE scope = 'session' AND session NOT IN (SELECT id FROM sessions)"]
         )
+        if expired:
+            await self.search.compact()
         return len(expired)
 
     async def was_pruned(self, session: str) -> bool:
@@ -206,17 +225,6 @@ class History:
                     view.position, (view.seq, view.frame_seq, view.usage, view.summary) = position, _session(stored)
                 if task:
                     view.records[task], view.nodes[task] = _record(record), _node(node)
-
-    async def sessions_before(self, position: int, status: str | None, labels: dict[str, str], most: int) -> list[str]:
-        """Newest first. Each label is looked up by its key, its value and the position."""
-        tables = [*(f"labels AS label{n}" for n in range(len(labels))), "sessions"]
-        joined = tables[0] + "".join(f" CROSS JOIN {table} USING (position)" for table in tables[1:])
-        conditions = [f"label{n}.key = ? AND label{n}.value = ?" for n in range(len(labels))]
-        chosen = [text for pair in labels.items() for text in pair]
-        if status:
-            conditions, chosen = [*conditions, "status = ?"], [*chosen, status]
-        query = f"SELECT id FROM {joined} WHERE {' AND '.join([*conditions, 'position < ?'])} ORDER BY position DESC"
-        return [session for (session,) in await self._database.scan(f"{query} LIMIT ?", (*chosen, position, most))]
 
     async def family(self, session: str) -> list[str]:
         """Its request's first session and all the retries, oldest first."""

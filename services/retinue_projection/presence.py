@@ -1,12 +1,17 @@
 """Which code the live workers have, so that a task that none of them can run is visibly blocked."""
 
 import time
+from collections import Counter
+from collections.abc import Iterator
 
 from nats.aio.msg import Msg
 
+from retinue_projection.explanations import awaited_by
 from retinue_projection.views import SessionView, TaskRecord
 from retinue_proto import codec, limits
 from retinue_proto.work import Heartbeat
+
+UNSURE = "?"  # In place of routes: only a look at the session tells whether it is blocked.
 
 
 class Presence:
@@ -17,16 +22,40 @@ class Presence:
     async def hear(self, message: Msg) -> None:
         self._heard |= dict.fromkeys(codec.unpack(message.data, Heartbeat).routes, time.monotonic())
 
+    def lacks(self, wants: str) -> bool:
+        """Whether no live worker has one of these routes, which spaces separate."""
+        now = time.monotonic()
+        ages = (now - self._heard.get(route, -limits.ATTEMPT_LEASE) for route in wants.split())
+        return wants == UNSURE or (now >= self._sure_from and any(age > limits.ATTEMPT_LEASE for age in ages))
+
+    def is_blocked(self, view: SessionView) -> bool:
+        """Whether `why` calls any of its tasks blocked."""
+        lacking = set(filter(self.lacks, {record.route for record in view.records.values()}))
+        suspects = [record for record in view.records.values() if record.blocked or record.route in lacking]
+        return any(self.why_blocked(view, record) for record in _ready_among(view, suspects))
+
     def why_blocked(self, view: SessionView, record: TaskRecord) -> str | None:
-        node, now = view.nodes.get(record.id), time.monotonic()
-        if record.blocked or node is None or not record.route or now < self._sure_from:
+        node = view.nodes.get(record.id)
+        if record.blocked or node is None or not (view.needs_worker(node) and self.lacks(record.route)):
             return record.blocked
-        if (
-            view.needs_worker(node)
-            and now - self._heard.get(record.route, -limits.ATTEMPT_LEASE) > limits.ATTEMPT_LEASE
-        ):
-            return (
-                f"No live worker has the {record.kind} {record.name} at the version that this session pinned. "
-                "Start one that does, or abort the session."
-            )
-        return None
+        return (
+            f"No live worker has the {record.kind} {record.name} at the version that this session pinned. "
+            "Start one that does, or abort the session."
+        )
+
+
+def wants_of(view: SessionView) -> str | None:
+    """The routes whose absence would block the session. They are stored, and presence is not."""
+    if len(view.nodes) > limits.FRAME_VALUE_TASKS:  # A flush must not cost what the whole graph does.
+        return UNSURE
+    nodes = view.nodes
+    suspects = [record for task, record in view.records.items() if record.blocked or view.needs_worker(nodes[task])]
+    routes = {UNSURE if record.blocked else record.route for record in _ready_among(view, suspects)}
+    return UNSURE if UNSURE in routes else " ".join(sorted(routes - {""})) or None
+
+
+def _ready_among(view: SessionView, records: list[TaskRecord]) -> Iterator[TaskRecord]:
+    """Those that `why` would call blocked, given a reason."""
+    if records:
+        children = Counter(view.records[task].parent for task, node in view.nodes.items() if not node.background)
+        yield from (r for r in records if awaited_by(view, view.nodes[r.id], "a reason", children, set()) == "blocked")

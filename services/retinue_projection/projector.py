@@ -88,8 +88,9 @@ class Projector:
         await self.broadcaster.flush()
 
     async def run(self) -> None:
-        """Broadcast the results that are in the Object Store. The fold does not wait for them."""
+        """Broadcast and index the values that are in the Object Store. The fold does not wait for them."""
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._history.search.run(self.read_once))
             for _ in range(ANNOUNCERS):
                 tasks.create_task(self._announce_large())
 
@@ -110,6 +111,9 @@ class Projector:
             return Result(session, outcome.status, await self.json_of(outcome.result), outcome.error, ending.usage)
         except RetinueError as error:
             return Result(session, outcome.status, None, error.problem, ending.usage)
+
+    async def read_once(self, blob: Blob) -> bytes:
+        return await self._stores.blobs.get(blob, cache=False)
 
     async def json_of(self, value: Value) -> msgspec.Raw:
         return msgspec.Raw(await self._stores.blobs.read(value))

@@ -20,7 +20,7 @@ from retinue_projection.happenings import happenings
 from retinue_projection.sessions import Sessions, summarise
 from retinue_projection.threads import LAST_POSITION
 from retinue_projection.views import TASK_BYTES, TaskRecord
-from retinue_proto import limits, reports, verbs
+from retinue_proto import finding, limits, reports, verbs
 from retinue_proto.api import Result, SessionRequest
 from retinue_proto.base import RetinueError, size_of
 from retinue_proto.tasks import ROOT_TASK, Entry
@@ -40,14 +40,21 @@ class ReportVerbs:
     async def _list(self, request: reports.ListRequest) -> reports.SessionPage:
         before = read_cursor(request.before) or LAST_POSITION
         await self._sessions.reader.catch_up()
+        if request.text is not None:
+            await self._history.search.catch_up(self._projector.read_once)
         await make_room()
-        ids = await self._history.sessions_before(before, request.status, request.labels or {}, request.limit + 1)
-        views = [view for view in await self._projector.views.find_all(ids) if view.seq]  # Unless just pruned.
+        views = await self._sessions.matching(request, before, request.limit + 1)
         page = views[: request.limit]
         await make_room(sum(TASK_BYTES + sum(map(len, view.summary.labels.values())) for view in page))
         return reports.SessionPage(
             await self._sessions.summaries(page), str(page[-1].position) if len(views) > len(page) else None
         )
+
+    @handles(verbs.SPEND_LIST)
+    async def _spend(self, request: finding.SpendRequest) -> finding.SpendReport:
+        await self._sessions.reader.catch_up()
+        await make_room()
+        return await self._history.spend.report(request)
 
     @handles(verbs.SESSION_DESCRIBE)
     async def _describe(self, request: SessionRequest) -> reports.SessionSummary:

@@ -15,7 +15,7 @@ from retinue_projection.views import SessionView
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.lines import thread_of
-from retinue_proto.reports import SessionSummary, Standing
+from retinue_proto.reports import ListRequest, SessionSummary, Standing
 from retinue_proto.subjects import unknown_session
 
 # An id that is really unknown must still be answered within the half second that some clients wait by default.
@@ -58,10 +58,23 @@ class Sessions:
             return view, Standing("started")
         return view, Standing("pruned") if await self.history.was_pruned(session) else queued
 
+    async def matching(self, request: ListRequest, before: int, most: int) -> list[SessionView]:
+        """Newest first. A session that the index gave may have been pruned since, or prove not to be blocked."""
+        views: list[SessionView] = []
+        while len(views) < most:
+            found = await self.history.search.sessions_before(before, request, most, self.presence.lacks)
+            for view in await self.projector.views.find_all(session for _, session in found):
+                if view.seq and (request.status != "blocked" or self.presence.is_blocked(view)):
+                    views.append(view)
+            if len(found) < most:
+                break
+            before = found[-1][0]
+        return views[:most]
+
     async def summaries(self, views: list[SessionView]) -> list[SessionSummary]:
         failed = [view.id for view in views if view.is_closed and view.summary.status not in ("completed", "refused")]
         retries = await self.history.retries_of(failed) if failed else {}
-        return [summarise(view, retries.get(view.id)) for view in views]
+        return [summarise(view, retries.get(view.id), self.presence.is_blocked(view)) for view in views]
 
     async def summary(self, view: SessionView) -> SessionSummary:
         return (await self.summaries([view]))[0]
@@ -74,7 +87,7 @@ class Sessions:
         return await self.find(view.id)
 
 
-def summarise(view: SessionView, retried_as: str | None) -> SessionSummary:
+def summarise(view: SessionView, retried_as: str | None, is_blocked: bool = False) -> SessionSummary:
     record = view.summary
     return SessionSummary(
         session=view.id,
@@ -94,4 +107,5 @@ def summarise(view: SessionView, retried_as: str | None) -> SessionSummary:
         unpriced=record.unpriced,
         thread=thread_of(record.line) or None,
         joined=record.joined,
+        blocked=is_blocked,
     )

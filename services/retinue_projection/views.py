@@ -27,6 +27,9 @@ _NOT_OF_A_LIVE_TASK = frozenset(
     | {ev.TaskCreated, ev.TaskRefused, ev.TaskEnded}
 )
 
+_ONE_REQUEST = Usage(requests=1)
+_UNNAMED_AND_UNPRICED = ModelUse("", "", is_priced=False)  # Format 1 recorded no request's model.
+
 TASK_BYTES = 400  # About what a report takes for each task that it covers.
 
 
@@ -57,6 +60,7 @@ class TaskRecord(msgspec.Struct, omit_defaults=True, gc=False):
     warnings: tuple[str, ...] = ()  # Of its spec.
     limit: Limit | None = None  # Under which it waits for a permit.
     model: ModelUse | None = None  # That it asked last.
+    payer: str = ""  # The nearest agent or mission above it, unless it is one itself.
 
 
 class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
@@ -111,7 +115,7 @@ def status_of(node: Node) -> TaskStatus:
 
 
 class SessionView:
-    __slots__ = ("__weakref__", "frame_seq", "id", "nodes", "position", "records", "seq", "summary", "usage")
+    __slots__ = ("__weakref__", "frame_seq", "id", "nodes", "position", "records", "seq", "spend", "summary", "usage")
 
     def __init__(self, session: str, seq: int = 0, frame_seq: int = 0, usage: Usage = NO_USAGE) -> None:
         self.id = session
@@ -122,6 +126,12 @@ class SessionView:
         self.summary = SessionRecord()
         self.nodes: dict[int, Node] = {}
         self.records: dict[int, TaskRecord] = {}  # Of live tasks.
+        self.spend: dict[tuple[str, ModelUse | None], Usage] = {}  # By payer and model, since it was last stored.
+
+    @property
+    def started(self) -> float:
+        """Rounded as a datetime is, so that a summary's `started` is never later than this."""
+        return round(self.summary.started, 6)
 
     @property
     def is_closed(self) -> bool:
@@ -213,6 +223,8 @@ class SessionView:
         )
         record.reused = bool(spec.reused and spec.priors) and isinstance(event, ev.TaskCreated)
         record.step, record.warnings = spec.step, spec.warnings
+        if spec.kind not in ("agent", "mission") and (parent := self.records.get(event.parent)):
+            record.payer = parent.payer or parent.name
         return record
 
     def _note(self, event: ev.Event, record: TaskRecord, at: float) -> TaskRecord:
@@ -224,9 +236,14 @@ class SessionView:
             case ev.Spent():
                 record.spent += event.usage
                 self.usage += event.usage
+                self._charge(record, record.model, event.usage)
+                if event.usage.total_tokens and not (record.model or event.usage.cost_usd):
+                    self._move(record, _UNNAMED_AND_UNPRICED, event.usage + _ONE_REQUEST)
             case ev.OutcomeReached():
                 record.outcome, record.blocked = event.outcome, None
             case ev.Reserved(model=model) if model:
+                if model != record.model:  # The event before this one counted its request, under the last model.
+                    self._move(record, model, _ONE_REQUEST)
                 record.model = model
                 if not model.is_priced and model.model not in self.summary.unpriced:
                     self.summary.unpriced += (model.model,)
@@ -243,6 +260,14 @@ class SessionView:
             case ev.RequestClosed():
                 record.closing = event
         return record
+
+    def _charge(self, record: TaskRecord, model: ModelUse | None, usage: Usage) -> None:
+        key = record.payer or record.name, model
+        self.spend[key] = self.spend[key] + usage if key in self.spend else usage
+
+    def _move(self, record: TaskRecord, model: ModelUse, usage: Usage) -> None:
+        self._charge(record, record.model, NO_USAGE - usage)
+        self._charge(record, model, usage)
 
     def _frame(self, before: dict[int, Node | None], statuses: Counter[TaskStatus]) -> WireFrame | None:
         ops = []

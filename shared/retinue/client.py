@@ -19,7 +19,7 @@ from retinue_core.bus.credentials import Credentials, as_settings
 from retinue_core.config.local import locate
 from retinue_core.config.settings import Settings
 from retinue_core.formats.fields import random_session
-from retinue_proto import api, limits, reports, verbs
+from retinue_proto import api, finding, limits, reports, verbs
 from retinue_proto.base import Priority, RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.file_values import File
@@ -213,14 +213,34 @@ class Client:
 
     async def sessions(
         self,
-        status: reports.SessionStatus | None = None,
+        status: reports.StatusFilter | None = None,
         *,
         before: str | None = None,
         limit: int = 50,
         labels: dict[str, str] | None = None,
+        name: str | None = None,
+        text: str | None = None,
+        thread: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> reports.SessionPage:
-        """Those that have all of `labels`, newest first. Pass a page's `cursor` as `before` for older ones."""
-        return await self._ask(verbs.SESSIONS_LIST, reports.ListRequest(status, before, limit, labels))
+        """Those that pass every filter, newest first. Pass a page's `cursor` as `before` for older ones.
+
+        `name` is the root agent's or mission's, and `text` has words of the input or the result.
+        `since` and `until` bound the start.
+        """
+        request = reports.ListRequest(status, before, limit, labels, name, text, thread, _aware(since), _aware(until))
+        return await self._ask(verbs.SESSIONS_LIST, request)
+
+    async def spend(
+        self, by: str, *, since: datetime | None = None, until: datetime | None = None
+    ) -> finding.SpendReport:
+        """Usage by `agent`, `model` or a label's key, of the sessions that started in a period."""
+        return await self._ask(verbs.SPEND_LIST, finding.SpendRequest(by, _aware(since), _aware(until)))
+
+    async def agents(self) -> finding.AgentList:
+        """The deployed agents and missions, with their descriptions and schemas."""
+        return await self._ask(verbs.AGENTS_LIST, api.ApiRequest())
 
     async def summary(self, session: str) -> reports.SessionSummary:
         return await self._ask(verbs.SESSION_DESCRIBE, api.SessionRequest(session))
@@ -357,6 +377,11 @@ class Client:
                 raise
             return None
         return None if result.status == "live" else result
+
+
+def _aware(moment: datetime | None) -> datetime | None:
+    """One with no zone is local."""
+    return moment.astimezone() if moment and moment.tzinfo is None else moment
 
 
 def _own_id(session: str | None) -> str:

@@ -6,6 +6,7 @@ import os
 import signal
 import sqlite3
 import tarfile
+from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,7 +21,14 @@ from retinue_core.service.checkpointer import open_database
 from retinue_core.service.database import Database
 from retinue_core.service.migrations import migrate
 from retinue_projection import history
+from retinue_projection.presence import wants_of
+from retinue_projection.receipts import spend_by_name
+from retinue_projection.threads import LAST_POSITION
+from retinue_projection.views import SessionView
+from retinue_proto.base import NO_USAGE
 from retinue_proto.codec import FORMAT, NewerFormat
+from retinue_proto.finding import SpendRequest, Unpriced
+from retinue_proto.reports import ListRequest
 
 SCHEMAS = {"projection": history.SCHEMA, "approvals": inbox.SCHEMA}
 TABLES = {"projection": "sessions", "approvals": "requests"}
@@ -67,6 +75,37 @@ def test_a_file_of_format_1_keeps_its_rows_and_ends_with_the_tables_of_a_new_one
     assert counts.items() <= {table: len(rows) for table, (_, rows) in dump(old).items()}.items()
     layout = "SELECT name, sql FROM sqlite_master ORDER BY name"
     assert query(old, layout) == query(new, layout)
+
+
+@pytest.mark.parametrize(("folder", "models"), [("format_1", ()), ("format_2", ("scripted",))])
+async def test_sessions_from_before_the_index_are_found_and_counted(tmp_path, folder, models):
+    with tarfile.open(Path(__file__).parent / folder / "data.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    database = await Database.open(tmp_path / "projection.db", history.SCHEMA)
+    try:
+        kept = history.History(database)
+
+        async def found(**filters):
+            rows = await kept.search.sessions_before(LAST_POSITION, ListRequest(**filters), 100, lambda wants: True)
+            return {session for _, session in rows}
+
+        views = {session: SessionView(session) for session in await found(since=datetime(2020, 1, 1, tzinfo=UTC))}
+        await kept.restore(views)
+        assert len(views) == 9
+        assert await found(name="clerk") == {"checkpointed", "completed", "failed"}
+        assert await found(text="paid b", status="completed") == {"completed"}
+        assert await found(status="blocked") == {session for session, view in views.items() if wants_of(view)} != set()
+        by_agent = {}
+        for session, view in views.items():
+            assert all(task.payer or task.kind in ("agent", "mission") for task in view.records.values())
+            for name, usage in spend_by_name(await kept.all_tasks(session)).items():
+                by_agent[name] = usage + by_agent.get(name, NO_USAGE)
+        assert {row.key: row.usage for row in (await kept.spend.report(SpendRequest("agent"))).rows} == by_agent
+        total = (await kept.spend.report(SpendRequest("model"))).total
+        assert total.usage == sum((view.usage for view in views.values()), NO_USAGE)
+        assert total.unpriced == Unpriced(total.usage.requests, total.usage.total_tokens, models)
+    finally:
+        await database.close()
 
 
 @pytest.mark.parametrize("is_migrated", [False, True])

@@ -1,8 +1,9 @@
 """The commands that explain sessions: `ls`, `why`, `history` and `receipt`."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, get_args
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 from typer import Option
@@ -27,35 +28,57 @@ if TYPE_CHECKING:
     )
 
 
+def _moment(text: str) -> datetime:
+    from retinue_core.formats.durations import parse_duration
+
+    with suppress(ValueError, OverflowError):
+        return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text).astimezone(UTC)
+    raise typer.BadParameter(f"{text[:80]!r} is no time. Write one as in {_TIMES}.")
+
+
+_TIMES = "24h (ago), 2031-05-01 or 2031-05-01T09:00Z"
+Since = Annotated[datetime | None, Option(parser=_moment, metavar="TIME", help=f"Started from then on: {_TIMES}.")]
+Until = Annotated[datetime | None, Option(parser=_moment, metavar="TIME", help="Started before then.")]
+
+
 def ls(
     status: Annotated[
-        str | None, Option(metavar="S", help="Only those with this status, such as live or failed.")
+        str | None, Option(metavar="S", help="Only those with this status, such as live, blocked or failed.")
     ] = None,
     label: Labels = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="Of this agent or mission.")] = None,
+    text: Annotated[str | None, Option(metavar="WORDS", help="With all these words in the input or result.")] = None,
+    thread: Annotated[str | None, Option(metavar="T", help="Of this thread.")] = None,
+    since: Since = None,
+    until: Until = None,
     limit: Annotated[int, Option(min=1, max=limits.PAGE_ITEMS, metavar="N", help="How many.")] = 20,
     before: Annotated[str | None, Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
     data: Data = None,
     json: Json = False,
 ) -> None:
     """List sessions, newest first."""
-    from retinue_proto.reports import SessionStatus
+    from retinue_proto.reports import StatusFilter
 
-    statuses = {name: name for literal in get_args(SessionStatus) for name in get_args(literal)}
+    statuses = {each: each for literal in get_args(StatusFilter) for each in get_args(literal)}
     if status is not None and status not in statuses:
         raise typer.BadParameter(f"{status!r} is not one of: {', '.join(statuses)}.", param_hint="--status")
     labels = labels_option(label)
+    filters: dict[str, Any] = {"name": name, "text": text, "thread": thread, "since": since, "until": until}
     page = target(data).call(
-        lambda client: client.sessions(statuses.get(status), before=before, limit=limit, labels=labels)
+        lambda client: client.sessions(statuses.get(status), before=before, limit=limit, labels=labels, **filters)
     )
     if json:
         return report_json(page)
     if not page.sessions:
-        return say(f"There is no {f'{status} ' if status else ''}session{' with those labels' if labels else ''}.")
+        which = " that matches" if any(filters.values()) else " with those labels" if labels else ""
+        return say(f"There is no {f'{status} ' if status else ''}session{which}.")
     rows = [
         (s.session, _status(s), s.name or "-", _local(s.started), f"{s.live_tasks}/{s.tasks}", _total(s))
         for s in page.sessions
     ]
-    report(_table([("SESSION", "STATUS", "AGENT OR MISSION", "STARTED", "LIVE/TASKS", "SPEND"), *rows]))
+    report(table([("SESSION", "STATUS", "AGENT OR MISSION", "STARTED", "LIVE/TASKS", "SPEND"), *rows]))
     if page.cursor:
         say(f"For older ones, add --before {page.cursor}")
     return None
@@ -91,13 +114,13 @@ def history(session: Session, data: Data = None, json: Json = False) -> None:
 
     events = target(data).call(pages)
     rows = [(_local(e.at, "milliseconds"), f"#{e.task}" if e.task else "", e.event, e.detail) for e in events]
-    report_either(json, {"events": events}, _table(rows))
+    report_either(json, {"events": events}, table(rows))
 
 
 def receipt(session: Session, data: Data = None, json: Json = False) -> None:
     """Show the brief, evidence, decisions and spend behind a result."""
     answer = target(data).call(lambda client: client.receipt(session))
-    report_either(json, answer, _table(list(_receipt_rows(answer))))
+    report_either(json, answer, table(list(_receipt_rows(answer))))
 
 
 def _explanation(task: "Explanation", system: "Destination") -> Iterator[str]:
@@ -152,7 +175,7 @@ def _origin(entry: "CitedRevision | SettledRequest | BestOfScores") -> str:
 
 
 def _status(summary: "SessionSummary") -> str:
-    return f"{summary.status}, paused" if summary.paused else summary.status
+    return summary.status + ", blocked" * summary.blocked + ", paused" * summary.paused
 
 
 def _total(summary: "SessionSummary") -> str:
@@ -178,7 +201,7 @@ def _brief_json(value: object) -> str:
     )
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
+def table(rows: Sequence[Sequence[str]]) -> str:
     """One line a row, never wrapped or cut, so that it suits grep as well as a terminal."""
     from rich.cells import cell_len
 

@@ -7,7 +7,20 @@ import msgspec
 
 from retinue_core.generators.brief_schema import brief_schema
 from retinue_core.parsing.hints import JsonSchema
-from retinue_proto import api, base, graph, limits, lines, reports, schedules, streams, subjects, threads, verbs
+from retinue_proto import (
+    api,
+    base,
+    finding,
+    graph,
+    limits,
+    lines,
+    reports,
+    schedules,
+    streams,
+    subjects,
+    threads,
+    verbs,
+)
 from retinue_proto.subjects import DEFAULT_NAMESPACE, PART_HEADER, SESSION_HEADER, TOKEN_RULE, WATCH_INBOX, Names
 
 _NAMES = Names("{namespace}")
@@ -181,7 +194,8 @@ def _add_watches(document: _Document) -> None:
 def _schemas() -> JsonSchema:
     shapes = [*(shape for verb in verbs.PUBLIC for shape in (verb.request, verb.reply)), *_SENT, api.Acknowledgement]
     _, schemas = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")
-    classes = vars(base) | vars(api) | vars(graph) | vars(reports) | vars(schedules) | vars(streams) | vars(threads)
+    modules = base, api, finding, graph, reports, schedules, streams, threads
+    classes = {name: member for module in modules for name, member in vars(module).items()}
     for name, schema in schemas.items():
         if not classes[name].__struct_config__.omit_defaults:
             schema["required"] = [*schema["properties"]]  # A field with a default is written all the same.

@@ -1,0 +1,58 @@
+"""Requests and replies of the verbs that say what there is to run, and what it has cost."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from retinue_proto.api import ApiRequest
+from retinue_proto.base import Usage
+from retinue_proto.reports import Time
+
+LABEL_PREFIX = "label:"  # Before any label's key, and needed for one that is called `agent` or `model`.
+
+
+class SpendRequest(ApiRequest, frozen=True):
+    by: str  # `agent`, `model` or a label's key.
+    since: Time | None = None  # Of a session's start, as in `sessions.list`.
+    until: Time | None = None
+
+
+class Unpriced(msgspec.Struct, frozen=True):
+    """The part of a usage that its `cost_usd` leaves out."""
+
+    requests: int
+    total_tokens: int
+    models: tuple[str, ...]
+
+
+class SpendRow(msgspec.Struct, frozen=True):
+    key: str | None  # None: sessions without the label, or what no model used.
+    usage: Usage
+    unpriced: Unpriced
+
+
+class SpendReport(msgspec.Struct, frozen=True):
+    by: str
+    rows: list[SpendRow]  # The costliest first, and last the one with no key.
+    total: SpendRow
+    is_cut: bool  # There were more keys than a page holds. The total counts them all.
+
+
+class AgentSummary(msgspec.Struct, frozen=True):
+    name: str
+    description: str
+    runtime: Literal["python", "model", "openai-agents"]
+    input_schema: dict[str, Any]  # A brief's.
+    output_schema: dict[str, Any] | None
+
+
+class MissionSummary(msgspec.Struct, frozen=True):
+    name: str
+    description: str  # Its goal, with the placeholders unfilled.
+    input_schema: dict[str, Any]
+    returns_schema: dict[str, Any]
+
+
+class AgentList(msgspec.Struct, frozen=True):
+    agents: list[AgentSummary]
+    missions: list[MissionSummary]
