@@ -10,9 +10,12 @@ import msgspec
 import pytest
 
 import retinue
+from retinue_compiler.agents import AgentVerbs
 from retinue_compiler.controls import ControlVerbs
 from retinue_compiler.files import FileVerbs
 from retinue_compiler.retries import RetryVerbs
+from retinue_compiler.schedules import ScheduleVerbs
+from retinue_compiler.threads import ThreadVerbs
 from retinue_compiler.verbs import StartVerbs
 from retinue_core.bus.calls import call
 from retinue_core.bus.connection import Bus
@@ -26,6 +29,12 @@ from support.waiting import until
 
 # Enough to fill in what each request requires.
 FIELDS = {"session": "nobody", "id": "nobody-1", "task": 1, "decision": "approve", "token": "rt_wrong"}
+FIELDS |= {"thread": "nobody"}
+
+
+def other_compiler_verbs():
+    threads, schedules = ThreadVerbs(None, None, None), ScheduleVerbs(None, None, None, None, None)
+    return RetryVerbs(None, None, None, None), FileVerbs(None, None), AgentVerbs(None), threads, schedules
 
 
 async def test_each_service_lists_its_public_verbs_and_no_others(stores):
@@ -48,7 +57,8 @@ async def test_a_verb_is_served_to_those_whom_the_table_names(verb, system, stor
         else:
             reply = await plain.api(verb.name, **{name: FIELDS[name] for name in fields if name in FIELDS})
             is_forbidden = reply.get("error", {}).get("code") == "forbidden"
-            assert is_forbidden == (verb.access == "token") == ("token" in fields)
+            required = {field.name for field in msgspec.structs.fields(verb.request) if field.required}
+            assert (is_forbidden, verb.access == "token") == ("token" in fields, "token" in required)
 
     for method in ("GET", "POST"):
         response = await http.request(method, f"/api/{verb.name}", params={"no": 1}, json={"no": 1})
@@ -62,9 +72,12 @@ def test_the_client_calls_every_public_verb_but_the_one_for_signing_in():
 
 
 async def test_a_service_does_not_start_without_exactly_one_handler_for_each_verb():
-    starts, controls = StartVerbs(None, None, None, None), ControlVerbs(None, None, None)
-    others = RetryVerbs(None, None, None, None), FileVerbs(None, None)
-    with pytest.raises(LookupError, match=r"Missing: \['session.abort', 'session.pause', 'session.resume'\]"):
+    starts = StartVerbs(None, None, None, None)
+    controls = ControlVerbs(SimpleNamespace(bus=None, blobs=None), None, None, None)
+    others = other_compiler_verbs()
+    with pytest.raises(
+        LookupError, match=r"Missing: \['session.abort', 'session.pause', 'session.resume', 'session.send'\]"
+    ):
         await serve_verbs(None, "compiler", starts, *others)
     with pytest.raises(LookupError, match=r"Missing: \[\]. Extra: \['session.abort'"):
         await serve_verbs(None, "compiler", starts, *others, controls, controls)
@@ -86,14 +99,8 @@ async def test_a_compiler_that_is_full_of_starts_still_takes_controls(system, mo
         stack.push_async_callback(bus.close)
         service = SimpleNamespace(bus=bus, tasks=await stack.enter_async_context(asyncio.TaskGroup()))
         starts = StartVerbs(None, None, None, SimpleNamespace(admit=admit))
-        await serve_verbs(
-            service,
-            "compiler",
-            starts,
-            RetryVerbs(None, None, None, None),
-            FileVerbs(None, None),
-            ControlVerbs(bus, None, None),
-        )
+        controls = ControlVerbs(SimpleNamespace(bus=bus, blobs=None), None, None, None)
+        await serve_verbs(service, "compiler", starts, controls, *other_compiler_verbs())
         await bus.publish(verbs.DELEGATE.subject(bus.names), msgspec.json.encode(start))
         await entered.wait()
         with pytest.raises(RetinueError, match="Too many calls"):

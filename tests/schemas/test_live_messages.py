@@ -5,6 +5,7 @@ import json
 import jsonschema_rs
 import pytest
 
+from retinue.testing import ScriptedModelServer
 from retinue_core.generators.__main__ import SCHEMAS
 from retinue_proto import verbs
 from support.plain import connect, receive
@@ -24,6 +25,12 @@ def refund(amount: int) -> int:
 @app.agent("lead")
 async def lead(ctx, brief):
     return await ctx.call(refund, amount=5)
+"""
+PROJECT = """
+models:
+  default: {provider: openai, model: scripted}
+schedules:
+  yearly: {cron: "0 0 1 1 *", agent: talker, input: Hello}
 """
 MISSION = {
     "name": "wait",
@@ -46,6 +53,9 @@ def fitting(channel, body):
 @pytest.mark.slow
 async def test_every_verb_and_broadcast_fits(tmp_path):
     (tmp_path / "app.py").write_text(APP)
+    (tmp_path / "retinue.yaml").write_text(PROJECT)
+    (tmp_path / "agents").mkdir()
+    (tmp_path / "agents/talker.yaml").write_text("prompt: Talk.")
     called = set()
 
     async def call(verb, **request):
@@ -58,7 +68,7 @@ async def test_every_verb_and_broadcast_fits(tmp_path):
     async def open_requests():
         return (await call("inbox.list", token=token))["requests"]
 
-    with BreakableSystem(tmp_path) as system:
+    with ScriptedModelServer(lambda _: "Hi") as models, BreakableSystem(tmp_path, model_server=models) as system:
         token = system.token("owner")
         async with connect(system.runtime.nats_url) as plain:
             broadcasts = {kind: await plain.listen(f"retinue.{kind}.*") for kind in ("graph", "result", "inbox")}
@@ -71,6 +81,7 @@ async def test_every_verb_and_broadcast_fits(tmp_path):
             [request] = await until(open_requests)
             for verb in ("graph.get", "session.why", "session.get", "session.pause", "session.resume"):
                 await call(verb, session="a")
+            await call("session.send", session="a", name="news", value={"any": 1})
             await call("inbox.decide", id=request["id"], token=token, decision="approve")
             while "end" not in (body := await receive(watch)):
                 assert len(fitting("watch", body)) == 1
@@ -91,6 +102,21 @@ async def test_every_verb_and_broadcast_fits(tmp_path):
             await call("session.abort", session="b")
             await receive(broadcasts["result"])
             await call("session.retry", session="b")
+            text, result = await plain.listen("retinue.text.t"), await plain.listen("retinue.result.t")
+            await call("delegate", agent="talker", input="Hello", session="t", thread="chat")
+            assert fitting("text", await receive(text))
+            await receive(result)
+            await call("session.text", session="t")
+            await call("sessions.list", thread="chat", text="hello", name="talker", since="2020-01-01T00:00:00Z")
+            await call("spend.list", by="model")
+            await call("thread.get", thread="chat", token=token)
+            await call("threads.list")
+            for verb in ("thread.describe", "thread.delete"):
+                await call(verb, thread="chat")
+            for verb in ("schedule.trigger", "schedule.pause", "schedule.resume"):
+                await call(verb, schedule="yearly")
+            for verb in ("schedules.list", "agents.list"):
+                await call(verb)
             assert fitting("api.session.get.reply", await plain.api("session.get", session="c")) == ["ErrorReply"]
             stored = await plain.nats.request("retinue.delegate.lead", b"Refund", timeout=10)
             assert fitting("delegate.reply", json.loads(stored.data))
