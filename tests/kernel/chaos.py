@@ -2,7 +2,7 @@
 
 from kernel.harness import ID, ROOT, agent, tool
 from retinue_proto.base import Outcome, Problem, Usage
-from retinue_proto.commands import Abort, Claim, Decide, Orphan, Refuse, Release, Start, Step, Tick
+from retinue_proto.commands import Abort, Claim, Decide, Orphan, Refuse, Release, Send, Start, Step, Tick
 from retinue_proto.doubts import PREPARE
 from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.tasks import (
@@ -16,11 +16,13 @@ from retinue_proto.tasks import (
     Handoff,
     Note,
     Reservation,
+    Signal,
     TaskSpec,
     Wait,
 )
 
 NAMES = ("ann", "bob", "cy")
+SIGNALS = ("paid", "paid", "sent")
 PRICE = 0.001
 LADDER = (Escalation(20, ("leads",)), Escalation(40, ("manager",)), Escalation(90, ("nobody",)))
 
@@ -48,6 +50,7 @@ class Chaos:
             self.release: 8,
             self.decide: 10,
             self.tick: 6,
+            self.signal: 3,
             self.abort: 1.5,
             self.orphan: 1,
             self.echo: 5,
@@ -122,6 +125,10 @@ class Chaos:
         self.run.now += self.pick(0, 1, 10, 25)
         return Tick(ID, self.task(lambda task: self.run.session.due(task) is not None))
 
+    def signal(self):
+        number = self.random.randint(0, 20)
+        return Send(ID, Signal(self.pick(*SIGNALS), b"%d" % number), f"key-{number}")
+
     def abort(self):
         return Abort(ID, SESSION if self.chance(0.1) else self.task(lambda task: task.id != ROOT), self.chance(0.5))
 
@@ -139,19 +146,24 @@ class Chaos:
             "placement": self.pick("task", "task", "task", "conversation", "background"),
             "terms": self.pick(ApprovalPolicy(), ApprovalPolicy(("support",), 60, LADDER)),
         }
-        match self.pick("agent", "agent", "tool", "tool", "tool", "timer", "request", "colleague", "other"):
+        match self.pick("agent", "agent", "tool", "tool", "tool", "timer", "signal", "request", "colleague", "other"):
             case "agent":
                 return self.agent(**fields)
             case "tool":
                 return self.tool(**fields)
             case "timer":
                 return TaskSpec("timer", "sleep", delay=self.pick(0, 15, 500), **fields)
+            case "signal":
+                return self.receiver(**fields)
             case "request":
                 return TaskSpec(self.pick(*CHOICES), "ask", gated=self.chance(0.05), **fields)
             case "colleague":
                 return TaskSpec("colleague", self.pick("parent", *NAMES), BUILT_IN_ROUTE, max_questions=2, **fields)
         kind, refusal = self.pick("best_of", "best_of", "guardrail"), self.pick(None, None, Problem("missing", "No."))
         return TaskSpec(kind, self.pick(*NAMES), self.pick("code", BUILT_IN_ROUTE, ""), refusal=refusal, **fields)
+
+    def receiver(self, **fields):
+        return TaskSpec("signal", self.pick(*SIGNALS), timeout=self.pick(None, 0, 1, 20), **fields)
 
     def tool(self, **fields):
         flags = {"once": self.chance(0.6), "gated": self.chance(0.3), "abort_handler": self.chance(0.2)}

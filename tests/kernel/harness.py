@@ -8,8 +8,8 @@ import msgspec
 from retinue_projection.views import SessionView
 from retinue_proto import events as ev
 from retinue_proto.base import Outcome
-from retinue_proto.commands import Abort, Claim, Decide, Release, Start, Step, Tick
-from retinue_proto.tasks import ROOT_TASK, SESSION, Budget, Decision, Delegation, TaskSpec, Wait
+from retinue_proto.commands import Abort, Claim, Decide, Release, Send, Start, Step, Tick
+from retinue_proto.tasks import ROOT_TASK, SESSION, Budget, Decision, Delegation, Signal, TaskSpec, Wait
 from retinue_scheduler.kernel.decide import decide
 from retinue_scheduler.kernel.state import State
 
@@ -109,6 +109,9 @@ class Run:
 
     def decide(self, request, choice, **fields):
         return self.send(Decide(ID, request, Decision("decision", choice, "support", **fields)))
+
+    def signal(self, name, value=b"null", key=None, **fields):
+        return self.send(Send(ID, Signal(name, value), key or f"{name} {value}", **fields))
 
     def pass_time(self, until):
         """Jump there, as after an outage, and send the ticks that are due."""

@@ -194,6 +194,8 @@ def test_every_session_closes_once_all_that_is_owed_is_done(seed, length):
             elif effects.offer_on:
                 assert not (effects.blocked and effects.aborting), "an abort would wait for new code"
                 run.claim(task)
+        for name in list(run.session.listeners) if run.session else ():
+            run.signal(name, key=f"last-{len(run.commits)}")
         if len(run.commits) == commits:
             run.pass_time(max(run.now, min(effects.due for effects in run.effects.values() if effects.due is not None)))
         assert len(run.commits) > commits, "stuck"

@@ -71,12 +71,8 @@ def decide_line(
             joined = tuple(filter(line.find, command.joined))
             event = ev.Departed((command.turn, *joined))
             letters += (Conclude(session, command.turn, outcome) for session in joined if outcome)
-        case DeleteThread() if not _has_seen(used_ids, command.session, command.nonce):
-            if line.places:
-                turn = line.places[0].session
-                problem = Problem("busy", f"The {command.session} has a live turn. Wait for {turn}, or abort it.")
-            else:
-                event = ev.ThreadDeleted(command.nonce)
+        case DeleteThread():
+            event, problem = _delete(line, used_ids, command)
     if event is None:
         return None, problem, letters
     before, commit = line.orders(), ev.LineCommit(command.session, event)
@@ -97,11 +93,19 @@ def _post(line: Line, used_ids: UsedIds, post: Post) -> tuple[ev.LineEvent | Non
     else:
         is_busy, why = len(line.places) > limits.WAITING_TURNS, f"has {limits.WAITING_TURNS} sessions waiting"
     busy = Problem("busy", f"The {key} {why}. Send this again later.")
-    if _has_seen(used_ids, key, post.nonce):
+    if _was_turned_away(used_ids, key, post.nonce):
         return None, busy
     if is_busy:
         return ev.TurnedAway(post.nonce), busy
     return ev.Posted(start.session, start.fingerprint, post.when_busy), None
+
+
+def _delete(line: Line, used_ids: UsedIds, command: DeleteThread) -> tuple[ev.LineEvent | None, Problem | None]:
+    turn = line.places[0].session if line.places else "it"
+    busy = Problem("busy", f"The {command.session} has a live turn. Wait for {turn}, or abort it.")
+    if (was_refused := _was_turned_away(used_ids, command.session, command.nonce)) is not None:
+        return None, busy if was_refused else None
+    return (ev.TurnedAway(command.nonce), busy) if line.places else (ev.ThreadDeleted(command.nonce), None)
 
 
 def apply_line(lines: Lines, used_ids: UsedIds, commit: ev.LineCommit) -> None:
@@ -116,11 +120,14 @@ def apply_line(lines: Lines, used_ids: UsedIds, commit: ev.LineCommit) -> None:
             place.has_arrived = True
         case ev.Departed(sessions=sessions):
             line.places = [place for place in line.places if place.session not in sessions]
-        case ev.TurnedAway(nonce=nonce) | ev.ThreadDeleted(nonce=nonce):
+        case ev.TurnedAway(nonce=nonce):
             used_ids.add(f"{commit.key} nonce {nonce}", b"")
+        case ev.ThreadDeleted(nonce=nonce):
+            used_ids.add(f"{commit.key} nonce {nonce}", b"deleted")
     if not line.places:
         del lines[commit.key]
 
 
-def _has_seen(used_ids: UsedIds, key: str, nonce: str) -> bool:
-    return used_ids.is_owned_by(f"{key} nonce {nonce}", b"") is not None
+def _was_turned_away(used_ids: UsedIds, key: str, nonce: str) -> bool | None:
+    """None for a nonce that the line has not seen."""
+    return used_ids.is_owned_by(f"{key} nonce {nonce}", b"")
