@@ -88,6 +88,7 @@ class Firings:
                 if digest != seen or broker_clock.now() >= due:
                     if catalog.schedules:
                         await self._admission.wait_for_room(0)
+                        digest, catalog = await self._catalogs.current()  # The wait may have outlasted a deploy.
                     with contextlib.suppress(Fenced):  # Another replica or a pause was first, so it looks again.
                         seen, due = digest, await self._fire_what_is_due(catalog)
             await asyncio.sleep(min(max(due - broker_clock.now(), 0.001), DEPLOY_POLL))

@@ -75,8 +75,9 @@ class Intake:
         self._held |= {delivery.sequence: delivery.ack_subject for delivery in batch}
         compiler, compiled, costly = await Compiler.current(self._stores, self._catalogs), [], []
         # Compiled one by one, so that of two requests for one id that this replica gets, the earlier wins.
-        for delivery in batch:
-            thread = thread_in(delivery.headers)
+        for delivery in sorted(batch, key=lambda each: each.sequence):  # A redelivery may follow later requests.
+            if thread := thread_in(delivery.headers):
+                await self._order.read_up_to(delivery.sequence)
             ids = [_session_of(delivery), *([thread_key(thread)] if thread else ())]
             if not self._set_back_ids.keys().isdisjoint(ids) or _is_costly(compiler, delivery):
                 self._set_back_ids.update(ids)
@@ -126,9 +127,7 @@ class Intake:
         """The request comes last, after the messages of its thread that it must not overtake."""
         await self._admission.wait_for_room(len(delivery.body))
         thread = thread_in(delivery.headers)
-        earlier = (
-            [await self._read(each) for each in await self._order.before(delivery.sequence, thread)] if thread else []
-        )
+        earlier = [await self._read(each) for each in self._order.before(delivery.sequence, thread)] if thread else []
         return [(each, await self._compile(compiler, each)) for each in (*earlier, delivery) if each]
 
     async def _compile(self, compiler: Compiler, delivery: Delivery) -> Compiled:

@@ -4,7 +4,6 @@ INTAKE has a message until its line does. So a replica first posts every earlier
 has. A line takes a message once, however many replicas post it.
 """
 
-import asyncio
 import functools
 from collections.abc import Container, Mapping
 
@@ -24,12 +23,13 @@ class ThreadOrder:
         self._stores, self._taken = stores, taken
         self._threads: dict[int, str] = {}  # Of other replicas' messages, by sequence.
         self._read_to = 0
-        self._reading = asyncio.Lock()
 
-    async def before(self, sequence: int, thread: str) -> list[int]:
+    async def read_up_to(self, sequence: int) -> None:
+        """Call it as a message is taken. An earlier one that this replica is given later then counts as another's."""
+        await self._stores.bus.persist(functools.partial(self._read_up_to, sequence))
+
+    def before(self, sequence: int, thread: str) -> list[int]:
         """The sequences of the thread's earlier messages that other replicas may not have posted. Each comes once."""
-        async with self._reading:
-            await self._stores.bus.persist(functools.partial(self._read_up_to, sequence))
         earlier = sorted(each for each, other in self._threads.items() if other == thread and each < sequence)
         for each in earlier:
             del self._threads[each]
