@@ -1,5 +1,6 @@
 """What must hold at every step. The auditor keeps its own books, from the log and from what the world outside saw."""
 
+import copy
 from collections import Counter, defaultdict
 
 import msgspec
@@ -8,13 +9,18 @@ from kernel.harness import graph_from_scratch
 from retinue_proto import codec
 from retinue_proto import events as ev
 from retinue_proto.catalog import OWNER
+from retinue_proto.commands import DeleteThread, Post, Send, Start
 from retinue_proto.tasks import CHOICES, SESSION
 from retinue_scheduler.kernel.state import State
 from simulation.capacity import CapacityBooks
+from simulation.lines import LineBooks
 from simulation.readers import CATALOG
+from simulation.signals import SignalBooks
 
 COST_DUST = 1e-6
+USED_ID_BYTES = 20
 RETRY_OF = "retry of "  # In place of a catalog. It tells a retry from a rival that took its id first.
+RESUMING = "resuming"  # The phase of the step with which a turn takes its thread over.
 
 
 class Books:
@@ -37,20 +43,23 @@ class Books:
         self.unsettled = Counter()
         self.repeats = set()  # Calls that were asked for while there was such an effect.
         self.outcomes = {}
-        self.doubts = ()  # What the kernel left for a retry.
+        self.closing = ev.SessionClosed()  # What the kernel left for a retry.
+        self.retry_of = None
+        self.has_resumed = False
+        self.signals = SignalBooks()
 
     def record(self, event, at):
         if isinstance(event, ev.OutcomeReached):
             self.outcomes[event.task] = event.outcome.status, event.outcome.result
         match event:
-            case ev.StepRecorded(entries=[saw]):
+            case ev.StepRecorded(entries=[saw, *_]) if not saw.joins:
                 assert self.outcomes.get(saw.index) == (saw.signature, saw.value), "a step rests on a false outcome"
             case ev.SessionStarted():
                 self.open_budget(SESSION, event.budget)
             case ev.SessionPaused():
                 self.is_paused = event.paused
             case ev.SessionClosed():
-                self.is_closed, self.doubts = True, event.doubts
+                self.is_closed, self.closing = True, event
             case ev.SessionRefused():
                 self.is_closed = True
             case ev.OutcomeReached(task) if self.specs[task].once:
@@ -117,6 +126,13 @@ class Books:
             task = self.parents.get(task)
 
 
+def _comparable(state):
+    """A replay takes an append's sessions before its lines, and the order of the ids in a bucket means nothing."""
+    buckets = state.used_ids.buckets.values()
+    ids = sorted(bucket[at : at + USED_ID_BYTES] for bucket in buckets for at in range(0, len(bucket), USED_ID_BYTES))
+    return msgspec.structs.replace(state, used_ids=ids)
+
+
 class Auditor:
     def __init__(self, world):
         self.world = world
@@ -126,29 +142,31 @@ class Auditor:
         self.limiters = codec.pack({})  # Their order matters too.
         self.graphs, self.open_requests = {}, {}  # The kernel's, by the sequence of an append.
         self.confirmed = set()
-        self.capacity = CapacityBooks()
+        self.capacity, self.lines = CapacityBooks(), LineBooks()
+        # By thread: its latest turn, the doubts that the kernel says it left, and the effects that it did leave.
+        self.legacies = {}
 
     def see_recovery(self, scheduler):
-        assert scheduler.state == codec.unpack(self.state, State), "a new owner recovered another state"
+        assert _comparable(scheduler.state) == _comparable(codec.unpack(self.state, State)), (
+            "a new owner recovered another state"
+        )
         assert codec.pack(scheduler.state.limiters) == self.limiters, "a new owner recovered other queues"
         assert scheduler.log.epoch > self.epoch, "an epoch has two writers"
         self.writer, self.epoch = scheduler, scheduler.log.epoch
         self.see_append(scheduler)
 
-    def see_append(self, scheduler):
+    def see_append(self, scheduler, rulings=()):
         log, sessions = self.world.broker.commits, scheduler.state.sessions
         append = codec.unpack(log[-1], ev.Append)
         assert scheduler is self.writer and append.epoch == self.epoch, "a stale owner wrote"
         assert append.consumed >= self.consumed, "commands were read again"
-        for commit in append.commits:
-            books = self.books[commit.session]
-            books.seq += 1
-            assert commit.seq == books.seq and not books.is_closed, "a session's commits are out of order"
-            for event in commit.events:
-                books.record(event, commit.at)
-                self.capacity.record(commit.session, event, commit.at)
-                if isinstance(event, ev.SessionStarted) and event.catalog.startswith(RETRY_OF):
-                    books.unsettled = self.books[event.catalog.removeprefix(RETRY_OF)].unsettled.copy()
+        stored = iter(append.commits)
+        for command, commit, verdict in rulings:
+            self.see_ruling(command, commit, verdict)
+            if isinstance(commit, ev.Commit):
+                self.see_commit(next(stored))
+            elif isinstance(command, Send):
+                self.books[command.session].signals.check_after_commit()
         self.consumed = append.consumed
         self.state, self.limiters = codec.pack(scheduler.state), codec.pack(scheduler.state.limiters)
         changed = {commit.session for commit in append.commits}
@@ -159,6 +177,49 @@ class Auditor:
             for task in session.tasks.values()
             if task.spec.kind in CHOICES
         }
+
+    def see_ruling(self, command, commit, verdict):
+        self.lines.see_ruling(command, commit, verdict)
+        match command:
+            case Send():
+                books = self.books[command.session]
+                self.world.count(books.signals.see_send(command, commit, verdict, books.seq and not books.is_closed))
+            case DeleteThread() if commit and not verdict.problem:
+                self.legacies.pop(command.session, None)
+            case Post(start=start) | (Start() as start) if not verdict.problem:
+                self.world.starts.setdefault(start.session, start)
+
+    def see_commit(self, commit):
+        session, books = commit.session, self.books[commit.session]
+        books.seq += 1
+        assert commit.seq == books.seq and not books.is_closed, "a session's commits are out of order"
+        for event in commit.events:
+            books.record(event, commit.at)
+            books.signals.record(event)
+            self.capacity.record(session, event, commit.at)
+            self.lines.record(session, event)
+            self.pass_on(session, books, event)
+        books.signals.check_after_commit()
+
+    def pass_on(self, session, books, event):
+        """From a session to its retry, and from a turn to the next."""
+        match event:
+            case ev.SessionStarted() if event.catalog.startswith(RETRY_OF):
+                books.retry_of = event.catalog.removeprefix(RETRY_OF)
+                earlier = self.books[books.retry_of]
+                books.unsettled, books.signals.unread = earlier.unsettled.copy(), copy.deepcopy(earlier.signals.unread)
+                self.world.counts["signal passed to a retry"] += len(event.signals)
+            case ev.StepRecorded(phase=phase) if phase == RESUMING:
+                books.has_resumed = True
+                books.unsettled += self.legacy_for(session)[1]
+            case ev.TurnEnded() if books.has_resumed:
+                self.legacies[self.lines.turns[session].line] = session, event.doubts, books.unsettled.copy()
+                self.world.counts["doubt left to the next turn"] += len(event.doubts)
+
+    def legacy_for(self, session):
+        """A retry has started with what the turn that it retries left."""
+        earlier, *legacy = self.legacies.get(self.lines.turns[session].line, (None, (), Counter()))
+        return ((), Counter()) if earlier == self.books[session].retry_of else legacy
 
     def see_call(self, attempt, spec, how):
         books, task = self.books[attempt.session], attempt.task
@@ -199,4 +260,5 @@ class Auditor:
             books = self.books[session]
             assert books.is_closed and projection.results[session] == 1, f"{session} has no single result"
             assert books.requests.keys() == books.closings.keys(), "a request outlived its session"
+        assert not self.writer.state.lines, "an idle line was kept"
         assert not any(projection.statuses.values()), "tasks are still counted as live"

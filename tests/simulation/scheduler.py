@@ -29,12 +29,13 @@ class Scheduler:
     def process(self):
         world, start = self.world, self.log.consumed
         batch = world.broker.commands[start : start + world.random.randint(1, 6)]
-        commits, effects, verdicts, letters = [], [], [], []
+        commits, effects, verdicts, letters, rulings = [], [], [], [], []
         for stored_at, sender, body in batch:
             ticketed = codec.unpack(body, Ticketed)
             commit, verdict, caused, written = decide(self.state, ticketed.command, stored_at)
             world.note("decides", ticketed.command, commit, verdict.status)
             commits += [commit] if commit else []
+            rulings.append((ticketed.command, commit, verdict))
             effects += caused
             letters += written
             verdicts += [(sender, ticketed.ticket, verdict)] if ticketed.ticket else []
@@ -45,7 +46,7 @@ class Scheduler:
         except Fenced:
             world.count("stale owner fenced")
             return world.schedulers.remove(self)
-        world.auditor.see_append(self)
+        world.auditor.see_append(self, rulings)
         if world.fault("crash after an append"):
             return world.schedulers.remove(self)
         if world.fault("snapshot taken"):

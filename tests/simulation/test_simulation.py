@@ -10,8 +10,10 @@ from retinue_proto import events as ev
 from retinue_scheduler.commit_log import CommitLog
 from retinue_scheduler.kernel import apply, attempts, doubts, ledger, limiters, people, spawning, state
 from retinue_worker.tools import retries
+from simulation import line_damages
+from simulation.senders import POLICIES
 from simulation.workers import FAILURES
-from simulation.world import FAULTS, Failure, simulate
+from simulation.world import FAULTS, FEATURES, Failure, simulate
 
 SEEDS = 100
 
@@ -26,6 +28,14 @@ def test_the_invariants_hold_under_every_kind_of_fault():
         "caller went ahead in vain",
         "request queued for a permit",
     }
+    assert counts.keys() >= {
+        *(f"turn: {policy}" for policy in POLICIES),
+        *("turn interrupted", "message joined a turn", "message aborted while it waited", "thread deleted"),
+        *("Post refused: busy", "Post refused: conflict", "busy line checked at rest", "doubt left to the next turn"),
+        *("signal early", "signal awaited", "signal repeated", "signal refused", "signal passed to a retry"),
+        *("firing on time", "firing made up", "firing sent again", "change of offset crossed"),
+        *("crash between sending and saving", "compare-and-swap lost"),
+    }
 
 
 def test_a_seed_replays_exactly():
@@ -33,6 +43,12 @@ def test_a_seed_replays_exactly():
     simulate(7, lambda *line: first.append(line))
     simulate(7, lambda *line: second.append(line))
     assert first and first == second
+
+
+def leave_lines_out(monkeypatch):
+    """For a damage that their books would notice first, or that shorter runs show sooner."""
+    monkeypatch.setitem(FEATURES, "threads", 0)
+    monkeypatch.setitem(FEATURES, "schedules", 0)
 
 
 def forget_that_a_call_was_cut_off(monkeypatch):
@@ -74,10 +90,12 @@ def open_the_gate(monkeypatch):
 
 
 def ignore_the_reservations_of_others(monkeypatch):
+    leave_lines_out(monkeypatch)
     monkeypatch.setattr(ledger, "must_wait", lambda *_: False)
 
 
 def work_on_while_asking_for_time(monkeypatch):
+    leave_lines_out(monkeypatch)
     monkeypatch.setattr(state.Session, "holds_back", lambda self, task: self.is_paused and not task.abort_requested)
 
 
@@ -93,6 +111,8 @@ def let_the_whole_ladder_decide_at_once(monkeypatch):
 
 
 def take_any_step_with_the_right_number(monkeypatch):
+    leave_lines_out(monkeypatch)
+    monkeypatch.setitem(FAULTS, "message delayed", 0.2)
     monkeypatch.setattr(attempts, "_is_from_latest_attempt", lambda task, command: task.attempt == command.attempt)
 
 
@@ -105,6 +125,8 @@ def start_without_a_permit(monkeypatch):
 
 
 def keep_no_letters_in_the_log(monkeypatch):
+    leave_lines_out(monkeypatch)
+
     def append(self, commits, consumed, witness="", outbox=None, append=CommitLog.append):
         return append(self, commits, consumed, witness)
 
@@ -135,10 +157,11 @@ def never_expire_a_request(monkeypatch):
         (start_without_a_permit, "was passed"),
         (keep_no_letters_in_the_log, "stuck"),
         (never_expire_a_request, "stuck"),
+        *line_damages.CASES,
     ],
 )
 def test_a_broken_product_fails_with_its_seed(damage, complaint, monkeypatch):
     damage(monkeypatch)
-    with pytest.raises(Failure, match=rf"Seed \d+ failed .*{complaint}"):
+    with pytest.raises(Failure, match=rf"Seed \d+ failed .*({complaint})"):
         for seed in range(10 * SEEDS):
             simulate(seed)

@@ -10,10 +10,12 @@ from retinue_proto.capacity import Refusal
 from retinue_proto.catalog import ToolRetry
 from retinue_proto.commands import Claim, Command, Grant, Relay, Release, Step
 from retinue_proto.doubts import BACK_OFF, BEFORE_CALL, CALL, PREPARE
+from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.tasks import ROOT_TASK, Entry, Handoff, Reservation, TaskSpec, Wait
 from retinue_proto.work import AttemptId
 from retinue_worker.tools import retries
 from simulation.capacity import OF_MODEL, OF_TOOLS, PACE
+from simulation.invariants import RESUMING
 
 STEPS_OF_A_TASK = 5
 TASKS_THAT_SPAWN = 12
@@ -47,6 +49,12 @@ class Attempt:
     callee: "Attempt | None" = None  # The call whose relay it went ahead of, until that is confirmed.
     proof: str = ""
     saw: tuple[Entry, ...] = ()  # The outcome that it went ahead on, which its next step records.
+    joining: tuple[Entry, ...] = ()  # Likewise, the messages that steer it.
+    declined: tuple[str, ...] = ()
+
+    @property
+    def is_turn(self):
+        return self.grant.thread and self.id.task == ROOT_TASK
 
     @property
     def is_relaying(self):
@@ -97,8 +105,18 @@ class Worker:
                 self.take_relay(attempt, relay, verdict)
             if verdict.status == "refused":
                 attempt.refused += 1
+                self.take_steers(attempt, verdict.steers)
             else:
                 self.obey(attempt, attempt.asked, verdict)
+
+    def take_steers(self, attempt, steers):
+        for session in steers:
+            attempt.wants = attempt.asked.reserve
+            if self.world.fault("message declined"):
+                attempt.declined += (session,)
+                self.world.auditor.lines.turns[attempt.id.session].declined.add(session)
+            else:
+                attempt.joining += (Entry(0, "message", b"", joins=session),)
 
     def take_relay(self, attempt, relay, verdict):
         if verdict.grant:
@@ -131,7 +149,7 @@ class Worker:
         elif verdict.status == "aborting" or verdict.paused:
             self.hand_back(attempt)
         elif is_step:
-            attempt.steps, attempt.saw = attempt.steps + 1, ()
+            attempt.steps, attempt.saw, attempt.joining = attempt.steps + 1, (), ()
             attempt.spent, attempt.phase = None, asked.phase or attempt.phase
             if asked.reserve:
                 attempt.reserved = Usage(input_tokens=asked.reserve.input_tokens, output_tokens=verdict.output_tokens)
@@ -155,6 +173,8 @@ class Worker:
             self.hand_back(attempt, world.chaos.pick("yielded", "blocked"))
         elif spec.kind == "tool":
             self.call_tool(attempt, spec)
+        elif attempt.is_turn and not attempt.steps:
+            self.step(attempt, phase=RESUMING, resumes=world.auditor.legacy_for(attempt.id.session)[0])
         elif attempt.reserved and world.has_limits and world.fault("provider answers 429"):
             attempt.spent, attempt.reserved = Usage(requests=-1), None
             self.step(attempt, refusal=Refusal(PACE, world.chaos.pick(None, 2.0)))
@@ -164,8 +184,17 @@ class Worker:
         elif attempt.wants and not attempt.spent:
             wanted, attempt.wants = attempt.wants, None
             self.step(attempt, reserve=wanted)
-        elif world.is_calm or attempt.steps >= STEPS_OF_A_TASK:
+        elif world.is_calm or attempt.steps >= STEPS_OF_A_TASK or spec.name == "firing":
             self.step(attempt, outcome=Outcome("failed" if world.chance(0.1) else "completed"))
+        elif attempt.is_turn and world.chance(0.7):  # Short turns, or few would get through a line in one storm.
+            call = {"spawns": (world.chaos.tool(),), "wait": Wait((), (0,))}
+            asking = {"reserve": self.request()}
+            self.step(
+                attempt,
+                **world.chaos.pick(call, asking, asking, {"outcome": Outcome("completed", b"%d" % world.steps)}),
+            )
+        elif world.has_signals and world.chance(0.4):
+            self.step(attempt, **self.receive(attempt.id))
         else:
             self.step(attempt, **self.improvise(attempt.id.task))
 
@@ -195,6 +224,17 @@ class Worker:
             self.step(attempt, phase=BACK_OFF, checkpoint=b"%d" % failures, spawns=(timer,), wait=Wait((), (0,)))
         return None
 
+    def receive(self, id):
+        """Alone, together or in a race. It may give up the losers of an earlier race."""
+        chaos, books = self.world.chaos, self.world.auditor.books[id.session]
+        losers = tuple(task for task in books.signals.receivers if books.parents[task] == id.task and chaos.chance(0.7))
+        spawns = chaos.receiver(), *chaos.pick((), (chaos.receiver(),), (TaskSpec("timer", "sleep", delay=0.5),))
+        return {
+            "aborts": losers,
+            "spawns": spawns,
+            "wait": Wait((), tuple(range(len(spawns))), until_first=chaos.chance(0.6)),
+        }
+
     def improvise(self, task):
         chaos, fields = self.world.chaos, {}
         if chaos.chance(0.05):
@@ -220,7 +260,12 @@ class Worker:
 
     def step(self, attempt, **fields):
         id, fields = attempt.id, fields | {"spent": attempt.spent, "refused": attempt.refused}
-        step = Step(id.session, id.task, id.attempt, attempt.steps, attempt.saw, claim=attempt.proof, **fields)
+        if attempt.is_turn and "reserve" in fields:
+            turn = self.world.auditor.lines.turns[id.session]
+            turn.takes_steers = attempt.grant.spec.route == BUILT_IN_ROUTE or attempt.grant.spec.name != NAMES[0]
+            fields["reserve"] = replace(fields["reserve"], declined=attempt.declined if turn.takes_steers else None)
+        entries = attempt.saw + attempt.joining
+        step = Step(id.session, id.task, id.attempt, attempt.steps, entries, claim=attempt.proof, **fields)
         wait, caller = step.wait, attempt.caller
         next_id = caller and replace(caller.id, attempt=caller.id.attempt + 1)
         to_child = wait and len(step.spawns) == 1 and not (wait.on or wait.until_first)

@@ -1,5 +1,6 @@
 """One run: a storm of faults, then calm, in which everything must end. All choices come from the seed."""
 
+import contextlib
 import itertools
 import random
 from collections import Counter
@@ -8,8 +9,9 @@ from unittest import mock
 from msgspec.structs import replace
 
 from kernel.chaos import Chaos
+from retinue_compiler import firings
 from retinue_core.bus.stores import Fenced
-from retinue_proto import codec
+from retinue_proto import codec, limits
 from retinue_proto.commands import Abort, Pause, Ticketed
 from retinue_scheduler import commit_log
 from simulation.broker import Broker
@@ -17,10 +19,13 @@ from simulation.capacity import OF_ROOTS
 from simulation.invariants import RETRY_OF, Auditor
 from simulation.readers import Approvals, Projection
 from simulation.scheduler import Scheduler
+from simulation.schedules import Schedules
+from simulation.senders import Senders
 from simulation.workers import Worker
 
 STORM_STEPS = (100, 550)
 CALM_STEPS = 20_000
+FEATURES = {"limits": 0.4, "threads": 0.4, "signals": 0.3, "schedules": 0.15}  # The share of runs that have each.
 # The usual chance of each, where it can happen. A run scales each by its own factor, and leaves some out.
 FAULTS = {
     "message dropped": 0.04,
@@ -42,6 +47,13 @@ FAULTS = {
     "task aborted": 0.03,
     "request repeated": 0.02,
     "provider answers 429": 0.2,
+    "message sent again": 0.1,
+    "message declined": 0.15,
+    "id of another request": 0.08,
+    "deletion asked for": 0.08,
+    "signal sent again": 0.15,
+    "compiler lags": 0.2,
+    "compiler crashes": 0.03,
 }
 
 
@@ -53,12 +65,21 @@ def simulate(seed, trace=None):
     """What happened in the run, counted by kind."""
     world = World(seed, trace)
     try:
-        with mock.patch.multiple(commit_log, follow_log=Broker.follow_log, checkpoints=Broker):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(mock.patch.multiple(commit_log, follow_log=Broker.follow_log, checkpoints=Broker))
+            stack.enter_context(mock.patch.multiple(limits, WAITING_TURNS=4, UNREAD_SIGNALS=4))
+            if world.schedules:
+                stack.enter_context(mock.patch.multiple(firings, **world.schedules.stand_ins()))
+                stack.callback(world.schedules.close)
             world.run()
     except Exception as error:
         replay = f"make simulate ARGS='--seed {seed}'"
         raise Failure(f"Seed {seed} failed at step {world.steps}: {error!r}. Replay it with: {replay}") from error
-    return world.counts + Counter(steps=world.steps, appends=len(world.broker.commits))
+    return (
+        world.counts
+        + world.auditor.lines.counts
+        + Counter(sessions=len(world.starts), steps=world.steps, appends=len(world.broker.commits))
+    )
 
 
 class World:
@@ -68,16 +89,19 @@ class World:
         self.chance = self.chaos.chance
         self.trace, self.counts, self.numbers = trace, Counter(), itertools.count(1)
         self.odds = {name: odds * self.chaos.pick(0, 0.5, 1, 1, 3) for name, odds in FAULTS.items()}
-        self.has_limits = self.chance(0.4)
+        self.has_limits, self.has_threads, self.has_signals, has_schedules = map(self.chance, FEATURES.values())
         self.now, self.steps, self.is_calm = 0.0, 0, False
         self.in_flight, self.delayed = [], []
         self.broker, self.auditor = Broker(self.maybe_race), Auditor(self)
-        self.schedulers, self.starts, self.unretried = [], {}, []
+        self.schedulers, self.starts, self.retried = [], {}, set()
         self.workers = {name: Worker(self, name) for name in ("east", "west", "north")}
         self.projection, self.approvals = Projection(self), Approvals(self)
+        self.senders, self.schedules = Senders(self), Schedules(self) if has_schedules else None
 
     def run(self):
-        for _ in range(self.random.randint(*STORM_STEPS)):
+        for _ in range(self.random.randint(*STORM_STEPS) * (2 if self.has_threads else 1)):
+            self.step()
+        while self.schedules and self.schedules.nights:
             self.step()
         self.is_calm = True
         self.note("calm begins")
@@ -87,9 +111,18 @@ class World:
             assert self.steps < CALM_STEPS, "stuck"
             self.step()
         self.auditor.see_end(self.starts, self.projection)
+        if self.schedules:
+            self.schedules.see_end(self.auditor)
+
+    def is_at_rest(self):
+        """Whether every command and letter has been decided."""
+        writer = self.auditor.writer
+        return not (
+            self.in_flight or self.delayed or writer not in self.schedulers or writer.has_commands or writer.unsent
+        )
 
     def is_finished(self):
-        if self.in_flight or self.delayed or self.projection.is_behind or self.approvals.is_behind:
+        if not self.is_at_rest() or self.projection.is_behind or self.approvals.is_behind:
             return False
         if self.auditor.limiters != codec.pack({}):  # A permit that was lost would keep its limit for ever.
             return False
@@ -100,6 +133,10 @@ class World:
         self.now += 0.02
         if self.auditor.writer not in self.schedulers and self.chance(0.3):
             self.take_over()
+        if self.is_at_rest():
+            self.auditor.lines.check_at_rest()
+        if self.schedules and self.schedules.nights and self.chance(0.2):
+            self.schedules.advance()
         actions = [(self.deliver,)] * min(len(self.in_flight), 6)
         actions += [(each.process,) for each in self.schedulers if each.has_commands]
         for worker in self.workers.values():
@@ -131,8 +168,12 @@ class World:
             if len(live) < 2 and (not live or self.chance(0.1)):
                 self.start_session()
             self.make_trouble(live)
-        elif is_idle and (timers := self.auditor.writer.timers) and not self.in_flight:
-            self.now = max(self.now, min(timers.values()))
+            self.senders.act(live)
+        elif is_idle:
+            if (timers := self.auditor.writer.timers) and not self.in_flight:
+                self.now = max(self.now, min(timers.values()))
+            if self.chance(0.3):
+                self.senders.satisfy_receivers(live)
 
     def make_trouble(self, live):
         pick = self.chaos.pick
@@ -153,24 +194,30 @@ class World:
         if live and self.fault("session paused"):
             self.command(Pause(pick(*live), True))
         if live and self.fault("task aborted"):
-            self.command(Abort(pick(*live), self.random.randint(0, 10), self.chance(0.5)))
+            task = 0 if self.has_threads and self.chance(0.7) else self.random.randint(0, 10)
+            self.command(Abort(pick(*live), task, self.chance(0.5)))
         if self.starts and self.fault("request repeated"):
             self.command(replace(self.chaos.rival(), session=pick(*self.starts)))
 
+    def new_start(self, session):
+        start = replace(self.chaos.start(), session=session)
+        is_limited = self.has_limits and self.chance(0.3)
+        return replace(start, root=replace(start.root, capacity=OF_ROOTS)) if is_limited else start
+
     def start_session(self):
-        session = f"job-{len(self.starts)}"
-        start = self.starts[session] = replace(self.chaos.start(), session=session)
-        if self.has_limits and self.chance(0.3):
-            self.starts[session] = replace(start, root=replace(start.root, capacity=OF_ROOTS))
-        books = self.auditor.books
-        if (closed := [each for each in self.unretried if books[each].is_closed]) and self.chance(0.7):
-            self.unretried.remove(earlier := closed[-1])
-            retry = replace(self.starts[earlier], catalog=RETRY_OF + earlier, doubts=books[earlier].doubts)
-            self.starts[session] = replace(retry, session=session)
+        start, books = self.new_start(f"job-{next(self.numbers)}"), self.auditor.books
+        closed = [each for each in self.starts if books[each].is_closed and each not in self.retried]
+        if closed and self.chance(0.7):
+            self.retried.add(earlier := closed[-1])
+            left = books[earlier].closing
+            start = replace(self.starts[earlier], session=start.session, catalog=RETRY_OF + earlier)
+            start = replace(start, doubts=left.doubts, signals=left.signals)
             self.count("session retried")
-        self.unretried.append(session)
-        self.command(self.starts[session], is_retried=True)
-        self.count("session")
+        if start.line:
+            self.senders.post(start, "reject")
+        else:
+            self.starts[start.session] = start
+            self.command(start, is_retried=True)
 
     def take_over(self):
         self.count("recovery from a snapshot" if self.broker.snapshot else "recovery by replay alone")
