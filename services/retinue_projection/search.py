@@ -144,7 +144,7 @@ class Search:
                 unread = await self._database.read(query, (LARGE_VALUES,))
                 if rows := [(at, part, await _words_of(Blob(*blob), read)) for at, part, *blob in unread]:
                     # Shielded, since a caller that times out must not leave half of a transaction behind.
-                    await asyncio.shield(self._database.delete(_ADD_WORDS, {"rows": _json(rows)}))
+                    await asyncio.shield(self._database.execute(_ADD_WORDS, {"rows": _json(rows)}))
             is_behind = len(unread) == LARGE_VALUES
 
     async def compact(self) -> None:

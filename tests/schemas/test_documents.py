@@ -28,7 +28,7 @@ def test_the_blocking_client_and_its_stub_have_each_method_of_the_client():
 
     stub = ast.parse((PUBLIC_API / "blocking_methods.pyi").read_text("utf-8")).body[-1]
     stubbed = {method.name for method in stub.body if isinstance(method, ast.FunctionDef)}
-    assert public(Client) == public(BlockingClient) == stubbed | {"watch"}
+    assert public(Client) == public(BlockingClient) == stubbed | {"stream", "watch"}
 
 
 def test_the_document_has_each_field_of_a_compiled_mission():

@@ -111,13 +111,19 @@ class Database:
         with self._watching(is_write=False):
             return list(await self._connection.execute_fetchall(query, parameters))
 
-    async def delete(self, statements: Iterable[str], parameters: Sequence[Any] | dict[str, Any] = ()) -> None:
-        """In one transaction, after which the file gives the space back."""
+    async def execute(self, statements: Iterable[str], parameters: Sequence[Any] | dict[str, Any] = ()) -> None:
+        """In one transaction, apart from the queued rows."""
         async with self._flushing:
             with self._watching(is_write=True):
                 for statement in statements:
                     await self._connection.execute(statement, parameters)
                 await self._connection.commit()
+
+    async def delete(self, statements: Iterable[str], parameters: Sequence[Any] | dict[str, Any] = ()) -> None:
+        """Likewise, after which the file gives the space back."""
+        await self.execute(statements, parameters)
+        async with self._flushing:
+            with self._watching(is_write=True):
                 await self._connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
     async def flush(self) -> None:
