@@ -21,6 +21,7 @@ from chaos.faults import AWAY_SECONDS, RECOVERY_SECONDS, Faults
 from chaos.load import KINDS, Load, Person, read_ledger
 from chaos.model import Script
 from chaos.pruner import Pruner
+from chaos.schedules import Timetable
 from chaos.verdict import Verdict
 from retinue import Client
 from retinue.testing import ScriptedModelServer
@@ -36,6 +37,7 @@ from retinue_proto.catalog import OWNER
 
 DRAIN_SECONDS = 120  # After the last fault. A session that is live after this is stuck.
 SHOWN_PROBLEMS = 20
+BESIDE = ["threads", "signals", "schedules"]
 BEGAN = time.monotonic()
 
 
@@ -56,6 +58,7 @@ def read_options():
     parser.add_argument("--sessions", type=int, default=2000)
     parser.add_argument("--rate", type=float, default=4, help="sessions started each second")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS), help="who takes the orders")
+    parser.add_argument("--beside", nargs="*", choices=BESIDE, default=BESIDE, help="what runs beside the orders")
     parser.add_argument("--faults", type=int, default=200, help="at least this many; they go on while sessions start")
     parser.add_argument("--targets", nargs="+", choices=kinds, default=kinds)
     parser.add_argument("--actions", nargs="+", choices=AWAY_SECONDS, default=["kill", "pause", *AWAY_SECONDS])
@@ -124,21 +127,25 @@ async def run(cluster, options, model_server):
         load = Load(clients[1:], await connect(stack, Settings(nats_url=url), inbox_prefix="_INBOX"), options)
         person = Person(clients[0], load.orders, cluster.ledger, faults)
         pruner = Pruner(await connect(stack, cluster.settings), verdict, options.retention, say)
+        timetable, has_schedules = Timetable(verdict), "schedules" in options.beside
+        if has_schedules:
+            await timetable.deploy(stores, cluster.zones)
         async with asyncio.TaskGroup() as tasks:
             following = tasks.create_task(verdict.follow(stores))
             try:
                 await storm(load, faults, options.seconds, person.run(), pruner.run())
+                if has_schedules:
+                    await timetable.finish(clients[0])
                 await pruner.finish()
             except Exception as error:
                 traceback.print_exc()
                 verdict.problems.append(f"the run broke off: {error!r}")
-            await verdict.catch_up(stores)
+            await verdict.see_end(stores)
             following.cancel()
-    orders = list(load.orders.values())[: load.started]
-    verdict.check(orders, read_ledger(cluster.ledger), model_server.script.requests)
+    verdict.check(load, timetable, read_ledger(cluster.ledger), model_server)
     verdict.counts["workers that the poison killed"] = faults.poisoned_workers
     verdict.counts["replicas that restarted from a checkpoint"] = faults.replicas_pruned_past
-    report(verdict, faults, [order.seconds for order in orders if order.seconds])
+    report(verdict, faults, [order.seconds for order in load.orders.values() if order.seconds])
     return verdict.problems + faults.problems
 
 

@@ -92,6 +92,7 @@ class Cluster(contextlib.ExitStack):
         super().__init__()
         self.binary = binary
         self.folder, self.ledger = folder, folder / "ledger.jsonl"
+        self.zones = folder / "zones"
         self.members, self.links = [], []
 
     def __enter__(self):
@@ -155,7 +156,7 @@ class Cluster(contextlib.ExitStack):
         settings |= {"nats_url": ",".join(urls), "instance": folder.name}
         settings |= {"data": folder, "project": PROJECT, "metrics_port": port}
         env = os.environ | {variable(field): str(value) for field, value in settings.items()}
-        env |= {"LEDGER": str(self.ledger), "PYTHONDONTWRITEBYTECODE": "1"}
+        env |= {"LEDGER": str(self.ledger), "PYTHONDONTWRITEBYTECODE": "1", "PYTHONTZPATH": str(self.zones)}
         command = [sys.executable, "-P", "-m", "retinue_cli", "serve", service]
         self.members.append(Member(service, folder, self._group, command, env, port))
 

@@ -7,11 +7,14 @@ import random
 import time
 from dataclasses import dataclass, field
 
+from chaos.signals import Signaller
+from chaos.talks import Talk
 from retinue_core.bus.connection import Unavailable
 from retinue_core.bus.stores import Stores
 from retinue_proto.base import RetinueError
 
 LIVE_SESSIONS = 400
+ORDERS_APART = 16  # A thread begins, and a session that takes signals, with one order in so many.
 REJECTED_SHARE = 0.1
 # Who takes an order, by share. All but the poisoner make the same three calls with effects.
 MISSION, POISONER = "fulfil", "poisoner"
@@ -49,20 +52,29 @@ class Load:
             name: Order(name, kind, chance.random() > REJECTED_SHARE, chance.random() < 0.5)
             for name, kind in zip(names, kinds, strict=True)
         }
+        places = range(0, options.sessions, ORDERS_APART)
+        self.talks = {at: Talk(at, options.seed, options.retention) for at in places if "threads" in options.beside}
+        self.signallers = {at: Signaller(at, options.seed) for at in places if "signals" in options.beside}
         self.started = self.ended = 0
 
     def has_started_all(self):
         return self.started == len(self.orders)
 
     async def run(self):
-        room = asyncio.Semaphore(LIVE_SESSIONS)
+        room, is_over = asyncio.Semaphore(LIVE_SESSIONS), asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
             for number, order in enumerate(self.orders.values()):
                 await room.acquire()
-                task = tasks.create_task(self._follow(order, self._clients[number % len(self._clients)]))
+                client = self._clients[number % len(self._clients)]
+                if talk := self.talks.get(number):
+                    tasks.create_task(talk.run(client, self._publisher, is_over))
+                if signaller := self.signallers.get(number):
+                    tasks.create_task(signaller.run(client, self._publisher))
+                task = tasks.create_task(self._follow(order, client))
                 task.add_done_callback(lambda _: room.release())
                 self.started += 1
                 await asyncio.sleep(1 / self._rate)
+            is_over.set()
 
     async def _follow(self, order, client):
         began = time.monotonic()

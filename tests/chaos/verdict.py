@@ -1,18 +1,22 @@
 """Check what users saw, and the ledger, against each other and against a replay of COMMITS."""
 
 import contextlib
+import json
 from collections import Counter, defaultdict
 
 from chaos.load import MISSION, POISONER
 from kernel.harness import graph_from_scratch
 from retinue_core.bus.readers import follow_log
 from retinue_proto import subjects
-from retinue_proto.events import Append, PermitGranted, Reserved, StepRecorded
+from retinue_proto.events import Append, PermitGranted, Posted, Reserved, SessionStarted, StepRecorded
+from retinue_proto.tasks import ROOT_TASK
 from retinue_scheduler.kernel.apply import apply
 from retinue_scheduler.kernel.limiters import apply_limit
+from retinue_scheduler.kernel.lines import apply_line
 from retinue_scheduler.kernel.state import State
 from simulation.capacity import CapacityBooks
 from simulation.invariants import Books
+from simulation.lines import LineBooks
 from support.waiting import until
 
 CATCH_UP_SECONDS = 90
@@ -25,6 +29,9 @@ class Verdict:
         self._graphs = defaultdict(dict)  # By session and seq.
         self._reserved = Counter()  # Model requests, by session.
         self._capacity, self._limiters = CapacityBooks(), {}
+        self._state, self._lines = State(), LineBooks()
+        self._texts = defaultdict(lambda: defaultdict(list))  # Streamed replies, by session and task.
+        self.firings = {}  # When each session of a schedule started.
         self._position = 0
 
     def require(self, condition, problem):
@@ -33,7 +40,7 @@ class Verdict:
 
     async def follow(self, stores):
         """For as long as the run lasts, since prunes cut the log behind it."""
-        state, epochs = State(), Counter()
+        state, epochs = self._state, Counter()
         async with contextlib.aclosing(follow_log(stores, subjects.COMMITS, stores.names.commits("*"), 0)) as batches:
             async for batch in batches:
                 for delivery in batch:
@@ -44,15 +51,29 @@ class Verdict:
                         self._fold(state, commit)
                     for change in append.limits:
                         apply_limit(self._limiters, change)
+                    for move in append.lines:
+                        apply_line(state.lines, state.used_ids, move)
+                        if isinstance(post := move.event, Posted):
+                            self._lines.let_in(move.key, post.session, post.fingerprint, post.when_busy)
                     self._position = delivery.sequence
                 self.counts["partition epochs"] = epochs.total()
 
     async def catch_up(self, stores):
         end = await stores.bus.persist(lambda: stores.last_sequence(subjects.COMMITS))
         await until(lambda: self._position >= end, CATCH_UP_SECONDS)
-        with contextlib.suppress(TimeoutError, AssertionError):
-            await until(lambda: not self._permits_out())
+
+    async def see_end(self, stores):
+        await self.catch_up(stores)
+        with contextlib.suppress(AssertionError):
+            await until(lambda: not (self._permits_out() or self._state.lines))
         self.require(not self._permits_out(), f"permits are still out: {self._permits_out()}")
+        self.require(not self._state.lines, f"lines are left: {self._state.lines}")
+
+    def is_idle(self):
+        return not (self._state.sessions or self._state.lines)
+
+    def ending_of(self, session):
+        return self._books[session].outcomes.get(ROOT_TASK, [None])[0]
 
     def _permits_out(self):
         return {key: [*limiter.holders] for key, limiter in self._limiters.items() if limiter.holders}
@@ -64,6 +85,12 @@ class Verdict:
         for event in commit.events:
             if not isinstance(event, StepRecorded):  # The books understand only the entries of simulated workers.
                 books.record(event, commit.at)
+            else:
+                replies = (json.loads(entry.value).get("text", "") for entry in event.entries if entry.is_streamed)
+                self._texts[commit.session][event.task] += replies
+            if isinstance(event, SessionStarted) and "schedule" in event.labels:
+                self.firings[commit.session] = commit.at
+            self._lines.record(commit.session, event)
             self._capacity.record(commit.session, event, commit.at)
             self.counts["permits granted"] += isinstance(event, PermitGranted)
             self._reserved[commit.session] += isinstance(event, Reserved)
@@ -71,10 +98,31 @@ class Verdict:
         self._graphs[commit.session][commit.seq] = graph_from_scratch(state.sessions.get(commit.session))
         self.counts["commits"] += 1
 
-    def check(self, orders, ledger, model_requests):
-        effects = defaultdict(list)
+    def check(self, load, timetable, ledger, model_server):
+        effects, script = defaultdict(list), model_server.script
         for line in ledger:
             effects[line["order"], line["tool"]].append(line)
+        # A stalled worker may run a call late, but the first to enter and the first to leave did so within its turn.
+        visits = {
+            session: [min(line["at"] for line in effects[session, each]) for each in ("enter", "leave")]
+            for session, tool in list(effects)
+            if tool == "leave"
+        }
+        self.require(model_server.refused == script.failures, "the scripted model server got an invalid request")
+        self._check_orders(list(load.orders.values())[: load.started], effects, script.requests)
+        for talk in load.talks.values():
+            self.problems += talk.check(script.asked, visits, self._replies_of)
+        for signaller in load.signallers.values():
+            self.problems += signaller.check()
+        self.problems += timetable.check(effects, visits)
+        for part in (*load.talks.values(), *load.signallers.values(), timetable, self._lines):
+            self.counts += part.counts
+
+    def _replies_of(self, session):
+        texts = self._texts[session]
+        return {(task, reply): text for task in texts for reply, text in enumerate(texts[task], 1) if text}
+
+    def _check_orders(self, orders, effects, model_requests):
         for order in orders:
             self._check_watch(order)
             self._check_decisions(order)

@@ -96,3 +96,39 @@ def poison(order: str) -> None:
 @app.agent("poisoner")
 async def poisoner(ctx, brief):
     return await ctx.call(poison, order=brief.task)
+
+
+@app.tool(effect="idempotent")
+async def visit(order: str, seconds: float, key: retinue.CallKey) -> str:
+    write_down("enter", order, key)
+    await asyncio.sleep(seconds)
+    write_down("leave", order, key)
+    return "visited"
+
+
+@app.agent("scribe")
+async def scribe(ctx, brief):
+    await ctx.call(visit, order=brief.task, seconds=2 * CALL_SECONDS)
+    return [*(message["content"] for message in ctx.history if message["role"] == "user"), brief.task]
+
+
+@app.agent("ticker")
+async def ticker(ctx, brief):
+    return await ctx.call(visit, order=ctx.session, seconds=float(brief.task))
+
+
+@app.agent("listener")
+async def listener(ctx, brief):
+    """It waits for each signal in one of three ways: for ever, with a timeout, or in a race with a timer."""
+    heard = []
+    while len(heard) < int(brief.task):
+        if len(heard) % 3 == 2:
+            winner, outcome = await ctx.first([ctx.receive("number"), ctx.sleep(0.5)])
+            heard += [] if winner else [outcome.result]
+            continue
+        try:
+            heard.append(await ctx.receive("number", timeout=0.5 if len(heard) % 3 else None))
+        except retinue.TaskFailed as failure:
+            if failure.code != "timeout":
+                raise
+    return heard
