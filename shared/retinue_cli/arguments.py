@@ -6,15 +6,27 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from retinue_cli.commands import files, init, people, projects, reports, sessions, systems, work
+from retinue_cli.commands import (
+    files,
+    finding,
+    init,
+    people,
+    projects,
+    reports,
+    schedules,
+    sessions,
+    systems,
+    threads,
+    work,
+)
 from retinue_cli.parser import Command, Group
 
 _SECTIONS: dict[str, tuple[Callable[..., None], ...]] = {
     "Projects": (projects.demo, init.init, projects.lint, projects.compile, init.schema, projects.deploy),
     "Systems": (systems.up, systems.console, systems.serve, systems.doctor, systems.prune),
-    "Start work": (work.delegate, work.run),
-    "Look at sessions": (reports.ls, sessions.graph, reports.why, reports.history, reports.receipt),
-    "Act on a session": (sessions.abort, sessions.pause, sessions.resume, sessions.retry),
+    "Start work": (work.chat, work.delegate, work.run),
+    "Look at sessions": (reports.ls, sessions.graph, reports.why, reports.history, reports.receipt, *finding.COMMANDS),
+    "Act on a session": (sessions.send, sessions.abort, sessions.pause, sessions.resume, sessions.retry),
     "People": (people.inbox, people.approve, people.reject, people.answer, people.decide, people.token, people.audit),
 }
 
@@ -37,6 +49,16 @@ _file = typer.Typer(cls=Group, help="Store and fetch the files of briefs and res
 for _command in (files.put, files.get):
     _file.command(cls=Command, rich_help_panel="Commands")(_command)
 cli.add_typer(_file, name="file", rich_help_panel="Start work")
+
+for _listing, _commands in (
+    (threads.threads, (threads.show, threads.delete)),
+    (schedules.schedules, (schedules.pause, schedules.resume, schedules.trigger)),
+):
+    _group = typer.Typer(cls=Group, subcommand_metavar="[COMMAND]")
+    _group.callback(invoke_without_command=True)(_listing)
+    for _command in _commands:
+        _group.command(cls=Command, rich_help_panel="Commands")(_command)
+    cli.add_typer(_group, name=_listing.__name__, rich_help_panel="Threads and schedules")
 
 
 def _show_version(asked: bool) -> None:

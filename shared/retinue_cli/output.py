@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from contextlib import suppress
+from datetime import datetime
 
 import msgspec
 
@@ -22,6 +23,10 @@ def one_line(text: str) -> str:
 
 def as_json(value: object, indent: int | None = None) -> str:
     return escape_controls(json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=indent))
+
+
+def as_text(result: object) -> str:
+    return result if isinstance(result, str) else as_json(result, indent=2)
 
 
 def report(text: str) -> None:
@@ -43,6 +48,10 @@ def say(text: str) -> None:
     # A supervisor whose terminal has hung up must still be able to stop its processes.
     with suppress(OSError):
         print(escape_controls(text), file=sys.stderr, flush=True)
+
+
+def local_time(moment: str, precision: str = "seconds") -> str:
+    return datetime.fromisoformat(moment).astimezone().replace(tzinfo=None).isoformat(" ", precision)
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,12 +2,25 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from retinue_cli.failures import Signalled
 
 T = TypeVar("T")
+
+_awaiting_ctrl_c: set[asyncio.Event] = set()
+
+
+@contextmanager
+def next_ctrl_c() -> Iterator[asyncio.Event]:
+    """The first Ctrl-C in the block sets the event, and does not stop the command."""
+    _awaiting_ctrl_c.add(pressed := asyncio.Event())
+    try:
+        yield pressed
+    finally:
+        _awaiting_ctrl_c.discard(pressed)
 
 
 def run_until_signalled(command: Coroutine[Any, Any, T]) -> T:
@@ -18,6 +31,9 @@ def run_until_signalled(command: Coroutine[Any, Any, T]) -> T:
         task = asyncio.ensure_future(command)
 
         def cancel(number: int) -> None:
+            if number == signal.SIGINT and _awaiting_ctrl_c and not received:
+                _awaiting_ctrl_c.pop().set()
+                return
             if not received or number == signal.SIGINT:
                 task.cancel()
             received.append(number)

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import os
 import subprocess
 import sys
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from cli.terminal import Terminal
 from support.system import BreakableSystem
 
 
@@ -15,8 +17,8 @@ def project():
 
 
 @pytest.fixture(scope="session")
-def system(project):
-    with BreakableSystem(project) as running:
+def system(project, shared_server):
+    with BreakableSystem(project, model_server=shared_server) as running:
         yield running
 
 
@@ -46,3 +48,14 @@ def run(launch):
         return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
 
     return to_its_end
+
+
+@pytest.fixture
+def on_a_terminal(launch, system):
+    with contextlib.ExitStack() as terminals:
+
+        def start(*args, **options):
+            command = functools.partial(launch, *args, "--data", system.data, env={"TERM": "xterm"})
+            return terminals.enter_context(contextlib.closing(Terminal(command, **options)))
+
+        yield start

@@ -160,7 +160,8 @@ async def test_deploy_and_deciding_an_unknown_outcome(project, tmp_path):
     with BreakableSystem(shutil.copytree(project, tmp_path / "project")) as system:
         session = reported(system.command("delegate", "caller", "crash", "--detach", "--json"))["session"]
         assert reported(system.command("token", "manager", "--json"), 1)["error"]["code"] == "invalid"
-        (system.project / "retinue.yaml").write_text("people: {manager: {}}\n")
+        settings = system.project / "retinue.yaml"
+        settings.write_text(settings.read_text().replace("support", "manager"))
         assert reported(system.command("deploy", system.project, "--json"))["digest"]
         async with system.client(system.token("manager")) as client:
             [request] = await open_requests(client, session)

@@ -1,13 +1,18 @@
-import fcntl
-import os
-import pty
-import termios
+import contextlib
+import functools
+import threading
 
 import pytest
 from rich.console import Console
 
+from cli.terminal import Terminal
+from deployment.composed import Composed
+from retinue.testing import ScriptedReply
+from retinue_cli.broker.search import find_broker
 from retinue_cli.follow.displays import draw
 from retinue_cli.follow.tree import TaskTree
+from retinue_core.config.settings import Settings
+from support.waiting import until
 
 
 def node(id, owner, kind="tool", status="running"):
@@ -35,44 +40,9 @@ def test_a_large_tree_is_cut_to_fit_and_keeps_what_waits_for_a_person():
     ]
 
 
-class Terminal:
-    def __init__(self, launch, *args):
-        self._ours, theirs = pty.openpty()
-        self.process = launch(
-            *args,
-            env={"TERM": "xterm"},
-            stdin=theirs,
-            stderr=theirs,
-            start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-        )
-        os.close(theirs)
-        self._unread = b""
-
-    def expect(self, text):
-        while text.encode() not in self._unread:
-            self._unread += os.read(self._ours, 65536)
-        self._unread = self._unread.partition(text.encode())[2]
-
-    def reply(self, prompt, line):
-        self.expect(prompt)
-        os.write(self._ours, f"{line}\n".encode())
-
-    def close(self):
-        os.close(self._ours)
-
-
 @pytest.fixture
-def delegate(launch, system):
-    terminals = []
-
-    def on_a_terminal(*args):
-        terminals.append(Terminal(launch, "delegate", *args, "--data", system.data))
-        return terminals[-1]
-
-    yield on_a_terminal
-    for terminal in terminals:
-        terminal.close()
+def delegate(on_a_terminal):
+    return functools.partial(on_a_terminal, "delegate")
 
 
 def test_an_approval_is_asked_for_until_the_reply_makes_sense(delegate):
@@ -95,3 +65,39 @@ async def test_a_prompt_gives_way_when_somebody_else_decides(delegate, system):
     async with system.client() as client:
         await client.approve("elsewhere-3")
     assert terminal.process.communicate()[0] == "8\n"
+
+
+def test_text_is_shown_as_it_is_written_and_stdout_holds_only_the_result(delegate, server):
+    go_on = threading.Event()
+    server.script = [ScriptedReply(pieces=["[red]First \x1b[2J", go_on, " second"])]
+    terminal = delegate("talker", "Go")
+    terminal.expect("[red]First \\u001b[2J")
+    go_on.set()
+    assert terminal.process.communicate()[0] == "[red]First \\u001b[2J second\n"
+
+
+@pytest.mark.slow
+async def test_a_steering_message_shows_the_text_of_the_turn_that_it_joins(delegate, server, client, name):
+    go_on = threading.Event()
+    wait = ScriptedReply(calls=[("wait_for_signal", {"name": "go"})])
+    server.script = [wait, ScriptedReply(pieces=["Both ", go_on, "heard"])]
+    first = await client.delegate("talker", "One", thread=name)
+    await until(lambda: server.requests)
+    terminal = delegate("talker", "Two", "--thread", name, "--when-busy", "steer")
+    terminal.expect(f"It waits for its turn in the thread {name}.")
+    await client.send(first, "go")
+    terminal.expect("Both")
+    go_on.set()
+    assert terminal.process.communicate()[0] == "Both heard\n"
+
+
+@pytest.mark.slow
+def test_delegate_works_on_a_broker_that_denies_the_text_subject(launch, project, tmp_path):
+    composed = Composed(find_broker(fetch=Settings.load().fetch_broker), project, tmp_path)
+    composed.broker.config = composed.broker.config.replace("retinue.text.", "retinue.other.")
+    command = functools.partial(
+        launch, "delegate", "echo", "Hi", env={"RETINUE_NATS_URL": composed.url, "TERM": "xterm"}
+    )
+    with composed, contextlib.closing(Terminal(command)) as terminal:
+        terminal.expect("permissions violation")
+        assert (terminal.process.communicate()[0], terminal.process.returncode) == ("Hi\n", 0)

@@ -17,7 +17,7 @@ from retinue import Client
 from retinue_cli.commands.projects import load
 from retinue_cli.follow.displays import plain_console
 from retinue_cli.follow.requests import can_prompt, prompt
-from retinue_cli.follow.submission import Submission, end_with
+from retinue_cli.follow.submission import Submission, end_with, on_own_system
 from retinue_cli.output import one_line, report, report_json, say
 from retinue_core.config.settings import Settings
 from retinue_core.errors.mistakes import Findings
@@ -72,7 +72,7 @@ def demo(
             decider=_insist if can_prompt() and not yes else approve,
             if_left="is discarded, with the demo's temporary data.",
         )
-        result = job.follow_on_own_system(settings, project)
+        result = on_own_system(settings, project, job.follow)
     if json:
         report_json(result)
     elif result.status == "completed":

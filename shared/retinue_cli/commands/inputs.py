@@ -43,6 +43,17 @@ def json_option(text: str | None, option: str, shape: Any = Any) -> Any:
         raise typer.BadParameter(f"{error}. {advice}", param_hint=option) from None
 
 
+def json_or_text(argument: str | None, name: str, most_bytes: int) -> Any:
+    """What opens like an object is taken for broken JSON, and not for text."""
+    if argument is None:
+        return None
+    text = text_or_stdin(argument, most_bytes)
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return json_option(text, name) if text.lstrip().startswith("{") else text
+
+
 def labels_option(texts: list[str] | None) -> dict[str, str] | None:
     labels: dict[str, str] = {}
     for text in texts or ():

@@ -2,10 +2,12 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+from retinue_cli.commands.inputs import json_or_text
 from retinue_cli.commands.options import Data, Json, NewSession, Priority, Session, target
 from retinue_cli.output import report_either, say
+from retinue_proto import limits
 from retinue_proto.base import RetinueError
 
 
@@ -23,6 +25,22 @@ def graph(
         system.call(lambda client: watch_graph(client, session, json, system.command_line))
     else:
         system.call(lambda client: show_graph(client, session, json))
+
+
+def send(
+    session: Session,
+    name: Annotated[str, Argument(metavar="NAME", help="The signal's name.")],
+    value: Annotated[
+        str | None, Argument(metavar="VALUE", help="JSON, or else text. - reads standard input. Default: null")
+    ] = None,
+    key: Annotated[str | None, Option(metavar="K", help="Signals with the same key count as one.")] = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Send a signal to a session."""
+    given = json_or_text(value, "VALUE", limits.MISSION_INPUT_BYTES)
+    sent = target(data).call(lambda client: client.send(session, name, given, key=key))
+    report_either(json, sent, f"Session {session} has the signal {name}.")
 
 
 def abort(session: Session, data: Data = None, json: Json = False) -> None:

@@ -1,5 +1,6 @@
 """The commands that start work, or store what it cites."""
 
+import secrets
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,11 +10,12 @@ from typer import Argument, Option
 
 from retinue_cli.commands.inputs import STDIN, file_or_stdin, json_option, labels_option, text_or_stdin
 from retinue_cli.commands.options import Data, Json, Labels, NewSession, Priority, target
-from retinue_cli.output import report_either
+from retinue_cli.output import report_either, say
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.briefs import DelegationInput, SourceRef
 from retinue_proto.file_values import File
+from retinue_proto.lines import WhenBusy
 
 Context = Annotated[str | None, Option(metavar="JSON", help="An object for its tools, which no model sees.")]
 Detach = Annotated[bool, Option("--detach", help="Print the session's id and return. Needs a running system.")]
@@ -31,6 +33,11 @@ def delegate(
     stop_condition: Annotated[list[str] | None, Option(metavar="TEXT", help="When to stop. Repeatable.")] = None,
     input: Annotated[str | None, Option(metavar="JSON", help="The brief's `data`. - reads standard input.")] = None,
     file: Annotated[list[Path] | None, Option(metavar="PATH", help="A file to give it. Repeatable.")] = None,
+    thread: Annotated[str | None, Option(metavar="T", help="Make it a turn of this conversation.")] = None,
+    when_busy: Annotated[
+        WhenBusy | None,
+        Option(metavar="HOW", help="If the thread has a live turn: queue (the default), steer, interrupt or reject."),
+    ] = None,
     context: Context = None,
     label: Labels = None,
     priority: Priority = None,
@@ -45,6 +52,8 @@ def delegate(
     from retinue_core.catalog.briefs import read_brief
 
     cited = [_citation(text) for text in evidence or ()]
+    if when_busy and thread is None:
+        raise typer.BadParameter("Only a thread can be busy. Add --thread.", param_hint="--when-busy")
     if task == input == STDIN:
         raise typer.BadParameter("Standard input holds the task already.", param_hint="--input")
     text, given = text_or_stdin(task, limits.BRIEF_BYTES), json_option(input, "--input")
@@ -57,8 +66,39 @@ def delegate(
         brief = replace(brief, files=[*brief.files, *map(File, file)])
     attached = _attached(context, label, priority)
     submit(
-        lambda client, id: client.delegate(agent, brief, session=id, **attached), session, detach, project, data, json
+        lambda client, id: client.delegate(agent, brief, session=id, thread=thread, when_busy=when_busy, **attached),
+        session,
+        detach,
+        project,
+        data,
+        json,
+        steered=thread if when_busy == "steer" else None,
     )
+
+
+def chat(
+    agent: Annotated[str, Argument(metavar="AGENT", help="Its name.")],
+    thread: Annotated[str | None, Option(metavar="T", help="The conversation. Default: a new one.")] = None,
+    context: Context = None,
+    label: Labels = None,
+    priority: Priority = None,
+    project: Project = None,
+    data: Data = None,
+) -> None:
+    """Talk with an agent, one message a line."""
+    from retinue_cli.follow.chat import Chat
+    from retinue_cli.follow.submission import destination, on_any_system
+
+    if context == STDIN:
+        raise typer.BadParameter("Standard input holds the messages. Give the JSON itself.", param_hint="--context")
+    attached, system = _attached(context, label, priority), destination(data, project)
+    if thread is None:
+        thread = f"chat-{secrets.token_hex(4)}"
+        given = [("--context", context), *(("--label", each) for each in label or ())]
+        given += [("--priority", priority), ("--project", str(project or ""))]
+        again = [word for option, value in given if value for word in (option, value)]
+        say(f"To come back to this chat: {system.command_line('chat', agent, '--thread', thread, *again)}")
+    on_any_system(system, Chat(agent, thread, attached, system.command_line).hold)
 
 
 def run(

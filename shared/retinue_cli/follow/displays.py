@@ -3,22 +3,24 @@
 import time
 from typing import Protocol
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
 from retinue_cli.follow.tree import Row, TaskNode, TaskTree
-from retinue_cli.output import one_line, say
+from retinue_cli.output import escape_controls, one_line, say
 from retinue_proto import limits
 
 _SUMMARY_SECONDS = 2.0
 _SPARE_LINES = 6
+_QUOTED_CHARACTERS = 20_000  # More than half of any screen holds.
 _LOOKS = {
     "pending": ("○", "dim"),
     "running": ("●", "cyan"),
     "waiting": ("◌", "blue"),
     "completing": ("◌", "blue"),
     "waits for a person": ("?", "bold yellow"),
+    "waits to be sent": ("◌", "yellow"),
     "aborting": ("●", "red"),
     "completed": ("✓", "green"),
     "ended": ("·", "dim"),
@@ -35,10 +37,12 @@ class Display(Protocol):
     def hold(self, tree: TaskTree) -> None:
         """Leave the tree on the screen, and the cursor below it, until the next `show`."""
 
+    def say(self, text: str) -> None: ...
+
 
 def display_for_stderr() -> Display:
     console = plain_console(stderr=True)
-    return _Redrawn(console) if console.is_interactive else _Lines()
+    return Redrawn(console) if console.is_interactive else _Lines()
 
 
 def plain_console(stderr: bool = False) -> Console:
@@ -78,8 +82,11 @@ def _note(task: TaskNode) -> str:
     return one_line(task.note[: limits.SHOWN_CHARACTERS])
 
 
-class _Redrawn:
+class Redrawn:
+    say = staticmethod(say)
+
     def __init__(self, console: Console) -> None:
+        self.draft = ""  # What the root agent is writing. The end of it is shown below the tree.
         self._console = console
         self._live: Live | None = None
 
@@ -94,23 +101,31 @@ class _Redrawn:
         if self._live is None:
             self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False)
             self._live.start()
-        self._live.update(draw(tree, self._height, self._console), refresh=True)
+        self._live.update(self._picture(tree), refresh=True)
 
     def hold(self, tree: TaskTree) -> None:
         if self._live:
-            self._live.update(draw(tree, self._height, self._console))
+            self._live.update(self._picture(tree))
             self._live.stop()
-            self._live = None
+            self._live, self.draft = None, ""
+
+    def _picture(self, tree: TaskTree) -> Group:
+        most = max(self._height // 2, 1)
+        end = escape_controls(self.draft[-_QUOTED_CHARACTERS:].rstrip()).splitlines()[-most:]
+        quoted = list(Text("\n".join(end)).wrap(self._console, self._console.width))[-most:] if end else []
+        return Group(draw(tree, max(self._height - len(quoted), 1), self._console), *quoted)
 
 
 class _Lines:
+    say = staticmethod(say)
+
     def __init__(self) -> None:
         self._said: dict[int, str] = {}
         self._summary = ""
         self._next_summary_at = 0.0
 
     def shown(self, tree: TaskTree) -> list[TaskNode]:
-        return [tree.tasks[id] for id in range(1, limits.TRACED_TASKS + 1) if id in tree.tasks]
+        return tree.traced()
 
     def show(self, tree: TaskTree) -> None:
         for task in self.shown(tree):

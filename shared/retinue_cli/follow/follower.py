@@ -2,21 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import aclosing, suppress
 from typing import TypeVar
 
 from retinue import Client
 from retinue.watch import Watch
-from retinue_cli.follow.displays import display_for_stderr
+from retinue_cli.follow.displays import Display, Redrawn, display_for_stderr
 from retinue_cli.follow.requests import CommandLine, in_words, ways_to_decide
 from retinue_cli.follow.tree import TaskNode, TaskTree
-from retinue_cli.output import counted, say
+from retinue_cli.output import counted
 from retinue_core.bus.waits import wait_at_most
 from retinue_proto import limits
 from retinue_proto.api import OpenRequest
 from retinue_proto.base import RetinueError
 from retinue_proto.subjects import request_id
+from retinue_proto.tasks import ROOT_TASK
 
 _REDRAW_SECONDS = 0.08
 _RECHECK_SECONDS = 2.0
@@ -26,9 +27,23 @@ T = TypeVar("T")
 Decider = Callable[[Client, OpenRequest], Awaitable[bool]]
 
 
+async def note_turn(client: Client, session: str, tree: TaskTree) -> None:
+    """Only `why` tells a session that waits for its turn from one that waits for a worker."""
+    if (root := tree.tasks.get(ROOT_TASK)) and root.status == "pending":
+        for task in (await client.why(session)).tasks:
+            if task.waits_for == "turn":
+                root.note = task.reason
+
+
 class Follower:
     def __init__(
-        self, client: Client, session: str, watch: Watch, command_line: CommandLine, decider: Decider | None
+        self,
+        client: Client,
+        session: str,
+        watch: Watch,
+        command_line: CommandLine,
+        decider: Decider | None,
+        display: Display | None = None,
     ) -> None:
         self._tree = TaskTree()
         self._client = client
@@ -36,9 +51,10 @@ class Follower:
         self._watch = watch
         self._command_line = command_line
         self._decider = decider
-        self._display = display_for_stderr()
+        self._display = display or display_for_stderr()
         self._changed = asyncio.Event()
         self._brought_up: set[int] = set()
+        self._signals: set[str] = set()  # Whose command it has given.
         self._has_contact = True
         self._created = 0  # Frames tell of tasks that come and go between two pictures.
 
@@ -63,6 +79,26 @@ class Follower:
         finally:
             self._display.hold(self._tree)
 
+    async def quoting(self, sessions: Iterable[str], ending: Awaitable[T]) -> T:
+        """Until `ending`, a terminal shows what the root of each session in turn is writing. Nothing depends on it."""
+        if not isinstance(display := self._display, Redrawn):
+            return await ending
+        quoter = asyncio.create_task(self._quote(sessions, display))
+        try:
+            return await ending
+        finally:
+            quoter.cancel()
+            display.draft = ""  # The result takes its place.
+
+    async def _quote(self, sessions: Iterable[str], display: Redrawn) -> None:
+        for session in sessions:
+            with suppress(RetinueError):
+                async with aclosing(self._client.stream(session)) as events:
+                    async for event in events:
+                        if event.task == ROOT_TASK and event.type in ("text", "reset"):
+                            display.draft = (display.draft if event.offset else "") + event.text
+                            self._changed.set()
+
     async def closed(self) -> None:
         """Returns once the session has no live task."""
         while not self._watch.seq or self._watch.value["tasks"]:
@@ -84,11 +120,12 @@ class Follower:
             try:
                 await self._show(recheck)
                 spent = time.monotonic() - began
+                self._bring_up_signals()
                 await self._bring_up_requests()
                 self._has_contact = True
             except RetinueError as error:
                 if error.code == "unavailable" and self._has_contact:
-                    say(f"{error.message} Still trying.")
+                    self._display.say(f"{error.message} Still trying.")
                 self._has_contact, spent = False, 0.0
             # A large graph is redrawn less often, which leaves the machine to the work.
             await asyncio.sleep(min(max(_REDRAW_SECONDS, 3 * spent), _RECHECK_SECONDS))
@@ -101,7 +138,16 @@ class Follower:
         if recheck:  # No frame says that a task is blocked.
             wanted |= {task.id for task in shown if task.is_live}
         self._tree.learn(await self._client.describe(self._session, sorted(wanted)))
+        if recheck:  # Every turn waits for a moment, which is not worth a word.
+            await note_turn(self._client, self._session, self._tree)
         self._display.show(self._tree)
+
+    def _bring_up_signals(self) -> None:
+        for name in (task.name for task in self._tree.tasks.values() if task.is_open_signal and task.name):
+            if name not in self._signals and len(self._signals) < limits.SHOWN_REQUESTS:
+                self._signals.add(name)
+                command = self._command_line("send", self._session, name, "VALUE")
+                self._display.say(f"It waits for the signal {name}.\n  $ {command}")
 
     async def _bring_up_requests(self) -> None:
         new = [task for task in self._tree.tasks.values() if task.is_open_request and task.id not in self._brought_up]
@@ -122,14 +168,16 @@ class Follower:
                 await self._put_to(self._decider, task, mine[task.id])
             elif (listed := listed + 1) <= limits.SHOWN_REQUESTS:
                 unreadable = f"{request_id(self._session, task.id)} waits for somebody whose token may decide it."
-                say(in_words(mine[task.id], self._command_line) if task.id in mine else unreadable)
+                self._display.say(in_words(mine[task.id], self._command_line) if task.id in mine else unreadable)
                 self._say_how(task)
         if listed > limits.SHOWN_REQUESTS:
-            say(f"{counted(listed - limits.SHOWN_REQUESTS, 'more request')}: see `{self._command_line('inbox')}`.")
+            self._display.say(
+                f"{counted(listed - limits.SHOWN_REQUESTS, 'more request')}: see `{self._command_line('inbox')}`."
+            )
 
     async def _put_to(self, decider: Decider, task: TaskNode, request: OpenRequest) -> None:
         self._display.hold(self._tree)
-        say(in_words(request, self._command_line))
+        self._display.say(in_words(request, self._command_line))
         deciding = asyncio.ensure_future(decider(self._client, request))
         try:
             while not deciding.done() and self._is_open(task):
@@ -140,12 +188,12 @@ class Follower:
             deciding.cancel()
             await asyncio.wait([deciding])
         if deciding.cancelled():
-            say(f"{request.id} is no longer open.")
+            self._display.say(f"{request.id} is no longer open.")
         elif not deciding.result() and self._is_open(task):
             self._say_how(task)
 
     def _say_how(self, task: TaskNode) -> None:
-        say(ways_to_decide(task.kind, request_id(self._session, task.id), self._command_line))
+        self._display.say(ways_to_decide(task.kind, request_id(self._session, task.id), self._command_line))
 
     def _is_open(self, task: TaskNode) -> bool:
         return str(task.id) in self._watch.value["tasks"]

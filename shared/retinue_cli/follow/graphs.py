@@ -2,7 +2,7 @@
 
 from retinue import Client, Frame
 from retinue_cli.follow.displays import draw, plain_console
-from retinue_cli.follow.follower import Follower
+from retinue_cli.follow.follower import Follower, note_turn
 from retinue_cli.follow.requests import CommandLine
 from retinue_cli.follow.tree import TaskTree
 from retinue_cli.output import report, report_json, say
@@ -18,6 +18,7 @@ async def show_graph(client: Client, session: str, json: bool) -> None:
         tree.update(frame.value["tasks"])
         wanted = tree.undescribed(row.task for row in tree.rows(limits.TRACED_TASKS))
         tree.learn(await client.describe(session, sorted(wanted)))
+        await note_turn(client, session, tree)
         console = plain_console()
         console.print(draw(tree, limits.TRACED_TASKS, console), soft_wrap=not console.is_terminal)
     else:

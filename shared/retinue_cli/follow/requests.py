@@ -1,9 +1,6 @@
 """Puts a request to a person: in words, with the commands that decide it, and as a prompt."""
 
-import asyncio
 import os
-import sys
-import termios
 import textwrap
 from collections.abc import Callable
 from datetime import datetime
@@ -11,6 +8,7 @@ from datetime import datetime
 import msgspec
 
 from retinue import Client
+from retinue_cli.follow.keyboard import read_line
 from retinue_cli.output import as_json, one_line, say
 from retinue_proto import limits
 from retinue_proto.api import OpenRequest
@@ -70,6 +68,14 @@ def can_prompt() -> bool:
 
 async def prompt(client: Client, request: OpenRequest) -> bool:
     """Ask until the request is decided. False if the person leaves it open."""
+    try:
+        return await ask(client, request)
+    except EOFError:
+        return False
+
+
+async def ask(client: Client, request: OpenRequest) -> bool:
+    """Like `prompt`, but the end of the input raises EOFError."""
     while True:
         try:
             return await _prompt_once(client, request)
@@ -83,12 +89,12 @@ async def prompt(client: Client, request: OpenRequest) -> bool:
 
 async def _prompt_once(client: Client, request: OpenRequest) -> bool:
     if request.kind == "question":
-        if text := await _read_line("Your answer (Enter leaves it open): "):
+        if text := await read_line("Your answer (Enter leaves it open): "):
             await client.answer(request.id, text)
         return bool(text)
 
     choices = CHOICES[request.kind]
-    typed = (await _read_line(f"{', '.join(choices[:-1])} or {choices[-1]}? (Enter leaves it open) ")).lower()
+    typed = (await read_line(f"{', '.join(choices[:-1])} or {choices[-1]}? (Enter leaves it open) ")).lower()
     if not typed:
         return False
     typed = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject"}.get(typed, typed)
@@ -98,28 +104,12 @@ async def _prompt_once(client: Client, request: OpenRequest) -> bool:
     answer: object = None
     grant = None
     if choice == "done":
-        answer = msgspec.json.decode(await _read_line("The call's result, as JSON (Enter for null): ") or "null")
+        answer = msgspec.json.decode(await read_line("The call's result, as JSON (Enter for null): ") or "null")
     elif choice == "approve" and request.kind == "budget":
-        line = await _read_line("How much more, as JSON (Enter for the same again): ")
+        line = await read_line("How much more, as JSON (Enter for the same again): ")
         grant = msgspec.json.decode(line or "null", type=dict | None)
     await client.decide(request.id, choice, args=grant, answer=answer)
     return True
-
-
-async def _read_line(question: str) -> str:
-    """Unlike `input`, this can be cancelled, as it is when somebody else decides first."""
-    termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
-    print(question, end="", file=sys.stderr, flush=True)
-    loop, typed, line = asyncio.get_running_loop(), asyncio.Event(), b""
-    loop.add_reader(0, typed.set)
-    try:
-        await typed.wait()
-        line = os.read(0, limits.LOG_LINE_BYTES)
-    finally:
-        loop.remove_reader(0)
-        if not line.endswith(b"\n"):
-            say("")
-    return line.decode(errors="replace").strip()
 
 
 def _cut(text: str, in_full: str) -> str:

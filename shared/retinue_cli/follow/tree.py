@@ -35,11 +35,17 @@ class TaskNode:
     def state(self) -> str:
         if self.is_live and self.is_aborting:
             return "aborting"
+        if self.is_open_signal:
+            return "waits to be sent"
         return "waits for a person" if self.is_open_request else self.status
 
     @property
     def is_open_request(self) -> bool:
         return self.is_live and self.kind in REQUEST_KINDS
+
+    @property
+    def is_open_signal(self) -> bool:
+        return self.is_live and self.kind == "signal"
 
 
 class Row(NamedTuple):
@@ -69,6 +75,9 @@ class TaskTree:
                 task.status, task.is_aborting = status, node["abortRequested"]
             self.tasks[task.id] = task
             self.created = max(self.created, task.id)
+
+    def traced(self) -> list[TaskNode]:
+        return [self.tasks[id] for id in range(1, limits.TRACED_TASKS + 1) if id in self.tasks]
 
     def undescribed(self, shown: Iterable[TaskNode]) -> set[int]:
         """Of the traced tasks, this includes those that came and went between two updates."""

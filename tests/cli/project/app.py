@@ -71,3 +71,14 @@ async def sleeper(ctx, brief):
 @app.agent("crowd")
 async def crowd(ctx, brief):
     return len(await ctx.join([ctx.call(nap, seconds=0.01) for _ in range(int(brief.task))]))
+
+
+@app.tool(effect="read")
+def count(call: retinue.ToolCall) -> list:
+    call.progress("half [b]way\x1b")
+    return [call.context, call.labels]
+
+
+@app.agent("listener")
+async def listener(ctx, brief):
+    return [await ctx.receive("word") for _ in range(int(brief.task))]

@@ -1,0 +1,2 @@
+prompt: You are talker.
+tools: [refund, count, wait_for_signal]
