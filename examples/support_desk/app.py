@@ -1,6 +1,4 @@
-"""A support desk: triage hands each conversation to billing or shipping, and a large refund waits for a person.
-
-    retinue delegate triage "My chair, order A-1002, never came. I want my money back." --project examples/support_desk
+"""A support desk's tools. `chat.py` runs it. The customers and their orders are made up.
 
 Refunds are written to refunds.db in the working directory, or to the file that $REFUNDS_DB names.
 """
@@ -20,22 +18,25 @@ app = retinue.App()
 
 
 @app.tool(effect="read")
-def find_order(order: str) -> dict[str, Any]:
-    """Look an order up by its number, such as A-1001."""
-    if order not in ORDERS:
-        raise LookupError(f"There is no order {order}.")
-    return ORDERS[order]
+def find_order(order: str, call: retinue.ToolCall) -> dict[str, Any]:
+    """Look one of this customer's orders up by its number, such as A-1001."""
+    # The request's context says who the customer is. No model sees it, so no message can change it.
+    own = ORDERS.get(call.context.get("customer"), {})
+    if order not in own:
+        raise retinue.NotDone(f"This customer has no order {order}.")
+    return {"order": order, **own[order]}
 
 
-@app.tool(effect="idempotent")
-def refund(order: str, amount: int, key: retinue.CallKey) -> str:
-    """Pay back some or all of an order, in whole dollars."""
-    paid = find_order(order)["paid"]
+@app.tool(effect="once")
+def refund(order: str, amount: int, call: retinue.ToolCall) -> str:
+    """Pay back some or all of one of this customer's orders, in whole dollars."""
+    paid = find_order(order, call)["paid"]
+    call.progress(f"Paying back ${amount}")
     with closing(sqlite3.connect(os.environ.get("REFUNDS_DB", "refunds.db"))) as books, books:
         books.execute("CREATE TABLE IF NOT EXISTS refunds (key TEXT PRIMARY KEY, order_number TEXT, amount INTEGER)")
-        # The key is the same on every attempt of this call, which is what makes it safe to run again.
-        books.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?)", (key, order, amount))
+        # If a crash cuts this call off and a person has it run again, the key is the same, so it pays once.
+        books.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?)", (call.key, order, amount))
         [total] = books.execute("SELECT sum(amount) FROM refunds WHERE order_number = ?", (order,)).fetchone()
         if amount <= 0 or total > paid:
-            raise ValueError(f"Refunds on {order} must be positive, and can come to {paid} at most.")
-    return f"Refunded {amount} on {order}."
+            raise retinue.NotDone(f"Refunds on {order} must be positive, and can come to ${paid} at most.")
+    return f"Refunded ${amount} on {order}."

@@ -1,5 +1,5 @@
 description: Tracks orders
-prompt: Look the order up and say where it is. If it is lost, hand off to billing.
+prompt: You are the shipping desk. Look the order up and say where it is. Hand off returns and refunds to billing.
 tools: [find_order]
 handoffs: [billing]
 delegation.allow: [billing]
