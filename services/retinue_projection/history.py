@@ -15,7 +15,7 @@ from retinue_projection.memory import MEMORY_SCHEMA, Memory
 from retinue_projection.presence import wants_of
 from retinue_projection.search import SEARCH_SCHEMA, Search
 from retinue_projection.spend import SPEND_SCHEMA, Spend, queue_spend
-from retinue_projection.threads import THREADS_SCHEMA, Threads
+from retinue_projection.threads import SESSIONS_OF_THREADS, THREADS_SCHEMA, Threads
 from retinue_projection.views import Change, Ending, SessionRecord, SessionView, TaskRecord, status_of, step_of
 from retinue_proto import events as ev
 from retinue_proto import limits
@@ -104,7 +104,7 @@ _FAMILY = _FAMILIES.format("id = ?") + "SELECT id FROM family ORDER BY position"
 # goes first, so that what a prune leaves when it is cut off cannot pass for a whole family. A thread keeps its turns.
 _EXPIRED = _FAMILIES.format("retry_of IS NOT NULL AND (NOT closed OR closed >= :before)") + (
     "SELECT id FROM sessions WHERE closed AND closed < :before AND id NOT IN (SELECT id FROM family) "
-    "AND id NOT IN (SELECT session FROM turns) ORDER BY position"
+    f"AND id NOT IN ({SESSIONS_OF_THREADS}) ORDER BY position"
 )
 _SESSION_COLUMNS = {
     "sessions": "id",
@@ -113,6 +113,7 @@ _SESSION_COLUMNS = {
     "results": "session",
     "board": "session",
     "labels": "session",
+    "joined": "session",
 }
 _POSITION_COLUMNS = {"search": "rowid", "unread": "position", "spend": "position"}
 _POSITIONS = "SELECT position FROM sessions WHERE id IN (SELECT key FROM json_each(?))"

@@ -22,15 +22,19 @@ CREATE TABLE turns (
 CREATE INDEX turns_by_session ON turns (session);
 CREATE TABLE threads (name TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;  -- Of its latest turn.
 CREATE INDEX threads_by_position ON threads (position);
+CREATE TABLE joined (session TEXT PRIMARY KEY, turn TEXT NOT NULL) WITHOUT ROWID;  -- Messages that steered a turn.
 """
 LAST_POSITION = 2**63 - 1
 
+SESSIONS_OF_THREADS = (
+    "SELECT session FROM turns UNION ALL SELECT session FROM joined WHERE turn IN (SELECT session FROM turns)"
+)
 # One transaction chooses and deletes, so a turn that begins meanwhile finds all of its thread or none.
 _FORGET = (
     """DELETE FROM threads WHERE NOT EXISTS (
         SELECT 1 FROM turns JOIN sessions ON id = session WHERE thread = name AND (NOT closed OR closed >= :before)
     )""",
-    "DELETE FROM turns WHERE thread NOT IN (SELECT name FROM threads) AND :before",
+    "DELETE FROM turns WHERE thread NOT IN (SELECT name FROM threads)",
 )
 _SUMMARIES = """
 SELECT name, threads.position, turns.session, turns.ended IS NULL, coalesce(turns.ended, turns.began),
@@ -62,6 +66,8 @@ class Threads:
     def record(self, view: SessionView, commit: ev.Commit, position: int) -> None:
         summary, thread = view.summary, thread_of(view.summary.line)
         for event in commit.events if thread else ():
+            if isinstance(event, ev.TurnJoined):
+                self._database.queue("INSERT INTO joined VALUES (?, ?)", (view.id, event.turn))
             if isinstance(event, ev.TurnBegan):
                 summary.turn = position, commit.at
                 self._database.queue("INSERT OR REPLACE INTO threads VALUES (?, ?)", (thread, position))

@@ -18,7 +18,7 @@ from retinue_core.bus.credentials import Credentials, as_settings
 from retinue_core.config.local import locate
 from retinue_core.config.settings import Settings
 from retinue_core.formats.fields import random_session
-from retinue_proto import api, limits, reports, verbs
+from retinue_proto import api, finding, limits, reports, verbs
 from retinue_proto.base import Priority, RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.file_values import File
@@ -99,8 +99,18 @@ class BlockingMethods:
     def graph(self, session: str) -> Frame:
         ...
 
-    def sessions(self, status: reports.SessionStatus | None=None, *, before: str | None=None, limit: int=50, labels: dict[str, str] | None=None) -> reports.SessionPage:
-        """Those that have all of `labels`, newest first. Pass a page's `cursor` as `before` for older ones."""
+    def sessions(self, status: reports.StatusFilter | None=None, *, before: str | None=None, limit: int=50, labels: dict[str, str] | None=None, name: str | None=None, text: str | None=None, thread: str | None=None, since: datetime | None=None, until: datetime | None=None) -> reports.SessionPage:
+        """Those that pass every filter, newest first. Pass a page's `cursor` as `before` for older ones.
+
+        `name` is the root agent's or mission's, and `text` has words of the input or the result.
+        `since` and `until` bound the start.
+        """
+
+    def spend(self, by: str, *, since: datetime | None=None, until: datetime | None=None) -> finding.SpendReport:
+        """Usage by `agent`, `model` or a label's key, of the sessions that started in a period."""
+
+    def agents(self) -> finding.AgentList:
+        """The deployed agents and missions, with their descriptions and schemas."""
 
     def summary(self, session: str) -> reports.SessionSummary:
         ...

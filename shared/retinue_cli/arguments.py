@@ -25,7 +25,8 @@ _SECTIONS: dict[str, tuple[Callable[..., None], ...]] = {
     "Projects": (projects.demo, init.init, projects.lint, projects.compile, init.schema, projects.deploy),
     "Systems": (systems.up, systems.console, systems.serve, systems.doctor, systems.prune),
     "Start work": (work.chat, work.delegate, work.run),
-    "Look at sessions": (reports.ls, sessions.graph, reports.why, reports.history, reports.receipt, *finding.COMMANDS),
+    "Look at sessions": (reports.ls, sessions.graph, reports.why, reports.history, reports.receipt),
+    "Take stock": (finding.agents, finding.spend),
     "Act on a session": (sessions.send, sessions.abort, sessions.pause, sessions.resume, sessions.retry),
     "People": (people.inbox, people.approve, people.reject, people.answer, people.decide, people.token, people.audit),
 }

@@ -27,7 +27,7 @@ MESSAGES = {("docs/task-graph.md", "the-task-graph"): TaskGraph}
 SETTINGS_KEYS = {"models", "sources", "people", "groups", "rules", "notify", "mcp_servers", "schedules"}
 # The names that a block may use without defining them.
 SURROUNDINGS = {
-    "retinue.yaml": "models: {default: {provider: openai, model: gpt-5-mini}}\npeople: [support]",
+    "retinue.yaml": "models: {default: {provider: openai, model: gpt-6.1-terra}}\npeople: [support]",
     "app.py": """
 import retinue
 app = retinue.App()

@@ -71,3 +71,11 @@ def test_a_real_model_delegates_and_calls_a_tool(client):
     ]
     assert "23" in result.result
     assert result.usage.output_tokens > 0
+
+
+def test_a_real_model_streams_and_remembers_an_earlier_turn(client):
+    client.run("talker", "My name is Ingrid. Say hello.", thread="hello")
+    events = list(client.stream(client.delegate("talker", "What is my name?", thread="hello")))
+    pieces, result = [event.text for event in events if event.type == "text"], events[-1].result
+    print(pieces, result)
+    assert len(pieces) > 1 and "".join(pieces) == result.result and "Ingrid" in result.result

@@ -12,7 +12,7 @@ from retinue.testing import ScriptedFailure, ScriptedReply
 from retinue_proto import codec, limits
 from retinue_proto import events as ev
 from support.scripts import calls, delegate, who
-from threads.chats import app, said
+from threads.chats import app, code_for, said
 
 
 async def test_the_model_sees_earlier_turns_with_their_roles_and_results(desk, server):
@@ -241,11 +241,32 @@ async def test_a_thread_past_a_limit_takes_no_more_turns(server, tmp_path, monke
 
 
 async def test_a_prune_takes_a_thread_whole_or_not_at_all(server, tmp_path):
-    async with world_of(tmp_path, server, PYTHON) as world:
-        await world.result(first := await world.post("counter", "one"))
+    server.script = lambda request: "Fine."
+    async with world_of(tmp_path, server, TEAM) as world:
+        await world.post("helper", "One.")
+        await world.result(await world.post("helper", "And more.", when_busy="steer"))
         world.now += 100
-        await world.result(await world.post("counter", "two"))
-        assert await world.history.forget(world.now - 50) == 0 and await world.history.ending(first)
-        assert await world.history.forget(world.now + 1) == 2
+        await world.result(await world.post("helper", "Two."))
+        assert await world.history.forget(world.now - 50) == 0
+        assert await world.history.forget(world.now + 1) == 3
         assert await world.history.threads.summary("chat") is None
-        assert (await world.result(await world.post("counter", "three")))["seen"] == []
+        await world.result(await world.post("helper", "Three."))
+    assert [request.user_text for request in server.requests[::2]] == ["One.\n\nAnd more.", "Three."]
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai"])
+async def test_other_providers_accept_a_steered_and_interrupted_thread(server, tmp_path, provider, monkeypatch):
+    dig = ScriptedReply(calls=[("look", {"what": "it"}), ("dig", {"what": "here"})], thinking="Hmm.")
+    look = ScriptedReply(pieces=[gate := threading.Event()], calls=[("look", {"what": "it"})])
+    server.script = [look, "One.", dig, "Stopped."]
+    monkeypatch.setattr("retinue_worker.durable.attempt.ONCE_GRACE", 0)
+    async with world_of(tmp_path, server, code_for("model", server), provider) as world:
+        first = await world.post("desk", "First.")
+        await world.run_until(lambda: server.requests)
+        await world.post("desk", "Steer.", when_busy="steer")
+        gate.set()
+        await world.result(first)
+        await world.post("desk", "Second.")
+        await world.run_until(lambda: app().ran)
+        assert await world.result(await world.post("desk", "Stop.", when_busy="interrupt")) == "Stopped."
+    assert server.requests[-1].user_text.split() == ["First.", "Steer.", "Second.", "Stop."]

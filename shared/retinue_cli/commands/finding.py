@@ -1,6 +1,5 @@
 """The commands that say what there is, and what it has cost."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -59,6 +58,3 @@ def _cells(key: str, row: "SpendRow") -> tuple[str, ...]:
 
 def _opening(description: str) -> str:
     return description.strip().partition("\n")[0] or "-"
-
-
-COMMANDS: tuple[Callable[..., None], ...] = (spend, agents)

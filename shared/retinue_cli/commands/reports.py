@@ -10,7 +10,7 @@ from typer import Option
 
 from retinue_cli.commands.inputs import labels_option
 from retinue_cli.commands.options import Data, Json, Labels, Session, target
-from retinue_cli.output import as_json, counted, one_line, report, report_either, report_json, say
+from retinue_cli.output import as_json, counted, local_time, one_line, report, report_either, report_json, say
 from retinue_proto import limits
 from retinue_proto.base import Usage
 
@@ -75,7 +75,7 @@ def ls(
         which = " that matches" if any(filters.values()) else " with those labels" if labels else ""
         return say(f"There is no {f'{status} ' if status else ''}session{which}.")
     rows = [
-        (s.session, _status(s), s.name or "-", _local(s.started), f"{s.live_tasks}/{s.tasks}", _total(s))
+        (s.session, _status(s), s.name or "-", local_time(s.started), f"{s.live_tasks}/{s.tasks}", _total(s))
         for s in page.sessions
     ]
     report(table([("SESSION", "STATUS", "AGENT OR MISSION", "STARTED", "LIVE/TASKS", "SPEND"), *rows]))
@@ -95,7 +95,7 @@ def why(session: Session, data: Data = None, json: Json = False) -> None:
     if answer.paused:
         report(f"Session {session} is paused. `{system.command_line('resume', session)}` lets it go on.")
     for task in answer.tasks[: limits.TRACED_TASKS]:
-        report("\n  ".join(map(one_line, _explanation(task, system))))
+        report("\n  ".join(map(one_line, _explanation(session, task, system))))
     if rest := answer.omitted + len(answer.tasks[limits.TRACED_TASKS :]):
         report(f"And {counted(rest, 'more live task')}.")
     return None
@@ -113,7 +113,7 @@ def history(session: Session, data: Data = None, json: Json = False) -> None:
         return events
 
     events = target(data).call(pages)
-    rows = [(_local(e.at, "milliseconds"), f"#{e.task}" if e.task else "", e.event, e.detail) for e in events]
+    rows = [(local_time(e.at, "milliseconds"), f"#{e.task}" if e.task else "", e.event, e.detail) for e in events]
     report_either(json, {"events": events}, table(rows))
 
 
@@ -123,14 +123,16 @@ def receipt(session: Session, data: Data = None, json: Json = False) -> None:
     report_either(json, answer, table(list(_receipt_rows(answer))))
 
 
-def _explanation(task: "Explanation", system: "Destination") -> Iterator[str]:
+def _explanation(session: str, task: "Explanation", system: "Destination") -> Iterator[str]:
     yield f"#{task.task} {task.kind} {task.name}: {task.reason}"
     if task.next_escalation:
-        yield f"At {_local(task.next_escalation.at)} it goes to {', '.join(task.next_escalation.to)} too."
+        yield f"At {local_time(task.next_escalation.at)} it goes to {', '.join(task.next_escalation.to)} too."
     if task.until:
-        yield f"{'It expires at' if task.request else 'Until'} {_local(task.until)}."
+        yield f"{'It expires at' if task.request else 'Until'} {local_time(task.until)}."
     if task.request:
         yield f"It is {task.request} in `{system.command_line('inbox')}`."
+    if task.waits_for == "signal":
+        yield f"Send it with `{system.command_line('send', session, task.name, 'VALUE')}`."
 
 
 def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
@@ -142,7 +144,7 @@ def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
     if summary.name:
         yield "Mission" if summary.kind == "mission" else "Agent", summary.name
     yield "Status", _status(summary)
-    yield "Time", _local(summary.started) + (f" to {_local(summary.ended)}" if summary.ended else "")
+    yield "Time", local_time(summary.started) + (f" to {local_time(summary.ended)}" if summary.ended else "")
     if answer.definitions:
         yield "Definitions", answer.definitions
         yield "Input" if summary.kind == "mission" else "Brief", _brief_json(answer.input)
@@ -152,10 +154,8 @@ def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
     for settled in answer.decisions:
         what = f"{settled.decision} by {settled.by}" if settled.decision else settled.closure
         remarks = ", with other arguments" * settled.edited + (f": {settled.note}" if settled.note else "")
-        yield (
-            "Decision",
-            f"{_origin(settled)}{settled.id} {settled.kind} {settled.name}: {what} at {_local(settled.at)}{remarks}",
-        )
+        request = f"{_origin(settled)}{settled.id} {settled.kind} {settled.name}"
+        yield "Decision", f"{request}: {what} at {local_time(settled.at)}{remarks}"
     for contest in answer.best_of:
         scores = ", ".join(f"#{task} {score:g}" for task, score in contest.scores.items())
         yield "Best-of", f"{_origin(contest)}#{contest.task} {contest.name}: {scores}"
@@ -188,10 +188,6 @@ def _spend(usage: Usage) -> str:
     if usage.cost_usd:
         parts.append(f"${usage.cost_usd:.4f}")
     return ", ".join(parts) or "-"
-
-
-def _local(moment: str, precision: str = "seconds") -> str:
-    return datetime.fromisoformat(moment).astimezone().replace(tzinfo=None).isoformat(" ", precision)
 
 
 def _brief_json(value: object) -> str:

@@ -34,7 +34,10 @@ async def read_line(question: str, *, typed_ahead: bool = False) -> str:
     if not _unread:
         raise EOFError
     line, _, _unread[:] = _unread.partition(b"\n")
-    return line.decode("utf-8-sig", errors="replace").strip()
+    try:
+        return line.decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise RetinueError("invalid", "A line of standard input is not UTF-8 text. Send it as UTF-8.") from None
 
 
 async def _read() -> bytes:

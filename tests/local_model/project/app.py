@@ -22,6 +22,7 @@ app.model_agent(
     tools=[read_log],
     ask_user=False,
 )
+app.model_agent("talker", prompt="Answer in one sentence.", ask_user=False)
 app.mission(
     {"goalTemplate": "Who is the captain of the ship Petrel? Read its log.", "plannerConfig": {"style": "qa"}},
     name="captain",
