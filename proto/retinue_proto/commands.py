@@ -142,10 +142,18 @@ class Post(_Command, frozen=True):
     when_busy: WhenBusy
     nonce: str  # The same in each copy, so that none is let in after another was refused.
     records_refusal: bool = False  # Nobody waits for the verdict, so a refusal must be the session's result.
+    is_tentative: bool = False  # Its sender tries again if it is refused, so that is not remembered.
 
 
 class DeleteThread(_Command, frozen=True):
     nonce: str
+    is_tentative: bool = False
+
+
+class ExpireThreads(_Command, frozen=True):
+    """Part of a prune. It goes through the log so that every projection takes the same threads, at the same place."""
+
+    closed_before: float
 
 
 # Partitions send these to each other. The `session` of the first three is a limit's key, and of the next two a line's.
@@ -201,8 +209,9 @@ class Permit(_Command, frozen=True):
     ticket: int
 
 
+LineRequest = Post | DeleteThread | ExpireThreads
 Letter = Acquire | GiveBack | SlowDown | Permit | Start | Refuse | Arrive | Depart | Proceed | Conclude
-Command = Claim | Step | Release | Abort | Pause | Orphan | Decide | Tick | Send | Post | DeleteThread | Letter
+Command = Claim | Step | Release | Abort | Pause | Orphan | Decide | Tick | Send | LineRequest | Letter
 
 
 class Ticketed(Message, frozen=True, array_like=True):

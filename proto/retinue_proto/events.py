@@ -330,7 +330,11 @@ class ThreadDeleted(_Event, frozen=True):
     nonce: str
 
 
-LineEvent = Posted | TurnedAway | Arrived | Departed | ThreadDeleted
+class ThreadsExpired(_Event, frozen=True):
+    closed_before: float
+
+
+LineEvent = Posted | TurnedAway | Arrived | Departed | ThreadDeleted | ThreadsExpired
 
 
 class LineCommit(Message, frozen=True):

@@ -11,6 +11,7 @@ from retinue_proto.base import RetinueError
 
 WhenBusy = Literal["queue", "steer", "interrupt", "reject"]
 
+ALL_THREADS = "all threads"  # The key of what concerns no one line.
 _THREAD = "thread "
 
 

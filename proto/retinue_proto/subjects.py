@@ -23,6 +23,7 @@ PRIORITY_HEADER = "Retinue-Priority"
 THREAD_HEADER = "Retinue-Thread"
 WHEN_BUSY_HEADER = "Retinue-When-Busy"
 FORMAT_HEADER = "Retinue-Format"  # On a call: the latest format whose replies its sender can read.
+CALL_HEADER = "Retinue-Call"  # On a call: the same in each of its repeats.
 PART_HEADER = "Retinue-Part"
 WATCH_INBOX = re.compile(r"_INBOX(\.[\w-]+)+", re.ASCII)
 ASSIGNED_SESSION = re.compile(r"s[0-9]+")

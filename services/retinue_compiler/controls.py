@@ -55,12 +55,14 @@ class ControlVerbs:
             return sent
         # The scheduler is away, or has no such session. The key makes it safe to send again.
         standing = await self._reach(session)
-        if verdict := verdict and await self._commands.deliver(send):
-            is_closed = verdict.status == "stale"
-        elif not (is_closed := standing.is_closed):
-            await self._commands.tell(replace(send, is_promised=True))
-        if is_closed:
+        if verdict or standing.is_closed:
+            verdict = await self._commands.deliver(send)
+        if verdict and verdict.status == "stale":
             raise RetinueError("closed", f"Session {session} has closed, so nothing can receive the signal.")
+        if verdict is None and standing.is_closed:
+            raise Unavailable(f"Session {session} has closed, and no scheduler says if it had the signal. Try again.")
+        if verdict is None:
+            await self._commands.tell(replace(send, is_promised=True))
         return sent
 
     async def _signal_of(self, request: SendRequest) -> Signal:

@@ -6,7 +6,6 @@ can say which one that is or will be.
 
 import asyncio
 import contextlib
-import secrets
 
 from msgspec.structs import replace
 
@@ -16,28 +15,44 @@ from retinue_core.bus.connection import Unavailable
 from retinue_core.bus.stores import Stores
 from retinue_core.formats.fields import is_random_session
 from retinue_core.retention import checkpoints
+from retinue_core.service.callers import nonce_of_call
 from retinue_proto import subjects, verbs
 from retinue_proto.api import SessionRequest
 from retinue_proto.base import Problem, RetinueError
-from retinue_proto.commands import Post, Start, Verdict
+from retinue_proto.commands import DeleteThread, Post, Start, Verdict
 from retinue_proto.lines import WhenBusy
 from retinue_proto.reports import Standing
 
 PROJECTION_SECONDS = 2.0
+SETTLING_PAUSES = (0.02, 0.1, 0.4)
 
 
-async def start_session(stores: Stores, commands: Commands, start: Start, when_busy: WhenBusy = "queue") -> None:
+async def start_session(
+    stores: Stores, commands: Commands, start: Start, when_busy: WhenBusy = "queue", seems_idle: bool = False
+) -> None:
     """Returns once the request is durable. Raises `busy`, `conflict`, `pruned`, or `unavailable` if nobody can tell."""
     session, verdict = start.session, None
-    if not start.line or await _post(commands, Post(start.line, start, when_busy, secrets.token_hex(8))):
+    if not start.line or await _post(commands, Post(start.line, start, when_busy, nonce_of_call()), seems_idle):
         verdict = await commands.deliver(start)
     if problem := await (problem_with(stores, session, verdict) if verdict else _foreseen_problem(stores, start)):
         raise RetinueError(problem.code, problem.message)
 
 
-async def _post(commands: Commands, post: Post) -> bool:
+async def deliver_to_line(commands: Commands, command: Post | DeleteThread, seems_idle: bool) -> Verdict | None:
+    """A caller can have a turn's result before the line has heard of it, and must not then be told `busy`."""
+    for pause in SETTLING_PAUSES if seems_idle else ():
+        try:
+            return await commands.deliver(replace(command, is_tentative=True))
+        except RetinueError as error:
+            if error.code != "busy":
+                raise
+            await asyncio.sleep(pause)
+    return await commands.deliver(command)
+
+
+async def _post(commands: Commands, post: Post, seems_idle: bool) -> bool:
     """Whether the line is known to have taken it. If that is not known, its session will tell."""
-    if await commands.deliver(post):
+    if await deliver_to_line(commands, post, seems_idle):
         return True
     await commands.tell(replace(post, records_refusal=True))
     return False

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from retinue_compiler.compiler import Compiler
 from retinue_compiler.ownership import start_session
-from retinue_compiler.threads import once_settled
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.calls import ask
 from retinue_core.bus.commands import Commands
@@ -79,7 +78,7 @@ class RetryVerbs:
         if thread.latest not in (start.session, retried := start.root.priors[0].session):
             message = f"Session {retried} is not the latest turn of the thread {name}. Send its message again."
             raise RetinueError("invalid", message)
-        return await once_settled(thread, lambda: start_session(self._stores, self._commands, start, "reject"))
+        return await start_session(self._stores, self._commands, start, "reject", not thread.is_live)
 
     async def _stands(self, claimed: Start) -> bool:
         try:

@@ -9,7 +9,7 @@ from retinue_compiler import metrics
 from retinue_compiler.attachments import Attachments, attach, line_of
 from retinue_compiler.compiler import Compiler, check_input_size, why_input_misfits
 from retinue_compiler.ownership import start_session
-from retinue_compiler.threads import known_thread, once_settled
+from retinue_compiler.threads import known_thread
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
@@ -91,5 +91,5 @@ class StartVerbs:
             return await start_session(self._stores, self._commands, start)
         if thread := await known_thread(self._stores.bus, request.thread):
             check_next_turn(thread.thread, thread.agents, thread.turns, request.agent)
-        when_busy = request.when_busy or "queue"
-        return await once_settled(thread, lambda: start_session(self._stores, self._commands, start, when_busy))
+        seems_idle = thread is not None and not thread.is_live
+        return await start_session(self._stores, self._commands, start, request.when_busy or "queue", seems_idle)

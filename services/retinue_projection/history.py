@@ -189,7 +189,6 @@ class History:
 
     async def forget(self, closed_before: float) -> int:
         """A few at a time, so that folding goes on meanwhile. Notes that other sessions can recall stay."""
-        await self.threads.forget(closed_before)
         expired = [session for (session,) in await self._database.read(_EXPIRED, {"before": closed_before})]
         statements = [
             "INSERT OR IGNORE INTO pruned SELECT value FROM json_each(?)",

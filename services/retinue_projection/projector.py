@@ -19,7 +19,7 @@ from retinue_projection.views import Change, Ending, SessionView
 from retinue_projection.watches import Watches
 from retinue_proto.api import Result
 from retinue_proto.base import Blob, RetinueError, TaskStatus, Value
-from retinue_proto.events import Append, Commit, SessionRefused, ThreadDeleted
+from retinue_proto.events import Append, Commit, SessionRefused, ThreadDeleted, ThreadsExpired
 
 # While a lost database is rebuilt, older commits than this are history, and are not broadcast again.
 REBUILD_NEWS_SECONDS = 60.0
@@ -47,6 +47,9 @@ class Projector:
             metrics.TASKS.labels(status).set_function(functools.partial(self._statuses.__getitem__, status))
 
     async def load_for(self, append: Append) -> None:
+        for move in append.lines:
+            if isinstance(move.event, ThreadsExpired):
+                await self._history.threads.expire(move.event.closed_before)
         await self.views.load_for(append)
 
     def fold(self, append: Append, position: int) -> None:

@@ -29,8 +29,7 @@ LAST_POSITION = 2**63 - 1
 SESSIONS_OF_THREADS = (
     "SELECT session FROM turns UNION ALL SELECT session FROM joined WHERE turn IN (SELECT session FROM turns)"
 )
-# One transaction chooses and deletes, so a turn that begins meanwhile finds all of its thread or none.
-_FORGET = (
+_EXPIRE = (
     """DELETE FROM threads WHERE NOT EXISTS (
         SELECT 1 FROM turns JOIN sessions ON id = session WHERE thread = name AND (NOT closed OR closed >= :before)
     )""",
@@ -90,9 +89,10 @@ class Threads:
             self._database.queue("DELETE FROM threads WHERE name = ? AND position < ?", deleted)
         self._deleted = []
 
-    async def forget(self, closed_before: float) -> None:
+    async def expire(self, closed_before: float) -> None:
+        """Call it between two appends. Their sessions are then no thread's, and go as any others do."""
         await self._database.flush()
-        await self._database.delete(_FORGET, {"before": closed_before})
+        await self._database.execute(_EXPIRE, {"before": closed_before})
 
     async def turns(self, thread: str, before: int = LAST_POSITION) -> list[TurnRow]:
         """Oldest first."""

@@ -16,7 +16,7 @@ from retinue_core.bus.stores import Stores
 from retinue_core.service.eviction import AmortizedSweep
 from retinue_proto import codec, subjects
 from retinue_proto.base import Problem, RetinueError
-from retinue_proto.commands import BatchHead, Claim, CommandBatch, Letter, Verdict
+from retinue_proto.commands import BatchHead, Claim, CommandBatch, ExpireThreads, Letter, Verdict
 from retinue_proto.events import AnyCommit
 from retinue_proto.retention import CheckpointTaken
 from retinue_scheduler import metrics
@@ -167,13 +167,15 @@ class Partition:
         await self._stores.set_aside("commands", body, error)
 
     async def _save_snapshots(self, state: State) -> None:
-        """When the log has grown, or when a prune asks."""
+        """When the log has grown, or when a prune asks. A prune has one of the partitions expire threads first."""
         stores, names = self._stores, self._stores.names
         subject = names.checkpoint(subjects.partition_key(self.number))
         subscription = await stores.bus.subscribe(subject, self._snapshot_requests.put)
         try:
             while True:
                 if request := await self._snapshot_requests.get():
+                    if request.data:
+                        await self._commands.ask(codec.unpack(request.data, ExpireThreads)).verdict
                     # A prune must see every value that a queued command refers to.
                     queued = await stores.last_on(subjects.COMMANDS, names.commands(self.number))
                     while self._log.consumed < queued:

@@ -83,10 +83,7 @@ def _command(name, command):
 def _subjects():
     document = msgspec.json.decode((SCHEMAS / "asyncapi.json").read_bytes())
     yield from (f"subject {channel['address']}" for channel in document["channels"].values() if channel.get("address"))
-    yield from (
-        f"header {header}"
-        for header in (subjects.SESSION_HEADER, subjects.PART_HEADER, subjects.CONTEXT_HEADER, subjects.LABELS_HEADER)
-    )
+    yield from (f"header {value}" for name, value in vars(subjects).items() if name.endswith("_HEADER"))
     for name, schema in document["components"]["schemas"].items():
         yield from (f"json {name}.{field}" for field in schema.get("properties", ()))
 

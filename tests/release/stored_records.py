@@ -5,6 +5,7 @@ STORED = {
     "retinue_proto.commands": "CommandBatch",
     "retinue_proto.catalog": "Catalog Source TokenHolder NoticeProgress Layout Lease RetryClaim",
     "retinue_proto.retention": "Checkpoint Pruning",
+    "retinue_proto.schedules": "ScheduleStates",
     "retinue_proto.graph": "Node",
     "retinue_scheduler.commit_log": "Snapshot",
     "retinue_projection.views": "TaskRecord SessionRecord Ending",

@@ -187,6 +187,8 @@ def _start_work(txn: Transaction, task: Task, command: Step) -> None:
     for child in range(first, first + len(command.spawns)):
         if child in session.tasks:
             spawning.begin(txn, session.tasks[child])
+    if command.wait and command.wait.until_first:  # Of those that can end at once, the earliest spawned is the first.
+        txn.unsettled += reversed(range(first, first + len(command.spawns)))
     if command.wait:
         on = (*command.wait.on, *(first + position for position in command.wait.on_spawned))
         tree.wait(txn, task, on, command.wait.policy, command.wait.until_first)

@@ -13,11 +13,21 @@ import msgspec
 from retinue_proto import events as ev
 from retinue_proto import limits
 from retinue_proto.base import Problem
-from retinue_proto.commands import Arrive, Conclude, DeleteThread, Depart, Letter, Post, Proceed
+from retinue_proto.commands import (
+    Arrive,
+    Conclude,
+    DeleteThread,
+    Depart,
+    ExpireThreads,
+    Letter,
+    LineRequest,
+    Post,
+    Proceed,
+)
 from retinue_proto.lines import WhenBusy
 from retinue_scheduler.kernel.used_ids import UsedIds
 
-LineCommand = Post | Arrive | Depart | DeleteThread
+LineCommand = LineRequest | Arrive | Depart
 
 
 class Place(msgspec.Struct, omit_defaults=True, gc=False):
@@ -73,6 +83,8 @@ def decide_line(
             letters += (Conclude(session, command.turn, outcome) for session in joined if outcome)
         case DeleteThread():
             event, problem = _delete(line, used_ids, command)
+        case ExpireThreads():
+            event = ev.ThreadsExpired(command.closed_before)
     if event is None:
         return None, problem, letters
     before, commit = line.orders(), ev.LineCommit(command.session, event)
@@ -96,7 +108,7 @@ def _post(line: Line, used_ids: UsedIds, post: Post) -> tuple[ev.LineEvent | Non
     if _was_turned_away(used_ids, key, post.nonce):
         return None, busy
     if is_busy:
-        return ev.TurnedAway(post.nonce), busy
+        return None if post.is_tentative else ev.TurnedAway(post.nonce), busy
     return ev.Posted(start.session, start.fingerprint, post.when_busy), None
 
 
@@ -105,7 +117,9 @@ def _delete(line: Line, used_ids: UsedIds, command: DeleteThread) -> tuple[ev.Li
     busy = Problem("busy", f"The {command.session} has a live turn. Wait for {turn}, or abort it.")
     if (was_refused := _was_turned_away(used_ids, command.session, command.nonce)) is not None:
         return None, busy if was_refused else None
-    return (ev.TurnedAway(command.nonce), busy) if line.places else (ev.ThreadDeleted(command.nonce), None)
+    if line.places:
+        return None if command.is_tentative else ev.TurnedAway(command.nonce), busy
+    return ev.ThreadDeleted(command.nonce), None
 
 
 def apply_line(lines: Lines, used_ids: UsedIds, commit: ev.LineCommit) -> None:

@@ -1,6 +1,7 @@
 """Call a verb, as a client or as another service."""
 
 import asyncio
+import secrets
 import time
 
 import msgspec
@@ -10,7 +11,7 @@ from retinue_core.formats.values import to_json
 from retinue_proto.api import ErrorReply
 from retinue_proto.base import RetinueError
 from retinue_proto.codec import FORMAT
-from retinue_proto.subjects import FORMAT_HEADER
+from retinue_proto.subjects import CALL_HEADER, FORMAT_HEADER
 from retinue_proto.verbs import Reply, Request, Verb
 
 REPLY_SECONDS = 10.0  # Longer than a service gives a call, so that its own word on a slow one arrives.
@@ -30,6 +31,8 @@ async def call(
     """
     body, give_up_at, pause = to_json(request, "The request"), time.monotonic() + patience, 0.05
     headers = {FORMAT_HEADER: str(FORMAT), **(headers or {})}
+    if verb.service == "compiler":  # So that a copy which was held up cannot do what a later one was refused.
+        headers[CALL_HEADER] = secrets.token_hex(8)
     while True:
         try:
             reply = await bus.request(verb.subject(bus.names), body, headers, timeout=REPLY_SECONDS)

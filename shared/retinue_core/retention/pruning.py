@@ -21,6 +21,8 @@ from retinue_core.bus.stores import Stores
 from retinue_core.retention import checkpoints
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Blob, RetinueError
+from retinue_proto.commands import ExpireThreads
+from retinue_proto.lines import ALL_THREADS
 from retinue_proto.retention import CheckpointTaken, PruneReport
 
 DATABASES = ("projection", "approvals")
@@ -34,9 +36,10 @@ async def prune(stores: Stores, older_than: float) -> PruneReport:
     """Forget the sessions that closed more than `older_than` seconds ago."""
     began, size = broker_clock.now(), await _stored_bytes(stores)
     # In this order: the partitions work off their commands, and the databases then include all that those committed.
-    heads = [
-        (await _checkpoint(stores, subjects.partition_key(n), "scheduler")).position for n in range(stores.partitions)
-    ]
+    expiry, heads = codec.pack(ExpireThreads(ALL_THREADS, began - older_than)), []
+    for partition in range(stores.partitions):
+        taken = await _checkpoint(stores, subjects.partition_key(partition), "scheduler", b"" if partition else expiry)
+        heads.append(taken.position)
     await checkpoints.advance_pruning(stores, closed_before=began - older_than)
     databases = [await _checkpoint(stores, service, service) for service in DATABASES]
 
@@ -67,9 +70,9 @@ async def prune_regularly(stores: Stores, older_than: float) -> None:
             log.warning("pruning is put off: %s", error)
 
 
-async def _checkpoint(stores: Stores, key: str, service: str) -> CheckpointTaken:
+async def _checkpoint(stores: Stores, key: str, service: str, body: bytes = b"") -> CheckpointTaken:
     try:
-        reply = await stores.bus.request(stores.names.checkpoint(key), b"", timeout=limits.CHECKPOINT_SECONDS)
+        reply = await stores.bus.request(stores.names.checkpoint(key), body, timeout=limits.CHECKPOINT_SECONDS)
     except Unavailable as error:
         raise Unavailable(f"Pruning needs a checkpoint from the {service} service. {error.message}") from None
     return codec.unpack(reply, CheckpointTaken)

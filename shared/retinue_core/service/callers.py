@@ -1,12 +1,13 @@
-"""Tell the first release's `retinue.Client`, which cannot read a reply with a new choice in it, from other callers."""
+"""What the call that is being served says of its caller."""
 
 import re
+import secrets
 from contextvars import ContextVar
 
 import msgspec
 from nats.aio.msg import Msg
 
-from retinue_proto.subjects import FORMAT_HEADER
+from retinue_proto.subjects import CALL_HEADER, FORMAT_HEADER
 
 CALL: ContextVar[Msg] = ContextVar("call")
 # Its own reply subjects, or one that the broker has put in their place between two accounts.
@@ -20,7 +21,13 @@ class _RequestInfo(msgspec.Struct):
     name: str = ""
 
 
+def nonce_of_call() -> str:
+    """The same for each repeat of a call, if its caller says which call it is."""
+    return (CALL.get().headers or {}).get(CALL_HEADER, "")[:64] or secrets.token_hex(8)
+
+
 def may_be_first_release() -> bool:
+    """That release's `retinue.Client` cannot read a reply with a new choice in it."""
     call = CALL.get()
     headers = call.headers or {}
     if FORMAT_HEADER in headers:

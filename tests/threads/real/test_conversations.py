@@ -1,6 +1,7 @@
 """Threads, streams, signals and schedules on a real system."""
 
 import asyncio
+import json
 import threading
 from collections import defaultdict
 
@@ -8,6 +9,7 @@ import pytest
 
 import retinue
 from retinue.testing import ScriptedReply
+from retinue_core.retention.pruning import prune
 from retinue_proto import limits
 from support.plain import receive
 from support.waiting import until
@@ -173,6 +175,47 @@ async def test_schedules(client):
 
     await until(has_fired)
     await client.pause_schedule("tick")
+
+
+async def test_a_late_copy_of_a_refused_call_starts_nothing(client, plain, name):
+    async def send_copy():
+        body = json.dumps(
+            {"agent": "waiter", "input": "x", "thread": name, "when_busy": "reject", "session": f"{name}-x"}
+        )
+        reply = await plain.nats.request("retinue.api.delegate", body.encode(), 10, headers={"Retinue-Call": "one"})
+        return json.loads(reply.data)["error"]["code"]
+
+    live = await client.delegate("waiter", "one", thread=name)
+    assert await send_copy() == "busy"
+    await client.abort(live)
+    await client.result(live)
+    assert await send_copy() == "busy"
+
+
+@pytest.mark.slow
+async def test_replicas_agree_on_a_thread_that_goes_on_after_a_prune(system, client, plain, stores, name, tmp_path):
+    """Only one of them is asked for a checkpoint, and the other hears of the prune later."""
+
+    async def has_two_projections():
+        await plain.nats.publish("$SRV.PING.retinue-projection", b"", replies.subject)
+        while replies.pending_msgs:
+            serving.add((await receive(replies))["id"])
+        return len(serving) == 2
+
+    await client.run("echo", "old", thread=name)
+    replies = await plain.listen(plain.nats.new_inbox())
+    serving, password = set(), (system.data / "service.password").read_text()
+    broker = {
+        "NATS_URL": system.runtime.nats_url,
+        "NATS_USER": "service",
+        "NATS_PASSWORD": password,
+        "DATA": str(tmp_path),
+    }
+    with system.extra("projection", **{f"RETINUE_{key}": value for key, value in broker.items()}):
+        await until(has_two_projections)
+        await prune(stores, 0)
+        assert (await client.run("echo", "new", thread=name)).result == ["new"]
+        assert {(await client.describe_thread(name)).turns for _ in range(30)} == {1}
 
 
 @pytest.mark.slow
