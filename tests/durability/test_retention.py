@@ -14,6 +14,8 @@ from retinue_core.bus.commands import Commands
 from retinue_core.retention import checkpoints, pruning
 from retinue_proto import limits
 from retinue_proto.commands import Decide
+from retinue_proto.lines import ALL_THREADS
+from retinue_proto.subjects import partition_of
 from retinue_proto.tasks import Decision
 from support.system import BreakableSystem
 from support.waiting import open_requests, until
@@ -207,7 +209,8 @@ async def test_a_prune_spares_each_partitions_last_message_even_the_first_of_the
 
         before = await heads()
         await pruning.prune(stores, 0)
-        assert (await heads(), min(before)) == (before, 1)
+        after, own = await heads(), partition_of(ALL_THREADS, stores.partitions)  # That has the prune's own commit.
+        assert after.pop(own) > max(before) and (after, min(before)) == (before[:own] + before[own + 1 :], 1)
 
 
 async def test_a_prune_spares_a_value_that_is_on_its_way_into_the_log(system, client, stores, name, monkeypatch):
