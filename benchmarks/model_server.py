@@ -106,6 +106,7 @@ class Connection(asyncio.Protocol):
         if pieces:
             asyncio.get_running_loop().call_later(PIECE_SECONDS, self._stream, pieces - 1)
         else:
+            self._transport.write(b"data: [DONE]\n\n")
             self._transport.close()
 
 
