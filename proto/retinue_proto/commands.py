@@ -29,9 +29,13 @@ class Start(_Command, frozen=True):
     line: str = ""  # The key of the line in which it waits its turn. It is then sent only after its Post.
     signals: tuple[Signal, ...] = ()  # That the session which this one retries left unread.
 
+    @property
+    def refusal_fingerprint(self) -> bytes:
+        """It differs, so that a line never takes the refused session for one that will run."""
+        return self.fingerprint[::-1]
+
     def refusal(self, problem: Problem) -> "Refuse":
-        """Under another fingerprint, so that a line never takes the refused session for one that will run."""
-        return Refuse(self.session, self.fingerprint[::-1], problem)
+        return Refuse(self.session, self.refusal_fingerprint, problem)
 
 
 class Refuse(_Command, frozen=True):

@@ -72,7 +72,7 @@ async def _foreseen_problem(stores: Stores, start: Start) -> Problem | None:
         standing = await _standing(stores, session)
     if standing.state == "pruned":
         return Problem("conflict", subjects.was_pruned(session))  # Only the scheduler knows which body it had.
-    if standing.fingerprint not in (b"", start.fingerprint):
+    if standing.fingerprint not in (b"", start.fingerprint, start.refusal_fingerprint):
         return Problem("conflict", f"Session {session} belongs to a request with another body. Choose a new id.")
     if standing.fingerprint or is_random_session(session):
         return None

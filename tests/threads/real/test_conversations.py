@@ -242,6 +242,8 @@ async def test_what_is_sent_while_the_scheduler_is_away_is_kept(system, client, 
         queued = await client.delegate("waiter", "three", thread=name)
         assert (await client.get(queued)).status == "live"
     assert (await client.result(refused)).error.code == "busy"
+    with system.down("scheduler"):  # A repeat finds its own refusal, which is no other request's.
+        assert await client.delegate("waiter", "x", session=refused, thread=name, when_busy="reject") == refused
     for session in (live, queued):
         await client.send(session, "go", 2)
     assert [(await client.result(session)).result for session in (live, queued)] == [[1, 2], [2]]
