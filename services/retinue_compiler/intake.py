@@ -143,7 +143,7 @@ class Intake:
             if kind == "delegate":
                 brief = read_brief(delivery.body)
                 request = brief.input
-                # A refusal's fingerprint leaves the line out, as `Start.refusal` explains.
+                # A refusal's fingerprint leaves the line out, as `Start.refusal_fingerprint` explains.
                 start = await compiler.delegation(session, name, brief, replace(attached, line=line))
             elif line:
                 raise RetinueError("invalid", f"A mission has no thread. Leave {subjects.THREAD_HEADER} out.")

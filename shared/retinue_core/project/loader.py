@@ -20,6 +20,7 @@ from retinue_core.project.agents import code_agent, file_agent
 from retinue_core.project.app_module import APP_FILE, load_registry
 from retinue_core.project.cross_checks import cross_check
 from retinue_core.project.effects import ask_for_effects
+from retinue_core.project.libraries import check_library_agents
 from retinue_core.project.mission_file import read_mission
 from retinue_core.project.outline import ProjectFile, names_under, read_project_file
 from retinue_core.project.registry import Registry
@@ -137,10 +138,7 @@ class _Loader:
             check_schedule(schedule, catalog, fields.place.at("schedules", name), self._findings)
         cross_check(catalog, self._places, known, self._findings)
         ask_for_effects(catalog, self._places, self._findings)
-        if registry.uses_agents_sdk:
-            from retinue_core.project.sdk_checks import check_sdk_agents
-
-            check_sdk_agents(registry, catalog, self._findings)
+        check_library_agents(registry, catalog, self._findings)
         return catalog, self._sources(fields)
 
     def _project_file(self) -> Document | None:
