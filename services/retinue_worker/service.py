@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import resource
+import signal
 import uuid
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -14,6 +15,7 @@ from retinue_core.bus.ticks import next_tick
 from retinue_core.config.settings import BROKER_FIELDS, Settings, variable
 from retinue_core.project.app_module import load_registry
 from retinue_core.project.registry import Registry
+from retinue_core.project.reload_link import ReloadLink
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_proto import limits
 from retinue_proto.work import Heartbeat
@@ -43,9 +45,12 @@ def run(settings: Settings) -> None:
     if settings.nats_url:
         os.environ[variable("nats_url")] = without_credentials(settings.nats_url)
     _allow_many_connections()
+    reloads = ReloadLink.inherited(Path(settings.project))
     # Imported before the event loop runs, since a module may start a loop of its own.
     registry = load_registry(Path(settings.project))
-    run_service("worker", settings, lambda service: _pull(service, registry))
+    if reloads and not reloads.wait_for_turn():
+        os._exit(0)
+    run_service("worker", settings, lambda service: _pull(service, registry, reloads))
 
 
 def _allow_many_connections() -> None:
@@ -55,8 +60,19 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-async def _pull(service: Service, registry: Registry) -> None:
-    await (await start(service, registry, Role())).pull()
+async def _pull(service: Service, registry: Registry, reloads: ReloadLink | None) -> None:
+    async def leave() -> None:
+        await worker.retire()
+        signal.raise_signal(signal.SIGTERM)
+
+    def give_way() -> None:
+        worker.give_way()
+        loop.call_soon_threadsafe(service.tasks.create_task, leave())
+
+    loop, worker = asyncio.get_running_loop(), await start(service, registry, Role())
+    await worker.pull()
+    if reloads:
+        reloads.on_retire(give_way)
 
 
 async def start(service: Service, registry: Registry, role: Role, enforces_timeouts: bool = False) -> Worker:

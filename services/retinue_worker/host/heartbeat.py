@@ -85,7 +85,7 @@ class HeartbeatSender:
                 self._cancels, self._unwanted_since = {}, math.inf
             elif hog.seconds >= ONCE_GRACE:
                 self._deal_with(hog)
-            self._sentinel.pulse(wants_relief=self.is_retiring or self._is_stuck)
+            self._sentinel.pulse(wants_relief=(self.is_retiring or self._is_stuck) and not self._slots.has_successor)
             await next_tick(limits.HEARTBEAT_PERIOD)
 
     async def _keep_beating(self, bus: Bus) -> None:
@@ -127,6 +127,7 @@ class HeartbeatSender:
             attempts = [attempt for attempt in attempts if self._must_stay(attempt)]
         return replace(
             self._identity,
+            routes=() if self._slots.has_successor else self._identity.routes,
             attempts=tuple(attempt.id for attempt in attempts if not attempt.is_presumed),
             slots=self._slots.count if self._slots.is_open and not is_stuck else 0,
             relays=tuple({attempt.id.session for attempt in attempts if attempt.is_relaying}),

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import subprocess
 import sys
@@ -33,6 +34,8 @@ class SentinelLink:
             # What a shared quarantine runs may run again, and nobody waits for its late results.
             kill_after=limits.STALLED_INTERPRETER if role.kind == "shared" else limits.HOPELESS_STALL,
         )
+        if "pydevd" in sys.modules:  # The debugger of VS Code and PyCharm, whose breakpoints stop every thread.
+            orders |= {"relieve_after": math.inf, "vouch_for": math.inf, "kill_after": math.inf}
         # In a session of its own, so that it outlives a kill of the worker's process group.
         command = sys.executable, "-P", "-m", sentinel.__name__
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)

@@ -20,6 +20,7 @@ class Slots:
         self.attempts: dict[AttemptId, RelayingAttempt] = {}
         self.count = count  # Less those that are lent to a quarantine.
         self.is_open = True  # Whether it takes new work.
+        self.has_successor = False  # If so, it wants no relief, and no task that is offered to it by name.
 
     def has_room_for(self, route: str) -> bool:
         return self.is_open and len(self.attempts) < self.count and route in self._routes

@@ -4,15 +4,19 @@ import asyncio
 import contextvars
 import gc
 import signal
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 # The session and the task that an asyncio task works for. Those that it starts inherit it.
 OWNER: contextvars.ContextVar[tuple[str, int] | None] = contextvars.ContextVar("owner", default=None)
 # Programs leave it alone, and it is ignored where nothing handles it.
 INTERRUPT = signal.SIGURG
+_PROMPTS = {("pdb.py", "interaction"), ("pydevd.py", "do_wait_suspend")}  # Where debuggers wait for their user.
 
 
 class Hog(NamedTuple):
@@ -34,7 +38,7 @@ class Watchdog:
     def look(self) -> Hog | None:
         """Call it periodically. A loop that is merely busy, with one task after another, has no hog."""
         seen, now = (self._turns, asyncio.current_task(self._loop)), time.monotonic()
-        if seen == self._seen:
+        if seen == self._seen and not _is_at_breakpoint():
             return Hog(now - self._since, _owner_of(seen[1]))
         self._seen, self._since = seen, now
         self._loop.call_soon_threadsafe(self._turn)
@@ -54,6 +58,12 @@ class Watchdog:
 
     def _turn(self) -> None:
         self._turns += 1
+
+
+def _is_at_breakpoint() -> bool:
+    """A person at a debugger's prompt is not to be interrupted, nor to lose the next task to a relief."""
+    frames = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
+    return any((Path(frame.f_code.co_filename).name, frame.f_code.co_name) in _PROMPTS for frame, _ in frames)
 
 
 def _owner_of(task: asyncio.Task[Any] | None) -> tuple[str, int] | None:

@@ -64,6 +64,10 @@ class Worker:
         """Any thread may ask."""
         return self._runtime.link.has_lapsed_since(math.inf)
 
+    def give_way(self) -> None:
+        """Leave all new work to a worker with newer code. Any thread may call it."""
+        self._slots.is_open, self._slots.has_successor = False, True
+
     async def retire(self) -> None:
         """Take no more work, and wait for what is running to end."""
         self._slots.is_open = False

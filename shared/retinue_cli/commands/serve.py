@@ -9,6 +9,7 @@ from importlib.metadata import EntryPoints, entry_points
 
 from retinue_cli.streams import prepare_streams
 from retinue_core.config.settings import Settings
+from retinue_proto.base import RetinueError
 
 
 def services() -> EntryPoints:
@@ -21,4 +22,7 @@ def serve(name: str, settings: Settings) -> None:
 
 if __name__ == "__main__":
     prepare_streams()
-    serve(sys.argv[1], Settings.load())
+    try:
+        serve(sys.argv[1], Settings.load())
+    except RetinueError as error:
+        sys.exit(error.message)  # The supervisor shows these last words.

@@ -26,12 +26,14 @@ def up(
     ] = None,
     no_console: Annotated[bool, Option("--no-console", help="Serve only health checks on that port.")] = False,
     workers: Annotated[int, Option(min=0, max=MOST_WORKERS, metavar="N", help="How many workers to run.")] = 1,
+    reload: Annotated[bool, Option("--reload", help="Deploy and restart the workers when files change.")] = False,
     json: Json = False,
 ) -> None:
     """Run a broker, the services, a worker and the console until Ctrl-C."""
     from retinue_cli.commands import up
 
-    up.up(Settings.load(project=directory, data=data, console_port=http_port), port, not no_console, workers, json)
+    settings = Settings.load(project=directory, data=data, console_port=http_port)
+    up.up(settings, port, not no_console, workers, reload, json)
 
 
 def console(data: Data = None, json: Json = False) -> None:

@@ -5,8 +5,8 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,12 +14,15 @@ from retinue_cli.output import say
 from retinue_cli.supervisor.logs import ProcessLog
 from retinue_cli.supervisor.tether import tethered_group
 from retinue_core.bus.waits import wait_at_most
+from retinue_core.errors.messages import safe_message
 from retinue_core.service.lifecycle import EXIT_RESTART_CANNOT_HELP
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 
+_POLL_SECONDS = 0.04
 
-@dataclass
+
+@dataclass(eq=False)
 class ChildProcess:
     name: str
     command: Sequence[str | Path]
@@ -27,8 +30,15 @@ class ChildProcess:
     on_start: Callable[[], None]
     env: dict[str, str] | None = field(default=None, repr=False)
     cwd: Path | None = None
+    probe: Callable[[], Awaitable[bool]] | None = None  # Whether it is ready.
+    inherits: tuple[int, ...] = ()  # File descriptors.
+    is_kept: bool = True  # Whether it is started again when it ends.
+    claims: ExitStack = field(default_factory=ExitStack)  # What is held for it, until it has ended for good.
     pid: int = 0
+    ending: str = ""  # How its latest run ended.
     has_been_ready: bool = False
+    ready: asyncio.Event = field(default_factory=asyncio.Event)  # Its latest run has been.
+    _obstacle: str = ""  # Why it cannot start, as the user has been told.
     _stop: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def keep_running(self) -> None:
@@ -37,21 +47,49 @@ class ChildProcess:
         while not self._stop.is_set():
             began = time.monotonic()
             code = await self._run_once()
-            if self._stop.is_set():
+            if self._stop.is_set() or not self.is_kept:
                 return
             steady = self.has_been_ready and time.monotonic() - began >= limits.STEADY_AFTER
             deaths = 1 if steady else deaths + 1
             delay = backoff(deaths)
-            ended = f"{self.name} {_how_it_ended(code)}"
+            ended = f"{self.name} {self.ending}"
             if code == EXIT_RESTART_CANNOT_HELP:
-                raise self._failure(f"{ended}, and a restart cannot help.")
+                raise RetinueError("unavailable", self.with_last_words(f"{ended}, and a restart cannot help."))
             if not self.has_been_ready and deaths >= limits.STARTUP_DEATHS:
-                raise self._failure(f"{ended}, and has failed to start {deaths} times.")
-            say(f"{ended}. Restarting it{f' in {delay:g} s' if delay else ''}. Its log is {self.log.path}")
+                summary = f"{ended}, and has failed to start {deaths} times."
+                raise RetinueError("unavailable", self.with_last_words(summary))
+            if self.ready.is_set():
+                say(f"{ended}. Restarting it{f' in {delay:g} s' if delay else ''}. Its log is {self.log.path}")
+            else:
+                self._report_failed_start()
+            self.ready.clear()
             await wait_at_most(delay, self._stop)
 
     def stop(self) -> None:
         self._stop.set()
+
+    def with_last_words(self, summary: str) -> str:
+        return "\n".join(
+            [summary, *(f"  {safe_message(line)}" for line in self.log.tail), f"Its log is {self.log.path}"]
+        )
+
+    def _report_failed_start(self) -> None:
+        """Once for each cause. If it has never been ready, the error that ends the system gives the cause."""
+        self.log.hush_repeats()
+        obstacle = self.with_last_words(f"{self.name} cannot start: it {self.ending}. It is retried until it can.")
+        # Only the last line is compared, since what a program prints as it starts may hold the time.
+        if self.has_been_ready and (cause := f"{self.ending} {list(self.log.tail)[-1:]}") != self._obstacle:
+            self._obstacle = cause
+            say(obstacle)
+
+    async def _await_readiness(self) -> None:
+        while not (self.probe and self.is_kept and await self.probe()):
+            await asyncio.sleep(_POLL_SECONDS)
+        self.ready.set()
+        self.log.allow_repeats()
+        if self._obstacle:
+            say(f"{self.name} is running again.")
+        self.has_been_ready, self._obstacle = True, ""
 
     async def _run_once(self) -> int:
         async with _pipe_to(self.log) as output:
@@ -64,14 +102,18 @@ class ChildProcess:
                     env=self.env,
                     cwd=self.cwd,
                     process_group=group,
+                    pass_fds=self.inherits,
                 )
                 stopper = asyncio.create_task(self._end_on_stop(process.pid))
+                prober = asyncio.create_task(self._await_readiness())
                 try:
                     self.pid = process.pid
                     self.on_start()
-                    return await process.wait()
+                    self.ending = _how_it_ended(code := await process.wait())
+                    return code
                 finally:
                     stopper.cancel()
+                    prober.cancel()
                     if process.returncode is None:
                         _send(process.pid, signal.SIGKILL)
                         await process.wait()
@@ -83,10 +125,6 @@ class ChildProcess:
         await asyncio.sleep(limits.STOP_GRACE)
         say(f"{self.name} did not stop within {limits.STOP_GRACE:g} s. Killing it.")
         _send(pid, signal.SIGKILL)
-
-    def _failure(self, summary: str) -> RetinueError:
-        lines = [summary, *(f"  {line}" for line in self.log.tail), f"Its log is {self.log.path}"]
-        return RetinueError("unavailable", "\n".join(lines))
 
 
 def backoff(deaths: int) -> float:

@@ -1,7 +1,8 @@
-"""Asks the broker whether it is ready, and answers over HTTP for a system that has no console to do so."""
+"""Asks the broker whether it is ready, and answers health checks where no service can."""
 
 import asyncio
 import socket
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, closing, suppress
 
 from retinue_core.service.system_health import Address, SystemHealth
@@ -16,6 +17,21 @@ async def broker_answers(address: Address, name: str) -> bool:
             with closing(writer):
                 return name.encode() in await reader.readline()
     return False
+
+
+async def relay_health(host: str, port: int, target: Callable[[], Address]) -> asyncio.Server:
+    """A retiring worker keeps its port, so the address that the console and Prometheus know leads to the newest."""
+
+    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError, EOFError, asyncio.LimitOverrunError, asyncio.CancelledError), closing(writer):
+            async with asyncio.timeout(limits.SLOW_START):
+                request = await reader.readuntil(b"\r\n\r\n")
+                reply, onward = await asyncio.open_connection(target().host, target().port)
+                with closing(onward):
+                    onward.write(request)
+                    writer.write(await reply.read())  # It speaks HTTP/1.0, so the reply ends with the connection.
+
+    return await asyncio.start_server(relay, host, port)
 
 
 def serving_health(health: SystemHealth, address: Address) -> AbstractAsyncContextManager[None]:

@@ -1,0 +1,87 @@
+"""A process that imports app.py under `up --reload`. `retinue_core.project.reload_link` has its side."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+
+import msgspec
+
+from retinue_cli.supervisor.child import ChildProcess
+from retinue_core.bus.waits import wait_at_most
+from retinue_core.project.file_uses import FileUse
+from retinue_core.project.reload_link import DESCRIPTOR_VARIABLE, RETIRE, WORK, Loaded, Report, Retired
+from retinue_core.service.system_health import Address
+from retinue_proto import limits
+
+_decode = msgspec.json.Decoder(Report).decode
+_LONGEST_REPORT = 2**31  # It may hold all of a project's sources.
+
+
+@dataclass(eq=False, kw_only=True)
+class LinkedProcess(ChildProcess):
+    on_file_use: Callable[[FileUse], None]
+    address: Address | None = None  # Where a worker answers health checks.
+    is_kept: bool = False
+    _loaded: Loaded | None = None
+    _has_loaded_or_ended: asyncio.Event = field(default_factory=asyncio.Event)
+    _has_retired_or_ended: asyncio.Event = field(default_factory=asyncio.Event)
+    _order: bytes = b""
+    _waiting: asyncio.StreamWriter | None = None  # Set once the current run has loaded.
+
+    async def loaded(self) -> Loaded | None:
+        """None if it ended first."""
+        await self._has_loaded_or_ended.wait()
+        return self._loaded
+
+    def put_to_work(self) -> None:
+        self.is_kept = True
+        self._give(WORK)
+
+    async def retire(self) -> None:
+        """It takes no new work, and ends when it has finished what it has."""
+        self.is_kept = False
+        if self._waiting is None:
+            return self.stop()  # It is being restarted, so it has no work.
+        self._give(RETIRE)
+        # One that cannot answer, being suspended or short of the GIL, cannot take work either.
+        await wait_at_most(limits.PROBE_TIMEOUT, self._has_retired_or_ended)
+        return None
+
+    def _give(self, order: bytes) -> None:
+        self._order = order
+        if self._waiting:
+            self._waiting.write(order)
+
+    async def _run_once(self) -> int:
+        ours, theirs = socket.socketpair()
+        reader, writer = await asyncio.open_connection(sock=ours, limit=_LONGEST_REPORT)
+        self.env = {**(self.env or {}), DESCRIPTOR_VARIABLE: str(theirs.fileno())}
+        self.inherits = (theirs.fileno(),)
+        self._has_retired_or_ended.clear()
+        listener = asyncio.create_task(self._listen(reader, writer))
+        try:
+            with theirs, closing(writer):
+                code = await super()._run_once()
+                theirs.shutdown(socket.SHUT_WR)  # Ends the stream even if a daemon has inherited the socket.
+                await listener
+                return code
+        finally:
+            listener.cancel()
+            self._waiting = None
+            self._has_loaded_or_ended.set()
+            self._has_retired_or_ended.set()
+
+    async def _listen(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(msgspec.DecodeError):  # A line that a death cut short.
+            async for line in reader:
+                match _decode(line):
+                    case FileUse() as use:
+                        self.on_file_use(use)
+                    case Loaded() as loaded:
+                        self._loaded, self._waiting = loaded, writer
+                        self._has_loaded_or_ended.set()
+                        self._give(self._order)  # A worker that has restarted needs it again.
+                    case Retired():
+                        self._has_retired_or_ended.set()

@@ -1,0 +1,14 @@
+"""Where a project keeps its definitions."""
+
+from pathlib import Path
+
+from retinue_core.parsing.documents import SUFFIXES
+from retinue_core.project import markdown
+
+PROJECT_FILES = ("retinue.yaml", "retinue.yml")
+FOLDERS = {"agents": (*SUFFIXES, markdown.SUFFIX), "missions": SUFFIXES}  # With the suffixes that are read in each.
+
+
+def is_hidden(path: Path) -> bool:
+    """Editors and archivers leave files such as .#a.yaml and ._a.yaml beside the real ones."""
+    return path.name.startswith((".", "__")) and path.name != "__init__.py"
