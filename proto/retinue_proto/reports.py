@@ -48,6 +48,13 @@ class RetryRequest(SessionRequest, frozen=True):
     priority: Priority | None = None  # Without it, that of the session which is retried.
 
 
+class ForkRequest(SessionRequest, frozen=True):
+    at: Annotated[int, msgspec.Meta(ge=1, le=2**53)] | None = None  # Keep only the work before this task.
+    redo: Annotated[str, msgspec.Meta(min_length=1, max_length=limits.NAME_BYTES)] | None = None
+    input: Any = None  # Another brief, or another input for a mission.
+    new_session: str | None = None
+
+
 class LongCallsRequest(ApiRequest, frozen=True):
     seconds: float
 
@@ -71,13 +78,14 @@ class SessionSummary(msgspec.Struct, frozen=True):
     thread: str | None = None
     joined: str | None = None  # The session whose turn its message steered, and with whose result it ended.
     blocked: bool = False  # It has a live task that no worker's code can go on with.
+    fork_of: str | None = None
 
 
 class Origin(msgspec.Struct, frozen=True):
     """What the compiler needs of a session to start it again. No client sees this."""
 
     family: list[SessionSummary]  # The request's first session and all its retries, oldest first.
-    # The rest is of the latest, from which a retry continues.
+    # The rest is of the one that is forked, or else of the latest, from which a retry continues.
     catalog: str  # The digest of the definitions that it pinned.
     root: TaskSpec | None  # A refused request has none.
     context: bytes
@@ -195,6 +203,17 @@ class BestOfScores(msgspec.Struct, frozen=True):
     reused: bool = False
 
 
+class ReusedWork(msgspec.Struct, frozen=True):
+    """A task of the session in which the work was really done."""
+
+    session: str
+    task: int
+    kind: TaskKind
+    name: str
+    definitions: str  # That that session pinned.
+    is_whole: bool  # If not, it is a job that this session went on from, with the steps or turns that it had recorded.
+
+
 class Receipt(msgspec.Struct, frozen=True):
     summary: SessionSummary
     input: Any
@@ -205,3 +224,4 @@ class Receipt(msgspec.Struct, frozen=True):
     decisions: list[SettledRequest]
     best_of: list[BestOfScores]
     spend: dict[str, Usage]  # By agent or mission: what its own jobs and their tool calls used.
+    reused: list[ReusedWork] = []

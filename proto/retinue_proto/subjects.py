@@ -161,6 +161,9 @@ class Names:
     def set_aside(self, source: str) -> str:
         return f"{self.namespace}.internal.aside.{source}"
 
+    def logs(self, session: str, channel: str) -> str:
+        return f"{self.namespace}.internal.logs.{session}.{channel}"
+
     def checkpoint(self, key: str) -> str:
         return f"{self.namespace}.internal.checkpoint.{key}"
 
@@ -213,6 +216,7 @@ COMMANDS = "COMMANDS"
 COMMITS = "COMMITS"
 WORK = "WORK"
 ASIDE = "ASIDE"
+LOGS = "LOGS"
 
 # Key-value buckets, and the Object Store
 CATALOG = "catalog"

@@ -1,6 +1,9 @@
 """What a task is made from, and what it leaves behind."""
 
+import hashlib
 from typing import Literal
+
+import msgspec
 
 from retinue_proto import limits
 from retinue_proto.base import NULL, Blob, JoinPolicy, Message, Outcome, Problem, TaskKind, Value
@@ -72,11 +75,20 @@ class Citation(Message, frozen=True):
     text: Blob
 
 
+class Cut(Message, frozen=True):
+    """What a fork does not keep of a session."""
+
+    at: int = 0  # This task, and whatever the tasks above it began later.
+    redo: tuple[str, ...] = ()  # The work of these agents, tools and steps, and what their callers made of it.
+    has_new_input: bool = False  # What the root task itself recorded.
+
+
 class Prior(Message, frozen=True):
-    """The task whose finished work a retry may take over: of an earlier session, or a node's earlier attempt."""
+    """The task whose finished work may be taken over: of an earlier session, or a node's earlier attempt."""
 
     session: str
     task: int
+    cut: Cut | None = None  # Only a fork's have one, even if it keeps everything.
 
 
 class TaskSpec(Message, frozen=True):
@@ -108,6 +120,7 @@ class TaskSpec(Message, frozen=True):
     delegation: Delegation | None = None
     budget: Budget = Budget()
     evidence: tuple[Citation, ...] = ()
+    past_of: str = ""  # Of a fork's root: the turn whose earlier messages it sees, though it is in no thread itself.
 
     # A tool call
     once: bool = False
@@ -127,6 +140,11 @@ class TaskSpec(Message, frozen=True):
     # A question to a colleague. The kernel fills in which job will answer.
     max_questions: int = 0
     colleague: int = 0
+
+    @property
+    def digest(self) -> str:
+        """Of what it is asked."""
+        return hashlib.sha256(msgspec.msgpack.encode((self.input, self.question, self.evidence))).hexdigest()[:12]
 
 
 class Entry(Message, frozen=True):

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from retinue_proto import api, finding, graph, reports, schedules, streams, threads
+from retinue_proto import api, finding, graph, logs, reports, schedules, streams, threads
 from retinue_proto.subjects import Names
 
 Request = TypeVar("Request", bound=api.ApiRequest)
@@ -51,6 +51,8 @@ SESSION_RESUME = Verb("session.resume", api.SessionRequest, reports.SessionSumma
     "Let a paused session go on.", http="POST")
 SESSION_RETRY = Verb("session.retry", reports.RetryRequest, api.Started, "compiler",
     "Start a session that reuses this one's finished steps.", http="POST", traced=True)
+SESSION_FORK = Verb("session.fork", reports.ForkRequest, api.Started, "compiler",
+    "Start a session that keeps part of a closed one's work.", http="POST", traced=True)
 SESSION_SEND = Verb("session.send", api.SendRequest, api.Sent, "compiler",
     "Send a session a signal. The reply comes once it is durable.", http="POST")
 SESSION_TEXT = Verb("session.text", streams.TextRequest, streams.TextPage, "projection",
@@ -73,6 +75,8 @@ SCHEDULE_TRIGGER = Verb("schedule.trigger", schedules.TriggerRequest, api.Starte
     "Fire a schedule now.", http="POST")
 SESSION_ORIGIN = Verb("session.origin", api.SessionRequest, reports.Origin, "projection",
     "What a session was started with, and its retries.", access="services")
+FORK_ORIGIN = Verb("fork.origin", reports.ForkRequest, reports.Origin, "projection",
+    "What a session was started with, and the calls that a fork of it must not repeat unasked.", access="services")
 SESSION_STANDING = Verb("session.standing", api.SessionRequest, reports.Standing, "projection",
     "How far the request that owns an id has come.", access="services")
 CALLS_LONG = Verb("calls.long", reports.LongCallsRequest, list[reports.LongCall], "projection",
@@ -85,6 +89,8 @@ SESSION_HISTORY = Verb("session.history", reports.HistoryRequest, reports.Histor
     "What happened in a session, in order.", http="GET")
 SESSION_RECEIPT = Verb("session.receipt", api.SessionRequest, reports.Receipt, "projection",
     "A session's input, evidence, decisions and spend.", http="GET")
+SESSION_LOGS = Verb("session.logs", logs.LogsRequest, logs.LogsPage, "projection",
+    "A session's tracebacks and its tools' log records, oldest first.", access="token", http="GET")
 SESSIONS_LIST = Verb("sessions.list", reports.ListRequest, reports.SessionPage, "projection",
     "The sessions that pass every filter, newest first.", http="GET")
 SPEND_LIST = Verb("spend.list", finding.SpendRequest, finding.SpendReport, "projection",

@@ -6,7 +6,7 @@ from retinue_proto.base import Message, Outcome, Problem
 from retinue_proto.conversation import Overflow, Turn
 from retinue_proto.doubts import Doubt
 from retinue_proto.memory import MemoryQuery
-from retinue_proto.tasks import Entry, Note, TaskSpec
+from retinue_proto.tasks import Cut, Entry, Note, TaskSpec
 
 
 class AttemptId(Message, frozen=True, array_like=True):
@@ -72,6 +72,7 @@ class HistoryQuery(Message, frozen=True):
     memory: MemoryQuery | None = None
     spec: bool = False  # Of the session's root task.
     past: Literal["whole", "for_model"] | None = None  # The turns of the session's thread before it.
+    cut: Cut | None = None  # Of the transcript, for a fork.
 
 
 class Child(Message, frozen=True):
@@ -80,6 +81,7 @@ class Child(Message, frozen=True):
     id: int
     refusal: Problem | None = None
     name: str = ""  # If a stream tells of it.
+    digest: str = ""  # Of its spec, for a fork.
 
 
 class PastMessage(Message, frozen=True):

@@ -1,5 +1,6 @@
 """Check a request against the catalog in force, and make the command that starts its session."""
 
+import functools
 import hashlib
 from typing import Any
 
@@ -9,8 +10,8 @@ from msgspec.structs import replace
 from retinue_compiler.attachments import NO_ATTACHMENTS, Attachments
 from retinue_compiler.own_missions import compile_own, describe_own
 from retinue_core.bus.stores import Stores
-from retinue_core.catalog.briefs import Brief, Resolver, brief_again, renew_files
-from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.catalog.briefs import Brief, ReadSource, Resolver, brief_again, make_brief, renew_files
+from retinue_core.catalog.catalogs import Catalogs, PinnedCatalogs
 from retinue_core.catalog.sources import read_source
 from retinue_core.errors.suggestions import suggestion
 from retinue_core.formats.values import encode, from_json
@@ -18,13 +19,13 @@ from retinue_core.missions.describe import describe_mission
 from retinue_core.missions.effects import overruled, under_tools_effects
 from retinue_core.schemas.validation import check_schema
 from retinue_proto import limits, subjects
-from retinue_proto.base import RetinueError
+from retinue_proto.base import RetinueError, Value
 from retinue_proto.catalog import Catalog
 from retinue_proto.commands import Start
 from retinue_proto.file_values import File
 from retinue_proto.missions import Mission
-from retinue_proto.reports import Origin
-from retinue_proto.tasks import OWN_MISSION, ROOT_TASK, Prior, TaskSpec
+from retinue_proto.reports import ForkRequest, Origin, SessionSummary
+from retinue_proto.tasks import OWN_MISSION, ROOT_TASK, Cut, Prior, TaskSpec
 
 
 def fingerprint(kind: str, name: object, input: object, attached: Attachments) -> bytes:
@@ -42,57 +43,93 @@ def _identity(file: File) -> tuple[str, str, str]:
 class Compiler:
     """Compiles against one catalog."""
 
-    def __init__(self, stores: Stores, catalogs: Catalogs, digest: str, catalog: Catalog) -> None:
-        self._stores = stores
+    def __init__(self, catalogs: PinnedCatalogs, sources: ReadSource, digest: str, catalog: Catalog) -> None:
+        self._blobs = catalogs.blobs
         self._catalogs = catalogs
         self._digest = digest
         self._catalog = catalog
-        self._resolver = Resolver(catalog, stores.blobs, lambda source: read_source(stores, source))
+        self._resolver = Resolver(catalog, self._blobs, sources)
 
     @classmethod
     async def current(cls, stores: Stores, catalogs: Catalogs) -> "Compiler":
-        return cls(stores, catalogs, *await catalogs.current())
+        return cls(catalogs, functools.partial(read_source, stores), *await catalogs.current())
 
     async def delegation(self, session: str, agent: str, brief: Brief, attached: Attachments) -> Start:
         root = await self._resolver.job(agent, brief)
         return self._start(session, fingerprint("delegate", agent, brief.input, attached), self._digest, root, attached)
 
     async def mission(self, session: str, named: str | dict[str, Any], given: Any, attached: Attachments) -> Start:
-        content = encode(given)
-        check_input_size(len(content))
         mission = self.find_mission(named) if isinstance(named, str) else await compile_own(named, self._catalog)
-        if misfit := await why_input_misfits(mission.input_schema, given):
-            raise RetinueError("invalid", misfit)
+        input = await self._mission_input(mission, given)
         name, digest, origin = named, self._digest, ""
         if not isinstance(name, str):
             name, digest, origin = mission.name, await self._pin_own(mission), OWN_MISSION
-        await renew_files(self._stores.blobs, content)
-        input = await self._stores.blobs.value(content)
         root = TaskSpec(
             "mission", name, subjects.BUILT_IN_ROUTE, input=input, signature=origin, warnings=overruled(mission)
         )
         return self._start(session, fingerprint("mission", named, given, attached), digest, root, attached)
 
     async def retry(self, session: str, origin: Origin) -> Start:
-        """It is checked against the definitions in force now, and pins them: a repair is the usual reason to retry."""
-        digest, root, latest = self._digest, origin.root, origin.family[-1]
-        assert root
-        content = await self._stores.blobs.read(root.input)
-        if root.kind == "agent":
-            root = replace(await self._resolver.job(root.name, brief_again(content)), input=root.input)
-        elif root.signature == OWN_MISSION:
-            own = under_tools_effects((await self._catalogs.pinned(origin.catalog)).missions[root.name], self._catalog)
-            digest, root = await self._pin_own(own), replace(root, warnings=overruled(own))
-        elif root.name not in self._catalog.missions:
-            raise RetinueError("unknown_mission", f"The mission {root.name!r} is no longer deployed.")
-        elif misfit := await why_input_misfits(self._catalog.missions[root.name].input_schema, from_json(content)):
-            raise RetinueError("invalid", misfit)
-        root = replace(root, priors=tuple(Prior(earlier.session, ROOT_TASK) for earlier in reversed(origin.family)))
+        assert origin.root
+        latest, forked = origin.family[-1], [prior for prior in origin.root.priors if prior.cut]
+        priors = (*(Prior(earlier.session, ROOT_TASK) for earlier in reversed(origin.family)), *forked)
         # Stored with the session, so a repeat must give these bytes in every release.
         same_retry = hashlib.sha256(f"retry {latest.session}".encode()).digest()[:16]
-        start = Start(session, same_retry, digest, root, self._catalog.limits)
-        start = replace(start, context=origin.context, labels=latest.labels, priority=latest.priority)
-        return replace(start, line=origin.line, signals=origin.signals, doubts=origin.doubts)
+        return replace(await self._again(session, same_retry, origin, latest, priors), line=origin.line)
+
+    async def fork(self, session: str, origin: Origin, request: ForkRequest) -> Start:
+        """It is in no thread and no schedule's line."""
+        assert origin.root
+        forked = next(each for each in origin.family if each.session == request.session)
+        redo, has_new_input = (request.redo,) if request.redo else (), request.input is not None
+        priors = [Prior(forked.session, ROOT_TASK, Cut(request.at or 0, redo, has_new_input))]
+        # No task of an earlier session is known to come before `at`.
+        for prior in () if request.at else origin.root.priors[: limits.RETRIES]:
+            cut = prior.cut or Cut()
+            priors.append(replace(prior, cut=Cut(cut.at, (*cut.redo, *redo), cut.has_new_input or has_new_input)))
+        mark = fingerprint("fork", (forked.session, request.at, request.redo), request.input, NO_ATTACHMENTS)
+        start = await self._again(session, mark, origin, forked, tuple(priors), request.input)
+        return replace(start, root=replace(start.root, past_of=forked.session)) if forked.thread else start
+
+    async def _again(
+        self,
+        session: str,
+        mark: bytes,
+        origin: Origin,
+        summary: SessionSummary,
+        priors: tuple[Prior, ...],
+        given: Any = None,
+    ) -> Start:
+        """It is checked against the definitions in force now, and pins them: a repair is the usual reason for it."""
+        digest, root = self._digest, origin.root
+        assert root
+        if root.kind == "agent" and given is not None:
+            job = await self._resolver.job(root.name, make_brief(given))
+        elif root.kind == "agent":
+            job = await self._resolver.job(root.name, brief_again(await self._blobs.read(root.input)))
+            job = replace(job, input=root.input)
+        elif root.signature == OWN_MISSION:
+            own = under_tools_effects((await self._catalogs.pinned(origin.catalog)).missions[root.name], self._catalog)
+            digest, job = await self._pin_own(own), await self._mission_again(root, own, given)
+        elif root.name in self._catalog.missions:
+            job = await self._mission_again(root, self._catalog.missions[root.name], given)
+        else:
+            raise RetinueError("unknown_mission", f"The mission {root.name!r} is no longer deployed.")
+        start = Start(session, mark, digest, replace(job, priors=priors, past_of=root.past_of), self._catalog.limits)
+        start = replace(start, context=origin.context, labels=summary.labels, priority=summary.priority)
+        return replace(start, signals=origin.signals, doubts=origin.doubts)
+
+    async def _mission_again(self, root: TaskSpec, mission: Mission, given: Any) -> TaskSpec:
+        if given is None:
+            await _check_fit(mission, from_json(await self._blobs.read(root.input)))
+        input = root.input if given is None else await self._mission_input(mission, given)
+        return replace(root, input=input, warnings=overruled(mission))
+
+    async def _mission_input(self, mission: Mission, given: Any) -> Value:
+        check_input_size(len(content := encode(given)))
+        await _check_fit(mission, given)
+        await renew_files(self._blobs, content)
+        return await self._blobs.value(content)
 
     def _start(self, session: str, mark: bytes, digest: str, root: TaskSpec, attached: Attachments) -> Start:
         start = Start(session, mark, digest, root, self._catalog.limits, line=attached.line)
@@ -113,7 +150,12 @@ class Compiler:
     async def _pin_own(self, mission: Mission) -> str:
         """A mission that comes with its request is pinned like any other: in a catalog, here one of its own."""
         own = replace(self._catalog, missions=self._catalog.missions | {mission.name: mission})
-        return (await self._catalogs.store(own)).digest
+        return await self._catalogs.store(own)
+
+
+async def _check_fit(mission: Mission, given: Any) -> None:
+    if misfit := await why_input_misfits(mission.input_schema, given):
+        raise RetinueError("invalid", misfit)
 
 
 async def why_input_misfits(schema: dict[str, Any], given: Any) -> str | None:

@@ -4,6 +4,8 @@ The projection knows the retries that have started. For the time before that, a 
 by compare-and-swap. Whoever finds another's claim cannot tell whether that compiler has died, so it sends the claimed
 Start itself: the scheduler takes a Start once, however often it comes. A claim is given up only when its id turns out
 to be another request's, which an id stays for good.
+
+A fork is a request of its own, so a session may have any number of them.
 """
 
 import contextlib
@@ -19,14 +21,14 @@ from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Fenced, Stores
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.formats.fields import random_session
-from retinue_core.service.api import CALLER_TRACE, handles
+from retinue_core.service.api import CALL_BYTES, CALLER_TRACE, handles
 from retinue_proto import limits, verbs
 from retinue_proto.api import SessionRequest, Started
 from retinue_proto.base import Priority, RetinueError
 from retinue_proto.catalog import RetryClaim
 from retinue_proto.commands import Start
 from retinue_proto.lines import thread_of
-from retinue_proto.reports import RetryRequest, SessionSummary
+from retinue_proto.reports import ForkRequest, RetryRequest, SessionSummary
 from retinue_proto.subjects import check_chosen_session
 from retinue_proto.threads import ThreadName
 
@@ -46,6 +48,17 @@ class RetryVerbs:
             with contextlib.suppress(Fenced):
                 await self._try(request.session, session, request.priority)
                 return Started(session)
+
+    @handles(verbs.SESSION_FORK)
+    async def _fork(self, request: ForkRequest) -> Started:
+        session = random_session() if request.new_session is None else request.new_session
+        check_chosen_session(session)
+        await self._admission.admit(CALL_BYTES.get())
+        origin = await ask(self._stores.bus, verbs.FORK_ORIGIN, replace(request, input=None))
+        _check_closed(next(each for each in origin.family if each.session == request.session))
+        start = await (await Compiler.current(self._stores, self._catalogs)).fork(session, origin, request)
+        await start_session(self._stores, self._commands, replace(start, traceparent=CALLER_TRACE.get()))
+        return Started(session)
 
     async def _try(self, asked: str, session: str, priority: Priority | None) -> None:
         """Raises Fenced if the request's sessions have changed meanwhile."""
@@ -91,16 +104,21 @@ class RetryVerbs:
         return True
 
 
-def _check_family(asked: SessionSummary, family: list[SessionSummary]) -> None:
-    """Format 1 let a session have several retries, so any of the family may be live, or have completed."""
+def _check_closed(asked: SessionSummary) -> None:
     if asked.live_tasks:
         raise RetinueError("invalid", f"Session {asked.session} still has live tasks. Abort it first.")
-    if asked.status == "completed":
-        raise RetinueError("invalid", f"Session {asked.session} completed, so nothing is left to retry.")
     if asked.status == "refused":
         raise RetinueError(
             "invalid", f"Session {asked.session} was refused, and ran nothing. Correct the request and send it again."
         )
+
+
+def _check_family(asked: SessionSummary, family: list[SessionSummary]) -> None:
+    """Format 1 let a session have several retries, so any of the family may be live, or have completed."""
+    _check_closed(asked)
+    if asked.status == "completed":
+        message = f"Session {asked.session} completed, so nothing is left to retry. Fork it to do a part again."
+        raise RetinueError("invalid", message)
     for other in family:
         if other.status == "completed":
             raise _retried(asked.session, other.session, "That completed, so read its result.")

@@ -73,6 +73,7 @@ SCHEMA: Schema = [
     THREADS_SCHEMA,
     SEARCH_SCHEMA + SPEND_SCHEMA,
     backfill,
+    "ALTER TABLE sessions ADD COLUMN fork_of TEXT;",
 ]
 
 _SESSIONS_WITH_LIVE_TASKS = """
@@ -91,18 +92,20 @@ WITH RECURSIVE below (top, id, spent) AS (
 SELECT top, spent FROM below WHERE spent IS NOT NULL
 """
 
-# The sessions that meet a condition, with every other session of the same requests.
+# The sessions that meet a condition, with every other session of the same requests, and any further kin.
 _FAMILIES = """
-WITH RECURSIVE family (id, retry_of, position) AS (
-    SELECT id, retry_of, position FROM sessions WHERE {}
-    UNION SELECT kin.id, kin.retry_of, kin.position
-    FROM family CROSS JOIN sessions AS kin ON kin.id = family.retry_of OR kin.retry_of = family.id
+WITH RECURSIVE family (id, retry_of, fork_of, position) AS (
+    SELECT id, retry_of, fork_of, position FROM sessions WHERE {}
+    UNION SELECT kin.id, kin.retry_of, kin.fork_of, kin.position
+    FROM family CROSS JOIN sessions AS kin ON kin.id = family.retry_of OR kin.retry_of = family.id {}
 )
 """
-_FAMILY = _FAMILIES.format("id = ?") + "SELECT id FROM family ORDER BY position"
+_FAMILY = _FAMILIES.format("id = ?", "") + "SELECT id FROM family ORDER BY position"
 # A request's sessions go together: a further retry reads their work, and must know if any of them completed. The first
-# goes first, so that what a prune leaves when it is cut off cannot pass for a whole family. A thread keeps its turns.
-_EXPIRED = _FAMILIES.format("retry_of IS NOT NULL AND (NOT closed OR closed >= :before)") + (
+# goes first, so that what a prune leaves when it is cut off cannot pass for a whole family. A thread keeps its turns,
+# and a fork keeps its origin.
+_RECENT_KIN = "coalesce(retry_of, fork_of) IS NOT NULL AND (NOT closed OR closed >= :before)"
+_EXPIRED = _FAMILIES.format(_RECENT_KIN, "OR kin.id = family.fork_of") + (
     "SELECT id FROM sessions WHERE closed AND closed < :before AND id NOT IN (SELECT id FROM family) "
     f"AND id NOT IN ({SESSIONS_OF_THREADS}) ORDER BY position"
 )
@@ -179,7 +182,8 @@ class History:
                 queue("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)", row)
             summary, stored = view.summary, _encode((view.seq, view.frame_seq, view.usage, view.summary))
             columns = view.position, view.id, summary.closed, summary.status, summary.retry_of, stored, view.started
-            queue("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*columns, wants_of(view)))
+            later_columns = wants_of(view), summary.fork_of
+            queue("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (*columns, *later_columns))
             queue_spend(queue, view)
         self.search.writer.queue_rows()
         for total in self.totals.items():
@@ -342,10 +346,10 @@ class History:
             totals[top] += _usage(spent)
         return totals
 
-    async def steps(self, session: str, task: int) -> list[ev.StepRecorded]:
-        query = "SELECT events FROM commits WHERE session = ? AND task = ? ORDER BY seq"
+    async def steps(self, session: str, task: int, last_seq: int | None = None) -> list[ev.StepRecorded]:
+        query = "SELECT events FROM commits WHERE session = ? AND task = ? AND seq <= coalesce(?, seq) ORDER BY seq"
         read = self._database.read if (session, task) in self._stepped else self._database.read_stored
-        steps = (_events(row)[0] for (row,) in await read(query, (session, task)))
+        steps = (_events(row)[0] for (row,) in await read(query, (session, task, last_seq)))
         return [step for step in steps if isinstance(step, ev.StepRecorded)]
 
     async def board(self, session: str) -> list[Note]:

@@ -5,12 +5,12 @@ import heapq
 from retinue_core.bus.clock import broker_clock
 from retinue_core.service.api import handles
 from retinue_core.service.room import make_room
+from retinue_projection import origins
 from retinue_projection.sessions import Sessions
-from retinue_projection.views import TASK_BYTES
+from retinue_projection.views import TASK_BYTES, SessionView
 from retinue_proto import events as ev
 from retinue_proto import limits, reports, verbs
 from retinue_proto.api import SessionRequest
-from retinue_proto.doubts import Doubt, format_1_doubt
 from retinue_proto.subjects import unknown_session
 
 SEARCH_SECONDS = 1.5  # Of the queues. The compiler waits a little longer.
@@ -33,31 +33,19 @@ class InternalVerbs:
 
     @handles(verbs.SESSION_ORIGIN)
     async def _origin(self, request: SessionRequest) -> reports.Origin:
-        asked = await self._sessions.started(request.session)
+        return await origins.for_retry(self._history, *await self._family(request.session))
+
+    @handles(verbs.FORK_ORIGIN)
+    async def _fork_origin(self, request: reports.ForkRequest) -> reports.Origin:
+        return await origins.for_fork(self._history, *await self._family(request.session), request)
+
+    async def _family(self, session: str) -> tuple[list[SessionView], list[reports.SessionSummary]]:
+        asked = await self._sessions.started(session)
         family = await self._sessions.projector.views.find_all(await self._history.family(asked.id))
         if not family or family[0].summary.retry_of or not all(view.seq for view in family):
             raise unknown_session(asked.id, is_pruned=True)
         await make_room(sum(view.summary.tasks for view in family) * TASK_BYTES)
-        summaries, latest = await self._sessions.summaries(family), family[-1]
-        match await self._history.opening(latest.id):
-            case [ev.SessionStarted(context=context, doubts=inherited), ev.TaskCreated(spec=root), *_]:
-                # A retry starts with its priors' doubts. Any other session ran beside it, as format 1 allowed.
-                passed_on = {prior.session for prior in root.priors}
-                doubts = [doubt for view in family if view.id not in passed_on for doubt in view.summary.doubts]
-                for view in () if inherited else family:
-                    doubts += [doubt for doubt in await self._format_1_doubts(view.id) if doubt not in doubts]
-                closing = (await self._history.commits_after(latest.id, latest.seq - 1, 1))[0].events[-1]
-                unread, record = closing.signals if isinstance(closing, ev.SessionClosed) else (), latest.summary
-                return reports.Origin(summaries, record.catalog, root, context, tuple(doubts), record.line, unread)
-        return reports.Origin(summaries, "", None, b"", ())
-
-    async def _format_1_doubts(self, session: str) -> list[Doubt]:
-        tasks = await self._history.all_tasks(session)
-        ran = [task for task in tasks if task.kind == "tool" and not (task.refused or task.reused)]
-        failed = [task for task in ran if task.outcome and task.outcome.error and not task.outcome.call_end]
-        specs = await self._history.specs(session, failed)
-        doubts = (format_1_doubt(session, specs[task.id], task.outcome) for task in failed if task.outcome)
-        return list(filter(None, doubts))
+        return family, await self._sessions.summaries(family)
 
     @handles(verbs.CALLS_LONG)
     async def _long_calls(self, request: reports.LongCallsRequest) -> list[reports.LongCall]:

@@ -9,6 +9,7 @@ from typing import get_args
 from msgspec.structs import replace
 
 from retinue_core.auth.tokens import identify
+from retinue_core.bus import session_logs
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.formats.fields import read_cursor
@@ -17,14 +18,16 @@ from retinue_core.service.callers import may_be_first_release
 from retinue_core.service.room import make_room
 from retinue_projection import explanations, receipts
 from retinue_projection.happenings import happenings
+from retinue_projection.lineage import Lineage
 from retinue_projection.sessions import Sessions, summarise
 from retinue_projection.threads import LAST_POSITION
 from retinue_projection.views import TASK_BYTES, TaskRecord
-from retinue_proto import finding, limits, reports, verbs
+from retinue_proto import finding, limits, logs, reports, verbs
 from retinue_proto.api import Result, SessionRequest
 from retinue_proto.base import RetinueError, size_of
 from retinue_proto.tasks import ROOT_TASK, Entry
 
+LOG_PAGE = 200
 _URGENCY = {awaited: rank for rank, awaited in enumerate(get_args(reports.Awaited))}
 
 
@@ -108,11 +111,11 @@ class ReportVerbs:
         await make_room()
         ending = await self._history.ending(view.id)
         family = len(await self._history.family(view.id)) if view.summary.retry_of else 1
+        family += bool(view.summary.fork_of)
         await make_room(family * view.summary.tasks * TASK_BYTES + (ending.size if ending else 0))
-        own = await self._work_of(view.id)
-        root = own.specs.get(ROOT_TASK)
-        earlier = [await self._work_of(prior.session) for prior in reversed(root.priors if root else ())]
-        evidence, decisions, best_of = receipts.gather(own, earlier)
+        lineage = await Lineage.read(self._history, view.id)
+        root = lineage.own.specs.get(ROOT_TASK)
+        evidence, decisions, best_of, reused = receipts.gather(lineage)
         result = await self._projector.result_of(view.id, ending) if ending else Result(view.id, "live")
         return reports.Receipt(
             summary=await self._sessions.summary(view),
@@ -123,13 +126,22 @@ class ReportVerbs:
             evidence=evidence,
             decisions=decisions,
             best_of=best_of,
-            spend=receipts.spend_by_name(own.records.values()),
+            spend=receipts.spend_by_name(lineage.own.records.values()),
+            reused=reused,
         )
 
-    async def _work_of(self, session: str) -> receipts.Work:
-        records = await self._history.all_tasks(session)
-        specs = await self._history.specs(session, filter(receipts.needs_spec, records), inputs=False)
-        return receipts.Work(session, records, specs)
+    @handles(verbs.SESSION_LOGS)
+    async def _logs(self, request: logs.LogsRequest) -> logs.LogsPage:
+        """It takes a token, because a traceback or a record may show any value."""
+        await identify(self._stores, self._catalogs, request.token)
+        view, after = await self._sessions.started(request.session), read_cursor(request.after) or 0
+        if request.task is not None:
+            await self._task(view.id, request.task)
+        await make_room(LOG_PAGE * logs.TRACEBACK_CHARACTERS)
+        is_live = not view.is_closed  # Before the read, so that whoever follows misses no last record.
+        found = await session_logs.read(self._stores, view.id, after, LOG_PAGE)
+        records = [record for _, record in found if request.task in (None, record.task)]
+        return logs.LogsPage(records, str(found[-1][0] if found else after), len(found) == LOG_PAGE, is_live)
 
     @handles(verbs.TASK_TRANSCRIPT)
     async def _transcript(self, request: reports.TranscriptRequest) -> reports.Transcript:

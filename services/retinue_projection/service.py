@@ -17,7 +17,7 @@ from retinue_projection.internal_verbs import InternalVerbs
 from retinue_projection.presence import Presence
 from retinue_projection.projector import Projector
 from retinue_projection.queues import Queues
-from retinue_projection.recall import RecallServer
+from retinue_projection.recall import Recall, RecallServer
 from retinue_projection.reports import ReportVerbs
 from retinue_projection.sessions import Sessions
 from retinue_projection.tracing import start_tracing
@@ -64,7 +64,7 @@ async def _start(service: Service) -> None:
         service.tasks.create_task(ReplicaLease(stores, "pruning", service.instance).hold_for(pruner))
     await service.bus.subscribe(stores.names.heartbeat, presence.hear)
     turns = TurnReader(history, stores.blobs)
-    await RecallServer(service.bus, service.tasks, projector, history, reader, turns).serve()
+    await RecallServer(service.bus, service.tasks, projector, reader, Recall(history, turns)).serve()
     sessions = Sessions(projector, history, reader, presence, Queues(stores))
     await serve_verbs(
         service,

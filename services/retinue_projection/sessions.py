@@ -108,4 +108,5 @@ def summarise(view: SessionView, retried_as: str | None, is_blocked: bool = Fals
         thread=thread_of(record.line) or None,
         joined=record.joined,
         blocked=is_blocked,
+        fork_of=record.fork_of,
     )

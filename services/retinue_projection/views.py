@@ -61,6 +61,7 @@ class TaskRecord(msgspec.Struct, omit_defaults=True, gc=False):
     limit: Limit | None = None  # Under which it waits for a permit.
     model: ModelUse | None = None  # That it asked last.
     payer: str = ""  # The nearest agent or mission above it, unless it is one itself.
+    handoffs: tuple[tuple[str, int], ...] = ()  # To which agent, and in which commit.
 
 
 class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
@@ -83,6 +84,7 @@ class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
     awaits_turn: bool = False
     turn: tuple[int, float] | None = None  # In a thread: the position and the time at which its turn began.
     joined: str | None = None
+    fork_of: str | None = None
 
 
 class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -213,11 +215,11 @@ class SessionView:
         summary.tasks = event.task
         born = step.task if (step := step_of(commit)) else SESSION, commit.seq
         if event.task == ROOT_TASK:
-            summary.kind, summary.name, summary.retry_of = (
-                spec.kind,
-                spec.name,
-                spec.priors[0].session if spec.priors else None,
-            )
+            summary.kind, summary.name = spec.kind, spec.name
+            if spec.priors and spec.priors[0].cut:
+                summary.fork_of = spec.priors[0].session
+            elif spec.priors:
+                summary.retry_of = spec.priors[0].session
         record = TaskRecord(
             event.task, event.parent, spec.kind, spec.name, spec.route, spec.call, spec.signature, commit.at, born
         )
@@ -255,6 +257,8 @@ class SessionView:
                 record.limit = event.limit
             case ev.PermitGranted() | ev.PermitReturned() if record.limit and record.limit.key == event.key:
                 record.limit = None
+            case ev.HandedOff():
+                record.handoffs += ((event.handoff.agent, self.seq),)
             case ev.RequestEscalated():
                 record.rungs_climbed += 1
             case ev.RequestClosed():

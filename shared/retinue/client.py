@@ -24,6 +24,7 @@ from retinue_proto.base import Priority, RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.file_values import File
 from retinue_proto.lines import WhenBusy
+from retinue_proto.logs import LogsPage, LogsRequest
 from retinue_proto.schedules import ScheduleRequest, ScheduleSummary, TriggerRequest
 from retinue_proto.streams import StreamEvent
 from retinue_proto.subjects import was_pruned
@@ -36,7 +37,7 @@ from retinue_proto.verbs import Reply, Request, Verb
 FIRST_POLL, LAST_POLL = 2.0, 30.0
 POLLS_PER_SECOND = 200  # Of one client, however many results it waits for.
 
-_MAY_HOLD_FILES = (verbs.DELEGATE, verbs.MISSION_START, verbs.INBOX_DECIDE, verbs.SESSION_SEND)
+_MAY_HOLD_FILES = (verbs.DELEGATE, verbs.MISSION_START, verbs.INBOX_DECIDE, verbs.SESSION_SEND, verbs.SESSION_FORK)
 
 Brief = str | Mapping[str, Any] | DelegationInput
 
@@ -262,6 +263,10 @@ class Client:
         request = reports.TranscriptRequest(session, self._token, task, after)
         return await self._ask(verbs.TASK_TRANSCRIPT, request)
 
+    async def logs(self, session: str, after: str | None = None, *, task: int | None = None) -> LogsPage:
+        """A session's tracebacks and its tools' log records, oldest first. A page's `cursor` gives later ones."""
+        return await self._ask(verbs.SESSION_LOGS, LogsRequest(session, self._token, task, after))
+
     async def pause(self, session: str) -> reports.SessionSummary:
         """Let running steps finish, and start no more. Deadlines, timers and timeouts keep counting."""
         return await self._ask(verbs.SESSION_PAUSE, api.SessionRequest(session))
@@ -277,6 +282,23 @@ class Client:
         """
         request = reports.RetryRequest(session, _own_id(new_session), priority)
         return (await self._ask(verbs.SESSION_RETRY, request)).session
+
+    async def fork(
+        self,
+        session: str,
+        *,
+        at: int | None = None,
+        redo: str | None = None,
+        input: Any = None,
+        new_session: str | None = None,
+    ) -> str:
+        """Start a new session from a closed one, on today's definitions.
+
+        It keeps the work before the task `at`, or all but the work of the agent, tool or step `redo` and what came of
+        it. `input` replaces the brief, or the mission's input.
+        """
+        request = reports.ForkRequest(session, at, redo, input, _own_id(new_session))
+        return (await self._ask(verbs.SESSION_FORK, request)).session
 
     async def inbox(self, session: str | None = None) -> list[api.OpenRequest]:
         """The open requests that this client's person may decide, oldest first."""

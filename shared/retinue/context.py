@@ -73,6 +73,13 @@ class Context(Protocol):
         It is empty outside a thread, and in an agent to which another has delegated.
         """
 
+    def changed(self, name: str) -> bool:
+        """Guard a change to the agent's calls, so that running jobs stay on the path that they recorded.
+
+        It is true for a job that gets here for the first time, and false for one whose record goes beyond this place.
+        A job always gets the same answer for the same name. Do not await it.
+        """
+
     def step(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Call:
         """Run a function here and record its result. A crash before the record is stored runs it again.
 

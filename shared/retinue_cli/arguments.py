@@ -10,6 +10,7 @@ from retinue_cli.commands import (
     files,
     finding,
     init,
+    logs,
     people,
     projects,
     reports,
@@ -25,9 +26,10 @@ _SECTIONS: dict[str, tuple[Callable[..., None], ...]] = {
     "Projects": (projects.demo, init.init, projects.lint, projects.compile, init.schema, projects.deploy),
     "Systems": (systems.up, systems.console, systems.serve, systems.doctor, systems.prune),
     "Start work": (work.chat, work.delegate, work.run),
-    "Look at sessions": (reports.ls, sessions.graph, reports.why, reports.history, reports.receipt),
+    "Look at sessions": (reports.ls, sessions.graph, reports.why, logs.logs, reports.history, reports.receipt),
     "Take stock": (finding.agents, finding.spend),
-    "Act on a session": (sessions.send, sessions.abort, sessions.pause, sessions.resume, sessions.retry),
+    "Act on a session": (sessions.send, sessions.abort, sessions.pause, sessions.resume),
+    "Run a session again": (sessions.retry, sessions.fork),
     "People": (people.inbox, people.approve, people.reject, people.answer, people.decide, people.token, people.audit),
 }
 

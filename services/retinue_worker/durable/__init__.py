@@ -10,6 +10,7 @@ replay          runs a coroutine again from its record; `named_replay` does so f
 For the host alone:
 attempt         the protocol with the scheduler, from a claim to a wait or an outcome
 journal         the record of a task, and the cache of those that wait
+task_log        passes on what a task logs
 reuse           takes over the work of earlier sessions
 runtime         what attempts share, and what they need of the world outside
 """

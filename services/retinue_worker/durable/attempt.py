@@ -194,7 +194,7 @@ class Attempt:
         elif missing := tuple(other for other in grant.awaited if other not in journal.outcomes):
             journal.learn(await self.history(HistoryQuery(session, task, self.seq, outcomes_of=missing)))
         if grant.spec.priors and not journal.earlier:
-            runs = [EarlierRun(prior.session, await self._record_of(prior)) for prior in grant.spec.priors]
+            runs = [EarlierRun(prior, await self._record_of(prior)) for prior in grant.spec.priors]
             journal.earlier = EarlierWork(runs, journal.children.values())
         self.narrator.replies = journal.streamed
         self.narrator.reset(grant.lost_request and grant.spec.kind == "agent")
@@ -212,7 +212,7 @@ class Attempt:
 
     async def _record_of(self, task: Prior) -> TaskHistory:
         seq = self.seq if task.session == self.id.session else 0
-        return await self.history(HistoryQuery(task.session, task.task, seq, transcript=True))
+        return await self.history(HistoryQuery(task.session, task.task, seq, transcript=True, cut=task.cut))
 
     def _note(self, step: Step, verdict: Verdict) -> None:
         self._steps += 1

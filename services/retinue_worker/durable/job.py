@@ -74,7 +74,7 @@ class Job:
         self.labels, self.narrator = grant.labels, attempt.narrator
         self.mission = grant.mission  # That is the session's root task, if one is.
         self.is_in_thread = bool(grant.thread)
-        self.turn = Turn(attempt, catalog) if grant.thread and self.task == ROOT_TASK else None
+        self.turn = Turn(attempt, catalog) if (grant.thread or grant.spec.past_of) and self.task == ROOT_TASK else None
         # If its last wait was until the first: those that have ended, in order.
         self.first_ended = grant.awaited if grant.until_first else ()
         self.awaited_fallback = grant.fallback  # The one for whose permits it has just waited.
@@ -86,7 +86,7 @@ class Job:
         self.is_aborting = grant.aborting  # This attempt is for the task's abort handler.
         self.catalog = catalog
         self.registry = attempt.runtime.registry
-        self.blobs = link.blobs
+        self.blobs, self.log = link.blobs, link.log
 
     @classmethod
     async def open(cls, attempt: Attempt) -> Self:

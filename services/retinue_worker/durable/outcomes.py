@@ -35,7 +35,7 @@ async def completed(job: Job, result: Any, schema: dict[str, Any] | None = None)
 
 
 def failed(job: Job, error: BaseException) -> Outcome:
-    """The record holds the message. The traceback goes to the worker's log."""
+    """The record holds the message. The traceback goes to the worker's log, and the session's."""
     if not isinstance(error, RetinueError):
         log.warning(
             "%s raised %s",

@@ -1,5 +1,7 @@
 """Take over the work of a task's counterparts: in the sessions that this one retries, or a node's earlier attempts.
 
+A fork is the same, but for the projection leaving out of each record what the fork does not keep.
+
 A child is the same work if it has the same signature. One that completed is never run again, for any engine, since
 `Attempt.commit` passes every spawn through `children`.
 
@@ -7,7 +9,6 @@ An entry holds only for the path that led to it. So code takes entries over for 
 and a conversation is rewound to its last calls.
 """
 
-import hashlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -33,23 +34,23 @@ def signed(spec: TaskSpec) -> TaskSpec:
     """A child's signature, unless its engine gave it one."""
     if spec.signature or spec.call is None:
         return spec
-    asked = msgspec.msgpack.encode((spec.input, spec.question, spec.evidence))
-    return replace(spec, signature=f"{spec.call} {spec.kind} {spec.name} #{hashlib.sha256(asked).hexdigest()[:12]}")
+    return replace(spec, signature=f"{spec.call} {spec.kind} {spec.name} #{spec.digest}")
 
 
 class Counterpart(NamedTuple):
     prior: Prior
     outcome: Outcome
     stands: bool
+    digest: str
 
 
 class EarlierRun:
     """What one task recorded in one earlier session."""
 
-    def __init__(self, session: str, history: TaskHistory) -> None:
+    def __init__(self, prior: Prior, history: TaskHistory) -> None:
         self.entries = {entry.index: entry for entry in history.entries}
         self.children = {child.call: child for child in history.children}
-        self._session = session
+        self._prior = prior
         # A node's earlier attempt may have left background work running, which must not start again.
         self._outcomes = {child.id: Outcome("completed") for child in history.children} | history.outcomes
         self._lost: set[int] = set()  # Children that were aborted only because another ended first.
@@ -84,9 +85,8 @@ class EarlierRun:
             return None
         outcome = self._outcomes[child.id]
         stands = outcome.error is None or child.id in self._lost_again
-        return Counterpart(
-            Prior(self._session, child.id), outcome, stands and not (_is_timer(child) and child.id in self._lost)
-        )
+        stands = stands and not (_is_timer(child) and child.id in self._lost)
+        return Counterpart(replace(self._prior, task=child.id), outcome, stands, child.digest)
 
     def _went_well(self, child: Child) -> bool:
         return self._outcomes[child.id].error is None or child.id in self._lost
@@ -116,6 +116,7 @@ class EarlierWork:
     def __init__(self, runs: list[EarlierRun], own_children: Iterable[Child]) -> None:
         self._runs = self._followed = runs
         self._was_heard: Callable[[TaskSpec], bool] = lambda _: False
+        self._goes_by_names = False  # Signatures then do not say what was asked, and a fork may ask otherwise.
         self._former: dict[str, str] = {}
         self._own = list(own_children)  # Each has claimed its counterparts, in an earlier attempt.
 
@@ -137,12 +138,17 @@ class EarlierWork:
             run.take_over(call)
         return self._followed[0].entries.get(call) if self._followed else None
 
+    def follow_only_with(self, marker: str) -> None:
+        """The code has taken a branch, and a run with no such entry took the other."""
+        self._followed = [run for run in self._followed if any(e.signature == marker for e in run.entries.values())]
+
     def latest_entries(self) -> Iterable[Entry]:
         return next((run.entries.values() for run in self._runs if run.entries), ())
 
     def rewind(self, calls: str, replies: str) -> list[Entry]:
         """The entries before the latest run's last call. Each argument is the start of such signatures."""
-        run = next((run for run in self._runs if run.calls(calls)), None)
+        self._goes_by_names = True
+        run = next((run for run in self._runs if run.entries and run.calls(calls)), None)
         if run is None:
             return []
         last_call = max(run.calls(calls))
@@ -162,7 +168,9 @@ class EarlierWork:
 
     def _continued(self, spec: TaskSpec) -> TaskSpec:
         counterparts = self._claim(spec.signature)
-        for prior, outcome, stands in counterparts:
+        if self._goes_by_names:
+            counterparts = [each for each in counterparts if each.digest in ("", spec.digest)]
+        for prior, outcome, stands, _ in counterparts:
             if stands or self._was_heard(spec):
                 if spec.refusal and spec.refusal.code == "invalid":  # Format 1 let more values through.
                     spec = replace(spec, refusal=None, route=BUILT_IN_ROUTE)

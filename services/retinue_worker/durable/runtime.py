@@ -10,6 +10,7 @@ from retinue_core.bus.blobs import BlobStore
 from retinue_core.project.registry import Registry
 from retinue_proto.catalog import Catalog, Source
 from retinue_proto.commands import Command, Verdict
+from retinue_proto.logs import LogRecord
 from retinue_proto.streams import StreamEvent
 from retinue_proto.work import HistoryQuery, TaskHistory
 from retinue_worker.durable.journal import JournalCache
@@ -39,6 +40,8 @@ class Link(Protocol):
 
     def announce(self, event: StreamEvent) -> None:
         """To whoever follows the session's stream just now."""
+
+    def log(self, record: LogRecord) -> None: ...
 
     async def history(self, query: HistoryQuery) -> TaskHistory: ...
 

@@ -32,7 +32,8 @@ class Turn:
             raise Interrupted from None
         heir = self.first_speaker(past)
         handoff = None if heir is self._agent else Handoff(heir.name, heir.delegation, is_inherited=True)
-        await attempt.commit(replace(attempt.next_step(()), resumes=past.doubts, handoff=handoff))
+        resumes = past.doubts if attempt.grant.thread else None  # A fork of a turn only reads the thread.
+        await attempt.commit(replace(attempt.next_step(()), resumes=resumes, handoff=handoff))
         return heir if handoff else None
 
     async def past(self, journal: Journal) -> Past:

@@ -41,7 +41,7 @@ async def _guarded_answer(job: Job, colleague: Agent, question: str, guard: Guar
 
 async def _answer_from_transcript(job: Job, colleague: Agent, question: str, guard: Guard) -> str:
     earlier = threads.NOTHING_EARLIER
-    if job.is_in_thread and job.spec.colleague == ROOT_TASK:
+    if job.spec.colleague == ROOT_TASK:
         earlier = await threads.turns_of(await job.past_of_root(), guard.earlier_text)
     transcript = await Transcript.read(job, await job.entries_of(job.spec.colleague), earlier)
     turns, view = transcript.turns, transcript.view

@@ -20,11 +20,13 @@ from retinue_proto.base import Blob, Outcome, RetinueError, Value
 from retinue_proto.catalog import Catalog
 from retinue_proto.commands import Command, Release, Verdict
 from retinue_proto.file_values import unstored_in
+from retinue_proto.logs import LogRecord
 from retinue_proto.streams import StreamEvent
 from retinue_worker.durable.attempt import Attempt, Interrupted
 from retinue_worker.durable.files import offer_files
 from retinue_worker.durable.job import Handover, Job
 from retinue_worker.durable.runtime import Runtime
+from retinue_worker.durable.task_log import capturing
 from retinue_worker.host.routing import preparation_of, routes_of
 from retinue_worker.tools.call import try_once
 from retinue_worker.tools.isolation import Channel, Report
@@ -78,6 +80,9 @@ class _WorkerLink(BlobStore):
     def announce(self, event: StreamEvent) -> None:
         self.report(Report(progress=bytes(event.value)))
 
+    def log(self, record: LogRecord) -> None:
+        self.report(Report(logged=record))
+
     def has_lapsed_since(self, moment: float) -> bool:
         return False
 
@@ -115,7 +120,8 @@ async def _call(link: _WorkerLink, handover: Handover, registry: Registry) -> No
             )
         registry.tools[job.spec.name].parameters()  # Reading the signature is slow, and no part of the call's time.
         await link.next_stage()
-        ended = await try_once(job, job.catalog.tools[job.spec.name], preparation_of(job), link.next_stage)
+        with capturing(attempt):
+            ended = await try_once(job, job.catalog.tools[job.spec.name], preparation_of(job), link.next_stage)
     except Interrupted:
         return
     await resources.close()

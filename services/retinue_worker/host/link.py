@@ -4,6 +4,7 @@ import itertools
 
 import msgspec
 
+from retinue_core.bus import session_logs
 from retinue_core.bus.blobs import BlobStore
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
@@ -11,6 +12,7 @@ from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.catalog.sources import read_source
 from retinue_proto import codec
 from retinue_proto.catalog import Source
+from retinue_proto.logs import LogRecord
 from retinue_proto.streams import StreamEvent
 from retinue_proto.work import HistoryQuery, TaskHistory
 from retinue_worker.host.heartbeat import HeartbeatSender
@@ -32,6 +34,9 @@ class BrokerLink(Commands):
 
     def announce(self, event: StreamEvent) -> None:
         self._stores.bus.announce(self._stores.names.text(event.session), _encode(event))
+
+    def log(self, record: LogRecord) -> None:
+        session_logs.publish(self._stores, record)
 
     async def source(self, source_id: str) -> Source | None:
         return await read_source(self._stores, source_id)

@@ -12,6 +12,7 @@ from retinue_proto.subjects import BUILT_IN_ROUTE, code_route
 from retinue_worker.durable.attempt import Attempt, Interrupted
 from retinue_worker.durable.files import offer_files
 from retinue_worker.durable.job import Job
+from retinue_worker.durable.task_log import capturing
 from retinue_worker.engines.best_of import run_best_of
 from retinue_worker.engines.colleague import run_colleague
 from retinue_worker.engines.mission.runner import run_mission
@@ -55,7 +56,8 @@ def routes_of(registry: Registry) -> tuple[str, ...]:
 async def run_attempt(attempt: Attempt, on_claimed: Callable[[], Awaitable[None]] | None = None) -> None:
     """From the claim until the task waits, ends or is handed back."""
     try:
-        await _handle(attempt, on_claimed)
+        with capturing(attempt):
+            await _handle(attempt, on_claimed)
     except (Interrupted, asyncio.CancelledError):
         pass
     finally:

@@ -6,8 +6,8 @@ The two talk over a socket. The child does all that the worker would, and asks b
     worker: go           child: Entering, or an Outcome if it could not prepare
     worker: go           child: an Outcome
 
-At any point the child may ask for the content of a Blob or a file, send a file to store or its progress, or say
-that it is Blocked.
+At any point the child may ask for the content of a Blob or a file, send a file to store, its progress or a log
+record, or say that it is Blocked.
 """
 
 import asyncio
@@ -23,6 +23,7 @@ from msgspec.structs import replace
 from retinue_proto import limits
 from retinue_proto.base import Blob, Message, Outcome, RetinueError
 from retinue_proto.catalog import Tool
+from retinue_proto.logs import LogRecord
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.job import Job
 from retinue_worker.tools.invocation import CallLost, Invocation, Prepare
@@ -40,7 +41,8 @@ class Report(Message, frozen=True):
     wants_file: str | None = None
     file: bytes | None = None
     blocked: str | None = None
-    progress: bytes | None = None  # It expects no answer.
+    progress: bytes | None = None  # It expects no answer, nor does the next.
+    logged: LogRecord | None = None
     outcome: Outcome | None = None  # Its result is inline, however large.
 
 
@@ -124,8 +126,11 @@ class _Child:
     async def _next_stage(self, content: bytes = b"") -> Outcome | None:
         while True:
             self._channel.send(content)
-            while (report := await self._report()).progress is not None:
-                self._job.narrator.progress(self._job.spec.name, report.progress)
+            while (report := await self._report()).progress is not None or report.logged:
+                if report.progress is not None:
+                    self._job.narrator.progress(self._job.spec.name, report.progress)
+                elif report.logged:
+                    self._job.log(report.logged)
             if report.blocked:
                 self._job.block(report.blocked)
             if report.wants:

@@ -137,7 +137,7 @@ def _explanation(session: str, task: "Explanation", system: "Destination") -> It
 
 def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
     summary = answer.summary
-    kin = {"a retry of": summary.retry_of, "retried as": summary.retried_as}
+    kin = {"a retry of": summary.retry_of, "a fork of": summary.fork_of, "retried as": summary.retried_as}
     yield "Session", summary.session + "".join(f", {how} {other}" for how, other in kin.items() if other)
     for key, value in summary.labels.items():
         yield "Label", f"{key}={value}"
@@ -148,6 +148,10 @@ def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
     if answer.definitions:
         yield "Definitions", answer.definitions
         yield "Input" if summary.kind == "mission" else "Brief", _brief_json(answer.input)
+    for work in answer.reused:
+        pinned = "the same definitions" if work.definitions == answer.definitions else work.definitions[:12]
+        task = f"{work.kind} {work.name}, #{work.task} of {work.session}"
+        yield "Reused" if work.is_whole else "Went on from", f"{task}, under {pinned}"
     for cited in answer.evidence:
         citers = counted(len(cited.tasks), "task")
         yield "Evidence", f"{_origin(cited)}{cited.source_id}@{cited.revision} ({cited.digest[:12]}), for {citers}"

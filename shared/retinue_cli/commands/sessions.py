@@ -1,6 +1,6 @@
 """The commands that show a session's graph, or act on a session."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -9,6 +9,9 @@ from retinue_cli.commands.options import Data, Json, NewSession, Priority, Sessi
 from retinue_cli.output import report_either, say
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
+
+if TYPE_CHECKING:
+    from retinue_cli.connect import Destination
 
 
 def graph(
@@ -80,6 +83,27 @@ def retry(
     """Start a new session that keeps a failed one's finished work."""
     system = target(data)
     started = system.call(lambda client: client.retry(failed, new_session=session, priority=priority))
-    report_either(json, {"session": started}, started)
+    _report_started(system, started, json)
+
+
+def fork(
+    closed: Session,
+    at: Annotated[int | None, Option(min=1, metavar="TASK", help="Keep only the work before this task.")] = None,
+    redo: Annotated[str | None, Option(metavar="NAME", help="Do this agent's, tool's or step's work again.")] = None,
+    input: Annotated[
+        str | None, Option(metavar="VALUE", help="Another brief or input: JSON, or else text. - reads standard input.")
+    ] = None,
+    session: NewSession = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
+    """Start a new session that keeps part of a closed one's work."""
+    system, given = target(data), json_or_text(input, "--input", limits.MISSION_INPUT_BYTES)
+    started = system.call(lambda client: client.fork(closed, at=at, redo=redo, input=given, new_session=session))
+    _report_started(system, started, json)
+
+
+def _report_started(system: "Destination", session: str, json: bool) -> None:
+    report_either(json, {"session": session}, session)
     if not json:
-        say(f"Follow it with `{system.command_line('graph', started, '--watch')}`.")
+        say(f"Follow it with `{system.command_line('graph', session, '--watch')}`.")

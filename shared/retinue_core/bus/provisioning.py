@@ -8,7 +8,7 @@ from nats.js.api import DiscardPolicy, RetentionPolicy, StorageType, StreamConfi
 
 from retinue_core.bus.capacity import Allowance, Capacity
 from retinue_core.bus.connection import Bus
-from retinue_proto import limits, subjects
+from retinue_proto import limits, logs, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.subjects import Names
 
@@ -53,6 +53,12 @@ def stream_configs(names: Names) -> dict[str, StreamConfig]:
             max_age=limits.OFFER_LIFETIME,
         ),
         subjects.ASIDE: StreamConfig(subjects=[names.set_aside("*")], max_msgs=SET_ASIDE_MESSAGES),
+        subjects.LOGS: StreamConfig(
+            subjects=[names.logs("*", "*")],
+            max_msgs=logs.KEPT_IN_ALL,
+            max_msgs_per_subject=logs.KEPT_OF_A_SESSION,
+            max_age=logs.KEPT_SECONDS,
+        ),
     }
     bucket = keyed.evolve(deny_delete=True, max_msgs_per_subject=1)
     return {name: config.evolve(name=names.store(name)) for name, config in streams.items()} | {
@@ -77,7 +83,9 @@ class Provisioner:
         stored = dict(zip(self._configs, await asyncio.gather(*map(self._stored, self._configs)), strict=True))
         if not (missing := [name for name, config in stored.items() if config is None and only in (None, name)]):
             return
-        if 0 < allowance.limits.max_streams < allowance.streams + len(missing):
+        if subjects.LOGS in missing and not _has_room(allowance, len(missing)):
+            missing.remove(subjects.LOGS)  # All but `session.logs` works without it.
+        if not _has_room(allowance, len(missing)):
             raise RetinueError(
                 "invalid",
                 f"The NATS account allows {allowance.limits.max_streams} streams and has {allowance.streams}. "
@@ -131,6 +139,10 @@ class Provisioner:
             return (await self._jetstream.stream_info(str(self._configs[name].name))).config
         except errors.NotFoundError:
             return None
+
+
+def _has_room(allowance: Allowance, more_streams: int) -> bool:
+    return not (more_streams and 0 < allowance.limits.max_streams < allowance.streams + more_streams)
 
 
 def _least(*sizes: int) -> int:

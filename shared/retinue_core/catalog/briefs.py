@@ -138,12 +138,13 @@ def job_spec(agent: Agent, brief: Value, evidence: tuple[Citation, ...], capacit
     )
 
 
+ReadSource = Callable[[str], Awaitable[Source | None]]
+
+
 class Resolver:
     """Make one for each batch of briefs: it reads each source once."""
 
-    def __init__(
-        self, catalog: Catalog, blobs: BlobStore, read_source: Callable[[str], Awaitable[Source | None]]
-    ) -> None:
+    def __init__(self, catalog: Catalog, blobs: BlobStore, read_source: ReadSource) -> None:
         self._catalog = catalog
         self._blobs = blobs
         self._read_source = read_source

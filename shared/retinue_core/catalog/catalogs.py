@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from cachetools import LRUCache
 
+from retinue_core.bus.blobs import BlobStore
 from retinue_core.bus.coalescing import CoalescedRead
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.sources import ProjectSource, deploy_sources
@@ -22,18 +23,33 @@ CACHED_BYTES = 32 * limits.MIB  # Packed. A mission that comes with its request 
 POINTER_SECONDS = 0.1
 
 
-class Catalogs:
-    def __init__(self, stores: Stores) -> None:
-        self._stores = stores
+class PinnedCatalogs:
+    """By their digests."""
+
+    def __init__(self, blobs: BlobStore) -> None:
+        self.blobs = blobs
         self._cache: LRUCache[str, tuple[Catalog, int]] = LRUCache(CACHED_BYTES, getsizeof=operator.itemgetter(1))
+
+    async def store(self, catalog: Catalog) -> str:
+        return (await self.blobs.put(codec.pack(catalog))).digest
+
+    async def pinned(self, digest: str) -> Catalog:
+        if (cached := self._cache.get(digest)) is None:
+            packed = await self.blobs.get(Blob(digest, 0))
+            share = min(max(len(packed), CACHED_BYTES // CACHED_CATALOGS), CACHED_BYTES)
+            cached = self._cache[digest] = codec.unpack(packed, Catalog), share
+        return cached[0]
+
+
+class Catalogs(PinnedCatalogs):
+    def __init__(self, stores: Stores) -> None:
+        super().__init__(stores.blobs)
+        self._stores = stores
         self._read = CoalescedRead(lambda: stores.bus.persist(lambda: stores.catalog.read(CURRENT)))
         self._latest: tuple[float, Blob | None] = 0.0, None  # With when it was asked for.
 
-    async def store(self, catalog: Catalog, lasting: bool = False) -> Blob:
-        return await self._stores.blobs.put(codec.pack(catalog), lasting)
-
     async def publish(self, catalog: Catalog) -> str:
-        blob = await self.store(catalog, lasting=True)
+        blob = await self._stores.blobs.put(codec.pack(catalog), lasting=True)
         await self._stores.bus.persist(lambda: self._stores.catalog.write(CURRENT, blob))
         await asyncio.sleep(POINTER_SECONDS * 1.1)
         return blob.digest
@@ -53,13 +69,6 @@ class Catalogs:
             blob, _ = await self._read.get()
             self._latest = now, blob
         return blob
-
-    async def pinned(self, digest: str) -> Catalog:
-        if (cached := self._cache.get(digest)) is None:
-            packed = await self._stores.blobs.get(Blob(digest, 0))
-            share = min(max(len(packed), CACHED_BYTES // CACHED_CATALOGS), CACHED_BYTES)
-            cached = self._cache[digest] = codec.unpack(packed, Catalog), share
-        return cached[0]
 
 
 async def deploy(

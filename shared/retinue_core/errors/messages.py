@@ -9,14 +9,21 @@ from retinue_proto import limits
 from retinue_proto.base import Problem, RetinueError
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)(?!\[\w+]@)[^\s/]{1,256}@")
 _SHORTEST_SECRET = 8  # Hiding every "1" or "true" would make messages unreadable.
 
 
-def safe_message(text: str, secret_variables: Iterable[str] = ()) -> str:
-    """Make an error's text fit to store and to log: no secret of this process, bounded, and valid UTF-8."""
+def redacted(text: str, secret_variables: Iterable[str] = ()) -> str:
+    """With no secret of this process's environment, and no password in a URL."""
     for name in (*secret_variables, *filter(_SECRET_NAME.search, os.environ)):
         if len(secret := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET:
             text = text.replace(secret, f"[{name}]")
+    return _URL_PASSWORD.sub(r"\1[password]@", text)
+
+
+def safe_message(text: str, secret_variables: Iterable[str] = ()) -> str:
+    """Make an error's text fit to store and to log: redacted, bounded, and valid UTF-8."""
+    text = redacted(text, secret_variables)
     if len(text) > limits.ERROR_CHARACTERS:
         text = f"{text[: limits.ERROR_CHARACTERS]}…"
     return text.encode(errors="replace").decode()

@@ -13,6 +13,7 @@ import math
 from nats.js.api import ObjectInfo
 from nats.js.object_store import OBJ_ALL_META_PRE_TEMPLATE
 
+from retinue_core.bus import session_logs
 from retinue_core.bus.blobs import FILE, LASTING, PART, REFERS, UPLOAD, marks_of
 from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.connection import TRANSIENT, Unavailable
@@ -56,6 +57,7 @@ async def prune(stores: Stores, older_than: float) -> PruneReport:
     # An attempt may name a value that its worker wrote for another just before.
     attempts = (each.unreported_since - limits.SHORTEST_GRACE for each in databases if each.unreported_since)
     values = await _sweep(stores, referred_to, min([began - grace, *attempts]))
+    await stores.bus.persist(lambda: session_logs.forget(stores, began - older_than))
     forgotten = sum(database.forgotten_sessions for database in databases)
     return PruneReport(forgotten, values, max(0, size - await _stored_bytes(stores)))
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from pythonjsonlogger.json import JsonFormatter
 
+from retinue_core.errors.messages import redacted
+
 # At lower levels these print addresses, headers and statements, which may hold secrets or users' data.
 _QUIET = (
     "aiosqlite",
@@ -23,7 +25,8 @@ _QUIET = (
 
 class _Formatter(JsonFormatter):
     def process_log_record(self, log_data: dict[str, Any]) -> dict[str, Any]:
-        return log_data | {"level": log_data["level"].lower()}
+        texts = {key: redacted(log_data[key]) for key in ("event", "exception") if isinstance(log_data.get(key), str)}
+        return log_data | texts | {"level": log_data["level"].lower()}
 
 
 def configure_logs(service: str, level: str) -> None:

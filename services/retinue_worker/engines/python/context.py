@@ -23,9 +23,9 @@ from retinue_worker.durable import children, outcomes
 from retinue_worker.durable.children import QUESTION_TIMED_OUT, printable_name
 from retinue_worker.durable.job import Job
 from retinue_worker.durable.replay import RACE, Spawn
-from retinue_worker.engines.python import files
 from retinue_worker.engines.python.arguments import Given, given_arguments, given_value
 from retinue_worker.engines.python.calls import AS_JSON, Call, Step
+from retinue_worker.engines.python.replay import FILE, AgentReplay
 from retinue_worker.tools import board, toolbox
 from retinue_worker.tools.call import tool_task
 
@@ -46,7 +46,7 @@ T = TypeVar("T")
 
 class AgentContext(public.Context):
     def __init__(
-        self, replay: files.ReplayWithFiles, agent: Agent, evidence: tuple[Evidence, ...], history: list[ThreadMessage]
+        self, replay: AgentReplay, agent: Agent, evidence: tuple[Evidence, ...], history: list[ThreadMessage]
     ) -> None:
         self._replay = replay
         self._agent = agent
@@ -76,6 +76,12 @@ class AgentContext(public.Context):
     @property
     def history(self) -> Sequence[Mapping[str, Any]]:
         return self._history
+
+    def changed(self, name: str) -> bool:
+        if not isinstance(name, str) or not name or printable_name(name) != name:
+            raise TypeError('Give ctx.changed a short name for the change, as in ctx.changed("fraud-check").')
+        self._check_order()
+        return self._replay.changed(name)
 
     def step(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Step:
         if not callable(function):
@@ -181,7 +187,7 @@ class AgentContext(public.Context):
         return own
 
     def _file(self, read: Callable[[], File]) -> File:
-        return self._replay.file(self._number(files.SIGNATURE), read) if self._is_in_order() else read()
+        return self._replay.file(self._number(FILE), read) if self._is_in_order() else read()
 
     def _is_in_order(self) -> bool:
         try:
@@ -189,10 +195,13 @@ class AgentContext(public.Context):
         except RuntimeError:
             return False
 
-    def _number(self, signature: str, former: str | None = None) -> int:
+    def _check_order(self) -> None:
         if not self._is_in_order():
             raise RuntimeError(OUT_OF_ORDER)
         self._check_path()
+
+    def _number(self, signature: str, former: str | None = None) -> int:
+        self._check_order()
         return self._replay.number(signature, former)
 
     def _spawn(
