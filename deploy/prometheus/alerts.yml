@@ -102,6 +102,14 @@ groups:
           summary: "Workers keep losing their tasks."
           fix: "Look for workers that run out of memory, or for code that crashes or blocks them."
 
+      - alert: RetinueSessionsBlocked
+        expr: max(retinue_blocked_sessions) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No worker's code can go on with some sessions."
+          fix: "`retinue ls --status blocked` lists them, and `retinue why` gives the reason."
+
       - alert: RetinueUnknownOutcome
         expr: max(retinue_inbox_open{kind="unknown_outcome"}) > 0
         for: 15m

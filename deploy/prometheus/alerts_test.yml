@@ -25,6 +25,7 @@ tests:
       - {series: 'retinue_commit_duration_seconds_bucket{le="+Inf"}', values: 0+100x30}
       - {series: 'retinue_commands_set_aside_total', values: 2x30}
       - {series: 'retinue_silent_attempts_total', values: 0x15 3x14}
+      - {series: 'retinue_blocked_sessions', values: 4 4 0x28}
       - {series: 'retinue_inbox_open{kind="approval"}', values: 3x30}
       - {series: 'retinue_notices_pending{target="slack"}', values: 1x30}
       - {series: 'retinue_notices_failed_total{target="slack"}', values: 0x30}
@@ -56,6 +57,7 @@ tests:
       - {series: 'retinue_requests_set_aside_total', values: 0x15 1x14}
       - {series: 'retinue_notices_abandoned_total{target="slack"}', values: 0x15 1x14}
       - {series: 'retinue_silent_attempts_total', values: 0+1x30}
+      - {series: 'retinue_blocked_sessions', values: 1x30}
       - {series: 'retinue_inbox_open{kind="unknown_outcome"}', values: 1x30}
       - {series: 'retinue_notices_pending{target="slack"}', values: 1x30}
       - {series: 'retinue_notices_failed_total{target="slack"}', values: 0+1x30}
@@ -77,6 +79,7 @@ tests:
           - {labels: '{alertname="RetinueRequestsSetAside"}', value: 1}
           - {labels: '{alertname="RetinueNoticesAbandoned", target="slack"}', value: 1}
           - {labels: '{alertname="RetinueWorkersGoingSilent"}', value: 1}
+          - {labels: '{alertname="RetinueSessionsBlocked"}', value: 1}
           - {labels: '{alertname="RetinueUnknownOutcome"}', value: 1}
           - {labels: '{alertname="RetinueNoticesStuck", target="slack"}', value: 1}
           - {labels: '{alertname="RetinueModelKeyRefused", model="m"}', value: 1}

@@ -55,6 +55,19 @@ class ForkRequest(SessionRequest, frozen=True):
     new_session: str | None = None
 
 
+class LiveRequest(ApiRequest, frozen=True):
+    after: str = ""  # The last id of the page before.
+
+
+class CommitsRequest(SessionRequest, frozen=True):
+    after: int = 0
+
+
+class Commits(msgspec.Struct, frozen=True):
+    commits: bytes  # A packed list.
+    latest: int  # The seq of the session's last one so far.
+
+
 class LongCallsRequest(ApiRequest, frozen=True):
     seconds: float
 

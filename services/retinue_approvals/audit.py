@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 from retinue_approvals.checks import may_decide
 from retinue_approvals.inbox import InboxStore, TrailEntry
 from retinue_core.bounds.pages import fitting
-from retinue_core.bus.blobs import Blobs
+from retinue_core.bus.blobs import BlobStore
 from retinue_core.formats.fields import read_cursor, rfc3339
 from retinue_core.service.room import make_room
 from retinue_proto import api, limits
@@ -15,7 +15,7 @@ from retinue_proto.catalog import Catalog
 
 
 async def audit_page(
-    inbox: InboxStore, blobs: Blobs, catalog: Catalog, person: str, asked: api.AuditRequest
+    inbox: InboxStore, blobs: BlobStore, catalog: Catalog, person: str, asked: api.AuditRequest
 ) -> api.AuditPage:
     """A page costs a bounded read, so it may be empty and still have a cursor."""
     since = asked.since.timestamp() if asked.since else 0.0
@@ -30,11 +30,11 @@ async def audit_page(
     return api.AuditPage([await _show(entry, blobs) for entry in page], cursor)
 
 
-async def json_of(value: Value | None, blobs: Blobs) -> msgspec.Raw | None:
+async def json_of(value: Value | None, blobs: BlobStore) -> msgspec.Raw | None:
     return None if value is None else msgspec.Raw(await blobs.read(value))
 
 
-async def _show(entry: TrailEntry, blobs: Blobs) -> api.AuditEntry:
+async def _show(entry: TrailEntry, blobs: BlobStore) -> api.AuditEntry:
     opening = entry.request.opening
     shown = api.AuditEntry(
         position=str(entry.position),

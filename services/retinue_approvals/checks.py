@@ -4,16 +4,20 @@ import math
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from retinue_approvals.inbox import InboxItem
 from retinue_core.auth.rules import is_addressed, judge_call
+from retinue_core.catalog.catalogs import PinnedCatalogs
 from retinue_core.formats.durations import parse_duration
 from retinue_core.formats.fields import rfc3339
+from retinue_core.formats.values import to_json
+from retinue_core.schemas.validation import checking
 from retinue_proto import limits
 from retinue_proto.api import DecideRequest
-from retinue_proto.base import RetinueError
+from retinue_proto.base import RetinueError, Value
 from retinue_proto.catalog import Catalog
-from retinue_proto.tasks import CHOICES, Budget
+from retinue_proto.tasks import CHOICES, Budget, Decision
 
 _GRANTABLE = [field for field in Budget.__struct_fields__ if field != "on_exceed"]
 
@@ -30,6 +34,26 @@ def why_closed(request: InboxItem) -> RetinueError:
     if closing and closing.closure == "withdrawn":
         return RetinueError("withdrawn", f"{request.id} was withdrawn: the work no longer waits for it.")
     return RetinueError("expired", f"{request.id} expired at {rfc3339(request.opening.deadline)}.")
+
+
+async def decision_of(
+    asked: DecideRequest, person: str, request: InboxItem, current: Catalog, catalogs: PinnedCatalogs
+) -> Decision:
+    """Raises `invalid` or `forbidden`."""
+
+    async def stored(value: object) -> Value | None:
+        return None if value is None else await catalogs.blobs.value(to_json(value))
+
+    check_shape(request, asked)
+    decision = Decision(asked.key or "", asked.decision, person, note=asked.note)
+    if asked.args is None:
+        return replace(decision, answer=await stored(asked.answer))
+    if request.opening.kind == "budget":
+        grant = read_grant(asked.args)
+        check_grant(request, asked.args)
+        return replace(decision, grant=grant)
+    await checking(check_edit, await catalogs.pinned(request.opening.catalog), current, person, request, asked.args)
+    return replace(decision, args=await stored(asked.args))
 
 
 def check_shape(request: InboxItem, asked: DecideRequest) -> None:

@@ -50,6 +50,12 @@ class InboxItem(msgspec.Struct, omit_defaults=True, gc=False):
     closing: ev.RequestClosed | None = None
     closed_at: float | None = None
 
+    @classmethod
+    def opened(cls, commit: ev.Commit, event: ev.RequestOpened, spec: TaskSpec, position: int) -> "InboxItem":
+        events = commit.events if event.kind == "budget" else ()
+        limit = next((e.limit for e in events if isinstance(e, ev.BudgetAsked) and e.task == event.task), None)
+        return cls(commit.session, event, commit.at, position, spec.terms.ladder, limit)
+
     @property
     def id(self) -> str:
         return request_id(self.session, self.opening.task)
@@ -195,11 +201,7 @@ class InboxStore:
     ) -> tuple[TrailEvent, InboxItem]:
         identifier = request_id(commit.session, event.task)
         if isinstance(event, ev.RequestOpened):
-            request = InboxItem(commit.session, event, commit.at, self.trail_end, specs[event.task].terms.ladder)
-            if event.kind == "budget":
-                asked = (each for each in commit.events if isinstance(each, ev.BudgetAsked) and each.task == event.task)
-                request.limit = next((each.limit for each in asked), None)
-            self.recent[identifier] = request
+            request = self.recent[identifier] = InboxItem.opened(commit, event, specs[event.task], self.trail_end)
             metrics.OPEN.labels(event.kind).inc()
             return "opened", request
         request = self.recent[identifier]

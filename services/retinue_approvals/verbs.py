@@ -10,21 +10,19 @@ from retinue_approvals import checks, metrics
 from retinue_approvals.audit import audit_page, json_of
 from retinue_approvals.inbox import Awaited, InboxItem, InboxStore
 from retinue_core.auth.tokens import identify
+from retinue_core.bus.blobs import BlobStore
 from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.formats.fields import read_cursor, rfc3339
-from retinue_core.formats.values import to_json
-from retinue_core.schemas.validation import checking
 from retinue_core.service.api import handles
 from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.room import make_room
 from retinue_proto import api, limits, verbs
-from retinue_proto.base import RetinueError, Value
+from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Catalog
 from retinue_proto.commands import Decide
-from retinue_proto.tasks import Decision
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +45,7 @@ class InboxVerbs:
         await make_room()
         page, size, cursor = await self._open_to(person, catalog, asked)
         await make_room(size)
-        return api.Inbox([await self._show(request) for request in page], cursor)
+        return api.Inbox([await shown(request, self._stores.blobs) for request in page], cursor)
 
     async def _open_to(
         self, person: str, catalog: Catalog, asked: api.InboxRequest
@@ -64,16 +62,6 @@ class InboxVerbs:
                     size += request.size
                 after = request.position
         return page, size, None
-
-    async def _show(self, request: InboxItem) -> api.OpenRequest:
-        step, blobs = next(iter(request.ladder[request.climbed :]), None), self._stores.blobs
-        return api.OpenRequest(
-            **asdict(request.facts_after(request.climbed)),
-            opened=rfc3339(request.opened_at),
-            args=await json_of(request.opening.args, blobs),
-            question=await blobs.text(request.opening.question),
-            next_escalation=api.NextEscalation(rfc3339(request.opened_at + step.at), step.to) if step else None,
-        )
 
     @handles(verbs.AUDIT_LIST)
     async def _audit(self, asked: api.AuditRequest) -> api.AuditPage:
@@ -109,9 +97,7 @@ class InboxVerbs:
             raise RetinueError("forbidden", f"{request.id} is for {', '.join(request.to)} to decide, not {person}.")
         key = asked.key or uuid.uuid4().hex
         if request.is_alive(broker_clock.now()):
-            decision = await self._check(
-                asked, request, catalog, Decision(key, asked.decision, person, note=asked.note)
-            )
+            decision = await checks.decision_of(replace(asked, key=key), person, request, catalog, self._catalogs)
             await self._commands.tell(Decide(request.session, request.opening.task, decision))
             await self._reader.until(lambda: awaited.closed is not None)
         request = awaited.closed or request
@@ -122,25 +108,18 @@ class InboxVerbs:
         at = rfc3339(request.closed_at)
         return api.RecordedDecision(request.id, won.choice, person, at, asked.args, asked.answer, won.note)
 
-    async def _check(
-        self, asked: api.DecideRequest, request: InboxItem, current: Catalog, decision: Decision
-    ) -> Decision:
-        """`decision`, with what came with it."""
-        checks.check_shape(request, asked)
-        if asked.args is None:
-            return replace(decision, answer=await self._store(asked.answer))
-        if request.opening.kind == "budget":
-            grant = checks.read_grant(asked.args)
-            checks.check_grant(request, asked.args)
-            return replace(decision, grant=grant)
-        pinned = await self._catalogs.pinned(request.opening.catalog)
-        await checking(checks.check_edit, pinned, current, decision.by, request, asked.args)
-        return replace(decision, args=await self._store(asked.args))
-
     async def _identify(self, token: str) -> tuple[str, Catalog]:
         identity = await identify(self._stores, self._catalogs, token)
         await self._reader.catch_up()
         return identity
 
-    async def _store(self, value: object) -> Value | None:
-        return None if value is None else await self._stores.blobs.value(to_json(value))
+
+async def shown(request: InboxItem, blobs: BlobStore) -> api.OpenRequest:
+    step = next(iter(request.ladder[request.climbed :]), None)
+    return api.OpenRequest(
+        **asdict(request.facts_after(request.climbed)),
+        opened=rfc3339(request.opened_at),
+        args=await json_of(request.opening.args, blobs),
+        question=await blobs.text(request.opening.question),
+        next_escalation=api.NextEscalation(rfc3339(request.opened_at + step.at), step.to) if step else None,
+    )

@@ -46,6 +46,7 @@ class EmbeddedSystem:
         self.catalog, self.registry, self.threads, self.tasks, self.clients = catalog, registry, threads, tasks, clients
         self.now = time.time()
         self.blobs: BlobStore = MemoryBlobs()
+        self.catalogs = PinnedCatalogs(self.blobs)
         self.sources: dict[str, Source] = {}
         self.history = History(database)
         self.turns = TurnReader(self.history, self.blobs)
@@ -73,13 +74,15 @@ class EmbeddedSystem:
                     yield system
                 finally:
                     system.worker.die()
+                    await system.worker.resources.close()
+        except* Exception as group:
+            raise group.exceptions[0] from group.exceptions[0].__cause__
         finally:
             threads.shutdown(wait=False)  # A tool that was given up may never return.
             await database.close()
 
-    @property
-    def compiler(self) -> Compiler:
-        return Compiler(PinnedCatalogs(self.blobs), self.worker.source, "catalog", self.catalog)
+    async def compiler(self) -> Compiler:
+        return Compiler(self.catalogs, self.worker.source, await self.catalogs.store(self.catalog), self.catalog)
 
     def send(self, command: Command) -> Verdict:
         # Through the codec, as everything between services goes.

@@ -1,9 +1,12 @@
 """A worker whose way to the other services is a function call."""
 
 import asyncio
+import contextlib
 import contextvars
+from collections.abc import AsyncIterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from retinue_core.bus.blobs import BlobStore
@@ -16,8 +19,20 @@ from retinue_proto.streams import StreamEvent
 from retinue_proto.work import AttemptId, HistoryQuery, TaskHistory
 from retinue_worker.durable.relays import RelayingAttempt
 from retinue_worker.durable.runtime import Runtime
+from retinue_worker.host import isolated
 from retinue_worker.host.routing import routes_of, run_attempt
+from retinue_worker.llm.providers.pool import Providers
+from retinue_worker.tools.isolation import Isolation
+from retinue_worker.tools.mcp import McpClients
 from retinue_worker.tools.resources import Resources
+
+
+@contextlib.asynccontextmanager
+async def clients_of_a_worker(project: Path) -> AsyncIterator[tuple[object, ...]]:
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback((providers := Providers()).close)
+        stack.push_async_callback((mcp := McpClients(project)).close)
+        yield providers, mcp, Isolation(isolated.command(project))
 
 
 class Services(Protocol):

@@ -216,6 +216,10 @@ class History:
         query = "SELECT status, count(*) FROM tasks INDEXED BY live_tasks WHERE status IS NOT NULL GROUP BY status"
         return Counter(dict(await self._database.read(query)))
 
+    async def live_sessions(self, after: str, most: int) -> list[str]:
+        query = "SELECT DISTINCT session FROM tasks INDEXED BY live_tasks WHERE status IS NOT NULL AND session > ?"
+        return [session for (session,) in await self._database.scan(f"{query} ORDER BY 1 LIMIT ?", (after, most))]
+
     async def restore(self, views: dict[str, SessionView]) -> None:
         """Fill in empty views. One that is no longer empty after the read is newer than what was read.
 

@@ -1,4 +1,4 @@
-"""What the compiler and `retinue doctor` ask of the projection. No client can."""
+"""What the compiler, `retinue doctor` and `retinue deploy --check` ask of the projection. No client can."""
 
 import heapq
 
@@ -8,8 +8,8 @@ from retinue_core.service.room import make_room
 from retinue_projection import origins
 from retinue_projection.sessions import Sessions
 from retinue_projection.views import TASK_BYTES, SessionView
+from retinue_proto import codec, limits, reports, verbs
 from retinue_proto import events as ev
-from retinue_proto import limits, reports, verbs
 from retinue_proto.api import SessionRequest
 from retinue_proto.subjects import unknown_session
 
@@ -46,6 +46,18 @@ class InternalVerbs:
             raise unknown_session(asked.id, is_pruned=True)
         await make_room(sum(view.summary.tasks for view in family) * TASK_BYTES)
         return family, await self._sessions.summaries(family)
+
+    @handles(verbs.SESSIONS_LIVE)
+    async def _live(self, request: reports.LiveRequest) -> list[str]:
+        await self._sessions.reader.catch_up()
+        return await self._history.live_sessions(request.after, limits.PAGE_ITEMS)
+
+    @handles(verbs.SESSION_COMMITS)
+    async def _commits(self, request: reports.CommitsRequest) -> reports.Commits:
+        latest = (await self._sessions.projector.views.find(request.session)).seq
+        await make_room()
+        commits = await self._history.commits_after(request.session, request.after, limits.PAGE_ITEMS)
+        return reports.Commits(codec.pack(commits), latest if commits else 0)
 
     @handles(verbs.CALLS_LONG)
     async def _long_calls(self, request: reports.LongCallsRequest) -> list[reports.LongCall]:

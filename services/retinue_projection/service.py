@@ -2,6 +2,7 @@
 
 import functools
 
+from retinue_core.bus.ticks import next_tick
 from retinue_core.config.settings import Settings
 from retinue_core.formats.durations import parse_duration
 from retinue_core.retention.pruning import prune_regularly
@@ -20,9 +21,14 @@ from retinue_projection.queues import Queues
 from retinue_projection.recall import Recall, RecallServer
 from retinue_projection.reports import ReportVerbs
 from retinue_projection.sessions import Sessions
+from retinue_projection.threads import LAST_POSITION
 from retinue_projection.tracing import start_tracing
 from retinue_projection.turns import TurnReader
 from retinue_projection.verbs import SessionVerbs
+from retinue_proto import limits
+from retinue_proto.reports import ListRequest
+
+COUNT_BLOCKED_EVERY = 5.0
 
 
 def run(settings: Settings) -> None:
@@ -66,6 +72,7 @@ async def _start(service: Service) -> None:
     turns = TurnReader(history, stores.blobs)
     await RecallServer(service.bus, service.tasks, projector, reader, Recall(history, turns)).serve()
     sessions = Sessions(projector, history, reader, presence, Queues(stores))
+    service.tasks.create_task(_count_blocked(sessions))
     await serve_verbs(
         service,
         "projection",
@@ -76,3 +83,10 @@ async def _start(service: Service) -> None:
     )
     service.why_unready = reader.why_unready
     service.wind_down = wind_down
+
+
+async def _count_blocked(sessions: Sessions) -> None:
+    """A worker's absence makes no commit, so the count cannot follow the log."""
+    while True:
+        await next_tick(COUNT_BLOCKED_EVERY)
+        metrics.BLOCKED.set(len(await sessions.matching(ListRequest("blocked"), LAST_POSITION, limits.PAGE_ITEMS)))

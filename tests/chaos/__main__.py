@@ -30,7 +30,7 @@ from retinue_cli.broker.search import find_broker
 from retinue_core.auth.tokens import issue_token
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.stores import Stores
-from retinue_core.catalog.catalogs import deploy
+from retinue_core.catalog.deploys import deploy
 from retinue_core.config.settings import Settings
 from retinue_core.project.loader import load_project
 from retinue_proto.catalog import OWNER

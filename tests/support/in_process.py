@@ -71,7 +71,7 @@ class World(EmbeddedSystem):
     async def fork(self, session, **fields):
         request, family = ForkRequest(session, **fields), [self.views[s] for s in await self.history.family(session)]
         origin = await origins.for_fork(self.history, family, [summarise(view, None) for view in family], request)
-        start = await self.compiler.fork(f"session-{next(self._names)}", origin, request)
+        start = await (await self.compiler()).fork(f"session-{next(self._names)}", origin, request)
         self._roots[start.session] = start.root
         self.send(start)
         return start.session

@@ -209,7 +209,6 @@ def _take_late_result(txn: Transaction, task: Task, outcome: Outcome | None) -> 
 
 
 def grant_of(session: Session, task: Task) -> Grant:
-    assert task.holder
     outcomes: dict[int, Outcome] = {}
     if len(task.on) <= limits.GRANT_OUTCOMES:
         for other in task.on:
@@ -225,7 +224,7 @@ def grant_of(session: Session, task: Task) -> Grant:
         task.created,
         task.steps,
         task.checkpoint,
-        task.holder.handling_abort,
+        task.holder is not None and task.holder.handling_abort,
         "".join(above[-1:]),
         outcomes,
         task.on,

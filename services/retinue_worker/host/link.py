@@ -24,19 +24,14 @@ LAST_QUERY_SECONDS = 30.0
 _encode = msgspec.json.Encoder().encode
 
 
-class BrokerLink(Commands):
-    def __init__(self, stores: Stores, heartbeat: HeartbeatSender) -> None:
-        super().__init__(stores)
+class ReadingLink:
+    """The half that changes nothing."""
+
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
         self.namespace = stores.names.namespace
         self.blobs: BlobStore = stores.blobs
         self.catalog = Catalogs(stores).pinned
-        self.has_lapsed_since = heartbeat.has_lapsed_since
-
-    def announce(self, event: StreamEvent) -> None:
-        self._stores.bus.announce(self._stores.names.text(event.session), _encode(event))
-
-    def log(self, record: LogRecord) -> None:
-        session_logs.publish(self._stores, record)
 
     async def source(self, source_id: str) -> Source | None:
         return await read_source(self._stores, source_id)
@@ -46,3 +41,16 @@ class BrokerLink(Commands):
         patience = itertools.chain(FIRST_QUERY_SECONDS, itertools.repeat(LAST_QUERY_SECONDS))
         reply = await bus.persist(lambda: bus.request(bus.names.recall, body, timeout=next(patience)))
         return codec.unpack(reply, TaskHistory)
+
+
+class BrokerLink(Commands, ReadingLink):
+    def __init__(self, stores: Stores, heartbeat: HeartbeatSender) -> None:
+        Commands.__init__(self, stores)
+        ReadingLink.__init__(self, stores)
+        self.has_lapsed_since = heartbeat.has_lapsed_since
+
+    def announce(self, event: StreamEvent) -> None:
+        self._stores.bus.announce(self._stores.names.text(event.session), _encode(event))
+
+    def log(self, record: LogRecord) -> None:
+        session_logs.publish(self._stores, record)

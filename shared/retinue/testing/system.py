@@ -24,6 +24,7 @@ from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.config.local import DataDirectory, Runtime, locate
 from retinue_core.config.settings import BROKER_FIELDS, Settings, variable
 from retinue_proto.base import RetinueError
+from retinue_proto.catalog import Catalog
 from retinue_proto.models import Model
 from retinue_proto.providers import COMPATIBLE
 
@@ -62,9 +63,7 @@ class System:
         self._model_server = model_server
         self._options = [f"--workers={workers}", *([] if console else ["--no-console"])]
         if model_server:
-            # The Agents SDK makes its own client, from the last two.
-            key = model_server.api_key or PLACEHOLDER_KEY
-            self.env |= {KEY_VARIABLE: key, "OPENAI_API_KEY": key, "OPENAI_BASE_URL": f"{model_server.url}/v1"}
+            self.env |= environment_for(model_server)
 
     def __enter__(self) -> Self:
         try:
@@ -146,10 +145,17 @@ def _as_service(data: Path, act: Callable[[Stores], Awaitable[T]]) -> T:
 
 
 async def _redirect_models(server: ScriptedModelServer, stores: Stores) -> None:
-    catalogs = Catalogs(stores)
-    _, catalog = await catalogs.current()
-    models = {name: _redirected(model, server) for name, model in catalog.models.items()}
-    await catalogs.publish(replace(catalog, models=models))
+    await Catalogs(stores).change(functools.partial(served_by, server))
+
+
+def environment_for(server: ScriptedModelServer) -> dict[str, str]:
+    """Other libraries' agents make their own clients, from all but the first."""
+    keys = dict.fromkeys((KEY_VARIABLE, "OPENAI_API_KEY", "ANTHROPIC_API_KEY"), server.api_key or PLACEHOLDER_KEY)
+    return keys | {"OPENAI_BASE_URL": f"{server.url}/v1", "ANTHROPIC_BASE_URL": server.url}
+
+
+def served_by(server: ScriptedModelServer, catalog: Catalog) -> Catalog:
+    return replace(catalog, models={name: _redirected(model, server) for name, model in catalog.models.items()})
 
 
 def _redirected(model: Model, server: ScriptedModelServer) -> Model:

@@ -15,10 +15,9 @@ from retinue_core.bus.connection import Bus, Unavailable
 from retinue_core.bus.stores import CLUSTER_REPLICAS, Stores
 from retinue_core.bus.waits import wait_at_most
 from retinue_core.catalog.catalogs import Catalogs
+from retinue_core.catalog.deploys import code_of
 from retinue_proto import codec, limits, subjects, verbs
-from retinue_proto.catalog import Catalog
-from retinue_proto.reports import LongCallsRequest
-from retinue_proto.subjects import code_route
+from retinue_proto.reports import ListRequest, LongCallsRequest
 from retinue_proto.work import Heartbeat
 
 LISTEN_SECONDS = 2.0
@@ -107,7 +106,7 @@ async def check_workers(stores: Stores) -> Finding:
     catalogs = Catalogs(stores)
     if not await catalogs.is_deployed():
         return Finding("worker", "problem", "No project has been deployed.", DEPLOY)
-    missing = _code_of((await catalogs.current())[1])
+    missing = code_of((await catalogs.current())[1])
     workers: set[str] = set()
     has_all = asyncio.Event()
 
@@ -144,18 +143,16 @@ async def check_calls(bus: Bus) -> Finding:
     return Finding("calls", "warning", f"These tool calls have run for {period}: {listed(named)}.", fix)
 
 
-def _code_of(catalog: Catalog) -> dict[str, str]:
-    """What only the project's own code can run, by route."""
-    code = [
-        *(("agent", name, agent.version) for name, agent in catalog.agents.items() if agent.runtime != "model"),
-        *(("tool", name, tool.version) for name, tool in catalog.tools.items() if not tool.server),
-        *(("grader", name, None) for name in catalog.graders),
-        *(("guardrail", name, None) for name in catalog.guardrails),
-    ]
-    return {
-        code_route(kind, name, version): f"the {kind} {name}" + (f" at version {version}" if version else "")
-        for kind, name, version in code
-    }
+async def check_blocked(bus: Bus) -> Finding:
+    try:
+        page = await ask(bus, verbs.SESSIONS_LIST, ListRequest("blocked", limit=limits.PAGE_ITEMS))
+    except Unavailable:
+        return Finding("blocked", "unknown", "The projection did not say which sessions are blocked.", "Read its log.")
+    if not page.sessions:
+        return Finding("blocked", "ok", "No session is blocked.")
+    named = listed([f"{each.session} ({each.name})" for each in page.sessions])
+    fix = "`retinue why SESSION` gives the reason. Start a worker with the earlier code, or abort the session."
+    return Finding("blocked", "problem", f"No worker's code can go on with these sessions: {named}.", fix)
 
 
 def _start(service: str) -> str:

@@ -83,3 +83,4 @@ async def _findings(bus: Bus, settings: Settings) -> AsyncIterator[Finding]:
         yield finding
         if (finding.check, finding.status) == ("projection", "ok"):
             yield await namespace.check_calls(bus)
+            yield await namespace.check_blocked(bus)

@@ -17,6 +17,7 @@ from retinue_proto.base import RetinueError
 _TEMPLATE = Path(retinue_cli.__file__).with_name("template")
 _FILES = {
     "app.py": "a tool that needs approval, and two Python agents",
+    "test_app.py": "their tests, for pytest",
     "retinue.yaml": "the model",
     "agents/writer.yaml": "an agent that the model runs",
     "missions/welcome.yaml": "a mission of two steps",
@@ -46,7 +47,7 @@ def init(
     report("\nTry these, which need no model key:")
     for command in commands:
         report(f"  {one_line(command)}")
-    return report("\nEach runs a system while it lasts. `retinue up` keeps one running, with a web console.")
+    return report("\nEach runs a system while it lasts. `retinue up --reload` keeps one running, with a web console.")
 
 
 def schema(

@@ -1,7 +1,7 @@
 """The commands that check and publish a project, and the demo."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -39,9 +39,7 @@ def lint(directory: Directory = None, json: Json = False) -> None:
     project = load(Settings.load(project=directory))
     catalog = project.catalog
     names = {"agents": list(catalog.agents), "tools": list(catalog.tools), "missions": list(catalog.missions)}
-    report_either(
-        json, {**names, "mistakes": [], "warnings": project.warnings}, f"No mistakes in {_contents(project)}."
-    )
+    report_either(json, {**names, "mistakes": [], "warnings": project.warnings}, f"No mistakes in {contents(project)}.")
 
 
 def compile(
@@ -63,27 +61,29 @@ def compile(
     return report(as_mermaid(graph) if mermaid else as_tree(graph))
 
 
-def deploy(directory: Directory = None, data: Data = None, json: Json = False) -> None:
+def deploy(
+    directory: Directory = None,
+    add: Annotated[bool, Option("--add", help="Keep what is deployed, and add this project's definitions.")] = False,
+    check: Annotated[bool, Option("--check", help="Deploy nothing. Say which live sessions would block.")] = False,
+    data: Data = None,
+    json: Json = False,
+) -> None:
     """Publish a project's definitions to a running system."""
-    from retinue_core.catalog import catalogs
+    from retinue_cli.commands import deploy
 
-    system = target(data, directory)
-    project = load(system.settings)
-    digest = system.call_as_service(lambda stores: catalogs.deploy(stores, project.catalog, project.sources))
-    text = f"Deployed {_contents(project)} as {digest[:12]}. A worker reads a changed app.py when it restarts."
-    report_either(json, {"digest": digest, "warnings": project.warnings}, text)
+    (deploy.check if check else deploy.deploy)(target(data, directory), add, json)
 
 
-def load(settings: Settings) -> "Project":
+def load(settings: Settings, **options: Any) -> "Project":
     from retinue_core.project.loader import load_project
 
-    project = load_project(Path(settings.project))
+    project = load_project(Path(settings.project), **options)
     for warning in project.warnings:
         say(f"Warning: {warning}")
     return project
 
 
-def _contents(project: "Project") -> str:
+def contents(project: "Project") -> str:
     catalog = project.catalog
     return (
         f"{counted(len(catalog.agents), 'agent')}, {counted(len(catalog.tools), 'tool')}, "

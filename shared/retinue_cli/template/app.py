@@ -1,4 +1,4 @@
-"""Tools, and agents written in Python. Restart `retinue up` after a change here."""
+"""Tools, and agents written in Python. `retinue up --reload` takes in each change that you save."""
 
 import time
 from pathlib import Path
@@ -6,13 +6,14 @@ from pathlib import Path
 import retinue
 
 app = retinue.App()
+ANNOUNCEMENTS = Path(__file__).with_name("announcements.txt")
 
 
 # Each call waits for a person's approval. If a crash cuts one off, it never runs again by itself.
 @app.tool(effect="once", approval=True)
 def publish(text: str) -> str:
     """Add a line to the announcements."""
-    with Path(__file__).with_name("announcements.txt").open("a", encoding="utf-8") as file:
+    with ANNOUNCEMENTS.open("a", encoding="utf-8") as file:
         print(text, file=file)
     return f"Published: {text}"
 

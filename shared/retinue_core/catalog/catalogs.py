@@ -3,14 +3,13 @@
 import asyncio
 import operator
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from cachetools import LRUCache
 
 from retinue_core.bus.blobs import BlobStore
 from retinue_core.bus.coalescing import CoalescedRead
 from retinue_core.bus.stores import Stores
-from retinue_core.catalog.sources import ProjectSource, deploy_sources
 from retinue_proto import codec, limits
 from retinue_proto.base import Blob, RetinueError
 from retinue_proto.catalog import Catalog
@@ -49,10 +48,30 @@ class Catalogs(PinnedCatalogs):
         self._latest: tuple[float, Blob | None] = 0.0, None  # With when it was asked for.
 
     async def publish(self, catalog: Catalog) -> str:
-        blob = await self._stores.blobs.put(codec.pack(catalog), lasting=True)
-        await self._stores.bus.persist(lambda: self._stores.catalog.write(CURRENT, blob))
+        return (await self.change(lambda _: catalog))[0]
+
+    async def change(self, change: Callable[[Catalog], Catalog]) -> tuple[str, Catalog]:
+        """Gives the new catalog's digest, and the one that it replaced. Of two changes at once, neither is lost."""
+
+        async def swap() -> tuple[str, Catalog]:
+            pointer, revision = await self._stores.catalog.read(CURRENT)
+            try:
+                before = await self.pinned(pointer.digest) if pointer else Catalog()
+            except RetinueError as error:
+                if error.code != "lost_value":  # A deploy is the way to mend that.
+                    raise
+                before = Catalog()
+            blob = await self._stores.blobs.put(codec.pack(change(before)), lasting=True)
+            await self._stores.catalog.swap(CURRENT, blob, revision)
+            return blob.digest, before
+
+        changed = await self._stores.until_swapped(swap)
         await asyncio.sleep(POINTER_SECONDS * 1.1)
-        return blob.digest
+        return changed
+
+    async def deployed(self) -> Catalog:
+        """An empty one, before the first deploy."""
+        return (await self.current())[1] if await self.is_deployed() else Catalog()
 
     async def is_deployed(self) -> bool:
         return await self._pointer() is not None
@@ -69,11 +88,3 @@ class Catalogs(PinnedCatalogs):
             blob, _ = await self._read.get()
             self._latest = now, blob
         return blob
-
-
-async def deploy(
-    stores: Stores, catalog: Catalog, sources: Sequence[ProjectSource], warn: Callable[[str], None] | None = None
-) -> str:
-    """Make `catalog` the one that new sessions pin, and return its digest. `warn` is as for `deploy_sources`."""
-    await deploy_sources(stores, sources, warn)
-    return await Catalogs(stores).publish(catalog)

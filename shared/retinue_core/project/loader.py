@@ -1,12 +1,14 @@
 """Turn a project's directory into a catalog, or into the list of all that is wrong with it."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from retinue_core.catalog.deploys import NOTHING, merged
 from retinue_core.catalog.sources import ProjectSource
 from retinue_core.errors.mistakes import Findings, InvalidDefinitions, Mistake, Place, in_reading_order
 from retinue_core.errors.suggestions import quoted
@@ -48,18 +50,18 @@ class Project:
     warnings: list[Mistake]
 
 
-def load_project(directory: Path) -> Project:
-    """Read and check every definition, which imports app.py. Raises InvalidDefinitions.
+def load_project(directory: Path, app: Registry | None = None, beside: Catalog = NOTHING) -> Project:
+    """Read and check every definition, which imports app.py unless `app` is given. Raises InvalidDefinitions.
 
-    Files are named relative to `directory`.
+    A definition may name those that it is to be deployed `beside`. Files are named relative to `directory`.
     """
     if not directory.is_dir():
         raise InvalidDefinitions([Place(str(directory)).mistake("There is no such directory. Check the path.")])
     root = directory.resolve()
-    registry, unread = _read_app(root), list[Mistake]()
+    registry, unread = app or _read_app(root), list[Mistake]()
     while True:
         findings = Findings()
-        catalog, sources = _Loader(root, registry, {mistake.file for mistake in unread}, findings).load()
+        catalog, sources = _Loader(root, registry, {mistake.file for mistake in unread}, findings).load(beside)
         # Markdown under agents/ may be a README or another tool's. So a file with a mistake is left out, and the
         # project is loaded again without it.
         unfit = [mistake for mistake in findings.mistakes if _is_markdown_agent(Path(mistake.file), root)]
@@ -103,11 +105,11 @@ class _Loader:
         self._findings = findings
         self._places: dict[tuple[str, str | int], Place] = {}
 
-    def load(self) -> tuple[Catalog, list[ProjectSource]]:
+    def load(self, beside: Catalog) -> tuple[Catalog, list[ProjectSource]]:
         document = self._project_file()
         registry = self._registry()
         agent_files, mission_files = self._agent_files(), self._files("missions")
-        known = _known_names(document, registry, agent_files, mission_files)
+        known = _with_names_of(beside, _known_names(document, registry, agent_files, mission_files))
 
         data, place = document or ({}, Place())
         fields = read_project_file(data, place, known, self._findings)
@@ -121,7 +123,7 @@ class _Loader:
         catalog = Catalog(
             agents=agents,
             tools=tools,
-            missions=self._missions(registry, mission_files, Catalog(agents, tools), known),
+            missions=self._missions(registry, mission_files, merged(beside, Catalog(agents, tools)), known),
             models={name: model.definition(name) for name, model in fields.models.items()},
             mcp_servers={name: server.definition() for name, server in fields.mcp_servers.items()},
             people=fields.people,
@@ -237,7 +239,7 @@ class _Loader:
                 self._define("mission", missions, name, mission, place)
         for name, (config, place) in configs:
             if self._places.get(("mission", name)) is place:
-                check_subgraphs(name, missions, config, place, findings)
+                check_subgraphs(name, catalog.missions | missions, config, place, findings)
         return missions
 
     def _sources(self, fields: ProjectFile) -> list[ProjectSource]:
@@ -276,6 +278,20 @@ def _known_names(
         known["tool"] = set(registry.tools).union(*served)
         known["agent or model"] = known["agent"] | known["model"]
     return known
+
+
+def _with_names_of(catalog: Catalog, known: Known) -> Known:
+    names: dict[str, Iterable[str]] = {
+        "agent": catalog.agents,
+        "tool": catalog.tools,
+        "mission": catalog.missions,
+        "model": catalog.models,
+        "grader": catalog.graders,
+        "guardrail": catalog.guardrails,
+        "person": catalog.people,
+        "group": catalog.groups,
+    }
+    return {kind: {*own}.union(*(names[each] for each in kind.split(" or "))) for kind, own in known.items()}
 
 
 def _agent_name(path: Path, document: Document | None) -> str:

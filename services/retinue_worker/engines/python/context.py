@@ -91,13 +91,13 @@ class AgentContext(public.Context):
         return Step(functools.partial(self._step, self._number(signature), signature, function, args, kwargs))
 
     def call(self, tool: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Call:
-        tools = self._replay.job.registry.tools
-        name = tool if isinstance(tool, str) else next((c.name for c in tools.values() if c.function == tool), None)
+        registry = self._replay.job.registry
+        name = tool if isinstance(tool, str) else registry.name_of_tool(tool)
         if name is None:
             raise TypeError(
                 f"{getattr(tool, '__name__', tool)!r} is not a tool. Decorate it with @app.tool, or use ctx.step."
             )
-        code = tools.get(name)
+        code = registry.tools.get(name)
         if args and (code is None or code.runtime != "python"):
             raise TypeError(f"Give the arguments of {name} by name.")
         given = given_arguments(kwargs, code, args, self._replay.has_next_child)
