@@ -23,6 +23,7 @@ from retinue_proto.base import Priority, RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.file_values import File
 from retinue_proto.lines import WhenBusy
+from retinue_proto.logs import LogsPage, LogsRequest
 from retinue_proto.schedules import ScheduleRequest, ScheduleSummary, TriggerRequest
 from retinue_proto.streams import StreamEvent
 from retinue_proto.subjects import was_pruned
@@ -32,7 +33,7 @@ from retinue_proto.traces import TRACE_HEADER, traceparent_of
 from retinue_proto.verbs import Reply, Request, Verb
 FIRST_POLL, LAST_POLL = (2.0, 30.0)
 POLLS_PER_SECOND = 200
-_MAY_HOLD_FILES = (verbs.DELEGATE, verbs.MISSION_START, verbs.INBOX_DECIDE, verbs.SESSION_SEND)
+_MAY_HOLD_FILES = (verbs.DELEGATE, verbs.MISSION_START, verbs.INBOX_DECIDE, verbs.SESSION_SEND, verbs.SESSION_FORK)
 Brief = str | Mapping[str, Any] | DelegationInput
 
 class BlockingMethods:
@@ -127,6 +128,9 @@ class BlockingMethods:
     def transcript(self, session: str, task: int, after: str | None=None) -> reports.Transcript:
         """What a task was given and what it recorded. A page has a `cursor` if there is more."""
 
+    def logs(self, session: str, after: str | None=None, *, task: int | None=None) -> LogsPage:
+        """A session's tracebacks and its tools' log records, oldest first. A page's `cursor` gives later ones."""
+
     def pause(self, session: str) -> reports.SessionSummary:
         """Let running steps finish, and start no more. Deadlines, timers and timeouts keep counting."""
 
@@ -138,6 +142,13 @@ class BlockingMethods:
 
         A session has one retry. If that has failed too, this continues from it. If not, this is a `conflict`.
         It keeps the priority, unless `priority` gives another.
+        """
+
+    def fork(self, session: str, *, at: int | None=None, redo: str | None=None, input: Any=None, new_session: str | None=None) -> str:
+        """Start a new session from a closed one, on today's definitions.
+
+        It keeps the work before the task `at`, or all but the work of the agent, tool or step `redo` and what came of
+        it. `input` replaces the brief, or the mission's input.
         """
 
     def inbox(self, session: str | None=None) -> list[api.OpenRequest]:

@@ -1,5 +1,7 @@
 import json
 import shlex
+import subprocess
+import sys
 
 import jsonschema_rs
 from ruamel.yaml import YAML
@@ -18,6 +20,12 @@ def test_a_new_project_lints_clean_and_has_the_agent_of_its_first_command(run, t
     assert linted["warnings"] == []
     assert set(linted["agents"]) == {"greeter", "announcer", "writer"}
     assert shlex.split(created["next"][1])[:3] == ["retinue", "delegate", "greeter"]
+
+
+def test_a_new_projects_tests_pass(tmp_path):
+    cli(["init", str(tmp_path)], standalone_mode=False)
+    tested = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
+    assert "2 passed" in tested.stdout and not (tmp_path / "announcements.txt").exists()
 
 
 def test_init_overwrites_nothing_and_leaves_no_half_of_a_project(run, tmp_path):

@@ -17,7 +17,7 @@ from support.system import BreakableSystem
 from support.waiting import until
 
 MIB = 2**20
-STREAMS = 13
+STREAMS = 13  # Without LOGS.
 STRICT = f"max_bytes_required: true, max_mem: 0, max_file: 100MB, disk_max_stream_bytes: 20MB, max_streams: {STREAMS}"
 
 
@@ -61,7 +61,7 @@ async def test_services_that_start_together_create_streams_that_fit(account, lim
             return await streams_of(stores)
 
     streams, *_ = await asyncio.gather(*(open_and_list() for _ in range(5)))
-    assert len(streams) == STREAMS
+    assert len(streams) == STREAMS + ("LOGS" in streams) and ("LOGS" in streams) == (limits != STRICT)
     assert streams["WORK"].config.storage == work_storage
 
 

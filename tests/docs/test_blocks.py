@@ -61,7 +61,7 @@ def assert_lints_clean(tmp_path):
 def test_no_block_goes_unchecked():
     followed = [b for b in BLOCKS if b.file or b.language == "console"]
     assert [str(b) for b in followed if b.page != "docs/tutorial.md"] == [
-        str(the_block("docs/testing.md", "testing-your-agents", "python"))
+        str(the_block("docs/testing.md", section, "python")) for section in ("in-process", "a-whole-system")
     ], "Only test_tutorial.py runs a console block or one with a title"
     others = {(b.page, b.section) for b in BLOCKS if b.language not in LANGUAGES}
     assert others == OTHER_BLOCKS.keys(), "Give the block a language that is checked, or list it in OTHER_BLOCKS"

@@ -3,6 +3,8 @@
 import doctest
 import re
 import runpy
+import subprocess
+import sys
 import time
 
 import pytest
@@ -38,7 +40,11 @@ def test_the_tutorial_runs_and_its_desk_passes_the_manuals_test(tmp_path, monkey
     paid = (terminal.folder / "ledger.txt").read_text().splitlines()
     assert paid == ["A-1 40", "A-2 250", "A-3 60", "A-4 15", "A-5 20", "A-6 30"]
 
-    example = the_block("docs/testing.md", "testing-your-agents", "python")
+    example = the_block("docs/testing.md", "in-process", "python")
+    terminal.add(example.file, example.code)
+    subprocess.run([sys.executable, "-m", "pytest", "-q", example.file], cwd=terminal.folder, check=True)
+
+    example = the_block("docs/testing.md", "a-whole-system", "python")
     terminal.add(example.file, example.code)
     monkeypatch.chdir(terminal.folder)
     runpy.run_path(example.file)["test_a_large_refund_waits_for_support"](retinue_system, scripted_model)

@@ -83,18 +83,19 @@ class Provisioner:
         stored = dict(zip(self._configs, await asyncio.gather(*map(self._stored, self._configs)), strict=True))
         if not (missing := [name for name, config in stored.items() if config is None and only in (None, name)]):
             return
-        if subjects.LOGS in missing and not _has_room(allowance, len(missing)):
-            missing.remove(subjects.LOGS)  # All but `session.logs` works without it.
-        if not _has_room(allowance, len(missing)):
+        needed = [name for name in missing if name != subjects.LOGS]  # All but `session.logs` works without that.
+        if not _has_room(allowance, len(needed)):
             raise RetinueError(
                 "invalid",
                 f"The NATS account allows {allowance.limits.max_streams} streams and has {allowance.streams}. "
-                f"This namespace needs {len(missing)} more. Raise the account's `max_streams`.",
+                f"This namespace needs {len(needed)} more. Raise the account's `max_streams`.",
             )
         ours = sum(max(each.max_bytes or 0, 0) for each in stored.values() if each and each.storage == StorageType.FILE)
         storage = await self._storage(allowance, ours) if allowance.limits.max_bytes_required else None
-        for name in missing:
+        for name in needed:
             await self._create(name, allowance, storage)
+        if needed != missing and _has_room(await self._capacity.allowance(self._replicas), 1):
+            await self._create(subjects.LOGS, allowance, storage)
 
     async def _storage(self, allowance: Allowance, ours: int) -> float:
         """What the namespace's streams have to share. `ours` is what they have reserved already."""
