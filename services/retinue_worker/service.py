@@ -18,6 +18,7 @@ from retinue_core.project.registry import Registry
 from retinue_core.project.reload_link import ReloadLink
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_proto import limits
+from retinue_proto.providers import COMPATIBLE
 from retinue_proto.work import Heartbeat
 from retinue_worker import metrics
 from retinue_worker.durable.runtime import Runtime
@@ -45,12 +46,20 @@ def run(settings: Settings) -> None:
     if settings.nats_url:
         os.environ[variable("nats_url")] = without_credentials(settings.nats_url)
     _allow_many_connections()
-    reloads = ReloadLink.inherited(Path(settings.project))
+    if reloads := ReloadLink.inherited():
+        reloads.wait_to_load(Path(settings.project), _model_clients(reloads.providers))
     # Imported before the event loop runs, since a module may start a loop of its own.
     registry = load_registry(Path(settings.project))
-    if reloads and not reloads.wait_for_turn():
-        os._exit(0)
+    if reloads:
+        reloads.wait_to_work()
     run_service("worker", settings, lambda service: _pull(service, registry, reloads))
+
+
+def _model_clients(providers: list[str]) -> list[str]:
+    """The modules that a first request to those providers would import, which takes over a second."""
+    own = ["pydantic_ai.models.anthropic"] if "anthropic" in providers else []
+    own += ["openai", "retinue_worker.llm.providers.chat"] if {"openai", COMPATIBLE} & set(providers) else []
+    return ["pydantic_ai", "retinue_worker.llm.providers.endpoint", *own] if providers else []
 
 
 def _allow_many_connections() -> None:

@@ -182,7 +182,7 @@ async def test_a_broken_edit_leaves_the_old_code_running_until_a_good_save(start
     def workers():
         return [child for child in psutil.Process(up.process.pid).children() if "worker" in child.cmdline()]
 
-    await until(lambda: len(workers()) == 1)
+    await until(lambda: len(workers()) == 2)  # The one at work, and the one that waits for the next save.
 
 
 async def test_a_reload_cuts_off_no_call_and_loses_no_waiting_session(start):

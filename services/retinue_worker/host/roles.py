@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from retinue_core.config.settings import Settings
+from retinue_core.project.reload_link import DESCRIPTOR_VARIABLE
 from retinue_proto import limits
 
 # The user's code may change these, and a child or a restart must begin as this process did.
@@ -38,7 +39,7 @@ class Role(NamedTuple):
     def start_afresh(self) -> None:
         """It is the only way to be rid of a thread. Whoever started a child starts another if one is needed."""
         sys.stdout.flush()
-        if self.kind != "main":
+        if self.kind != "main" or DESCRIPTOR_VARIABLE in _ENVIRONMENT:  # `up --reload` must give its orders again.
             os._exit(1)
         os.chdir(_DIRECTORY)
         os.execve(sys.executable, sys.orig_argv, _ENVIRONMENT)

@@ -39,7 +39,7 @@ def up(settings: Settings, port: int | None, console: bool, workers: int, reload
         ) as system,
         suppress(Signalled),
     ):
-        reloader = Reloader(system, files, project) if files else None
+        reloader = Reloader(system, files) if files else None
         run_until_signalled(_supervise(system, settings, console, json, reloader))
     say("Stopped.")
 

@@ -11,8 +11,9 @@ from retinue_proto import codec
 
 
 def _main(directory: Path) -> None:
-    link = ReloadLink.inherited(directory)
+    link = ReloadLink.inherited()
     assert link
+    link.wait_to_load(directory)
     try:
         project = load_project(directory)
         link.send(Loaded(codec.pack(project.catalog), project.sources, project.warnings))

@@ -6,7 +6,6 @@ Nothing that runs is touched until the whole project has loaded, in the very pro
 import asyncio
 import os
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 from retinue_cli.output import counted, one_line, say
@@ -21,6 +20,7 @@ from retinue_proto import codec, limits
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Catalog
 
+_CHECKER = "reload"
 _NAMES_SHOWN = 3
 _STILL_LOADING = (
     f"Not reloaded yet: importing app.py has not ended after {limits.SLOW_START:g} s. The old code goes on. "
@@ -29,16 +29,17 @@ _STILL_LOADING = (
 
 
 class Reloader:
-    def __init__(self, system: Supervisor, files: ProjectFiles, project: Project) -> None:
+    def __init__(self, system: Supervisor, files: ProjectFiles) -> None:
         self._system = system
         self._files = files
-        self._warnings = project.warnings
+        self._spares: dict[str, LinkedProcess] = {}  # By name: started, and waiting to load.
         self._pending: set[Path] = set()  # Changed since the last reload that took effect.
         self._switching = asyncio.Lock()
 
     async def run(self) -> None:
         reload: asyncio.Task[None] | None = None
         async with asyncio.TaskGroup() as tasks:
+            self._start_spares()
             while True:
                 changed = await self._files.until_changed()
                 if reload:
@@ -49,44 +50,57 @@ class Reloader:
                 reload = tasks.create_task(self._reload())
 
     async def _reload(self) -> None:
-        system, names = self._system, self._names()
+        system, names, known_warnings = self._system, self._names(), self._system.project.warnings
         restarts = any(map(self._files.affects_workers, self._pending))
-        workers = [system.linked_worker(name) for name in system.workers] if restarts else []
+        self._start_spares()
+        checker = self._spares.pop(_CHECKER)
+        workers = [self._spares.pop(name) for name in system.workers if restarts]
         try:
-            project = await self._load(workers)
+            project = await self._load(checker, *workers)
             async with self._switching:
                 await system.deploy(project)
                 await system.replace_workers(workers)
                 self._pending, self._files.is_loaded = set(), True
         except RetinueError as error:
             problem = "\n".join(f"  {safe_message(line)}" for line in error.message.split("\n"))
-            return say(f"Not reloaded. The old code goes on.\n{problem}")
-        finally:
+            say(f"Not reloaded. The old code goes on.\n{problem}")
+        else:
+            for warning in project.warnings:
+                if warning not in known_warnings:
+                    say(f"Warning: {warning}")
             for worker in workers:
-                if not worker.is_kept:
-                    system.kill(worker)
-        for warning in project.warnings:
-            if warning not in self._warnings:
-                say(f"Warning: {warning}")
-        self._warnings = project.warnings
-        for worker in workers:
-            await system.until_ready(worker)
-        return say(f"Reloaded {names}.")
-
-    async def _load(self, workers: list[LinkedProcess]) -> Project:
-        checker = self._system.linked_script("reload", [sys.executable, "-P", "-m", check.__name__, self._files.root])
-        self._system.launch(checker, *workers)
-        with ExitStack() as loading:
-            loading.callback(self._system.kill, checker)
-            loading.callback(asyncio.get_running_loop().call_later(limits.SLOW_START, say, _STILL_LOADING).cancel)
-            reports = []
+                await system.until_ready(worker)
+            say(f"Reloaded {names}.")
+        finally:
             for process in (checker, *workers):
+                if not process.is_kept:
+                    system.kill(process)
+        self._start_spares()
+
+    def _start_spares(self) -> None:
+        system, script = self._system, [sys.executable, "-P", "-m", check.__name__, str(self._files.root)]
+        for name in (_CHECKER, *system.workers):
+            if name not in self._spares or self._spares[name].ending:
+                spare = system.linked_script(name, script) if name == _CHECKER else system.linked_worker(name)
+                self._spares[name] = spare
+                system.launch(spare)
+
+    async def _load(self, *processes: LinkedProcess) -> Project:
+        """The first gives the project."""
+        for process in processes:
+            process.load()
+        notice = asyncio.get_running_loop().call_later(limits.SLOW_START, say, _STILL_LOADING)
+        try:
+            reports = []
+            for process in processes:
                 if (report := await process.loaded()) is None:
                     summary = f"The process that imported app.py {process.ending}."
                     raise RetinueError("invalid", process.with_last_words(summary))
                 if report.mistakes:
                     raise InvalidDefinitions(report.mistakes)
                 reports.append(report)
+        finally:
+            notice.cancel()
         return Project(codec.unpack(reports[0].catalog, Catalog), reports[0].sources, reports[0].warnings)
 
     def _names(self) -> str:

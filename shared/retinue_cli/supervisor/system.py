@@ -18,9 +18,10 @@ from msgspec.structs import replace
 from retinue_cli.broker.config import HOST, broker_config
 from retinue_cli.broker.search import find_broker
 from retinue_cli.broker.store import last_writer, note_writer
+from retinue_cli.checkup.findings import listed
 from retinue_cli.commands import serve
 from retinue_cli.connect import open_stores
-from retinue_cli.output import say
+from retinue_cli.output import one_line, say
 from retinue_cli.supervisor.changes import ProjectFiles
 from retinue_cli.supervisor.child import ChildProcess
 from retinue_cli.supervisor.claims import claim_data, claim_port
@@ -30,10 +31,11 @@ from retinue_cli.supervisor.linked import LinkedProcess
 from retinue_cli.supervisor.logs import ProcessLog
 from retinue_core.auth.tokens import issue_token, token_holder
 from retinue_core.bus.credentials import without_credentials
-from retinue_core.catalog.catalogs import deploy
+from retinue_core.catalog.deploys import deploy
 from retinue_core.config.local import SERVICE_USER, DataDirectory, Runtime, read_secret, write_atomically
 from retinue_core.config.settings import Settings
 from retinue_core.project.loader import Project
+from retinue_core.project.reload_link import PROVIDERS_VARIABLE
 from retinue_core.service.system_health import (
     Address,
     SystemHealth,
@@ -85,7 +87,7 @@ class Supervisor:
         claims: ExitStack,
     ) -> None:
         address = partial(_claim_address, claims)
-        self._project = project
+        self.project = project  # As it was last deployed.
         self._files = files
         self._claims = claims
         self._data = DataDirectory(settings.data_dir.resolve())
@@ -117,6 +119,7 @@ class Supervisor:
         for name, at in self._health.services.items():
             if files and name in self.workers:
                 self._children[name] = worker = self.linked_worker(name)
+                worker.load()
                 worker.put_to_work()
             else:
                 env, probe = self._environment(name, at), partial(service_is_ready, at)
@@ -161,7 +164,9 @@ class Supervisor:
     def linked_worker(self, name: str) -> LinkedProcess:
         worker = self.linked_script(name, _serve(name))
         worker.address = _claim_address(worker.claims, self._settings.metrics_host, 0, _METRICS_REMEDY)
-        worker.env, worker.probe = self._environment(name, worker.address), partial(service_is_ready, worker.address)
+        providers = " ".join({model.provider for model in self.project.catalog.models.values()})
+        worker.env = self._environment(name, worker.address) | {PROVIDERS_VARIABLE: providers}
+        worker.probe = partial(service_is_ready, worker.address)
         return worker
 
     async def replace_workers(self, successors: Sequence[LinkedProcess]) -> None:
@@ -199,7 +204,7 @@ class Supervisor:
             self.launch(broker)
             await self.until_ready(broker)
         self.launch(*(self._children[name] for name in self._health.services if name != "compiler"))
-        await self.deploy(self._project)
+        await self.deploy(self.project)
         # Requests that were queued while the system was down must meet the new definitions.
         self.launch(self._children["compiler"])
         for child in self._children.values():
@@ -222,8 +227,13 @@ class Supervisor:
             await asyncio.gather(*self._keepers.values(), return_exceptions=True)
 
     async def deploy(self, project: Project) -> None:
+        """A reload leaves what `deploy --add` has added since the start."""
+        own = None if project is self.project else self.project.catalog
         async with open_stores(self._settings) as stores:
-            await deploy(stores, project.catalog, project.sources, lambda text: say(f"Warning: {text}"))
+            _, changes = await deploy(stores, project.catalog, project.sources, lambda x: say(f"Warning: {x}"), own)
+            if changes.removed:
+                say(one_line(f"No longer deployed: {listed(changes.removed)}."))
+            self.project = project
             token = read_secret(self._data.owner_token_file)
             if not token or await token_holder(stores, token) != OWNER:
                 write_atomically(self._data.owner_token_file, (await issue_token(stores, OWNER)).encode())

@@ -1,15 +1,19 @@
 """What passes between `up --reload` and a process that it starts to import app.py, as lines on a socket.
 
-the process                              the supervisor
-FileUse, at any time
-Loaded, and then it waits                WORK, once the whole project is known to load
-Retired, once it takes no new work       RETIRE, when newer code has loaded
+the supervisor                                   the process
+LOAD, after a save                               FileUse from then on, and Loaded once it has imported app.py
+WORK, once the whole project is known to load
+RETIRE, when newer code has loaded               Retired, once it takes no new work
+
+It is started ahead of the save, so that importing Retinue is no part of a reload's time.
 """
 
 import contextlib
+import importlib
 import os
+import select
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import msgspec
@@ -19,7 +23,8 @@ from retinue_core.errors.mistakes import Mistake
 from retinue_core.project.file_uses import FileUse, report_file_uses
 
 DESCRIPTOR_VARIABLE = "_RETINUE_RELOAD_LINK"
-WORK, RETIRE = b"w", b"r"
+PROVIDERS_VARIABLE = "_RETINUE_RELOAD_PROVIDERS"  # Those of the deployed models, with spaces between.
+LOAD, WORK, RETIRE = b"l", b"w", b"r"
 
 
 class Loaded(msgspec.Struct, frozen=True, tag=True):
@@ -43,15 +48,22 @@ class ReloadLink:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
+        os.set_inheritable(descriptor, False)
+        self.providers = os.environ.pop(PROVIDERS_VARIABLE, "").split()
 
     @classmethod
-    def inherited(cls, project: Path) -> "ReloadLink | None":
-        """None unless `up --reload` started this process. It reports the use of files from now on."""
-        if (descriptor := os.environ.pop(DESCRIPTOR_VARIABLE, None)) is None:
-            return None
-        link = cls(int(descriptor))
-        report_file_uses(project, link.send)
-        return link
+    def inherited(cls) -> "ReloadLink | None":
+        """None unless `up --reload` started this process."""
+        descriptor = os.environ.pop(DESCRIPTOR_VARIABLE, None)
+        return None if descriptor is None else cls(int(descriptor))
+
+    def wait_to_load(self, project: Path, useful_modules: Iterable[str] = ()) -> None:
+        """It imports those for as long as there is time."""
+        for module in useful_modules:
+            if not select.select([self._descriptor], [], [], 0)[0]:
+                importlib.import_module(module)
+        self._wait_for(LOAD)
+        report_file_uses(project, self.send)
 
     def send(self, report: Report) -> None:
         line = msgspec.json.encode(report) + b"\n"
@@ -59,17 +71,20 @@ class ReloadLink:
             while line:
                 line = line[os.write(self._descriptor, line) :]
 
-    def wait_for_turn(self) -> bool:
-        """False if this process is not to work after all."""
+    def wait_to_work(self) -> None:
         self.send(Loaded())
-        return os.read(self._descriptor, 1) == WORK
+        self._wait_for(WORK)
 
     def on_retire(self, retire: Callable[[], None]) -> None:
         """`retire` runs in a thread of its own, since the user's code may be blocking the event loop."""
 
         def listen() -> None:
-            if os.read(self._descriptor, 1) == RETIRE:
-                retire()
-                self.send(Retired())
+            self._wait_for(RETIRE)
+            retire()
+            self.send(Retired())
 
         threading.Thread(target=listen, name="reload", daemon=True).start()
+
+    def _wait_for(self, order: bytes) -> None:
+        if os.read(self._descriptor, 1) != order:
+            os._exit(1)  # The supervisor has died.
