@@ -59,7 +59,7 @@ class Colleagues(Message, frozen=True):
 
 class Agent(Message, frozen=True):
     name: str
-    runtime: Literal["python", "model", "openai-agents"]
+    runtime: Literal["python", "model", "openai-agents", "pydantic-ai"]
     description: str = ""
     version: str | None = None
     prompt: str = ""

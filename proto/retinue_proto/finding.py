@@ -41,7 +41,7 @@ class SpendReport(msgspec.Struct, frozen=True):
 class AgentSummary(msgspec.Struct, frozen=True):
     name: str
     description: str
-    runtime: Literal["python", "model", "openai-agents"]
+    runtime: Literal["python", "model", "openai-agents", "pydantic-ai"]
     input_schema: dict[str, Any]  # A brief's.
     output_schema: dict[str, Any] | None
 

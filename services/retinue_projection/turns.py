@@ -94,9 +94,12 @@ class TurnReader:
 
 
 def _task_of(call: ToolUse, number: int, children: list[TaskRecord]) -> TaskRecord | None:
-    """The model loop numbers its calls. An engine that replays has the call's id in the task's signature."""
+    """The model loop numbers its calls. An engine that replays has the call's id in the task's signature.
+
+    A tool that asked for an approval has a second task, and that one counts.
+    """
     named = f"tool {call.name} {call.id} #"
-    for child in children:
+    for child in reversed(children):
         if child.signature.startswith(named) or (child.call == number and child.signature.startswith(f"{number} ")):
             return child
     return None

@@ -99,6 +99,16 @@ class App:
         self._registry.add_agent(AgentCode(name, sdk_agent, fields, _caller(), "openai-agents"))
         return sdk_agent
 
+    def pydantic_agent(self, agent: T, /, name: str | None = None, **fields: Any) -> T:
+        """Declare an agent of pydantic-ai, and return it unchanged. `fields` are those of an agent file.
+
+        `tools` may map each function tool to its options, such as `effect`. `deps` is a function from the request's
+        context to the run's dependencies. Without it, the context is validated as the agent's `deps_type`.
+        """
+        name = getattr(agent, "name", None) or "" if name is None else name
+        self._registry.add_agent(AgentCode(name, agent, fields, _caller(), "pydantic-ai"))
+        return agent
+
     @overload
     def grader(self, function: F, /) -> F: ...
     @overload

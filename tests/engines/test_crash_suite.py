@@ -33,12 +33,20 @@ ENGINES = {
     "python": ["first", "look", "pay", "helper", "last"],
     "model": ["reply 0", "look", "pay", "reply 1", "helper", "reply 2", "reply 3", "again", "last"],
     "sdk": ["guardrail", "hook", "reply 0", "look", "pay", "reply 1", "helper", "reply 2", "reply 3", "again", "last"],
+    "pydantic": ["hook", "reply 0", "look", "pay", "reply 1", "helper", "reply 2", "again", "last", "validator"],
     "mission": ["look", "pay", "helper", "thought", "last"],
     "chooser": ["one", "two", "scores", "last"],
     "reader": READING,
     "sdk_reader": READING,
+    "pydantic_reader": READING,
 }
-SLOW = {"reader", "sdk", "sdk_reader"}
+# Of each agent that a model drives: its tool that pays, and its third call.
+OWN_CALLS = {
+    "model": ("pay", ("handoff", {"agent": "closer"})),
+    "sdk": ("transfer", ("transfer_to_sdk_closer", {})),
+    "pydantic": ("charge", ("look", {"name": "again"})),
+}
+SLOW = {"reader", "sdk", "sdk_reader", "pydantic_reader"}
 
 
 def script(request):
@@ -50,18 +58,15 @@ def script(request):
             return ScriptedReply(outside.did(f"ask {len(pages)}"), [("read", {"name": f"page {len(pages)}"})])
         case "reader":
             return ScriptedFailure(400) if "last" in outside.broken else " ".join([*pages, outside.did("last")])
-        case "model" | "sdk" as agent:
-            calls = [
-                [("look", {"name": "look"}), ("pay" if agent == "model" else "transfer", {"name": ONCE})],
-                [delegate("helper")],
-                [("handoff", {"agent": "closer"}) if agent == "model" else ("transfer_to_sdk_closer", {})],
-            ]
+        case "model" | "sdk" | "pydantic" as agent if request.turn < 3:
+            pay, third = OWN_CALLS[agent]
+            calls = [[("look", {"name": "look"}), (pay, {"name": ONCE})], [delegate("helper")], [third]]
             return ScriptedReply(outside.did(f"reply {request.turn}"), calls[request.turn])
         case "closer" if request.turn == 3:
             return ScriptedReply(outside.did("reply 3"), [("look", {"name": "again"})])
-        case "closer" if "last" in outside.broken:
+        case "closer" | "pydantic" if "last" in outside.broken:
             return ScriptedFailure(400)
-        case "closer":
+        case "closer" | "pydantic":
             return " ".join([*told(request), outside.did("last")])
         case "candidate":
             return outside.did(request.model)

@@ -18,10 +18,12 @@ STORED = {
     "retinue_worker.tools.guardrails": "Check",
     "retinue_worker.engines.model": "LoopCheckpoint",
     "retinue_worker.engines.mission.stages": "MissionCheckpoint Move Stage",
-    "retinue_worker.engines.openai_agents.steps": "Record",
+    "retinue_worker.libraries.steps": "Record",
     "retinue_worker.engines.openai_agents.items": "Response",
     "retinue_worker.engines.openai_agents.callbacks": "GuardrailRecord",
     "retinue_worker.engines.openai_agents.tool_task": "CallOrigin",
+    "retinue_worker.engines.pydantic_ai.conversation": "ModelRecord",
+    "retinue_worker.engines.pydantic_ai.tool_task": "ToolOrigin",
 }
 # A record with no tag does not store its name, so it may be renamed. The pins keep the name that it was released under.
 RELEASED_AS = {

@@ -30,16 +30,27 @@ desk = agents.Agent("desk", instructions="You are desk.", model=own, tools=tools
 app.openai_agent(billing, {fields})
 app.openai_agent(desk, handoffs=["billing"], delegation={{"allow": ["billing"]}}, {fields})
 """
+ON_PYDANTIC_AI = """
+import pydantic_ai
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
+own = OpenAIChatModel("scripted", provider=OpenAIProvider(base_url="{url}/v1", api_key="unused"))
+app.pydantic_agent(pydantic_ai.Agent(own, name="billing", instructions="You are billing."), {fields})
+app.pydantic_agent(pydantic_ai.Agent(own, name="desk", system_prompt="You are desk.", tools=[look, dig]), {fields})
+"""
 ENGINES = [
     "model",
     pytest.param("sdk", marks=pytest.mark.xdist_group("agents_sdk")),
     pytest.param("sdk on its own model", marks=pytest.mark.xdist_group("agents_sdk")),
+    "pydantic-ai",
+    "pydantic-ai on its own model",
 ]
 
 
 def code_for(engine, server):
-    fields = 'model="default"' if engine == "sdk" else ""
-    return TOOLS + (ON_THE_MODEL_LOOP if engine == "model" else ON_THE_SDK.format(url=server.url, fields=fields))
+    fields = 'model="default"' * (not engine.endswith("own model"))
+    library = ON_THE_SDK if engine.startswith("sdk") else ON_PYDANTIC_AI
+    return TOOLS + (ON_THE_MODEL_LOOP if engine == "model" else library.format(url=server.url, fields=fields))
 
 
 def app():

@@ -52,8 +52,9 @@ async def test_unfinished_text_is_reset(desk, server, cause):
     assert heard(world) == [("text", "Wrong"), ("reset", ""), *[("text", "Right")] * (cause != "abort")]
 
 
-async def test_a_server_that_will_not_stream_gives_one_piece(desk, server):
-    server.script, server.streaming = ["All at once."], "ignore"
+async def test_a_server_that_will_not_stream_gives_one_piece(desk, server, engine):
+    # That library's own client finds nothing in a whole reply, so the request is sent again for no stream.
+    server.script, server.streaming = ["All at once."] * (1 + (engine == "pydantic-ai on its own model")), "ignore"
     async with desk() as world:
         await world.result(await world.delegate("desk", "Go."))
     assert heard(world) == [("text", "All at once.")]

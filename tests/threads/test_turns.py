@@ -101,6 +101,8 @@ async def test_what_a_provider_refused_is_not_sent_again(desk, server):
 
 
 async def test_after_a_hand_off_every_turn_goes_to_that_agent(desk, server, engine):
+    if engine.startswith("pydantic-ai"):
+        pytest.skip("pydantic-ai has no hand-offs")
     handoff = ("handoff", {"agent": "billing"}) if engine == "model" else ("transfer_to_billing", {})
     server.script = lambda request: calls(handoff) if who(request) == "desk" else request.user_text[-2:]
     async with desk() as world:

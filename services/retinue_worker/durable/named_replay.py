@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from retinue_proto.base import RetinueError
+from retinue_proto.base import Outcome, RetinueError
 from retinue_worker.durable.job import Job
 from retinue_worker.durable.replay import Replay
 
@@ -32,6 +32,7 @@ class NamedReplay(Replay):
         records = sorted((journal.entries | journal.children).items())
         self._unreplayed = {record.signature: call for call, record in records if _COUNT in record.signature}
         self._calls = self._recorded_calls
+        self.warnings: list[str] = []  # Of guardrails, for the outcome.
         self._uses: Counter[str] = Counter()
         self._errands: deque[tuple[Errand[Any], contextvars.Context, asyncio.Future[Any]]] = deque()
 
@@ -62,6 +63,9 @@ class NamedReplay(Replay):
         self._errands.append((errand, contextvars.copy_context(), done))
         self._stirred.set()
         return await done
+
+    async def _outcome(self) -> Outcome:
+        return replace(await super()._outcome(), warnings=tuple(self.warnings))
 
     async def _commit(self) -> None:
         while self._errands:

@@ -19,7 +19,6 @@ from retinue_proto.base import Outcome, RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
 from retinue_proto.conversation import Reply, ToolResult, ToolUse, Turn, UserMessage
-from retinue_proto.file_values import files_in
 from retinue_proto.memory import MemoryNote
 from retinue_proto.tasks import Wait
 from retinue_worker.durable import outcomes
@@ -130,9 +129,7 @@ class _Loop:
     async def _opening(self, brief: DelegationInput, evidence: Sequence[Evidence]) -> UserMessage:
         job, guard, policy = self._job, self._guard, self._agent.policies.memory
         brief, evidence = await guard.assignment(brief, evidence)
-        opening = await prompts.with_files(job, brief, evidence)
-        if brief.files or files_in(brief.data):  # Their text has only now been read.
-            opening = replace(opening, parts=(*opening.parts[:-1], await guard.given_text(opening.parts[-1])))
+        opening = await guard.with_files(await prompts.with_files(job, brief, evidence), brief)
         if policy and (notes := await memory.recall(job, memory.owner_of(self._agent.name), policy, brief.task)):
             recalled = memory.recalled_part([await guard.given_text(note) for note in notes])
             return replace(opening, parts=(*opening.parts, recalled))

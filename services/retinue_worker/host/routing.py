@@ -18,6 +18,7 @@ from retinue_worker.engines.colleague import run_colleague
 from retinue_worker.engines.mission.runner import run_mission
 from retinue_worker.engines.model import run_model_agent
 from retinue_worker.engines.openai_agents import prepare_sdk_call, run_sdk_agent
+from retinue_worker.engines.pydantic_ai import prepare_pydantic_call, run_pydantic_agent
 from retinue_worker.engines.python import run_python_agent
 from retinue_worker.tools.board import run_board_post, run_board_read
 from retinue_worker.tools.call import call_tool
@@ -25,6 +26,7 @@ from retinue_worker.tools.functions import prepare_function
 from retinue_worker.tools.guardrails import run_guardrail
 from retinue_worker.tools.invocation import Prepare
 from retinue_worker.tools.mcp import prepare_mcp_call
+from retinue_worker.tools.stand_ins import prepare_stand_in
 
 # It runs one attempt, until the task waits or ends.
 Handler = Callable[[Job], Awaitable[None]]
@@ -35,8 +37,17 @@ _BY_KIND: dict[str, Handler] = {
     "colleague": run_colleague,
     "guardrail": run_guardrail,
 }
-_AGENTS: dict[str, Handler] = {"python": run_python_agent, "model": run_model_agent, "openai-agents": run_sdk_agent}
-_TOOLS: dict[str, Prepare] = {"python": prepare_function, "openai-agents": prepare_sdk_call}
+_AGENTS: dict[str, Handler] = {
+    "python": run_python_agent,
+    "model": run_model_agent,
+    "openai-agents": run_sdk_agent,
+    "pydantic-ai": run_pydantic_agent,
+}
+_TOOLS: dict[str, Prepare] = {
+    "python": prepare_function,
+    "openai-agents": prepare_sdk_call,
+    "pydantic-ai": prepare_pydantic_call,
+}
 _BUILT_IN_TOOLS: dict[str, Handler] = {"board_post": run_board_post, "board_read": run_board_read}
 
 log = logging.getLogger(__name__)
@@ -94,6 +105,8 @@ def _handler_of(job: Job) -> Handler:
 
 
 def preparation_of(job: Job) -> Prepare:
+    if job.spec.name in job.registry.stand_ins:
+        return prepare_stand_in
     if job.spec.route == BUILT_IN_ROUTE:
         return prepare_mcp_call
     return _TOOLS[job.registry.tools[job.spec.name].runtime]

@@ -83,7 +83,7 @@ async def call_model(
                 break
         else:
             return replace(answer, is_fallback=True) if place else answer
-    raise _most_hopeful(errors)
+    raise most_hopeful(errors)
 
 
 @dataclass(slots=True)
@@ -143,7 +143,7 @@ class _Call:
             raise error
 
 
-def _most_hopeful(errors: list[ModelError]) -> ModelError:
+def most_hopeful(errors: list[ModelError]) -> ModelError:
     """Of the errors of a model and its fallbacks, the one that decides what follows. It tells of them all."""
     if len(errors) == 1:
         return errors[0]

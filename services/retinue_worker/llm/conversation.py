@@ -1,10 +1,12 @@
 """A list of turns that no request has to walk, so that a late turn costs what an early one does."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
-from retinue_proto.conversation import Reply, Turn, UserMessage
+from msgspec.structs import replace
+
+from retinue_proto.conversation import Reply, ToolUse, Turn, UserMessage
 
 
 @dataclass(slots=True)
@@ -55,3 +57,16 @@ class Conversation(list[Turn]):
 
 def is_blank(reply: Reply) -> bool:
     return not (reply.tool_calls or reply.text.strip())
+
+
+def with_unique_ids(reply: Reply, earlier: Set[str]) -> Reply:
+    """Some servers leave ids out, or number each reply's calls from zero."""
+    calls: dict[str, ToolUse] = {}
+    number = len(earlier)
+    for call in reply.tool_calls:
+        while not call.id or call.id in earlier or call.id in calls:
+            number += 1
+            # Nine letters and digits, the one form that Mistral's chat template accepts.
+            call = replace(call, id=f"call{number:05}")
+        calls[call.id] = call
+    return replace(reply, tool_calls=tuple(calls.values()))

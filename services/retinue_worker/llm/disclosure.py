@@ -19,7 +19,7 @@ def disclosure_of(job: Job, has_own_check: bool) -> Disclosure:
 
 
 def has_deltas(job: Job, speaker: Agent) -> bool:
-    """An SDK agent that names no model has its own."""
+    """Another library's agent that names no model has its own."""
     model = job.catalog.models.get(speaker.model or (DEFAULT_MODEL if speaker.runtime == "model" else ""))
     return model is None or model.stream
 

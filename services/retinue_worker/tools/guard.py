@@ -16,6 +16,7 @@ from retinue_proto.base import Outcome, RetinueError
 from retinue_proto.briefs import DelegationInput
 from retinue_proto.catalog import Agent
 from retinue_proto.conversation import Reply, ToolResult, ToolUse, UserMessage
+from retinue_proto.file_values import files_in
 from retinue_proto.missions import GuardrailPolicy
 from retinue_worker.durable.job import Job
 from retinue_worker.tools import toolbox
@@ -62,6 +63,12 @@ class Guard:
             others = {key: value for key, value in msgspec.structs.asdict(brief).items() if key not in _WORDS}
             brief = DelegationInput(**{"task": "", **others, **checked})
         return brief, [Evidence(e.source_id, e.revision, await self.given_text(e.text)) for e in evidence]
+
+    async def with_files(self, opening: UserMessage, brief: DelegationInput) -> UserMessage:
+        """Its last part has the text of the brief's files, which `assignment` had not read."""
+        if not (brief.files or files_in(brief.data)):
+            return opening
+        return replace(opening, parts=(*opening.parts[:-1], await self.given_text(opening.parts[-1])))
 
     async def given_text(self, text: str) -> str:
         return as_text(await self._given.check(text))

@@ -14,7 +14,7 @@ from retinue_core.parsing.dotted_keys import nest_dotted_keys
 from retinue_core.parsing.hints import narrowed
 from retinue_core.parsing.sections import Known, Section, validate
 from retinue_core.project.agent_policies import Memory
-from retinue_core.project.registry import AgentCode
+from retinue_core.project.registry import LIBRARY_RUNTIMES, AgentCode
 from retinue_core.project.tools import BUILT_IN_TOOLS
 from retinue_proto import limits
 from retinue_proto.catalog import Agent, AskUser, Colleagues
@@ -34,6 +34,11 @@ _NO_EFFECT = {
         "prompt": "The SDK's agent has its own instructions. Remove this.",
         "guardrails": "The SDK runs this agent's loop. Use its `input_guardrails`, `output_guardrails` or a tool's.",
         "memory": "The SDK runs this agent's loop, which recalls no notes. Give it a tool for that.",
+    },
+    "pydantic-ai": {
+        "prompt": "The agent has its own instructions. Remove this.",
+        "handoffs": "pydantic-ai has no hand-offs. Remove this, and list the agents in `delegation.allow`.",
+        "memory": "pydantic-ai runs this agent's loop, which recalls no notes. Give it a tool for that.",
     },
     "model": {},
 }
@@ -100,7 +105,7 @@ class AgentFileFields(CapacityFields):
 
     name: fields.Token
     """How it is addressed. Unset means the file's stem."""
-    runtime: Annotated[Literal["model", "python", "openai-agents"], narrowed(enum=["model"])] = "model"
+    runtime: Annotated[Literal["model", "python", "openai-agents", "pydantic-ai"], narrowed(enum=["model"])] = "model"
     """A file's agent is run by a model. Other runtimes come from app.py."""
     description: str = ""
     """What it is for. Agents that may delegate to it read this."""
@@ -193,7 +198,7 @@ def file_agent(data: object, stem: str, place: Place, known: Known, findings: Fi
     if not isinstance(data, dict):
         findings.refuse(place, "An agent file holds one mapping. Write at least `prompt: <what the agent does>`.")
         return None
-    if data.get("runtime") in ("python", "openai-agents"):
+    if data.get("runtime") in ("python", *LIBRARY_RUNTIMES):
         findings.refuse(place.at("runtime"), "An agent of this runtime is code. Declare it in app.py instead.")
         data = data | {"runtime": "model"}
     return _agent(data | {"name": stem} if data.get("name") is None else data, place, known, findings)

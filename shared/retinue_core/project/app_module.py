@@ -9,6 +9,7 @@ from types import ModuleType
 
 from retinue_core.errors.mistakes import InvalidDefinitions, Mistake, Place
 from retinue_core.parsing.text_files import read_text
+from retinue_core.project.libraries import adopt_library_agents
 from retinue_core.project.registry import Registry
 from retinue_proto import limits
 
@@ -35,13 +36,12 @@ def load_registry(project: Path) -> Registry:
     registry = getattr(getattr(module, "app", None), "_registry", None)
     if not isinstance(registry, Registry):
         raise InvalidDefinitions([Place(APP_FILE).mistake("It defines no app. Add `app = retinue.App()`.")])
-    if registry.uses_agents_sdk:
-        try:
-            from retinue_core.project.sdk_agents import adopt
-        except ImportError:
-            message = "app.openai_agent needs the OpenAI Agents SDK. Install retinue[openai-agents]."
-            raise InvalidDefinitions([Place(APP_FILE).mistake(message)]) from None
-        adopt(registry)
+    return complete(registry)
+
+
+def complete(registry: Registry) -> Registry:
+    """What can be done only once app.py has ended."""
+    adopt_library_agents(registry, Place(APP_FILE))
     registry.name_tools()
     return registry
 

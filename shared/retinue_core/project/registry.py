@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Function = Callable[..., Any]
-CodeRuntime = Literal["python", "openai-agents", "model"]
+CodeRuntime = Literal["python", "openai-agents", "pydantic-ai", "model"]
+LIBRARY_RUNTIMES = ("openai-agents", "pydantic-ai")
 
 
 def name_of_function(function: object) -> str:
@@ -70,7 +71,7 @@ class ToolCode(_Code):
 
 @dataclass(frozen=True)
 class AgentCode(_Code):
-    """With the runtime `openai-agents`, `function` holds the SDK's agent. With `model`, there is none."""
+    """With a library's runtime, `function` holds that library's agent. With `model`, there is none."""
 
 
 @dataclass
@@ -85,10 +86,10 @@ class Registry:
     missions: dict[str, tuple[Any, Place]] = field(default_factory=dict)  # Each config, unchecked.
     places: dict[tuple[str, str], Place] = field(default_factory=dict)  # By kind and name.
     mistakes: list[Mistake] = field(default_factory=list)
+    stand_ins: dict[str, Function] = field(default_factory=dict)  # A test's, by the tool's name.
 
-    @property
-    def uses_agents_sdk(self) -> bool:
-        return any(code.runtime == "openai-agents" for code in self.agents.values())
+    def uses(self, runtime: CodeRuntime) -> bool:
+        return any(code.runtime == runtime for code in self.agents.values())
 
     def add_tool(self, tool: ToolCode) -> None:
         self._add("tool", self.tools, tool.name, tool, tool.place)
@@ -101,10 +102,14 @@ class Registry:
         table = self.model_agents if agent.runtime == "model" else self.agents
         self._add("agent", table, agent.name, agent, agent.place)
 
+    def name_of_tool(self, function: object) -> str | None:
+        own = (code.name for code in self.tools.values() if code.function == function)
+        return next(own, None) or next((name for name, each in self.stand_ins.items() if each is function), None)
+
     def name_tools(self) -> None:
         """Put names in place of the functions in agents' `tools`. Call it once app.py has ended."""
         for table in (self.agents, self.model_agents):
-            for agent in [agent for agent in table.values() if agent.runtime != "openai-agents"]:
+            for agent in [agent for agent in table.values() if agent.runtime not in LIBRARY_RUNTIMES]:
                 tools = [given] if callable(given := agent.fields.get("tools")) else given
                 if isinstance(tools, list | tuple):
                     named = (self._name_of(tool, agent.place.at("tools", at)) for at, tool in enumerate(tools))

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +12,9 @@ import agents as sdk
 import pydantic
 from agents.sandbox import SandboxAgent
 
-from retinue_core.errors.mistakes import Place
-from retinue_core.errors.suggestions import quoted, suggestion
-from retinue_core.project.registry import AgentCode, Registry, ToolCode
+from retinue_core.errors.suggestions import quoted
+from retinue_core.project.library_agents import OUTPUT_CAPS, LibraryToolCode, adopt_tools, without_refused
+from retinue_core.project.registry import AgentCode, Registry
 from retinue_proto.catalog import Schema
 
 SdkAgent = sdk.Agent[Any]
@@ -22,8 +22,6 @@ SdkHandoff = sdk.Handoff[Any, Any]
 
 GUARDED = "has guardrails or a `needs_approval` function, which run only for the SDK agents that own it."
 HOSTED_SEARCHES = (sdk.WebSearchTool, sdk.FileSearchTool)
-_OUTPUT_CAPS = {"max_tokens", "max_output_tokens", "max_completion_tokens"}
-_TOOL_OPTIONS = ("effect", "approval", "version", "timeout", "retry", "isolate")
 _DELEGATE = "Register it with app.openai_agent, and list it in `delegation.allow`."
 _REFUSED_FIELDS = {
     "session": "A job keeps its own conversation. Remove this, and put earlier messages in the brief.",
@@ -39,10 +37,8 @@ class SdkAgentCode(AgentCode):
 
 
 @dataclass(frozen=True)
-class SdkToolCode(ToolCode):
+class SdkToolCode(LibraryToolCode):
     """`function` holds the SDK's FunctionTool."""
-
-    options: Mapping[str, Any] = field(default_factory=dict)  # Those of `fields` that were given under `tools`.
 
     @property
     def is_guarded(self) -> bool:
@@ -56,8 +52,6 @@ class SdkToolCode(ToolCode):
             return typing.get_type_hints(self.function.__wrapped__, include_extras=True)
         return {}
 
-    bound = ()
-
     def parameters(self) -> Schema:
         """A strict schema demands even the parameters that have defaults, which the SDK itself lets a call omit."""
         schema: Schema = self.function.params_json_schema
@@ -68,7 +62,6 @@ class SdkToolCode(ToolCode):
 
 
 def adopt(registry: Registry) -> None:
-    """Runs once app.py has ended, since agents that hand off in a cycle are completed after they are made."""
     for code in [code for code in registry.agents.values() if code.runtime == "openai-agents"]:
         if isinstance(code.function, sdk.Agent):
             registry.agents[code.name] = _adopted(code, registry)
@@ -78,15 +71,14 @@ def adopt(registry: Registry) -> None:
 
 
 def _adopted(code: AgentCode, registry: Registry) -> SdkAgentCode:
-    agent, fields, place = code.function, dict(code.fields), code.place
+    agent, place = code.function, code.place
     registry.mistakes += map(place.mistake, obstacles(agent))
-    for key in _REFUSED_FIELDS.keys() & fields.keys():
-        registry.mistakes.append(place.at(key).mistake(_REFUSED_FIELDS[key]))
-        del fields[key]
+    fields = without_refused(code, _REFUSED_FIELDS, registry)
     make_context = fields.pop("context", None)
     if make_context is not None:
         registry.expect_parameters(make_context, ("brief",), place.at("context"))
-    fields["tools"] = _adopt_tools(code, registry)
+    own = {tool.name: _tool_code(tool) for tool in agent.tools if isinstance(tool, sdk.FunctionTool)}
+    fields["tools"] = adopt_tools(code, own, registry)
     fields.setdefault("description", agent.handoff_description)
     if agent.output_type not in (None, str):
         if "output_schema" in fields:
@@ -100,43 +92,13 @@ def _adopted(code: AgentCode, registry: Registry) -> SdkAgentCode:
     return SdkAgentCode(code.name, agent, fields, place, code.runtime, make_context)
 
 
-def _adopt_tools(code: AgentCode, registry: Registry) -> list[Any]:
-    """Make the agent's function tools the project's, and give the names of all that it may call."""
-    given = code.fields.get("tools") or {}
-    if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
-        given = {name: {} for name in given}
-    elif not isinstance(given, Mapping):
-        given = {str(given): {}}
-    own = {tool.name: tool for tool in code.function.tools if isinstance(tool, sdk.FunctionTool)}
-    for name in {**own, **given}:
-        options, place = given.get(name, {}), code.place.at("tools", str(name))
-        if not isinstance(options, Mapping) or options.keys() - _TOOL_OPTIONS:
-            message = f'Give any of {", ".join(_TOOL_OPTIONS)}, as in {{"effect": "read"}}.'
-            registry.mistakes.append(place.mistake(message))
-            options = {}
-        if name in own:
-            _adopt_tool(own[name], options, place, registry)
-        elif options:
-            fix = suggestion(str(name), own, "Set another tool's options where it is defined.")
-            registry.mistakes.append(place.mistake(f"The SDK's agent has no such function tool. {fix}"))
-    return [*own, *(name for name, options in given.items() if not options)]
-
-
-def _adopt_tool(tool: sdk.FunctionTool, options: Mapping[str, Any], place: Place, registry: Registry) -> None:
-    """Agents may share a tool, which then has the options that any of them gives it."""
-    earlier = registry.tools.get(tool.name)
-    if isinstance(earlier, SdkToolCode) and earlier.function is tool:
-        for key in (key for key, value in options.items() if earlier.options.get(key, value) != value):
-            message = f"Another agent gives this tool a different `{key}`. Set it in one place."
-            registry.mistakes.append(place.at(key).mistake(message))
-        options, place = {**earlier.options, **options}, place if options else earlier.place
-        del registry.tools[tool.name]
+def _tool_code(tool: sdk.FunctionTool) -> SdkToolCode:
     implied = {
         "description": tool.description,
         "effect": "read" if tool._is_agent_tool else None,
         "approval": tool.needs_approval is True,
     }
-    registry.add_tool(SdkToolCode(tool.name, tool, {**implied, **options}, place, "openai-agents", options))
+    return SdkToolCode(tool.name, tool, implied, runtime="openai-agents")
 
 
 def output_schema(agent: SdkAgent) -> Schema | None:
@@ -171,7 +133,7 @@ def obstacles(agent: SdkAgent) -> Iterator[str]:
         yield "A stored `prompt` can bring tools that Retinue never sees. Put its text in `instructions`."
     settings = agent.model_settings
     for extra in (settings.extra_args, settings.extra_body):
-        for key in sorted(_OUTPUT_CAPS.intersection(extra if isinstance(extra, Mapping) else ())):
+        for key in sorted(OUTPUT_CAPS.intersection(extra if isinstance(extra, Mapping) else ())):
             yield f"An extra `{key}` would override the budget's cap. Set ModelSettings.max_tokens instead."
     for tool in agent.tools:
         if isinstance(tool, sdk.FunctionTool):

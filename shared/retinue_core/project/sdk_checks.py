@@ -4,6 +4,7 @@ import dataclasses
 
 from retinue_core.errors.mistakes import Findings
 from retinue_core.errors.suggestions import quoted
+from retinue_core.project.library_agents import check_answers
 from retinue_core.project.registry import Registry
 from retinue_core.project.sdk_agents import (
     GUARDED,
@@ -26,7 +27,7 @@ def check_sdk_agents(registry: Registry, catalog: Catalog, findings: Findings) -
         if isinstance(code, SdkAgentCode) and name in catalog.agents:
             _check_handoffs(code, catalog.agents[name], registry, findings)
             _check_model(code, catalog.agents[name], findings)
-            _check_answers(code, catalog.agents[name], catalog, findings)
+            check_answers(code, catalog.agents[name], catalog, findings)
 
 
 def _check_borrowed_tools(agent: Agent, registry: Registry, findings: Findings) -> None:
@@ -66,18 +67,3 @@ def _check_model(code: SdkAgentCode, agent: Agent, findings: Findings) -> None:
         if lost := ", ".join(name for name in given if name not in _PORTABLE_SETTINGS):
             message = f"A model of retinue.yaml does not take these ModelSettings: {lost}. Remove them, or `model`."
             findings.refuse(place.at("model"), message)
-
-
-def _may_ask(asker: Agent, agent: Agent) -> bool:
-    are_related = agent.name in asker.delegation.allow or asker.name in agent.delegation.allow
-    return "ask_colleague" in asker.tools or (are_related and "ask_colleague" in asker.default_tools)
-
-
-def _check_answers(code: SdkAgentCode, agent: Agent, catalog: Catalog, findings: Findings) -> None:
-    may_be_asked = any(_may_ask(other, agent) for other in catalog.agents.values() if other is not agent)
-    if may_be_asked and agent.colleagues.answer and (agent.model or "default") not in catalog.models:
-        findings.warn(
-            code.place.at("colleagues"),
-            "A model of retinue.yaml answers colleagues for this agent, and there is none. "
-            "Name a model `default` there, or set `colleagues.answer` to false.",
-        )

@@ -1,6 +1,8 @@
 """One job for each engine. Each reads, pays with an approval, delegates, and then does something `last`."""
 
+import pydantic_ai
 from agents import Agent, AgentHooks, GuardrailFunctionOutput, function_tool, input_guardrail
+from pydantic_ai.capabilities import AbstractCapability, durable_operation
 
 import retinue
 from engines.outside import did
@@ -86,4 +88,36 @@ app.openai_agent(
     tools={"transfer": {"effect": "once", "approval": True}, "look": {}},
     handoffs=["sdk_closer"],
     delegation={"allow": ["helper", "sdk_closer"], "max_children": 2},
+)
+
+
+class Audit(AbstractCapability):
+    id = "audit"
+
+    async def before_run(self, ctx):
+        await self.note()
+
+    @durable_operation("note")
+    async def note(self) -> str:
+        return did("hook")
+
+
+pydantic = pydantic_ai.Agent(name="pydantic", instructions="You are pydantic.", capabilities=[Audit()])
+
+
+@pydantic.tool_plain(requires_approval=True)
+async def charge(name: str) -> str:
+    return did(name)
+
+
+@pydantic.output_validator
+async def check(output: str) -> str:
+    return f"{output} {did('validator')}"
+
+
+app.pydantic_agent(
+    pydantic, model="default", tools={"charge": {"effect": "once"}, "look": {}}, delegation={"allow": ["helper"]}
+)
+app.pydantic_agent(
+    pydantic_ai.Agent(instructions="You are reader."), "pydantic_reader", model="default", tools=["read"]
 )

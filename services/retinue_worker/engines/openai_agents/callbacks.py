@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 import agents as sdk
-from pydantic_core import to_jsonable_python
 
 from retinue_core.project.sdk_agents import SdkAgent
 from retinue_proto.base import Message
 from retinue_worker.durable.children import printable_name
-from retinue_worker.engines.openai_agents.steps import Steps
+from retinue_worker.libraries.run_context import jsonable
+from retinue_worker.libraries.steps import Steps
 
 ToolGuardrail = TypeVar("ToolGuardrail", sdk.ToolInputGuardrail[Any], sdk.ToolOutputGuardrail[Any])
 _HOOKS = [name for name in vars(sdk.lifecycle.AgentHooksBase) if name.startswith("on_")]
@@ -22,11 +22,6 @@ class GuardrailRecord(Message, frozen=True):
     action: Literal["allow", "reject", "stop"]
     info: Any = None
     message: str = ""  # What the model is told in place of a rejected call's result.
-
-
-def jsonable(value: object) -> Any:
-    """What has no JSON form becomes its text, which is also what the SDK would show a model."""
-    return to_jsonable_python(value, fallback=str, inf_nan_mode="strings", bytes_mode="base64")
 
 
 def guardrails(steps: Steps, agent: SdkAgent) -> dict[str, Any]:

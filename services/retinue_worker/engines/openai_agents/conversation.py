@@ -15,11 +15,12 @@ from retinue_worker.durable.job import Job
 from retinue_worker.durable.turn import STEERED
 from retinue_worker.engines.openai_agents import items
 from retinue_worker.engines.openai_agents.backends import ModelRequest, OwnModel, project_backend, project_prompt
-from retinue_worker.engines.openai_agents.metering import Meter, nested_runs, run_config
+from retinue_worker.engines.openai_agents.metering import nested_runs, run_config
 from retinue_worker.engines.openai_agents.model_input import ModelInput
 from retinue_worker.engines.openai_agents.steering import Steering
-from retinue_worker.engines.openai_agents.steps import MODEL, Steps
 from retinue_worker.engines.openai_agents.tool_calls import ToolCalls
+from retinue_worker.libraries.nested_runs import Meter
+from retinue_worker.libraries.steps import MODEL, Steps
 from retinue_worker.llm import prompts
 from retinue_worker.llm.call import Voice
 from retinue_worker.llm.compaction import Compactor, ask_for_summary, summariser

@@ -3,11 +3,8 @@
 Guardrails and tools often call `Runner.run` themselves. The worker's runner finds their meter in a context variable.
 """
 
-import asyncio
-import contextlib
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextvars import ContextVar
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -17,46 +14,26 @@ from agents.run import AgentRunner, set_default_agent_runner
 from retinue_core.project.sdk_agents import SdkAgent, SdkHandoff, nested_obstacles
 from retinue_proto.base import RetinueError
 from retinue_worker.durable.job import Job
-from retinue_worker.durable.named_replay import Errand
 from retinue_worker.engines.openai_agents import items
 from retinue_worker.engines.openai_agents.backends import ModelRequest, OwnModel
+from retinue_worker.libraries.nested_runs import Meter, NestedRuns
 from retinue_worker.llm.call import call_model
 
-OnBehalf = Callable[[Errand[items.Response]], Awaitable[items.Response]]
 Respond = Callable[[ModelRequest], Awaitable[sdk.ModelResponse]]
 
 _NOT_AWAITED = "Only `await Runner.run(...)` can be held to the job's budget. Use it, from an async function."
 
-
-class Meter:
-    """Sends the requests of nested runs, one at a time, since a task holds one reservation."""
-
-    def __init__(self, on_behalf: OnBehalf) -> None:
-        self._on_behalf = on_behalf
-        self._in_use = asyncio.Lock()
-
-    @classmethod
-    def of(cls, job: Job) -> "Meter":
-        """For code that the attempt itself is running."""
-        return cls(lambda errand: errand(job))
-
-    async def ask(self, model: OwnModel, request: ModelRequest) -> sdk.ModelResponse:
-        async def errand(job: Job) -> items.Response:
-            response = await ask_own_model(job, model, request, request.input_bound(), may_queue=False)
-            await job.commit()  # The code that asked may go on for long, and must not hold the reservation.
-            return response
-
-        async with self._in_use:
-            response = await self._on_behalf(errand)
-        return response.for_sdk(response.items(set()))
+nested_runs = NestedRuns()
 
 
-async def ask_own_model(
-    job: Job, model: OwnModel, request: ModelRequest, input_tokens: int, may_queue: bool = True
-) -> items.Response:
-    model.job = job
-    with nested_runs(Meter.of(job)):  # The model may be the user's own class.
-        return (await call_model(job, model, request, input_tokens, may_queue=may_queue)).reply
+async def _ask(meter: Meter, model: OwnModel, request: ModelRequest) -> sdk.ModelResponse:
+    async def send(job: Job) -> items.Response:
+        model.job = job
+        with nested_runs(Meter.of(job)):  # The model may be the user's own class.
+            return (await call_model(job, model, request, request.input_bound(), may_queue=False)).reply
+
+    response = await meter.send(send)
+    return response.for_sdk(response.items(set()))
 
 
 class _StandIn(sdk.Model):
@@ -89,24 +66,9 @@ def with_model(agent: SdkAgent, respond: Respond, **changes: Any) -> SdkAgent:
     return agent.clone(model=_StandIn(respond), model_settings=settings, **changes)
 
 
-# A meter, or why no agent may be run here. None outside SDK agents and their tools.
-_nesting: ContextVar[Meter | str | None] = ContextVar("nesting", default=None)
-
-
-@contextlib.contextmanager
-def nested_runs(meter_or_refusal: Meter | str) -> Iterator[None]:
-    token = _nesting.set(meter_or_refusal)
-    try:
-        yield
-    finally:
-        # A coroutine that was left suspended is closed by the collector, in another context.
-        with contextlib.suppress(ValueError):
-            _nesting.reset(token)
-
-
 class _MeteredRunner(AgentRunner):
     async def run(self, starting_agent: SdkAgent, input: Any, **options: Any) -> sdk.RunResult:
-        meter = _nesting.get()
+        meter = nested_runs.current()
         if meter is None:
             return await super().run(starting_agent, input, **options)
         if isinstance(meter, str):
@@ -117,15 +79,15 @@ class _MeteredRunner(AgentRunner):
             _refuse("A conversation kept by the provider has no size to reserve. Pass its items as the input.")
         config = options.get("run_config") or run_config()
         config = sdk.RunConfig(**config) if isinstance(config, dict) else config
-        agent = with_model(starting_agent, functools.partial(meter.ask, OwnModel(starting_agent, config)))
+        agent = with_model(starting_agent, functools.partial(_ask, meter, OwnModel(starting_agent, config)))
         options["run_config"] = replace(config, model=None, model_settings=None, tracing_disabled=True)
         return await super().run(agent, input, **options)
 
     def run_sync(self, *args: Any, **options: Any) -> sdk.RunResult:
-        return _refuse(_NOT_AWAITED) if _nesting.get() else super().run_sync(*args, **options)
+        return _refuse(_NOT_AWAITED) if nested_runs.current() else super().run_sync(*args, **options)
 
     def run_streamed(self, *args: Any, **options: Any) -> sdk.RunResultStreaming:
-        return _refuse(_NOT_AWAITED) if _nesting.get() else super().run_streamed(*args, **options)
+        return _refuse(_NOT_AWAITED) if nested_runs.current() else super().run_streamed(*args, **options)
 
 
 def _refuse(message: str) -> NoReturn:

@@ -1,36 +1,26 @@
-"""What the SDK would send a model, as turns that can be compacted, and the items that are left of it.
-
-It follows the SDK's input and not the job's transcript, so no summary brings back what an input filter took out.
-"""
+"""What the SDK would send a model, as turns that can be compacted, and the items that are left of it."""
 
 from collections.abc import Sequence
 from itertools import groupby
 
 from msgspec.structs import replace
 
-from retinue_proto.conversation import COMPACTION, Overflow, Reply, ToolResult, ToolUse, Turn, UserMessage
-from retinue_proto.tasks import Entry
-from retinue_worker.durable.job import Progress
+from retinue_proto.conversation import Overflow, Reply, ToolResult, ToolUse, Turn, UserMessage
 from retinue_worker.durable.named_replay import NamedReplay
 from retinue_worker.engines.openai_agents import items
-from retinue_worker.llm.conversation import Conversation
-from retinue_worker.llm.transcript import compactions_in, summary_for_retry
+from retinue_worker.libraries.compacted_input import CompactedInput
 from retinue_worker.llm.view import View
 
 
-class ModelInput:
-    """Its compactions are no calls of the replay. They are read back only when a request is really to be sent."""
-
+class ModelInput(CompactedInput):
     def __init__(
         self, replay: NamedReplay, replies: items.Replies, overflows: Sequence[Overflow], restarts: int = 0
     ) -> None:
-        self.view, self._overflows = View(Conversation()), overflows
-        self._replay, self._replies, self._restarts = replay, replies, restarts
-        self._signature = f"{COMPACTION} {restarts + 1}" if restarts else COMPACTION
+        super().__init__(replay, restarts)
+        self._replies, self._overflows = replies, overflows
         self._input: list[items.Item] = []
         self._groups: list[list[items.Item]] = []  # The items of each turn.
         self._names: dict[str, str] = {}  # Of tools, by call id.
-        self._is_restored = False
 
     def following(self, input: list[items.Item], brief: int) -> "ModelInput":
         """Give it every request's input, in a replay too, with the place of the brief's item.
@@ -53,28 +43,6 @@ class ModelInput:
         for is_models, run in groupby(more, _is_models):
             for group in [list(run)] if is_models else ([item] for item in run):
                 self._add(self._reply(group) if is_models else self._message(group[0]), group)
-
-    @property
-    def may_be_compacted(self) -> bool:
-        """Whether a recorded request may have been sent less than the SDK's input."""
-        return bool(self._replay.journal.earlier or self._replay.journal.counts[self._signature])
-
-    async def restore(self) -> None:
-        if self._is_restored:
-            return
-        job, journal = self._replay.job, self._replay.journal
-        compactions = await compactions_in(job, journal.entries.values(), self._signature)
-        if journal.earlier and not compactions:
-            earlier = await compactions_in(job, journal.earlier.latest_entries(), self._signature)
-            compactions += summary_for_retry(earlier, self.view.turns[self.view.brief :])
-        self.view.restore(compactions)
-        self._is_restored = True
-
-    async def progress(self) -> Progress:
-        replay = self._replay
-        new = self.view.to_store(replay.journal.counts[self._signature])
-        values = [await replay.job.store(compaction, "The compaction") for compaction in new]
-        return Progress(tuple(Entry(replay.fresh_number(), self._signature, value) for value in values))
 
     def shown(self) -> list[items.Item]:
         if not self.view.compactions:

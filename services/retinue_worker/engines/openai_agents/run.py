@@ -1,5 +1,6 @@
 """One job of an SDK agent. The SDK's own loop runs on copies of the user's agents, whose every effect is recorded."""
 
+import asyncio
 import dataclasses
 import functools
 import inspect
@@ -7,7 +8,6 @@ from typing import Any
 
 import agents as sdk
 from agents.run import AgentRunner
-from msgspec.structs import replace
 
 from retinue_core.errors.messages import safe_message
 from retinue_core.formats.values import to_json
@@ -15,19 +15,19 @@ from retinue_core.project import sdk_agents
 from retinue_core.project.sdk_agents import SdkAgent, SdkAgentCode, SdkHandoff
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Agent, Schema
-from retinue_proto.conversation import ToolOffer, UserMessage
+from retinue_proto.conversation import UserMessage
 from retinue_worker.durable.job import Job
 from retinue_worker.durable.named_replay import NamedReplay
 from retinue_worker.engines.openai_agents import callbacks, items
 from retinue_worker.engines.openai_agents.backends import ModelRequest
 from retinue_worker.engines.openai_agents.conversation import Conversation
 from retinue_worker.engines.openai_agents.metering import nested_runs, run_config, with_model
-from retinue_worker.engines.openai_agents.run_context import RunContext
 from retinue_worker.engines.openai_agents.steering import Steering
-from retinue_worker.engines.openai_agents.steps import MODEL, TOOL, Steps
 from retinue_worker.engines.openai_agents.tool_calls import ToolCalls
+from retinue_worker.libraries.added_tools import added_tools
+from retinue_worker.libraries.run_context import RunContext, jsonable
+from retinue_worker.libraries.steps import MODEL, TOOL, Steps
 from retinue_worker.llm import faults, prompts, threads
-from retinue_worker.tools import toolbox
 from retinue_worker.tools.guard import Guard
 
 _REPLAYED = (
@@ -48,7 +48,8 @@ async def start(job: Job) -> NamedReplay:
 
     async def run() -> Any:
         context = await RunContext.make(job, _code(job, definition.name).make_context, brief)
-        return await _Run(Steps(replay, context), definition, speaker, earlier, opening, input).run()
+        steps = Steps(replay, context, nested_runs, asyncio.Lock())
+        return await _Run(steps, definition, speaker, earlier, opening, input).run()
 
     replay.start(run)
     return replay
@@ -101,7 +102,7 @@ class _Run:
             raise _explained(error) from None
         await self._steps.replay.expect_replayed("it now ends before that")
         await self._conversation.conclude()
-        return callbacks.jsonable(result.final_output)
+        return jsonable(result.final_output)
 
     async def _respond(self, agent: SdkAgent, speaker: Agent, request: ModelRequest) -> sdk.ModelResponse:
         # Input guardrails may run beside the first request.
@@ -121,7 +122,8 @@ class _Run:
                 self._tool_calls.own_tool(agent, speaker, tool) if isinstance(tool, sdk.FunctionTool) else tool
             )
             self._originals[id(tools[-1])] = tool
-        tools += (self._tool_calls.project_tool(speaker, offer) for offer in await self._offers(agent, speaker))
+        offers = await added_tools(self._steps, speaker, {tool.name for tool in agent.tools})
+        tools += (self._tool_calls.project_tool(speaker, offer) for offer in offers)
         copy = self._copies[name] = with_model(
             agent,
             functools.partial(self._respond, agent, speaker),
@@ -134,16 +136,6 @@ class _Run:
         )
         self._originals[id(copy)] = agent
         return copy
-
-    async def _offers(self, agent: SdkAgent, speaker: Agent) -> list[ToolOffer]:
-        """The tools that the definition adds. They are recorded, since an MCP server may change its own."""
-        own = {tool.name for tool in agent.tools}
-        others = tuple(name for name in speaker.tools if name not in own)
-        rest = replace(speaker, tools=others, handoffs=())
-        if not any(tool.server for name in others if (tool := self._job.catalog.tools.get(name))):
-            return await toolbox.offers(self._job, rest)
-        offers = await self._steps.once(f"tools of {speaker.name}", lambda: toolbox.offers(self._job, rest))
-        return [ToolOffer(**offer) for offer in offers]
 
     def _governed(self, handoff: SdkHandoff, speaker: Agent) -> SdkHandoff:
         def explain(_: object, error: Exception) -> str:

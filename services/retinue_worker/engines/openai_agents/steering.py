@@ -1,14 +1,11 @@
 """The messages that steer an SDK agent's turn. The SDK never hears of them, so each request has them put back in."""
 
 import functools
-from collections.abc import Iterable
 
-import msgspec
-
-from retinue_proto.conversation import TURN, UserMessage
-from retinue_proto.tasks import Entry
+from retinue_proto.conversation import UserMessage
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.openai_agents import items
+from retinue_worker.libraries.steering import RecordedSteering
 from retinue_worker.llm import prompts, threads
 
 
@@ -18,17 +15,11 @@ class Steering:
         that `is_guarded` by them takes no other.
         """
         self._brief, self._is_guarded = brief, is_guarded
-        earlier = job.journal.earlier.latest_entries() if job.journal.earlier else ()
-        # In a retry, the earlier run's replies are taken over, and so are the messages that they answer.
-        self._recorded = _by_place(earlier) | _by_place(job.journal.entries.values())
+        self._recorded = RecordedSteering(job)
         self._joined: list[tuple[str | None, list[items.Item]]] = []  # Each with the latest call before it.
 
     async def replayed(self, job: Job, place: int, input: list[items.Item]) -> list[UserMessage]:
-        """Those that the record has from that place among the job's own turns."""
-        messages: list[UserMessage] = []
-        while entry := self._recorded.pop(place + len(messages), None):
-            messages.append(msgspec.json.decode(await job.blobs.read(entry.value), type=UserMessage))
-        return await self._add(job, messages, input)
+        return await self._add(job, await self._recorded.take(job, place), input)
 
     async def new(self, job: Job, input: list[items.Item]) -> list[UserMessage]:
         opening = None if self._is_guarded else functools.partial(prompts.with_files, job)
@@ -53,8 +44,3 @@ class Steering:
             call = next((item["call_id"] for item in reversed(own) if items.is_result(item)), None)
             self._joined.append((call, await items.of_turns(job, messages)))
         return messages
-
-
-def _by_place(entries: Iterable[Entry]) -> dict[int, Entry]:
-    turns = (entry for entry in entries if entry.signature == TURN)
-    return {place: entry for place, entry in enumerate(turns) if entry.joins}

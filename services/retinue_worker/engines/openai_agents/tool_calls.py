@@ -23,13 +23,10 @@ from retinue_worker.durable.children import printable_name
 from retinue_worker.durable.job import Job
 from retinue_worker.durable.replay import Spawn
 from retinue_worker.engines.openai_agents import callbacks, items, media
-from retinue_worker.engines.openai_agents.run_context import adapter_for
-from retinue_worker.engines.openai_agents.steps import TOOL, Steps
 from retinue_worker.engines.openai_agents.tool_task import CHANGES, OUTPUT, CallOrigin, has_changes
+from retinue_worker.libraries.run_context import adapter_for
+from retinue_worker.libraries.steps import FATAL_CODES, TOOL, Steps
 from retinue_worker.tools import results, toolbox
-
-# A tool that raised these, with no `failure_error_function` to explain them, ends the run as it does in the SDK.
-_FATAL_CODES = ("exception", "not_durable")
 
 
 class _Files(NamedTuple):
@@ -103,7 +100,7 @@ class ToolCalls:
         job = self._replay.job
         self._ended[call.id] = task, await results.edit_notice(job, task, outcome)
         if outcome.error and outcome.result == NULL:
-            if outcome.error.code in _FATAL_CODES and outcome.call_end != "unknown":
+            if outcome.error.code in FATAL_CODES and outcome.call_end != "unknown":
                 raise RetinueError(outcome.error.code, f"The tool {tool.name} failed. {outcome.error.message}")
             return results.refused(call, outcome.error).content
         output = await job.load(outcome.result)

@@ -18,9 +18,9 @@ from retinue_proto.catalog import Tool
 from retinue_worker.durable import outcomes
 from retinue_worker.durable.files import load_arguments
 from retinue_worker.durable.job import Job
-from retinue_worker.engines.openai_agents.callbacks import jsonable
-from retinue_worker.engines.openai_agents.metering import Meter, nested_runs, run_config
-from retinue_worker.engines.openai_agents.run_context import Fields, RunContext
+from retinue_worker.engines.openai_agents.metering import nested_runs, run_config
+from retinue_worker.libraries.nested_runs import IN_ONCE_TOOL, Meter
+from retinue_worker.libraries.run_context import Fields, RunContext, jsonable
 from retinue_worker.llm.call import start_over
 from retinue_worker.llm.requests import ModelError
 from retinue_worker.tools.call import raised
@@ -29,10 +29,6 @@ from retinue_worker.tools.invocation import CallLost, Invocation
 
 # A call that changed the run's context has the result {CHANGES: fields, OUTPUT: what it returned}.
 CHANGES, OUTPUT = "$context", "output"
-_ONCE = (
-    "A budget or a retry may stop this tool at its Runner.run and start it again, which a `once` tool must not risk. "
-    'Give it the effect "read" or "idempotent" under `tools`.'
-)
 
 
 class CallOrigin(Message, frozen=True):
@@ -61,7 +57,7 @@ async def prepare(job: Job, pinned: Tool) -> Invocation:
 
     async def invoke() -> Outcome:
         try:
-            with nested_runs(_ONCE if spec.once else Meter.of(job)):
+            with nested_runs(IN_ONCE_TOOL if spec.once else Meter.of(job)):
                 return await _invoke(job, code.function, arguments, origin, context)
         except ModelError as error:
             await start_over(job, error)

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from retinue_core.errors.messages import safe_message
 from retinue_proto.base import Blob
 from retinue_proto.catalog import Model, Price
-from retinue_proto.conversation import Reply, ToolResult, ToolUse, Turn
+from retinue_proto.conversation import Reply, ToolResult, Turn
 from retinue_proto.providers import PROVIDERS, how_to_install
 from retinue_worker.llm import faults
-from retinue_worker.llm.conversation import Conversation, is_blank
+from retinue_worker.llm.conversation import Conversation, is_blank, with_unique_ids
 from retinue_worker.llm.providers import schema_calls
 from retinue_worker.llm.providers.credentials import Credentials
 from retinue_worker.llm.providers.window import Window
@@ -74,7 +74,7 @@ class Providers:
         if is_blank(reply) and not answer.was_cut_off:
             name = f"{model.model} at {model.base_url or model.provider}"
             raise faults.EMPTY.error(name, usage=answer.usage, counts_in_full=answer.is_estimate)
-        return replace(answer, reply=_with_unique_ids(reply, conversation.tally().call_ids))
+        return replace(answer, reply=with_unique_ids(reply, conversation.tally().call_ids))
 
     async def close(self) -> None:
         while self._endpoints:
@@ -134,16 +134,3 @@ def _asking_for_output(prompt: Prompt) -> Prompt:
     schema = msgspec.json.encode(prompt.output_schema).decode()
     demand = f"Give your final answer as JSON and nothing else. It must fit this JSON Schema:\n{schema}"
     return replace(prompt, instructions=f"{prompt.instructions}\n\n{demand}".lstrip())
-
-
-def _with_unique_ids(reply: Reply, earlier: Set[str]) -> Reply:
-    """Some servers leave ids out, or number each reply's calls from zero."""
-    calls: dict[str, ToolUse] = {}
-    number = len(earlier)
-    for call in reply.tool_calls:
-        while not call.id or call.id in earlier or call.id in calls:
-            number += 1
-            # Nine letters and digits, the one form that Mistral's chat template accepts.
-            call = replace(call, id=f"call{number:05}")
-        calls[call.id] = call
-    return replace(reply, tool_calls=tuple(calls.values()))

@@ -1,19 +1,19 @@
-"""The object that the SDK hands to tools and callbacks as `ctx.context`.
+"""The object that a library hands to tools and callbacks, as `ctx.context` or `ctx.deps`.
 
-A tool may run on another worker, and a replay skips recorded callbacks. So each process makes its own object from the
-brief, and only the changes to it travel. A field that JSON cannot carry, such as a client, stays as it was made.
+A tool may run on another worker, and a replay skips recorded callbacks. So each process makes its own
+object, and only the changes to it travel. A field that JSON cannot carry, such as a client, stays as it was made.
 """
 
 import contextlib
 import functools
 import typing
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import pydantic
+from pydantic_core import to_jsonable_python
 
 from retinue_core.formats.values import from_json
-from retinue_proto.briefs import DelegationInput
 from retinue_worker.durable.job import Job
 
 Fields = dict[str, Any]  # As JSON values.
@@ -26,12 +26,12 @@ class RunContext:
         self._writers: dict[str, int] = {}
 
     @classmethod
-    async def make(cls, job: Job, make: Callable[..., Any] | None, brief: DelegationInput) -> "RunContext":
-        return cls(await job.run(make, brief) if make else None)
+    async def make(cls, job: Job, make: Callable[..., Any] | None, source: object) -> Self:
+        return cls(await job.run(make, source) if make else None)
 
     def snapshot(self) -> Fields:
         fields = {}
-        for name, value in self._fields().items():
+        for name, value in self.fields().items():
             with contextlib.suppress(ValueError, TypeError):
                 fields[name] = from_json(self._adapter(name).dump_json(value, warnings=False, by_alias=True))
         return fields
@@ -52,7 +52,7 @@ class RunContext:
                     else:
                         setattr(self.value, name, restored)
 
-    def _fields(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, Any]:
         if isinstance(self.value, dict):
             return self.value
         names = (*getattr(self.value, "__dict__", ()), *getattr(self.value, "__dataclass_fields__", ()))
@@ -60,6 +60,11 @@ class RunContext:
 
     def _adapter(self, name: str) -> pydantic.TypeAdapter[Any]:
         return adapter_for(self.value.__class__, name)
+
+
+def jsonable(value: object) -> Any:
+    """What has no JSON form becomes its text, which is also what a library would show a model."""
+    return to_jsonable_python(value, fallback=str, inf_nan_mode="strings", bytes_mode="base64")
 
 
 @functools.lru_cache(maxsize=1024)

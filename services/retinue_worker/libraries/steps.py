@@ -1,6 +1,7 @@
 """The parts of a run that happen once: model requests, and the user's callbacks. A replay gets their records."""
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -11,12 +12,14 @@ from retinue_worker.durable.backoff import retry_timer
 from retinue_worker.durable.job import Job, Progress
 from retinue_worker.durable.named_replay import NamedReplay
 from retinue_worker.durable.replay import Spawn
-from retinue_worker.engines.openai_agents.metering import Meter, nested_runs
-from retinue_worker.engines.openai_agents.run_context import Fields, RunContext
+from retinue_worker.libraries.nested_runs import Meter, NestedRuns
+from retinue_worker.libraries.run_context import Fields, RunContext
 from retinue_worker.llm.call import retry_delay
 
 MODEL = "model "  # Starts the name of a model request, which no call of an earlier turn can come after.
 TOOL = "tool "
+# A tool that raised these, with nothing of the library's to explain them, ends the run as it does in that library.
+FATAL_CODES = ("exception", "not_durable")
 
 
 class Record(Message, frozen=True):
@@ -28,13 +31,15 @@ class Record(Message, frozen=True):
 
 
 class Steps:
-    """One runs at a time, back-off included, so the job never waits while another of its branches works."""
-
-    def __init__(self, replay: NamedReplay, context: RunContext) -> None:
+    def __init__(
+        self, replay: NamedReplay, context: RunContext, nested_runs: NestedRuns, lock: asyncio.Lock | None = None
+    ) -> None:
+        """With a `lock`, one runs at a time, back-off included."""
         self.replay = replay
         self.context = context
-        self._meter = Meter(replay.on_behalf)
-        self._lock = asyncio.Lock()
+        self._meter = Meter(replay.on_behalf, replay.job.registry)
+        self._nested_runs = nested_runs
+        self._lock = lock or contextlib.nullcontext()
 
     async def name(self, name: str) -> tuple[int, str]:
         return await self.replay.name(name, after="" if name.startswith(MODEL) else MODEL)
@@ -51,7 +56,7 @@ class Steps:
                 self.context.apply(record.context, call)
                 if record.retry_in is None:
                     return record.result
-                await self._back_off(record.retry_in, entry.error.code if entry.error else "")
+                await self.back_off(record.retry_in, entry.error.code if entry.error else "")
 
     async def hand_off(self, agent: str) -> Problem | None:
         """The scheduler's refusal, if any."""
@@ -70,14 +75,14 @@ class Steps:
     async def _perform(self, call: int, signature: str, work: Callable[[], Awaitable[object]], tries: int) -> Entry:
         before, result, delay, problem = self.context.snapshot(), None, None, None
         try:
-            with nested_runs(self._meter):
+            with self._nested_runs(self._meter):
                 result = await work()
         except RetinueError as error:
             delay, problem = retry_delay(error, tries), error.problem
         record = Record(result, self.context.changes_since(before), delay)
         return Entry(call, signature, await self.replay.job.store(record, "The result"), problem)
 
-    async def _back_off(self, seconds: float, cause: str) -> None:
+    async def back_off(self, seconds: float, cause: str) -> None:
         call, signature = await self.name("back-off")
         self.replay.spawn(Spawn(call, signature, "timer", "sleep", lambda _: retry_timer(seconds, cause)))
         await self.replay.wait((call,), "allSettled")

@@ -1,0 +1,1 @@
+"""What the engines share that run another library's agent loop by replay."""

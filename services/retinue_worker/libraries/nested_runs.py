@@ -1,0 +1,63 @@
+"""A tool or a callback may run another agent of its library. That run finds the job's meter in a context variable."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from retinue_core.project.registry import Registry
+from retinue_worker.durable.job import Job
+from retinue_worker.durable.named_replay import Errand
+
+T = TypeVar("T")
+
+IN_ONCE_TOOL = (
+    "A budget or a retry may stop this tool where it runs an agent, and start it again, which a `once` tool must not "
+    'risk. Give it the effect "read" or "idempotent" under `tools`.'
+)
+
+
+class Meter:
+    """Sends the requests of nested runs, one at a time, since a task holds one reservation."""
+
+    def __init__(self, on_behalf: Callable[[Errand[Any]], Awaitable[Any]], registry: Registry) -> None:
+        self.loop, self.registry = asyncio.get_running_loop(), registry
+        self._on_behalf = on_behalf
+        self._in_use = asyncio.Lock()
+
+    @classmethod
+    def of(cls, job: Job) -> "Meter":
+        """For code that the attempt itself is running."""
+        return cls(lambda errand: errand(job), job.registry)
+
+    async def send(self, request: Errand[T]) -> T:
+        async def errand(job: Job) -> T:
+            response = await request(job)
+            await job.commit()  # The code that asked may go on for long, and must not hold the reservation.
+            return response
+
+        async with self._in_use:
+            response: T = await self._on_behalf(errand)
+        return response
+
+
+class NestedRuns:
+    """Each library has one. Within `with nested_runs(...)`, its runs get that meter, or are refused with that text."""
+
+    def __init__(self) -> None:
+        self._current: ContextVar[Meter | str | None] = ContextVar("nested_runs", default=None)
+
+    def current(self) -> Meter | str | None:
+        """None outside that library's agents and their tools."""
+        return self._current.get()
+
+    @contextlib.contextmanager
+    def __call__(self, meter_or_refusal: Meter | str) -> Iterator[None]:
+        token = self._current.set(meter_or_refusal)
+        try:
+            yield
+        finally:
+            # A coroutine that was left suspended is closed by the collector, in another context.
+            with contextlib.suppress(ValueError):
+                self._current.reset(token)

@@ -1,0 +1,79 @@
+"""What is the same for the agents of every other library: how their tools become the project's, and their checks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from retinue_core.errors.mistakes import Findings
+from retinue_core.errors.suggestions import suggestion
+from retinue_core.project.registry import AgentCode, Registry, ToolCode
+from retinue_proto.catalog import Agent, Catalog
+
+OUTPUT_CAPS = {"max_tokens", "max_output_tokens", "max_completion_tokens"}
+_TOOL_OPTIONS = ("effect", "approval", "version", "timeout", "retry", "isolate")
+
+
+@dataclass(frozen=True)
+class LibraryToolCode(ToolCode):
+    """`function` holds the library's own tool."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)  # Those of `fields` that were given under `tools`.
+
+    bound = ()
+
+    def is_same_as(self, other: ToolCode) -> bool:
+        return other.function is self.function
+
+
+def without_refused(code: AgentCode, refused: Mapping[str, str], registry: Registry) -> dict[str, Any]:
+    """Its fields. `refused` has the fix for each that it may not have."""
+    registry.mistakes += (code.place.at(key).mistake(fix) for key, fix in refused.items() if key in code.fields)
+    return {key: value for key, value in code.fields.items() if key not in refused}
+
+
+def adopt_tools(code: AgentCode, own: Mapping[str, LibraryToolCode], registry: Registry) -> list[Any]:
+    """Make the agent's function tools the project's, and give the names of all that it may call."""
+    given = code.fields.get("tools") or {}
+    if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
+        given = {name: {} for name in given}
+    elif not isinstance(given, Mapping):
+        given = {str(given): {}}
+    for name in {**own, **given}:
+        options, place = given.get(name, {}), code.place.at("tools", str(name))
+        if not isinstance(options, Mapping) or options.keys() - _TOOL_OPTIONS:
+            message = f'Give any of {", ".join(_TOOL_OPTIONS)}, as in {{"effect": "read"}}.'
+            registry.mistakes.append(place.mistake(message))
+            options = {}
+        if name in own:
+            _adopt_tool(replace(own[name], place=place), options, registry)
+        elif options:
+            fix = suggestion(str(name), own, "Set another tool's options where it is defined.")
+            registry.mistakes.append(place.mistake(f"The agent has no such function tool. {fix}"))
+    return [*own, *(name for name, options in given.items() if not options)]
+
+
+def _adopt_tool(tool: LibraryToolCode, options: Mapping[str, Any], registry: Registry) -> None:
+    """Agents may share a tool, which then has the options that any of them gives it."""
+    earlier, place = registry.tools.get(tool.name), tool.place
+    if isinstance(earlier, LibraryToolCode) and tool.is_same_as(earlier):
+        for key in (key for key, value in options.items() if earlier.options.get(key, value) != value):
+            message = f"Another agent gives this tool a different `{key}`. Set it in one place."
+            registry.mistakes.append(place.at(key).mistake(message))
+        options, place = {**earlier.options, **options}, place if options else earlier.place
+        del registry.tools[tool.name]
+    registry.add_tool(replace(tool, fields={**tool.fields, **options}, place=place, options=options))
+
+
+def _may_ask(asker: Agent, agent: Agent) -> bool:
+    are_related = agent.name in asker.delegation.allow or asker.name in agent.delegation.allow
+    return "ask_colleague" in asker.tools or (are_related and "ask_colleague" in asker.default_tools)
+
+
+def check_answers(code: AgentCode, agent: Agent, catalog: Catalog, findings: Findings) -> None:
+    may_be_asked = any(_may_ask(other, agent) for other in catalog.agents.values() if other is not agent)
+    if may_be_asked and agent.colleagues.answer and (agent.model or "default") not in catalog.models:
+        findings.warn(
+            code.place.at("colleagues"),
+            "A model of retinue.yaml answers colleagues for this agent, and there is none. "
+            "Name a model `default` there, or set `colleagues.answer` to false.",
+        )
