@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from starlette.routing import Route
 from retinue_console.gateway import Caller, Gateway, NotSignedIn
 from retinue_console.holding import HeldBytes, HeldReply
 from retinue_console.responses import reply
-from retinue_console.streams import FrameStream, OpenStreams
+from retinue_console.streams import EventStream, OpenStreams, Source, frames_of, text_of
 from retinue_core.bounds.json_size import decoded_size
 from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, verbs
@@ -55,13 +55,15 @@ class Endpoints:
 
     def routes(self) -> list[Route]:
         by_method = {"GET": self._read, "POST": self._act}
-        special = {verbs.GRAPH_WATCH: self._watch, verbs.FILES_PUT: self._put_file, verbs.FILES_GET: self._get_file}
+        special = {verbs.FILES_PUT: self._put_file, verbs.FILES_GET: self._get_file}
+        special |= {verbs.GRAPH_WATCH: partial(self._stream, frames_of)}
         return [
             *(
                 Route(f"/{verb.name}", special.get(verb) or partial(by_method[verb.http], verb), methods=[verb.http])
                 for verb in verbs.PUBLIC
                 if verb.http
             ),
+            Route("/session.stream", partial(self._stream, text_of)),
             Route("/link.create", self._create_link, methods=["POST"]),
             Route("/link.redeem", self._redeem_link, methods=["POST"]),
         ]
@@ -92,10 +94,10 @@ class Endpoints:
         log.info("acted", extra={"verb": verb.name, "person": caller.person, "on": target})
         return response
 
-    async def _watch(self, request: Request) -> Response:
+    async def _stream(self, source_of: Callable[[Gateway, str], Source], request: Request) -> Response:
         caller = await self._caller(request)
         asked = _shaped(dict(request.query_params), api.SessionRequest)
-        return FrameStream(self._gateway, self._streams, caller, asked.session)
+        return EventStream(self._gateway, self._streams, caller, source_of(self._gateway, asked.session))
 
     async def _put_file(self, request: Request) -> Response:
         """With a `name` in the query, the body is the file itself. Either way it may be larger than a message."""

@@ -1,4 +1,4 @@
-"""A session's frames as server-sent events."""
+"""A session's frames, or its text, as server-sent events."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from sse_starlette.sse import SendTimeoutError
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from retinue.watch import Frame, Watch
+from retinue import Client
 from retinue_console.gateway import Caller, Gateway
 from retinue_console.metrics import STREAMS
 from retinue_core.bus.waits import wait_at_most
@@ -20,6 +20,8 @@ from retinue_proto import limits
 from retinue_proto.base import RetinueError
 
 _SEPARATOR = "\n"  # The page splits events at two of these.
+Events = AsyncIterator[tuple[str, object]]  # Each one's name and data.
+Source = contextlib.AbstractAsyncContextManager[Events]
 
 
 class OpenStreams:
@@ -41,37 +43,33 @@ class OpenStreams:
             self._by_person[person] -= 1
 
 
-class FrameStream(Response):
-    """Nothing queues here. A slow reader stops the watch from being read, and then gets a root `replace`."""
+class EventStream(Response):
+    """Nothing queues here: a slow reader stops `source` from being read. It ends when the token no longer holds."""
 
-    def __init__(self, gateway: Gateway, streams: OpenStreams, caller: Caller, session: str) -> None:
+    def __init__(self, gateway: Gateway, streams: OpenStreams, caller: Caller, source: Source) -> None:
         self._gateway = gateway
         self._streams = streams
         self._caller = caller
-        self._session = session
+        self._source = source
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self._streams.admit(self._caller.person), contextlib.suppress(SendTimeoutError):
-            async with self._gateway.watch(self._session) as watch:
+            async with self._source as events:
                 await EventSourceResponse(
-                    self._events(watch),
+                    self._while_allowed(events),
                     headers={"Content-Type": "text/event-stream"},
                     ping=limits.TOKEN_RECHECK,
                     ping_message_factory=lambda: ServerSentEvent(comment="alive", sep=_SEPARATOR),
                     send_timeout=limits.WATCH_SILENCE,
                 )(scope, receive, send)
 
-    async def _events(self, watch: Watch) -> AsyncIterator[ServerSentEvent]:
-        yield _event("graph", {"seq": watch.seq, "value": watch.value})
+    async def _while_allowed(self, events: Events) -> AsyncIterator[ServerSentEvent]:
         refusal = asyncio.create_task(self._until_refused())
         try:
-            previous = watch.seq
-            while frame := await _next_frame(watch, refusal):
-                yield _event("frame", {"seq": frame.seq, "prev": previous, "ops": frame.ops})
-                previous = frame.seq
-            yield _event("end", {"seq": previous})
+            while event := await _next(events, refusal):
+                yield _encoded(*event)
         except RetinueError as error:
-            yield _event("error", error.problem)
+            yield _encoded("error", error.problem)
         finally:
             refusal.cancel()
 
@@ -81,15 +79,36 @@ class FrameStream(Response):
         raise RetinueError("unavailable", "The console is stopping. Open the stream again.")
 
 
-async def _next_frame(watch: Watch, refusal: asyncio.Task[NoReturn]) -> Frame | None:
-    """None once the session has closed. A refusal goes before a frame that is ready too."""
-    frame = asyncio.ensure_future(anext(watch, None))
+@contextlib.asynccontextmanager
+async def frames_of(client: Client, session: str) -> AsyncIterator[Events]:
+    """A slow reader gets a root `replace`."""
+
+    async def frames() -> Events:
+        yield "graph", {"seq": (previous := watch.seq), "value": watch.value}
+        async for frame in watch:
+            yield "frame", {"seq": frame.seq, "prev": previous, "ops": frame.ops}
+            previous = frame.seq
+        yield "end", {"seq": previous}
+
+    async with client.watch(session) as watch:
+        yield frames()
+
+
+@contextlib.asynccontextmanager
+async def text_of(client: Client, session: str) -> AsyncIterator[Events]:
+    await client.get(session)  # An unknown session is a refusal, and not a stream that stays silent.
+    yield ((event.type, event) async for event in client.stream(session))
+
+
+async def _next(events: Events, refusal: asyncio.Task[NoReturn]) -> tuple[str, object] | None:
+    """None at the end. A refusal goes before an event that is ready too."""
+    event = asyncio.ensure_future(anext(events, None))
     try:
-        await asyncio.wait([frame, refusal], return_when=asyncio.FIRST_COMPLETED)
-        return (refusal if refusal.done() else frame).result()
+        await asyncio.wait([event, refusal], return_when=asyncio.FIRST_COMPLETED)
+        return (refusal if refusal.done() else event).result()
     finally:
-        frame.cancel()
+        event.cancel()
 
 
-def _event(name: str, data: object) -> ServerSentEvent:
+def _encoded(name: str, data: object) -> ServerSentEvent:
     return ServerSentEvent(msgspec.json.encode(data).decode(), event=name, sep=_SEPARATOR)
