@@ -2,61 +2,35 @@
 
 import json
 import re
-import shutil
 from urllib.parse import quote
 
 import pytest
 import pytest_asyncio
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from retinue_core.auth.tokens import issue_token, revoke_token
+from support.browser import IN_BROWSER, PHONE, button
 from support.waiting import open_requests, until
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 MARKUP = "<img src=x onerror=alert(1)><marquee>hi</marquee>"
-PHONE = {"width": 360, "height": 740}
 
-pytestmark = [
-    pytest.mark.skipif(not CHROMIUM, reason="No chromium, chromium-browser or google-chrome is on PATH."),
-    pytest.mark.asyncio(loop_scope="module"),
-]
-expect.set_options(timeout=30_000)
+pytestmark = IN_BROWSER
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=CHROMIUM)
+@pytest.fixture
+def client(api):
+    return api
 
 
 @pytest_asyncio.fixture(loop_scope="module")
-async def client(system):
-    async with system.client() as connected:
-        yield connected
-
-
-@pytest_asyncio.fixture(loop_scope="module")
-async def page(browser, system, owner_token):
-    """It fails the test on a script error, a breach of the policy, another host or a token in an address."""
-    faults, addresses = [], []
-    async with await browser.new_context(base_url=system.runtime.http_url, reduced_motion="reduce") as context:
-        page = await context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        page.on("request", lambda request: addresses.append(request.url))
-        yield page
-    assert not faults
-    assert all(url.startswith(system.runtime.http_url) and owner_token not in url for url in addresses)
+async def page(open_page):
+    return await open_page(token=None)
 
 
 async def sign_in(page, token, fragment):
     await page.goto(f"/#/{fragment}")
     await page.get_by_label("Your token").fill(token)
     await page.keyboard.press("Enter")
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
 
 
 def row(page, text):

@@ -1,15 +1,27 @@
 // Chooses the view from the address's fragment, and keeps the top bar current.
 
 import { identity, read, redeem } from "./lib/api.js";
-import { fill } from "./lib/dom.js";
+import { fill, h } from "./lib/dom.js";
 import { poll } from "./lib/poll.js";
 import { empty } from "./lib/widgets.js";
+import { keepBanner } from "./views/banner.js";
 import { inboxView, requestView } from "./views/inbox.js";
 import { sessionView } from "./views/session.js";
 import { sessionsView } from "./views/sessions.js";
 import { signInView } from "./views/sign-in.js";
 
 const INBOX_PERIOD = 2500;
+// The links of the top bar, with the places that each stands for. It has room for five, in this order: Overview,
+// Inbox, Sessions, Start and Chat.
+const NAV = {
+  Inbox: ["inbox", "requests"],
+  Sessions: ["sessions", ""],
+};
+const badge = h("span.badge", { id: "waiting", hidden: "" });
+const links = Object.entries(NAV).map(([label, places]) => [
+  h("a", { href: `#/${places[0]}` }, label, label === "Inbox" && badge),
+  places,
+]);
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
 
@@ -50,16 +62,14 @@ function route() {
     (main.querySelector("[type=password]") ?? main).focus({ preventScroll: true });
     if (current.showInbox) refreshInbox();
   }
-  current.show?.(path.slice(2));
-  const isInbox = ["inbox", "requests"].includes(path[0]);
-  byId("to-inbox").ariaCurrent = isInbox ? "page" : null;
-  byId("to-sessions").ariaCurrent = isInbox ? null : "page";
+  current.show?.(path.slice(2), query);
+  for (const [link, places] of links) link.ariaCurrent = places.includes(path[0]) ? "page" : null;
   entitle();
 }
 
 function entitle() {
-  byId("waiting").textContent = waiting;
-  byId("waiting").hidden = !waiting;
+  badge.textContent = waiting;
+  badge.hidden = !waiting;
   document.title = `${waiting && `(${waiting}) `}${current?.title ?? "Signing in"} · Retinue`;
 }
 
@@ -76,7 +86,6 @@ async function readInbox(signal) {
   if (!byId("person").textContent) fill(byId("person"), (await read("token.check")).person);
   const page = await read("inbox.list");
   if (signal.aborted) return;
-  byId("outage").hidden = true;
   waiting = page.requests.length ? `${page.requests.length}${page.cursor ? "+" : ""}` : "";
   entitle();
   current?.showInbox?.(page);
@@ -88,15 +97,15 @@ function start() {
   [signedIn, current, waiting] = [new AbortController(), null, ""];
   fill(byId("person"));
   byId("bar").hidden = !identity.token;
-  byId("outage").hidden = true;
   if (identity.token) {
     const { signal } = signedIn;
-    const warn = (error) => (fill(byId("outage"), `${error.message} What you see may be out of date.`).hidden = false);
-    refreshInbox = poll(signal, INBOX_PERIOD, () => readInbox(signal), warn);
+    refreshInbox = poll(signal, INBOX_PERIOD, () => readInbox(signal));
   }
   route();
 }
 
+byId("bar").querySelector("nav").append(...links.map(([link]) => link));
+keepBanner(byId("outage"));
 byId("sign-out").addEventListener("click", () => identity.set(null));
 identity.addEventListener("change", start);
 addEventListener("hashchange", route);

@@ -1,6 +1,6 @@
 // One session as the page knows it. Frames say which tasks are live and in what state; `task.describe` adds the rest.
 
-import { frames, read } from "./api.js";
+import { events, read } from "./api.js";
 import { poll, sleep, visible } from "./poll.js";
 
 const PERIOD = 2000;
@@ -93,7 +93,7 @@ export class LiveSession extends EventTarget {
       const stream = new AbortController();
       document.addEventListener("visibilitychange", () => stream.abort(), { signal: stream.signal });
       try {
-        for await (const [name, data] of frames(this.id, AbortSignal.any([signal, stream.signal]))) {
+        for await (const [name, data] of events("graph.watch", this.id, AbortSignal.any([signal, stream.signal]))) {
           if (name === "graph") this.#apply([{ path: "", value: data.value }]);
           else if (name === "frame") this.#apply(data.ops);
           this.refresh();

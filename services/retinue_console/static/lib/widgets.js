@@ -3,6 +3,7 @@
 import { bytesOf } from "./api.js";
 import { fill, h, icon, isObject } from "./dom.js";
 import { cost, counted, elapsed, number, relative, words } from "./format.js";
+import { freshness } from "./freshness.js";
 
 const SHOWN_CHARACTERS = 20_000;
 const SHOWN_FIELDS = 100;
@@ -38,6 +39,7 @@ export const lasted = (from, to) => h("span", { "data-since": to ? null : from }
 
 setInterval(() => {
   for (const element of document.querySelectorAll("time")) element.textContent = relative(element.dateTime);
+  if (freshness.trouble) return; // Nobody knows whether it still runs.
   for (const element of document.querySelectorAll("[data-since]")) element.textContent = elapsed(element.dataset.since);
 }, 1000);
 
