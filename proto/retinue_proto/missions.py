@@ -226,6 +226,8 @@ class Mission(Message, frozen=True):
     planner: Planner = Planner()
     policies: Policies = Policies()  # For steps that a model writes. A node's `policies` already has them.
     warnings: tuple[str, ...] = ()
+    description: str = ""
+    fills_defaults: bool = False  # Those that `input_schema` gives, in the input.
 
     @property
     def awaits_plan(self) -> bool:

@@ -37,9 +37,8 @@ class MissionBuilder:
         self._place = Place(file, self._lines)
 
     def input(self, schema: type | Mapping[str, Any]) -> Self:
-        """What the input must fit: a pydantic model, a dataclass or a JSON Schema."""
-        self._config["inputSchema"] = _json_schema(schema, self._mark("inputSchema"))
-        return self
+        """What the input must fit: a pydantic model, a dataclass, a JSON Schema, or the fields by name."""
+        return self._set_schema("input", _json_schema(schema, self._mark("inputSchema")))
 
     def goal(self, template: str) -> Self:
         """What the mission is for. `{{name}}` stands for a field of the input."""
@@ -48,9 +47,8 @@ class MissionBuilder:
         return self
 
     def returns(self, schema: type | Mapping[str, Any]) -> Self:
-        """What the result must fit: a pydantic model, a dataclass or a JSON Schema."""
-        self._config["returnsSchema"] = _json_schema(schema, self._mark("returnsSchema"))
-        return self
+        """What the result must fit: a pydantic model, a dataclass, a JSON Schema, or the fields by name."""
+        return self._set_schema("returns", _json_schema(schema, self._mark("returnsSchema")))
 
     def planner(self, config: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:
         """Set `strategy`, `max_steps`, `max_iterations_per_node`, `parallel_tools`, and a `style` or a `plan`."""
@@ -80,6 +78,18 @@ class MissionBuilder:
 
         graph = describe_mission(compile_mission(self._config, place=self._place))
         return CompiledMission(*copy.deepcopy((self._config, graph, self._place)))
+
+    def _set_schema(self, short_key: str, schema: dict[str, Any]) -> Self:
+        from retinue_core.missions.short_schemas import lists_fields
+
+        long_key = f"{short_key}Schema"
+        # `compile` reports a key that is not text.
+        is_short = all(isinstance(key, str) for key in schema) and lists_fields(schema)
+        self._config.pop(long_key if is_short else short_key, None)
+        self._config[short_key if is_short else long_key] = schema
+        if line := self._lines.get((long_key,)):
+            self._lines[short_key,] = line
+        return self
 
     def _mark(self, *path: str | int) -> Place:
         """Note the line that sets a field, so that a mistake in it can name that line."""

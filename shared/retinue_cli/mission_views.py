@@ -26,6 +26,8 @@ def as_tree(graph: _Graph) -> str:
     planner, order = graph["planner"], graph["order"]
     origin = f"style {planner['style']}" if planner["style"] else "given plan"
     lines = [f"{one_line(graph['name'])} ({origin}, {planner['strategy']})", f"Goal: {_short(graph['goalTemplate'])}"]
+    if "description" in graph:
+        lines.insert(1, _short(graph["description"]))
     if planner["style"] == "llm":
         lines.append(f"{_UNWRITTEN}, at most {planner['maxSteps']}.")
     shared = _shared_policies(list(graph["nodes"].values()))

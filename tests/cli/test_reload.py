@@ -151,6 +151,8 @@ async def test_each_kind_of_file_takes_effect_and_nothing_else_reloads(start):
         pids = up.data.runtime().pids
         await up.save("agents/helper.md", "---\ndescription: Helps\n---\nHelp.")
         assert "helper" in [agent.name for agent in (await client.agents()).agents]
+        await up.save("agents/helper.md", "---\ndescripton: Helps\n---\nHelp.", "Not reloaded")
+        assert "helper" in [agent.name for agent in (await client.agents()).agents]
         (up.root / "agents/helper.md").unlink()
         await up.says("Reloaded agents/helper.md.")
         assert "helper" not in [agent.name for agent in (await client.agents()).agents]

@@ -19,7 +19,7 @@ def write(tmp_path):
             if isinstance(content, str):
                 header = APP_HEADER if name == "app.py" else ""
                 content = (header + textwrap.dedent(content).lstrip("\n")).encode()
-            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(content)
         return tmp_path
 

@@ -1,5 +1,7 @@
 """JSON Schema ignores what it does not know, so lint points it out."""
 
+import pytest
+
 TOOL = "@app.tool\ndef refund(amount: int) -> str: ...\n"
 
 
@@ -45,3 +47,44 @@ def test_a_rule_whose_condition_misses_its_argument_is_a_warning(load):
     assert bare.startswith("retinue.yaml:2: rules[0].when.amount: ")
     assert "goes under `properties`" in bare
     assert misspelt.endswith("rules[1].when: No tool of this rule has the parameter 'amuont'. Did you mean 'amount'?")
+
+
+@pytest.mark.parametrize(
+    ("field", "advice"),
+    [
+        ("{type: string, nullable: true}", 'To allow null, write `type: [string, "null"]`.'),
+        ("{type: [integer, string], x-nullable: true}", 'To allow null, write `type: [integer, string, "null"]`.'),
+        ("{type: string, enum: [a], nullable: true}", '`type: [string, "null"]` and add null to `enum`.'),
+        ("{$ref: '#', nullable: true}", 'write `anyOf: [<this schema>, {type: "null"}]`.'),
+        ("{type: string, nullable: false}", "Remove it."),
+        ("{type: string, optional: true}", "in the object's `required`, beside `properties`."),
+        ("{type: string, max: 3}", "Did you mean 'maxLength'?"),
+        ("{type: integer, min: 3}", "Did you mean 'minimum'?"),
+        ("{type: array, min_items: 3}", "Did you mean 'minItems'?"),
+        ("{choices: [a]}", "Did you mean 'enum'?"),
+        ("{regex: a}", "Did you mean 'pattern'?"),
+    ],
+)
+def test_a_keyword_from_elsewhere_is_a_warning_that_gives_the_right_one(load, field, advice):
+    [warning] = warnings(load, {"agents/a.yaml": f"output_schema: {{properties: {{note: {field}}}}}"})
+    assert warning.endswith(advice)
+
+
+@pytest.mark.parametrize(
+    ("field", "advice"),
+    [
+        ("{type: string, required: true}", "beside `properties`: `required: [note]`."),
+        ("{required: false}", "Remove properties.note.required. A field is optional by default."),
+        ("{required: a}", "Write properties.note.required as a list, in [ and ]."),
+        ("{type: [string, null]}", 'Set properties.note.type to exactly [string, "null"].'),
+        ("{type: float}", "Set properties.note.type to exactly number."),
+        ("{type: String}", "Set properties.note.type to exactly string."),
+        ("{minimum: 1, exclusiveMinimum: true}", "to the bound itself, in place of `minimum`."),
+        ("str", "Write properties.note as a schema: {type: string}."),
+        ("{items: int}", "Write properties.note.items as a schema: {type: integer}."),
+        ("{properties: {type: bool}}", "Write properties.note.properties.type as a schema: {type: boolean}."),
+    ],
+)
+def test_a_slip_that_makes_a_schema_invalid_is_refused_with_the_fix(mistakes, field, advice):
+    [mistake] = mistakes({"agents/a.yaml": f"output_schema: {{properties: {{note: {field}}}}}"})
+    assert mistake.endswith(advice)

@@ -84,7 +84,7 @@ def test_yaml_loads(block, assert_lints_clean, tmp_path):
             pytest.skip("promtool is not on PATH, so this was only read as YAML")
         (tmp_path / "prometheus.yml").write_text(block.code)
         subprocess.run(["promtool", "check", "config", tmp_path / "prometheus.yml"], check=True)
-    elif "goalTemplate" in document:
+    elif document.keys() & {"goalTemplate", "goal"}:
         assert_lints_clean({"missions/example.yaml": block.code})
     elif SETTINGS_KEYS & document.keys():
         assert_lints_clean({"retinue.yaml": block.code})

@@ -189,3 +189,16 @@ async def test_a_personality_shapes_the_instructions_of_nodes_without_their_own(
     await run(mission(*steps, policies={"personality": {"mood": "sunny", "adaptStyle": True}}))
     seen = [[word in r.instructions for word in ("sunny", "Match the language", "grim")] for r in server.requests]
     assert seen == [[True, True, False], [True, True, False], [False, False, True]]
+
+
+async def test_a_mission_in_the_short_form_runs_with_its_defaults(run, server):
+    server.script = ["Facts", '{"verdict": "Calm"}']
+    config = {
+        "name": "short",
+        "goal": "Describe {{port}} for {{reader}}",
+        "input": {"port": {"type": "string", "required": True}, "reader": {"type": "string", "default": "pilots"}},
+        "returns": {"verdict": {"type": "string", "required": True}},
+        "planner": {"style": "qa"},
+    }
+    assert (await run(config, port="Brest")).result == {"verdict": "Calm"}
+    assert "Describe Brest for pilots" in server.requests[-1].user_text

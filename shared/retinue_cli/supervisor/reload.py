@@ -15,6 +15,7 @@ from retinue_cli.supervisor.linked import LinkedProcess
 from retinue_cli.supervisor.system import Supervisor
 from retinue_core.errors.messages import safe_message
 from retinue_core.errors.mistakes import InvalidDefinitions
+from retinue_core.project.layout import LEFT_OUT
 from retinue_core.project.loader import Project
 from retinue_proto import codec, limits
 from retinue_proto.base import RetinueError
@@ -57,6 +58,7 @@ class Reloader:
         workers = [self._spares.pop(name) for name in system.workers if restarts]
         try:
             project = await self._load(checker, *workers)
+            _refuse_lost_agents(system.project, project)
             async with self._switching:
                 await system.deploy(project)
                 await system.replace_workers(workers)
@@ -107,3 +109,11 @@ class Reloader:
         names = sorted(os.path.relpath(path, self._files.root) for path in self._pending)
         more = f" and {counted(len(names) - _NAMES_SHOWN, 'more file')}" if len(names) > _NAMES_SHOWN else ""
         return one_line(", ".join(names[:_NAMES_SHOWN]) + more)
+
+
+def _refuse_lost_agents(before: Project, after: Project) -> None:
+    """The loader only warns of a Markdown agent with a mistake. If the agent was running, that is a broken edit."""
+    were_left_out = {warning.file for warning in before.warnings if warning.message.endswith(LEFT_OUT)}
+    broken = [each for each in after.warnings if each.message.endswith(LEFT_OUT) and each.file not in were_left_out]
+    if broken and before.catalog.agents.keys() - after.catalog.agents.keys():
+        raise InvalidDefinitions(broken)

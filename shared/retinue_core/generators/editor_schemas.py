@@ -16,6 +16,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from retinue_core.formats.durations import DURATION_PATTERN, format_duration
 from retinue_core.missions.anchors import NODE_TYPES, AnchorFields
 from retinue_core.missions.config import MissionConfig
+from retinue_core.missions.sections import spellings
 from retinue_core.missions.steps import ACTIONS
 from retinue_core.parsing.hints import JsonSchema
 from retinue_core.parsing.sections import Section
@@ -79,6 +80,11 @@ def mission_schema() -> JsonSchema:
     planner["then"] = {"properties": {"style": {"enum": [*planner["properties"]["style"]["examples"], None]}}}
     root = definitions.pop(_name(MissionConfig))
     root["properties"]["anchors"]["items"] = _reference(AnchorFields)
+    goals = spellings("goal_template")  # One with no value may stand beside the one that is set.
+    root["allOf"] = [{"anyOf": [{"required": [key], "properties": {key: {"not": {"type": "null"}}}} for key in goals]}]
+    root["properties"] |= {key: _or_null(root["properties"][key]) for key in goals}
+    for key in ("input", "returns"):
+        root["properties"][key]["description"] += " Or the fields by name: `topic: {type: string, required: true}`."
     del root["required"]  # That is `name`, which comes from the file's stem.
     root["properties"]["name"] = _or_null(root["properties"]["name"])
     return _document("Retinue mission", "A MissionConfig: a file under missions/.", root, definitions)
@@ -125,10 +131,13 @@ class _AsWritten(GenerateJsonSchema):
             value = _renamed_bounds(generated["properties"][key])
             value = value if field.is_required() else _or_null(value)
             properties[key] = {"description": _description(shape, name), **_apart_from_reference(value)}
-            if key != name:
-                properties[name] = properties[key] | {"doNotSuggest": True}
-            if field.is_required() and key != name:
-                either.append({"anyOf": [{"required": [key]}, {"required": [name]}]})
+            others = [
+                each for each in (name, *(k for k, of in shape.short_keys().items() if of == name)) if each != key
+            ]
+            for other in others:
+                properties[other] = properties[key] | ({"doNotSuggest": True} if "_" in other else {})
+            if field.is_required() and others:
+                either.append({"anyOf": [{"required": [each]} for each in (key, *others)]})
             elif field.is_required():
                 required.append(key)
         demands = {"required": required, "allOf": either}

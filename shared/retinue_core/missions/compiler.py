@@ -12,13 +12,14 @@ from retinue_core.missions.drafts import Compilation, Draft
 from retinue_core.missions.linking import link, require_default_model, with_unique_ids
 from retinue_core.missions.placement import place_anchors
 from retinue_core.missions.references import References
-from retinue_core.missions.sections import written
+from retinue_core.missions.sections import SHORT_KEYS, spellings, written
+from retinue_core.missions.short_schemas import lists_fields, object_schema
 from retinue_core.missions.steps import in_phase_order, read_step
 from retinue_core.missions.styles import classify, template_steps
 from retinue_core.missions.subgraphs import check_subgraphs
 from retinue_core.parsing.sections import Known, validate
+from retinue_core.schemas.slips import warn_of_unknown_keywords
 from retinue_core.schemas.validation import data_defect
-from retinue_core.schemas.walks import warn_of_unknown_keywords
 from retinue_proto import limits
 from retinue_proto.catalog import OWNER, Catalog
 from retinue_proto.missions import Mission, Planner, Strategy, Style
@@ -65,6 +66,7 @@ def check_and_compile(
         findings.refuse(place, defect)
         return None
     own = Findings()
+    config = _with_schemas(_with_one_key_each(config, place, own), place, own)
     fields = validate(MissionConfig, config, place, known, own)
     # Steps and anchors are read even when the rest is wrong, so that one run reports everything.
     compilation = Compilation(_without_nodes(fields, config, place, own), known, catalog, own)
@@ -75,6 +77,9 @@ def check_and_compile(
     steps = with_unique_ids(in_phase_order(_steps(config, place, compilation)), ids, own)
     anchors = with_unique_ids(_anchors(config, place, compilation), ids, own)
     nodes = link(place_anchors(steps, anchors, own), references, compilation)
+    references.warn_of_near_misses(*written(config, place, "goal_template"), ())
+    for draft in (*steps, *anchors):
+        references.warn_of_near_misses(draft.fields, draft.fields_place, ids)
 
     findings.mistakes += own.mistakes[: limits.MISSION_MISTAKES]
     findings.warnings += own.warnings
@@ -88,6 +93,31 @@ def as_warnings(warnings: list[Mistake]) -> tuple[str, ...]:
     return tuple(f"{warning.field}: {warning.message}" for warning in warnings)
 
 
+def _with_one_key_each(config: dict[str, Any], place: Place, findings: Findings) -> dict[str, Any]:
+    kept = dict(config)
+    for field in MissionConfig.model_fields:
+        first, *others = [key for key in dict.fromkeys(spellings(field)) if config.get(key) is not None] or [""]
+        for key in others:
+            findings.refuse(
+                place.at(key), f"This field is already set under its other spelling, `{first}`. Remove one."
+            )
+            del kept[key]
+    return kept
+
+
+def _with_schemas(config: dict[str, Any], place: Place, findings: Findings) -> dict[str, Any]:
+    """Under a short key, a list of fields stands for an object's schema."""
+    for field in ("input_schema", "returns_schema"):
+        schema, here = written(config, place, field)
+        if not isinstance(schema, dict):
+            continue
+        if here.path[-1] == SHORT_KEYS[field] and lists_fields(schema):
+            config = config | {SHORT_KEYS[field]: object_schema(schema, here, findings)}
+        else:
+            warn_of_unknown_keywords(schema, here, findings)
+    return config
+
+
 def _no_step_yet(id: str) -> str:
     return f"The step {quoted(id)} has not run by then. A goal can use only the input."
 
@@ -96,8 +126,6 @@ def _without_nodes(fields: MissionConfig | None, config: object, place: Place, f
     style = _style(config, place, findings)
     if fields is None:
         return Mission("", "", (), planner=Planner(style=style))
-    for field, schema in (("input_schema", fields.input_schema), ("returns_schema", fields.returns_schema)):
-        warn_of_unknown_keywords(schema, written(config, place, field)[1], findings)
     given = fields.planner_config
     if given.strategy not in _STRATEGIES:
         message = (
@@ -115,8 +143,18 @@ def _without_nodes(fields: MissionConfig | None, config: object, place: Place, f
     if listed > planner.max_steps:
         message = f"The plan has {listed} steps. Raise this, or remove steps."
         findings.refuse(written(config, place, "planner_config", "max_steps")[1], message)
-    policies = fields.policy_config.policies()
-    return Mission(fields.name, fields.goal_template, (), fields.input_schema, fields.returns_schema, planner, policies)
+    return Mission(
+        fields.name,
+        fields.goal_template,
+        (),
+        fields.input_schema,
+        fields.returns_schema,
+        planner,
+        fields.policy_config.policies(),
+        description=fields.description,
+        # Under `inputSchema`, a default has always been only a note.
+        fills_defaults=written(config, place, "input_schema")[1].path[-1] == SHORT_KEYS["input_schema"],
+    )
 
 
 def _style(config: object, place: Place, findings: Findings) -> Style | None:

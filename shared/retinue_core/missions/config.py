@@ -38,12 +38,14 @@ class PlannerConfig(MissionSection):
 
 class MissionConfig(MissionSection):
     refused_keys = {
-        "goal": "Unknown key. Did you mean 'goalTemplate'?",
-        **dict.fromkeys(("plan", "steps"), "Steps belong to the planner. Write `plannerConfig.plan.steps`."),
+        "tools": "A reasoning step may use all of the project's tools, or those in its own `tools`. Remove this.",
+        **dict.fromkeys(("plan", "steps", "phases"), "Steps belong to the planner. Write `plannerConfig.plan.steps`."),
     }
 
     name: Text
     """Free text, for display. Unset means the file's stem, which is what addresses the mission."""
+    description: str = ""
+    """What it is for. `retinue compile` shows it."""
     goal_template: Text
     """The goal, where `{{name}}` stands for a field of the input."""
     input_schema: Schema = {}

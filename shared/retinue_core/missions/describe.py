@@ -13,6 +13,7 @@ def describe_mission(mission: compiled.Mission) -> dict[str, Any]:
     planner = mission.planner
     return {
         "name": mission.name,
+        **({"description": mission.description} if mission.description else {}),
         "goalTemplate": mission.goal,
         "planner": {"strategy": planner.strategy, "style": planner.style, "maxSteps": planner.max_steps},
         "order": [node.id for node in mission.nodes],

@@ -9,7 +9,7 @@ from retinue_core.missions.effects import RUNS_AGAIN
 from retinue_core.missions.sections import written
 from retinue_core.parsing.approvals import warn_of_late_steps
 from retinue_core.parsing.best_of import warn_of_candidate
-from retinue_core.schemas.walks import warn_of_unknown_keywords
+from retinue_core.schemas.slips import warn_of_unknown_keywords
 from retinue_proto import limits
 from retinue_proto import missions as compiled
 

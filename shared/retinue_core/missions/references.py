@@ -1,12 +1,13 @@
 """Check that each placeholder names something that will exist when it is filled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any
 
 from retinue_core.errors.mistakes import Findings, Place
 from retinue_core.errors.suggestions import quoted, suggestion
-from retinue_core.missions.templates import placeholders, step_of
+from retinue_core.missions.near_misses import near_misses
+from retinue_core.missions.templates import placeholders, step_of, texts
 from retinue_core.schemas.walks import parts_in_place
 from retinue_proto import limits
 
@@ -28,6 +29,23 @@ class References:
             if problem := self._input_problem(*names) if step is None else unavailable(step):
                 self._findings.refuse(place.at(*path), problem)
 
+    def warn_of_near_misses(self, template: object, place: Place, steps: Collection[str]) -> None:
+        """Only of those that name an input or one of `steps`, since braces and dollars have other uses too."""
+        for path, text in texts(template):
+            for spelling, names in dict(near_misses(text)).items():
+                if len(self._findings.warnings) >= limits.MISSION_MISTAKES:
+                    return
+                if meant := f"{{{{{'.'.join(names)}}}}}" if step_of(names) in steps else self._input_meant(names):
+                    message = f"{quoted(spelling)} is not a placeholder. To fill in its value, write {meant}."
+                    self._findings.warn(place.at(*path), message)
+
+    def _input_meant(self, names: list[str]) -> str | None:
+        """Other tools put `input.` before a field's name."""
+        for each in (names, names[1:] if names[0] in ("input", "inputs") else []):
+            if each and self._schema and not self._input_problem(*each):
+                return f"{{{{{'.'.join(each)}}}}}"
+        return None
+
     def _find_input_problem(self, *names: str) -> str | None:
         if self._schema is None:
             return None
@@ -41,6 +59,13 @@ class References:
             # Below the top, a schema that lists no fields or admits more says nothing about this one.
             if depth and (not listed or any(p.get("additionalProperties") or "patternProperties" in p for p in parts)):
                 return None
+            if (
+                not depth
+                and len(names) > 1
+                and name in ("input", "inputs")
+                and (meant := self._input_meant([*names[1:]]))
+            ):
+                return f"A field of the input is named by itself. Write {meant}."
             fix = suggestion(name, {key for keys in listed for key in keys}, "To add it, list it under `properties`.")
             return f"The inputSchema has no {quoted('.'.join(names[: depth + 1]))}. {fix}"
         return None

@@ -1,4 +1,4 @@
-"""What every part of a MissionConfig shares: its keys may be camelCase or snake_case."""
+"""What every part of a MissionConfig shares: its keys may be camelCase or snake_case, and some have short forms."""
 
 from functools import lru_cache
 from typing import Annotated, Any
@@ -14,7 +14,14 @@ from retinue_core.parsing.sections import Section
 from retinue_proto import limits
 from retinue_proto.subjects import is_token
 
-_camel_case = lru_cache(maxsize=1024)(to_camel)
+SHORT_KEYS = {
+    "goal_template": "goal",
+    "input_schema": "input",
+    "returns_schema": "returns",
+    "planner_config": "planner",
+    "policy_config": "policy",
+    "max_iterations_per_node": "maxIterations",
+}
 
 NodeId = Annotated[
     str,
@@ -32,12 +39,28 @@ def _field_name(key: str) -> str:
     return name if key == to_camel(name) else key
 
 
+@lru_cache(maxsize=1024)
+def spellings(field: str) -> tuple[str, ...]:
+    """The keys that set a field: in camelCase, in snake_case, and then any short ones."""
+    short = dict.fromkeys((SHORT_KEYS[field], to_snake(SHORT_KEYS[field]))) if field in SHORT_KEYS else ()
+    return to_camel(field), field, *short
+
+
+def _keys(field: str) -> pydantic.AliasChoices | str:
+    return pydantic.AliasChoices(*spellings(field)) if field in SHORT_KEYS else to_camel(field)
+
+
 class MissionSection(Section):
-    model_config = pydantic.ConfigDict(alias_generator=to_camel, populate_by_name=True)
+    model_config = pydantic.ConfigDict(alias_generator=pydantic.AliasGenerator(to_camel, _keys), populate_by_name=True)
+
+    @classmethod
+    def short_keys(cls) -> dict[str, str]:
+        return {key: name for name in SHORT_KEYS if name in cls.model_fields for key in spellings(name)[2:]}
 
     @classmethod
     def field_name(cls, key: str) -> str:
-        return _field_name(key[: limits.NAME_BYTES])
+        name = _field_name(key[: limits.NAME_BYTES])
+        return name if name in cls.model_fields else cls.short_keys().get(key, name)
 
 
 def written(data: object, place: Place, *fields: str) -> tuple[Any, Place]:
@@ -45,7 +68,8 @@ def written(data: object, place: Place, *fields: str) -> tuple[Any, Place]:
     keys = []
     for field in fields:
         mapping = data if isinstance(data, dict) else {}
-        key = field if field in mapping else _camel_case(field)
+        given = [key for key in spellings(field) if key in mapping] or spellings(field)
+        key = next((key for key in given if mapping.get(key) is not None), given[0])
         data = mapping.get(key)
         keys.append(key)
     return data, place.at(*keys)

@@ -13,6 +13,7 @@ from retinue_proto.base import RetinueError
 
 # With a quote or a brace inside, it is JSON or code that happens to have two braces in a row.
 PLACEHOLDER = re.compile(r"""\{\{([^{}"'\n]+)\}\}""")
+_OPENERS = re.compile(r"[{｛<\[$%]")
 _ABSENT = object()
 # In place of the result of a node that a router skipped. It fills as an absent input does.
 SKIPPED: Any = object()
@@ -94,15 +95,19 @@ class _Filling:
         return text
 
 
-def placeholders(template: Any, path: KeyPath = ()) -> list[tuple[KeyPath, list[str]]]:
+def placeholders(template: Any) -> list[tuple[KeyPath, list[str]]]:
     """Where in `template` each placeholder stands, and the names between its dots."""
+    return [(path, _names(found)) for path, text in texts(template) for found in PLACEHOLDER.finditer(text)]
+
+
+def texts(template: Any, path: KeyPath = ()) -> list[tuple[KeyPath, str]]:
+    """The strings in `template` that may hold a placeholder, or something meant as one, with where they stand."""
     if isinstance(template, str):
-        return [(path, _names(placeholder)) for placeholder in PLACEHOLDER.finditer(template)]
+        return [(path, template)] if _OPENERS.search(template) else []
     found = []
     if isinstance(template, dict | list | tuple):
         for key, value in template.items() if isinstance(template, dict) else enumerate(template):
-            if not isinstance(value, str) or "{{" in value:
-                found += placeholders(value, (*path, key))
+            found += texts(value, (*path, key))
     return found
 
 

@@ -56,6 +56,11 @@ class Section(pydantic.BaseModel):
     refused_keys: ClassVar[Mapping[str, str]] = {}
 
     @classmethod
+    def short_keys(cls) -> dict[str, str]:
+        """Further keys that set fields, each with its field's name."""
+        return {}
+
+    @classmethod
     def field_name(cls, key: str) -> str:
         return key
 
@@ -81,8 +86,12 @@ class Section(pydantic.BaseModel):
             return _Refused(message)
         if "\xa0" in key:
             return _Refused("This key has a no-break space where YAML needs a plain one. Retype it.")
-        keys = [field.alias or name for name, field in cls.model_fields.items()]
-        return _Refused(f"Unknown key. {suggestion(key, keys, '' if keys else 'Remove it.')}", closest(key, keys))
+        long_keys = {name: field.alias or name for name, field in cls.model_fields.items()}
+        keys = {each: each for each in long_keys.values()} | {
+            k: long_keys[name] for k, name in cls.short_keys().items()
+        }
+        message = f"Unknown key. {suggestion(key, keys, '' if keys else 'Remove it.')}"
+        return _Refused(message, keys.get(closest(key, keys) or ""))
 
 
 def validate(shape: type[S], data: object, place: Place, known: Known, findings: Findings) -> S | None:

@@ -11,7 +11,8 @@ from retinue_core.parsing.best_of import may_call, warn_of_candidate
 from retinue_core.parsing.fields import ADD_A_MODEL, unknown_name
 from retinue_core.parsing.sections import Known
 from retinue_core.project.tools import BUILT_IN_TOOLS
-from retinue_core.schemas.walks import field_names, warn_of_unknown_keywords
+from retinue_core.schemas.slips import warn_of_unknown_keywords
+from retinue_core.schemas.walks import field_names
 from retinue_proto import limits
 from retinue_proto.catalog import Agent, Catalog, Rule
 from retinue_proto.missions import WAIT_FOR_SIGNAL

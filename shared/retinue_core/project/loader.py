@@ -14,7 +14,7 @@ from retinue_core.errors.mistakes import Findings, InvalidDefinitions, Mistake, 
 from retinue_core.errors.suggestions import quoted
 from retinue_core.missions.compiler import check_and_compile
 from retinue_core.missions.subgraphs import check_subgraphs
-from retinue_core.parsing.documents import SUFFIXES, read_document
+from retinue_core.parsing.documents import read_document
 from retinue_core.parsing.fields import unknown_name
 from retinue_core.parsing.sections import Known
 from retinue_core.project import markdown
@@ -22,11 +22,13 @@ from retinue_core.project.agents import code_agent, file_agent
 from retinue_core.project.app_module import APP_FILE, load_registry
 from retinue_core.project.cross_checks import cross_check
 from retinue_core.project.effects import ask_for_effects
+from retinue_core.project.layout import FOLDERS, LEFT_OUT, PROJECT_FILES, is_hidden, mission_name
 from retinue_core.project.libraries import check_library_agents
 from retinue_core.project.mission_file import read_mission
 from retinue_core.project.outline import ProjectFile, names_under, read_project_file
 from retinue_core.project.registry import Registry
 from retinue_core.project.schedules import check_schedule
+from retinue_core.project.strays import find_strays
 from retinue_core.project.tools import check_resources, function_tool
 from retinue_proto.catalog import OWNER, Agent, Catalog, Tool
 from retinue_proto.missions import Mission
@@ -35,8 +37,6 @@ from retinue_proto.subjects import TOKEN_RULE, is_token
 T = TypeVar("T")
 Document = tuple[Any, Place]
 
-_PROJECT_FILES = ("retinue.yaml", "retinue.yml")
-_NOT_READ = "So this file is not read as an agent."
 _NOTHING_DEFINED = (
     f"This directory defines no agent, mission or tool. Add {APP_FILE} or a file under agents/ or missions/, "
     "name the project's directory, or start one with `retinue init DIR`."
@@ -67,9 +67,10 @@ def load_project(directory: Path, app: Registry | None = None, beside: Catalog =
         unfit = [mistake for mistake in findings.mistakes if _is_markdown_agent(Path(mistake.file), root)]
         if not unfit:
             break
-        unread += (replace(mistake, message=f"{mistake.message} {_NOT_READ}") for mistake in unfit)
+        unread += (replace(mistake, message=f"{mistake.message} {LEFT_OUT}") for mistake in unfit)
+    unread += find_strays(root, has_imported_app=app is None and isinstance(registry, Registry))
     if findings.mistakes:
-        missed = [each for each in unread if _is_named(Path(each.file).stem, findings.mistakes)]
+        missed = [each for each in unread if _may_explain(Path(each.file).stem, findings.mistakes)]
         raise InvalidDefinitions(_relative(findings.mistakes + missed, root))
     if not (catalog.agents or catalog.missions or catalog.tools):
         raise InvalidDefinitions([Place(str(directory)).mistake(_NOTHING_DEFINED), *_relative(unread, root)])
@@ -87,8 +88,11 @@ def _is_markdown_agent(path: Path, root: Path) -> bool:
     return path.parent == root / "agents" and path.suffix.lower() == markdown.SUFFIX
 
 
-def _is_named(agent: str, mistakes: list[Mistake]) -> bool:
-    return any(f"agent {quoted(agent)}" in mistake.message for mistake in mistakes)
+def _may_explain(name: str, mistakes: list[Mistake]) -> bool:
+    """Whether a file of that stem, which was not read, may be why there are mistakes."""
+    if name.lower() in ("retinue", "app"):
+        return True
+    return any(f"{kind} {quoted(name)}" in each.message for each in mistakes for kind in ("agent", "mission"))
 
 
 def _relative(mistakes: list[Mistake], root: Path) -> list[Mistake]:
@@ -144,9 +148,9 @@ class _Loader:
         return catalog, self._sources(fields)
 
     def _project_file(self) -> Document | None:
-        paths = [path for name in _PROJECT_FILES if os.path.lexists(path := self._root / name)]
+        paths = [path for name in PROJECT_FILES if os.path.lexists(path := self._root / name)]
         if not paths:
-            return {}, Place(_PROJECT_FILES[0])
+            return {}, Place(PROJECT_FILES[0])
         for other in paths[1:]:
             self._findings.refuse(Place(other.name), f"There is a {paths[0].name} too. Merge the two.")
         document = read_document(paths[0], self._findings)
@@ -158,12 +162,12 @@ class _Loader:
 
     def _agent_files(self) -> dict[Path, Document | None]:
         """Markdown comes last, so that it is the one to give way where two define the same agent."""
-        paths = self._files("agents", markdown.SUFFIX)
+        paths = self._files("agents")
         prose = [path for path in paths if path.suffix.lower() == markdown.SUFFIX]
         files = {path: read_document(path, self._findings) for path in paths if path not in prose}
         return files | {p: markdown.read_markdown(p, self._findings) for p in prose if str(p) not in self._left_out}
 
-    def _files(self, folder: str, *also: str) -> list[Path]:
+    def _files(self, folder: str) -> list[Path]:
         try:
             entries = sorted((self._root / folder).iterdir())
         except FileNotFoundError:
@@ -173,14 +177,7 @@ class _Loader:
                 Place(folder), f"It cannot be listed: {error.strerror}. Make it a readable directory."
             )
             return []
-        # Editors and archivers leave files such as .#a.yaml and ._a.yaml beside the real ones.
-        entries = [path for path in entries if not path.name.startswith((".", "__"))]
-        suffixes = (*SUFFIXES, *also)
-        for path in entries:
-            if path.suffix.lower() not in (*SUFFIXES, ".md", ".py") and not path.name.endswith("~"):
-                message = f"This is not read. A definition stands right in {folder}/ and ends in {', '.join(suffixes)}."
-                self._findings.warn(Place(str(path)), message)
-        return [path for path in entries if path.suffix.lower() in suffixes]
+        return [path for path in entries if path.suffix.lower() in FOLDERS[folder] and not is_hidden(path)]
 
     def _define(self, kind: str, table: dict[str, T], name: str, definition: T, place: Place) -> None:
         first = self._places.setdefault((kind, name), place)
@@ -228,11 +225,11 @@ class _Loader:
     def _missions(self, registry: Registry, paths: list[Path], catalog: Catalog, known: Known) -> dict[str, Mission]:
         findings, configs = self._findings, list(registry.missions.items())
         for path in paths:
-            if not is_token(path.stem):
+            if not is_token(mission_name(path)):
                 message = f"A mission is addressed by its file's stem. Rename it to {TOKEN_RULE}."
                 findings.refuse(Place(str(path)), message)
             if document := read_mission(path, findings):
-                configs.append((path.stem, document))
+                configs.append((mission_name(path), document))
         missions: dict[str, Mission] = {}
         for name, (config, place) in configs:
             if mission := check_and_compile(config, place, known, catalog, findings):
@@ -270,7 +267,7 @@ def _known_names(
     if registry:
         known["grader"] = set(registry.graders)
         known["guardrail"] = set(registry.guardrails)
-        known["mission"] = {*registry.missions, *(path.stem for path in missions)}
+        known["mission"] = {*registry.missions, *map(mission_name, missions)}
         in_files = (_agent_name(path, doc) for path, doc in agent_files.items())
         known["agent"] = {*registry.agents, *registry.model_agents, *in_files}
     if project and registry:

@@ -13,6 +13,7 @@ SUFFIX = ".md"
 
 _OPENING = re.compile(r"\s*^---[^\S\n]*\n", re.MULTILINE)
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[^\S\n]*$", re.MULTILINE)
+_FIELD = re.compile(r"\s*[a-z_.]+:\s")
 _NONE = "It has no front matter. To make it an agent, start it with the fields between two lines of ---."
 
 
@@ -34,6 +35,9 @@ def _read(text: str, file: str, findings: Findings) -> tuple[Any, Place]:
         message = "The front matter that starts here never ends. Add a line of --- after the fields."
         raise InvalidDefinitions([Place.of_line(file, above).mistake(message)])
     data, place = parse_document("\n" * above + text[opening.end() : closing.start()], file, findings)
+    if data is None and _FIELD.match(text, closing.end()) and _CLOSING.search(text, closing.end()):
+        message = "The front matter opens with two lines of ---, so its fields would be the prompt. Remove one."
+        raise InvalidDefinitions([Place.of_line(file, above).mistake(message)])
     data = {} if data is None else data
     if not isinstance(data, dict):
         message = "Front matter holds fields, such as `description: <what it is for>`."

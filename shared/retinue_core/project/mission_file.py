@@ -6,6 +6,7 @@ from typing import Any
 from retinue_core.errors.mistakes import Findings, InvalidDefinitions, Place
 from retinue_core.missions.compiler import check_and_compile
 from retinue_core.parsing.documents import read_document
+from retinue_core.project.layout import mission_name
 from retinue_proto.catalog import Catalog
 from retinue_proto.missions import Mission
 
@@ -24,5 +25,5 @@ def read_mission(path: Path, findings: Findings) -> tuple[Any, Place] | None:
     """The file's config and its place, or None if it cannot be read at all."""
     document = read_document(path, findings)
     if document and isinstance(config := document[0], dict) and config.get("name") is None:
-        config["name"] = path.stem
+        config["name"] = mission_name(path)
     return document

@@ -13,6 +13,7 @@ import jsonschema_rs
 from retinue_core.bounds.processes import Limited, OverLimit, off_the_loop
 from retinue_core.errors.mistakes import dotted
 from retinue_core.formats.values import UNENCODABLE, encode, from_json
+from retinue_core.schemas.slips import mend
 from retinue_core.schemas.walks import count_patterns, multiplies, weight
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
@@ -148,10 +149,7 @@ def schema_defect(schema: dict[str, Any]) -> str | None:
             return f"{_shorten(error.message)}. A $ref must point into the same schema, as '#/$defs/name' does."
         if error.instance_path[-1:] == ["pattern"]:
             return f"A pattern is malformed, or repeats too much. Correct {dotted(error.instance_path)}."
-        if error.instance_path[-1:] == ["type"]:
-            types = "object, array, string, integer, number, boolean or 'null'"
-            return f"This is not a valid JSON Schema. Set {dotted(error.instance_path)} to {types}."
-        return f"This is not a valid JSON Schema. Correct {_describe(error)}."
+        return f"This is not a valid JSON Schema. {mend(schema, error.instance_path) or f'Correct {_describe(error)}.'}"
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         return f"This is not a valid JSON Schema. Correct this: {_shorten(str(error))}."
     return None

@@ -1,16 +1,13 @@
-"""Walk a JSON Schema, for what a validator does not tell: what applies where, at what cost, and what is ignored."""
+"""Walk a JSON Schema, for what a validator does not tell: what applies where, and at what cost."""
 
 import math
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from retinue_core.errors.mistakes import Findings, KeyPath, Place
-from retinue_core.errors.suggestions import closest, quoted
+from retinue_core.errors.mistakes import KeyPath
 from retinue_proto import limits
 
-_KEYWORDS_REPORTED = 10
 _CHARACTERS_PER_CHECK = 64
 _SLOW_CHECK = 200  # A pattern, or `multipleOf`, which divides exactly.
 _COSTLY_TO_COMPILE = re.compile(r"\(\?[^:]|\\[pP]")  # Flags, looking around, and Unicode's classes.
@@ -22,9 +19,9 @@ _IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
 _FOR_ITEMS = ("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains")
 _FOR_FIELDS = ("additionalProperties", "unevaluatedProperties", "propertyNames")
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions", *_IN_PLACE_BY_NAME)
-_HOLDERS = (*_IN_PLACE, *_FOR_ITEMS, *_FOR_FIELDS, *_BY_NAME)
-_KEYWORDS = (
-    *_HOLDERS,
+HOLDERS = (*_IN_PLACE, *_FOR_ITEMS, *_FOR_FIELDS, *_BY_NAME)
+KEYWORDS = (
+    *HOLDERS,
     *("type", "enum", "const", "required", "dependentRequired", "minProperties", "maxProperties"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "pattern", "format", "contentEncoding", "contentMediaType", "contentSchema"),
@@ -115,13 +112,24 @@ def _own_weight(root: dict[str, Any], schema: dict[str, Any]) -> tuple[float, li
     ), below
 
 
-def warn_of_unknown_keywords(schema: dict[str, Any], place: Place, findings: Findings) -> None:
-    """A validator ignores them, so a slip makes a schema that admits more than its author thinks."""
-    for path, keyword in islice(_unknown_keywords(schema, ()), _KEYWORDS_REPORTED):
-        meant = closest(keyword, _KEYWORDS)
-        fix = f"Did you mean {quoted(meant)}? " if meant else ""
-        message = f"JSON Schema has no such keyword, so it is ignored. {fix}A field's name goes under `properties`."
-        findings.warn(place.at(*path, keyword), message)
+def parts_with_paths(schema: dict[str, Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
+    """`schema`, and every schema that is written inside it."""
+    yield path, schema
+    for below, part in _held(schema, *HOLDERS):
+        yield from parts_with_paths(part, path + below)
+
+
+def holds_schema(path: Sequence[str | int]) -> bool:
+    """Whether a schema belongs at that path of another, and not a keyword's own value."""
+    is_schema, is_by_name = True, False
+    for key in path:
+        is_holder = is_schema and key in HOLDERS
+        is_by_name, is_schema = (
+            is_holder and key in _BY_NAME,
+            is_by_name or is_holder or (is_schema and type(key) is int),
+        )
+        is_schema &= not is_by_name
+    return is_schema
 
 
 def _applied_in_place(root: dict[str, Any], schema: dict[str, Any]) -> list[dict[str, Any]]:
@@ -156,12 +164,6 @@ def _referenced(root: dict[str, Any], reference: object) -> object:
         return Resource.opaque(root).pointer(reference[1:], Registry[Any]().resolver()).contents
     except (Unresolvable, TypeError, ValueError):  # The last two: a name below a value that is no mapping.
         return None
-
-
-def _unknown_keywords(schema: dict[str, Any], path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
-    yield from ((path, key) for key in schema if key not in _KEYWORDS and not key.startswith(("$", "x-")))
-    for below, part in _held(schema, *_HOLDERS):
-        yield from _unknown_keywords(part, path + below)
 
 
 def _held(schema: dict[str, Any], *keywords: str) -> Iterator[tuple[KeyPath, dict[str, Any]]]:

@@ -10,6 +10,7 @@ from retinue_core.errors.messages import safe_message
 from retinue_core.errors.mistakes import InvalidDefinitions
 from retinue_core.missions.plan_prompts import OpenSteps, open_steps
 from retinue_core.missions.templates import SKIPPED
+from retinue_core.schemas.defaults import with_defaults
 from retinue_core.schemas.validation import check_schema
 from retinue_proto import limits
 from retinue_proto import missions as compiled
@@ -44,8 +45,9 @@ class MissionState:
     """`end` raises RetinueError when the mission has failed."""
 
     def __init__(self, name: str, catalog: Catalog, input: Any, plan_attempts: int) -> None:
-        self.input = input
-        self.agenda = Agenda(catalog.missions[name])
+        mission = catalog.missions[name]
+        self.input = with_defaults(mission.input_schema, input) if mission.fills_defaults else input
+        self.agenda = Agenda(mission)
         self.notebook = Notebook(name, self.agenda)
         self.running: dict[int, Stage] = {}  # By call.
         self.works: defaultdict[tuple[Purpose, str], Work] = defaultdict(Work)
