@@ -6,7 +6,17 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from retinue_proto import limits
-from retinue_proto.base import NO_USAGE, OutcomeStatus, Priority, Problem, RequestKind, TaskKind, TaskStatus, Usage
+from retinue_proto.base import (
+    NO_USAGE,
+    OutcomeStatus,
+    Priority,
+    Problem,
+    RequestKind,
+    Role,
+    TaskKind,
+    TaskStatus,
+    Usage,
+)
 from retinue_proto.lines import WhenBusy
 from retinue_proto.tasks import SESSION, Choice
 
@@ -127,8 +137,13 @@ class Sent(msgspec.Struct, frozen=True):
     name: str
 
 
-class Identity(msgspec.Struct, frozen=True):
+class Identity(msgspec.Struct, frozen=True, omit_defaults=True):
     person: str
+    role: Role = "operator"
+    # Of a caller.
+    agents: tuple[str, ...] = ()
+    context: dict[str, Any] = {}
+    rate: tuple[int, float] | None = None  # Requests in so many seconds.
 
 
 class SourceStored(msgspec.Struct, frozen=True):
@@ -142,6 +157,12 @@ class FileStored(msgspec.Struct, frozen=True):
     media_type: str
     file_id: str
     size: int
+
+
+class FileDetails(msgspec.Struct, frozen=True):
+    file_id: str
+    size: int
+    stored_by: list[str]  # The people who uploaded it, or whose sessions made it.
 
 
 class FileContent(msgspec.Struct, frozen=True):

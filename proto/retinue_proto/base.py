@@ -7,6 +7,7 @@ import msgspec
 
 TaskStatus = Literal["pending", "running", "waiting", "completing"]
 OutcomeStatus = Literal["completed", "failed", "aborted", "faulted", "orphaned"]
+Role = Literal["operator", "approver", "caller"]
 Priority = Literal["low", "normal", "high"]
 JoinPolicy = Literal["allSettled", "failFast"]
 RequestKind = Literal["approval", "question", "unknown_outcome", "budget"]

@@ -6,7 +6,7 @@ Periods are in seconds. A JSON Schema is kept as plain data.
 from typing import Any, Literal
 
 from retinue_proto import limits
-from retinue_proto.base import Blob, Message, Priority
+from retinue_proto.base import Blob, Message, Priority, Role
 from retinue_proto.best_of import BestOf as BestOf
 from retinue_proto.capacity import Limit
 from retinue_proto.missions import Mission, Policies, route_for
@@ -134,6 +134,16 @@ class Schedule(Message, frozen=True):
     priority: Priority = "normal"
 
 
+class Access(Message, frozen=True):
+    """What a person may do on the console's port."""
+
+    role: Role = "operator"
+    # The rest is a caller's.
+    agents: tuple[str, ...] = ()  # With the missions.
+    context: bytes = b""  # A JSON object, if it has one.
+    rate: tuple[int, float] = limits.CALLER_RATE  # Requests in so many seconds.
+
+
 class Catalog(Message, frozen=True):
     agents: dict[str, Agent] = {}
     tools: dict[str, Tool] = {}
@@ -149,6 +159,9 @@ class Catalog(Message, frozen=True):
     graders: tuple[str, ...] = ()
     notify: tuple[Webhook | Slack, ...] = ()
     schedules: dict[str, Schedule] = {}
+    access: dict[str, Access] = {}  # Of the people who are not operators.
+    expose: tuple[str, ...] = ()  # The agents and missions that MCP and A2A offer.
+    inline_missions: bool = True
 
 
 class Revision(Message, frozen=True):

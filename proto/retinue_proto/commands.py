@@ -28,6 +28,7 @@ class Start(_Command, frozen=True):
     priority: Priority = "normal"
     line: str = ""  # The key of the line in which it waits its turn. It is then sent only after its Post.
     signals: tuple[Signal, ...] = ()  # That the session which this one retries left unread.
+    started_by: str = ""  # A person, if the request came with a token.
 
     @property
     def refusal_fingerprint(self) -> bytes:
@@ -110,10 +111,12 @@ class Release(_Command, frozen=True):
 class Abort(_Command, frozen=True):
     task: int = SESSION
     background: bool = True
+    by: str = ""
 
 
 class Pause(_Command, frozen=True):
     paused: bool
+    by: str = ""
 
 
 class Orphan(_Command, frozen=True):
@@ -255,6 +258,7 @@ class Grant(Message, frozen=True):
     agents_above: int = 0  # How much of `path` is not of this task's job.
     mission: str = ""  # That is the session's root task.
     lost_request: bool = False  # An earlier attempt ended during a model request, whose text it may have streamed.
+    started_by: str = ""
 
 
 class Verdict(msgspec.Struct, omit_defaults=True):

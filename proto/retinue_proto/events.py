@@ -29,6 +29,7 @@ class SessionStarted(_Event, frozen=True):
     priority: Priority = "normal"
     line: str = ""
     signals: tuple[Signal, ...] = ()
+    started_by: str = ""
 
 
 class SessionRefused(_Event, frozen=True):
@@ -39,6 +40,7 @@ class SessionRefused(_Event, frozen=True):
 
 class SessionPaused(_Event, frozen=True):
     paused: bool
+    by: str = ""
 
 
 class SessionClosed(_Event, frozen=True):
@@ -182,6 +184,7 @@ class BudgetDecided(_TaskEvent, frozen=True):
 
 class AbortMarked(_TaskEvent, frozen=True):
     ends_with: Outcome | None = None  # Of a task that timed out: its outcome, once its abort handler has run.
+    by: str = ""  # Who asked for this very task to be aborted.
 
 
 class OutcomeReached(_TaskEvent, frozen=True):

@@ -2,7 +2,7 @@
 
 import re
 
-from retinue_proto.base import Blob, Message
+from retinue_proto.base import Blob, Message, RetinueError
 
 FILE_ID = re.compile("[0-9a-f]{64}")
 # In JSON, in JSON that is quoted in JSON, and in a tag's attribute.
@@ -28,3 +28,7 @@ def file_ids_in(content: bytes) -> list[str]:
     if b"file_id" not in content:
         return []
     return list(dict.fromkeys(found.decode() for found in _MENTION.findall(content)))
+
+
+def no_such_file(file_id: str, kind: str = "file") -> RetinueError:
+    return RetinueError("missing", f"There is no {kind} with the id {file_id}. Check the id, or upload it again.")

@@ -1,6 +1,6 @@
 """Requests and replies of the verbs that say what there is to run, and what it has cost."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -15,6 +15,7 @@ class SpendRequest(ApiRequest, frozen=True):
     by: str  # `agent`, `model` or a label's key.
     since: Time | None = None  # Of a session's start, as in `sessions.list`.
     until: Time | None = None
+    every: Annotated[int, msgspec.Meta(ge=1, le=2**31)] | None = None  # The seconds of a bucket, from `since` on.
 
 
 class Unpriced(msgspec.Struct, frozen=True):
@@ -31,11 +32,17 @@ class SpendRow(msgspec.Struct, frozen=True):
     unpriced: Unpriced
 
 
+class SpendBucket(msgspec.Struct, frozen=True):
+    start: str
+    rows: list[SpendRow]  # Of the report's first few keys, in its order. One with no key has all the rest.
+
+
 class SpendReport(msgspec.Struct, frozen=True):
     by: str
     rows: list[SpendRow]  # The costliest first, and last the one with no key.
     total: SpendRow
     is_cut: bool  # There were more keys than a page holds. The total counts them all.
+    buckets: list[SpendBucket] = []  # Oldest first, and only those in which something was spent.
 
 
 class AgentSummary(msgspec.Struct, frozen=True):
@@ -44,6 +51,7 @@ class AgentSummary(msgspec.Struct, frozen=True):
     runtime: Literal["python", "model", "openai-agents", "pydantic-ai"]
     input_schema: dict[str, Any]  # A brief's.
     output_schema: dict[str, Any] | None
+    exposed: bool = False  # MCP and A2A offer it.
 
 
 class MissionSummary(msgspec.Struct, frozen=True):
@@ -51,6 +59,7 @@ class MissionSummary(msgspec.Struct, frozen=True):
     description: str  # Its goal, with the placeholders unfilled.
     input_schema: dict[str, Any]
     returns_schema: dict[str, Any]
+    exposed: bool = False
 
 
 class AgentList(msgspec.Struct, frozen=True):

@@ -158,6 +158,10 @@ CONCURRENT_CALLS = 4096  # Of one verb.
 SEARCHED_CHARACTERS = 8000  # Of a session's input, and as many of its result.
 SEARCHED_VALUE_BYTES = 2 * MIB  # A larger result is not searched. Every input is smaller.
 QUERY_CHARACTERS = 256
+OVERVIEW_ITEMS = 100  # Limits with a queue, and as many keys of labels.
+OVERVIEW_HELD_TASKS = 5  # Of one worker.
+SPEND_BUCKETS = 400
+SPEND_SERIES = 5  # Keys that a bucket tells apart.
 
 # The cost of one request
 REQUEST_VALUES = 750_000  # More than any JSON of 1 MiB holds, with the largest mission beside it.
@@ -261,8 +265,12 @@ GUARDED_CHARACTERS = 10_000  # What the guardrail `length` allows when it names 
 CONSOLE_BODY_BYTES = 2 * MIB
 CONSOLE_BODY_PERIOD = 30.0
 CONSOLE_CONNECTIONS = 900  # Below the 1,024 open files that many systems allow a process.
-CONSOLE_STREAMS = 256
+CONSOLE_STREAMS = 512
 STREAMS_PER_PERSON = 16
+STREAMS_PER_CALLER = 256  # A back end speaks for many people.
+CALLER_BODY_BYTES = MIB
+CALLER_RATE = 200, 10.0  # Requests in so many seconds.
+CALLER_REQUEST_BYTES = 100 * KIB  # A body counts as one more request for each of these.
 TOKEN_RECHECK = 2.0  # While a stream is open.
 SIGN_IN_PERIOD = 10 * MINUTE
 SIGN_IN_CODES = 1000

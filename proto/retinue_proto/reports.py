@@ -30,6 +30,9 @@ class ListRequest(ApiRequest, frozen=True):
     thread: str | None = None
     since: Time | None = None  # It started at or after this, and before `until`.
     until: Time | None = None
+    waits_for: Awaited | None = None  # It has a live task of which `why` says so.
+    under: str | None = None  # Likewise, with this `limit`.
+    started_by: str | None = None
 
 
 class HistoryRequest(SessionRequest, frozen=True):
@@ -92,6 +95,7 @@ class SessionSummary(msgspec.Struct, frozen=True):
     joined: str | None = None  # The session whose turn its message steered, and with whose result it ended.
     blocked: bool = False  # It has a live task that no worker's code can go on with.
     fork_of: str | None = None
+    started_by: str | None = None  # A person, if the request came with a token.
 
 
 class Origin(msgspec.Struct, frozen=True):

@@ -18,6 +18,7 @@ class ThreadsRequest(ApiRequest, frozen=True):
     before: str | None = None
     limit: Annotated[int, msgspec.Meta(ge=1, le=limits.PAGE_ITEMS)] = 50
     token: str | None = None  # It is checked, if given.
+    prefix: str = ""  # Of their names.
 
 
 class ThreadName(ApiRequest, frozen=True):
@@ -59,6 +60,7 @@ class ThreadSummary(msgspec.Struct, frozen=True):
     latest: str  # The session of its latest turn.
     is_live: bool
     agents: tuple[str, ...]  # That have had the conversation. A message may be addressed to any of them.
+    started_by: str | None = None  # Who started its first turn.
 
 
 class ThreadList(msgspec.Struct, frozen=True):

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from retinue_proto import api, finding, graph, logs, reports, schedules, streams, threads
+from retinue_proto import api, finding, graph, logs, overview, reports, schedules, streams, threads
 from retinue_proto.subjects import Names
 
 Request = TypeVar("Request", bound=api.ApiRequest)
@@ -24,6 +24,12 @@ class Verb(Generic[Request, Reply]):
     http: Literal["GET", "POST"] | None = None  # How the console offers it, if at all. That always takes a token.
     traced: bool = False  # Whether the session that it starts continues the caller's `traceparent`.
 
+    @property
+    def repeat_field(self) -> str | None:
+        """The field that makes calls with the same value take effect once."""
+        fields = ("session",) if self.name in ("delegate", "mission.start") else ("new_session", "key")
+        return next((field for field in fields if field in self.request.__struct_fields__), None)
+
     def subject(self, names: Names) -> str:
         return names.internal_api(self.name) if self.access == "services" else names.api(self.name)
 
@@ -34,13 +40,15 @@ DELEGATE = Verb("delegate", api.DelegateRequest, api.Started, "compiler",
 MISSION_START = Verb("mission.start", api.MissionRequest, api.Started, "compiler",
     "Start a mission, given by name or as a whole config.", http="POST", traced=True)
 MISSION_COMPILE = Verb("mission.compile", api.MissionRequest, dict[str, Any], "compiler",
-    "Show a mission's graph, and run nothing.")
+    "Show a mission's graph, and run nothing.", http="POST")
 SOURCES_PUT = Verb("sources.put", api.SourceRequest, api.SourceStored, "compiler",
-    "Store a revision of a source. It never changes.")
+    "Store a revision of a source. It never changes.", http="POST")
 FILES_PUT = Verb("files.put", api.PutFileRequest, api.FileStored, "compiler",
     "Store a file of up to 20 MiB, whole or in parts, and give its id.", http="POST")
 FILES_GET = Verb("files.get", api.FileRequest, api.FileContent, "compiler",
     "The bytes of a file, in base64.", http="GET")
+FILES_DESCRIBE = Verb("files.describe", api.FileRequest, api.FileDetails, "compiler",
+    "A file's size, and who stored it.", http="GET")
 SESSION_GET = Verb("session.get", api.SessionRequest, api.Result, "projection",
     "A session's result, with the status `live` until it has one.", http="GET")
 SESSION_ABORT = Verb("session.abort", api.AbortRequest, api.Result, "compiler",
@@ -99,10 +107,12 @@ SESSIONS_LIST = Verb("sessions.list", reports.ListRequest, reports.SessionPage, 
     "The sessions that pass every filter, newest first.", http="GET")
 SPEND_LIST = Verb("spend.list", finding.SpendRequest, finding.SpendReport, "projection",
     "Usage added up by agent, model or label, with the part that has no price.", http="GET")
+OVERVIEW_GET = Verb("overview.get", overview.OverviewRequest, overview.Overview, "projection",
+    "How many sessions run, wait and have ended, and the live workers.", http="GET")
 AGENTS_LIST = Verb("agents.list", api.ApiRequest, finding.AgentList, "compiler",
     "The deployed agents and missions, with their descriptions and schemas.", http="GET")
 RESULTS_LIST = Verb("results.list", api.ResultsRequest, api.ResultsPage, "projection",
-    "Results, oldest first, with a cursor to miss none.")
+    "Results, oldest first, with a cursor to miss none.", http="GET")
 TASK_DESCRIBE = Verb("task.describe", api.DescribeRequest, api.Described, "projection",
     "The name, times, spend and result of tasks.", http="GET")
 TASK_TRANSCRIPT = Verb("task.transcript", reports.TranscriptRequest, reports.Transcript, "projection",
@@ -112,15 +122,15 @@ GRAPH_GET = Verb("graph.get", api.SessionRequest, graph.GraphAt, "projection",
 GRAPH_WATCH = Verb("graph.watch", api.WatchRequest, graph.GraphAt, "projection",
     "The graph now, and then every frame on `inbox`.", http="GET")
 GRAPH_UNWATCH = Verb("graph.unwatch", api.WatchRequest, graph.GraphAt, "projection",
-    "End a watch.")
+    "End a watch.", http="POST")
 INBOX_LIST = Verb("inbox.list", api.InboxRequest, api.Inbox, "approvals",
     "The open requests to the person whose token this is.", access="token", http="GET")
 INBOX_DECIDE = Verb("inbox.decide", api.DecideRequest, api.RecordedDecision, "approvals",
     "Decide a request. The first decision wins.", access="token", http="POST")
 AUDIT_LIST = Verb("audit.list", api.AuditRequest, api.AuditPage, "approvals",
-    "What happened to requests to people, in order.", access="token")
+    "What happened to requests to people, in order.", access="token", http="GET")
 TOKEN_CHECK = Verb("token.check", api.TokenRequest, api.Identity, "approvals",
-    "The person whose token this is.", access="token", http="GET")
+    "The person whose token this is, and their role.", access="token", http="GET")
 # fmt: on
 
 VERBS: dict[str, Verb[Any, Any]] = {verb.name: verb for verb in list(globals().values()) if isinstance(verb, Verb)}

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from retinue_approvals.inbox import InboxItem
+from retinue_core.auth.roles import own_prefix
 from retinue_core.auth.rules import is_addressed, judge_call
 from retinue_core.catalog.catalogs import PinnedCatalogs
 from retinue_core.formats.durations import parse_duration
@@ -23,6 +24,8 @@ _GRANTABLE = [field for field in Budget.__struct_fields__ if field != "on_exceed
 
 
 def may_decide(catalog: Catalog, person: str, request: InboxItem) -> bool:
+    if (access := catalog.access.get(person)) and access.role == "caller":
+        return request.opening.kind == "question" and request.session.startswith(own_prefix(person))
     return not request.opening.to or is_addressed(catalog, person, request.to)
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 from retinue_approvals import checks, metrics
 from retinue_approvals.audit import audit_page, json_of
 from retinue_approvals.inbox import Awaited, InboxItem, InboxStore
+from retinue_core.auth.roles import identity_of
 from retinue_core.auth.tokens import identify
 from retinue_core.bus.blobs import BlobStore
 from retinue_core.bus.clock import broker_clock
@@ -37,7 +38,7 @@ class InboxVerbs:
 
     @handles(verbs.TOKEN_CHECK)
     async def _check_token(self, asked: api.TokenRequest) -> api.Identity:
-        return api.Identity((await identify(self._stores, self._catalogs, asked.token))[0])
+        return identity_of(*await identify(self._stores, self._catalogs, asked.token))
 
     @handles(verbs.INBOX_LIST)
     async def _list(self, asked: api.InboxRequest) -> api.Inbox:

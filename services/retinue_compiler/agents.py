@@ -25,11 +25,18 @@ class AgentVerbs:
         await make_room()
         return AgentList(
             [
-                AgentSummary(name, agent.description, agent.runtime, self._brief_schema, agent.output_schema)
+                AgentSummary(
+                    name,
+                    agent.description,
+                    agent.runtime,
+                    self._brief_schema,
+                    agent.output_schema,
+                    name in catalog.expose,
+                )
                 for name, agent in sorted(catalog.agents.items())
             ],
             [
-                MissionSummary(name, mission.goal, mission.input_schema, mission.returns_schema)
+                MissionSummary(name, mission.goal, mission.input_schema, mission.returns_schema, name in catalog.expose)
                 for name, mission in sorted(catalog.missions.items())
             ],
         )

@@ -59,6 +59,8 @@ class Compiler:
         return self._start(session, fingerprint("delegate", agent, brief.input, attached), self._digest, root, attached)
 
     async def mission(self, session: str, named: str | dict[str, Any], given: Any, attached: Attachments) -> Start:
+        if not isinstance(named, str):
+            self._check_inline_is_allowed()
         mission = self.find_mission(named) if isinstance(named, str) else await compile_own(named, self._catalog)
         input = await self._mission_input(mission, given)
         name, digest, origin = named, self._digest, ""
@@ -109,6 +111,7 @@ class Compiler:
             job = await self._resolver.job(root.name, brief_again(await self._blobs.read(root.input)))
             job = replace(job, input=root.input)
         elif root.signature == OWN_MISSION:
+            self._check_inline_is_allowed()
             own = under_tools_effects((await self._catalogs.pinned(origin.catalog)).missions[root.name], self._catalog)
             digest, job = await self._pin_own(own), await self._mission_again(root, own, given)
         elif root.name in self._catalog.missions:
@@ -139,6 +142,13 @@ class Compiler:
         if isinstance(named, str):
             return describe_mission(self.find_mission(named))
         return await describe_own(named, self._catalog)
+
+    def _check_inline_is_allowed(self) -> None:
+        if not self._catalog.inline_missions:
+            fix = "Deploy it under missions/, and start it by its name."
+            raise RetinueError(
+                "forbidden", f"retinue.yaml has `inline_missions: false`, so no request may bring one. {fix}"
+            )
 
     def find_mission(self, named: str) -> Mission:
         if mission := self._catalog.missions.get(named):

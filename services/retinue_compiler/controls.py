@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from retinue_compiler.intake import Intake
 from retinue_core.bus.admission import Admission
+from retinue_core.bus.blobs import ACTING_FOR
 from retinue_core.bus.calls import ask, call
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.connection import Unavailable
@@ -80,7 +81,7 @@ class ControlVerbs:
     async def _send(self, command: Abort | Pause, reply_from: verbs.Verb[SessionRequest, verbs.Reply]) -> msgspec.Raw:
         check_session(command.session)
         standing = await self._reach(command.session)
-        await self._commands.deliver(command)
+        await self._commands.deliver(replace(command, by=ACTING_FOR.get()))
         try:
             return msgspec.Raw(await call(self._bus, reply_from, SessionRequest(command.session)))
         except RetinueError as error:

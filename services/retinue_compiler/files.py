@@ -7,7 +7,7 @@ from retinue_core.bus.blobs import FILE, PART, UPLOAD, Blobs
 from retinue_core.service.api import handles
 from retinue_core.service.room import make_room
 from retinue_proto import verbs
-from retinue_proto.api import FileContent, FileRequest, FileStored, PutFileRequest
+from retinue_proto.api import FileContent, FileDetails, FileRequest, FileStored, PutFileRequest
 from retinue_proto.base import Blob, RetinueError
 from retinue_proto.file_values import File, check_id, check_size, from_base64
 
@@ -34,6 +34,12 @@ class FileVerbs:
         blob = await self._blobs.find(request.file_id, FILE)
         await make_room(2 * blob.size)
         return FileContent(blob.digest, blob.size, await self._blobs.get(blob, cache=False))
+
+    @handles(verbs.FILES_DESCRIBE)
+    async def _describe(self, request: FileRequest) -> FileDetails:
+        check_id(request.file_id)
+        blob = await self._blobs.find(request.file_id, FILE)
+        return FileDetails(blob.digest, blob.size, await self._blobs.who_stored(blob.digest))
 
     async def _joined(self, request: PutFileRequest) -> bytes:
         parts: list[Blob] = []

@@ -9,6 +9,7 @@ import contextlib
 
 from msgspec.structs import replace
 
+from retinue_core.bus.blobs import ACTING_FOR
 from retinue_core.bus.calls import ask
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.connection import Unavailable
@@ -31,7 +32,7 @@ async def start_session(
     stores: Stores, commands: Commands, start: Start, when_busy: WhenBusy = "queue", seems_idle: bool = False
 ) -> None:
     """Returns once the request is durable. Raises `busy`, `conflict`, `pruned`, or `unavailable` if nobody can tell."""
-    session, verdict = start.session, None
+    session, verdict, start = start.session, None, replace(start, started_by=ACTING_FOR.get())
     if not start.line or await _post(commands, Post(start.line, start, when_busy, nonce_of_call()), seems_idle):
         verdict = await commands.deliver(start)
     if problem := await (problem_with(stores, session, verdict) if verdict else _foreseen_problem(stores, start)):

@@ -2,28 +2,28 @@
 
 import mimetypes
 from http import HTTPStatus
+from importlib.resources import files
 from pathlib import Path
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import FileResponse, Response
 from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from retinue_console.door import Door
 from retinue_console.endpoints import Endpoints
-from retinue_console.gateway import Gateway
 from retinue_console.guards import Guards
 from retinue_console.responses import refusal, reply
-from retinue_console.streams import OpenStreams
 from retinue_core.config.settings import Settings
 from retinue_core.service.system_health import PATHS, SystemHealth
 from retinue_proto.api import ErrorReply
 from retinue_proto.base import Problem, RetinueError
 
 
-def build_app(settings: Settings, gateway: Gateway, streams: OpenStreams, health: SystemHealth) -> ASGIApp:
+def build_app(settings: Settings, door: Door, health: SystemHealth) -> ASGIApp:
     async def tell_health(request: Request) -> Response:
         status, content = await health.answer(request.scope["path"])
         return reply(content, status)
@@ -32,7 +32,8 @@ def build_app(settings: Settings, gateway: Gateway, streams: OpenStreams, health
     mimetypes.add_type("text/javascript", ".js")
     routes = [
         *(Route(path, tell_health) for path in PATHS),
-        Mount("/api", Router(Endpoints(gateway, streams).routes(), redirect_slashes=False)),
+        Route("/openapi.json", lambda _: FileResponse(str(files("retinue_proto") / "schemas/openapi.json"))),
+        Mount("/api", Router(Endpoints(door).routes(), redirect_slashes=False)),
         Mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True)),
     ]
     handlers = {RetinueError: _refuse, HTTPException: _refuse}

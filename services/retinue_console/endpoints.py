@@ -1,36 +1,38 @@
-"""The HTTP API. Most of it is the verbs of the same names, with the caller's token filled in."""
+"""The HTTP API: the verbs of the same names, called as the person whose token came with the request."""
 
-import asyncio
 import contextlib
+import hashlib
 import logging
 import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 from cachetools import TTLCache
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from retinue_console.gateway import Caller, Gateway, NotSignedIn
-from retinue_console.holding import HeldBytes, HeldReply
+from retinue_console.access import check_verb
+from retinue_console.door import Door
+from retinue_console.gateway import NotSignedIn, Visitor
+from retinue_console.holding import HeldReply
 from retinue_console.responses import reply
-from retinue_console.streams import EventStream, OpenStreams, Source, frames_of, text_of
+from retinue_console.streams import EventStream, Source, frames_of, text_of
 from retinue_core.bounds.json_size import decoded_size
 from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, verbs
 from retinue_proto.base import RetinueError
 from retinue_proto.file_values import File, check_size, from_base64
+from retinue_proto.subjects import IDEMPOTENCY_HEADER
+from retinue_proto.traces import TRACE_HEADER, traceparent_of
 
 T = TypeVar("T", bound=api.ApiRequest)
 AnyVerb = verbs.Verb[Any, Any]
+Endpoint = Callable[[AnyVerb, Visitor, Request], Awaitable[Response]]
 log = logging.getLogger(__name__)
 
-# The client repeats a call that got no answer, and these fields are what makes it take effect once.
-_ONCE_ONLY = {"key": secrets.token_hex, "new_session": random_session}
-_STARTS = (verbs.DELEGATE, verbs.MISSION_START)
 _BYTES = "application/octet-stream"
 _UPLOAD_BYTES = limits.FILE_BYTES * 7 // 5  # In base64, with line breaks.
 
@@ -45,144 +47,131 @@ class _Upload(api.ApiRequest, frozen=True):
 
 
 class Endpoints:
-    def __init__(self, gateway: Gateway, streams: OpenStreams) -> None:
-        self._gateway = gateway
-        self._streams = streams
-        self._held = HeldBytes()
+    def __init__(self, door: Door) -> None:
+        self._door = door
         # By the code that stands for each in a sign-in link, so that the token itself is never in an address.
         # A restart voids the codes, and the oldest make way when there are too many.
         self._linked_tokens: TTLCache[str, str] = TTLCache(limits.SIGN_IN_CODES, limits.SIGN_IN_PERIOD)
 
     def routes(self) -> list[Route]:
-        by_method = {"GET": self._read, "POST": self._act}
-        special = {verbs.FILES_PUT: self._put_file, verbs.FILES_GET: self._get_file}
-        special |= {verbs.GRAPH_WATCH: partial(self._stream, frames_of)}
+        by_method: dict[str, Endpoint] = {"GET": self._read, "POST": self._act}
+        special: dict[AnyVerb, Endpoint] = {
+            verbs.FILES_PUT: self._put_file,
+            verbs.FILES_GET: self._get_file,
+            verbs.GRAPH_WATCH: partial(self._stream, frames_of),
+        }
         return [
             *(
-                Route(f"/{verb.name}", special.get(verb) or partial(by_method[verb.http], verb), methods=[verb.http])
+                self._route(verb.name, verb, special.get(verb) or by_method[verb.http])
                 for verb in verbs.PUBLIC
                 if verb.http
             ),
-            Route("/session.stream", partial(self._stream, text_of)),
+            self._route("session.stream", verbs.SESSION_TEXT, partial(self._stream, text_of)),
             Route("/link.create", self._create_link, methods=["POST"]),
             Route("/link.redeem", self._redeem_link, methods=["POST"]),
         ]
 
-    async def _read(self, verb: AnyVerb, request: Request) -> Response:
-        caller = await self._caller(request)
+    def _route(self, name: str, verb: AnyVerb, endpoint: Endpoint) -> Route:
+        async def serve(request: Request) -> Response:
+            visitor = await self._door.admit(request)
+            check_verb(visitor.identity, verb)  # Before a body is read.
+            return await endpoint(verb, visitor, request)
+
+        return Route(f"/{name}", serve, methods=[str(verb.http)])
+
+    async def _read(self, verb: AnyVerb, visitor: Visitor, request: Request) -> Response:
         fields: dict[str, Any] = dict(request.query_params)
         if "ids" in fields:
-            fields["ids"] = fields["ids"].split(",")
+            fields["ids"] = [each for given in request.query_params.getlist("ids") for each in given.split(",") if each]
         if "labels" in fields:
             try:
                 fields["labels"] = msgspec.json.decode(fields["labels"], type=dict[str, str])
             except ValueError as error:
                 raise RetinueError("invalid", f"`labels` must be a JSON object of texts ({error}).") from None
-        return await self._relay(verb, _shaped(fields, verb.request, caller, strict=False))
+        return HeldReply(await visitor.relay(verb, _shaped(fields, verb.request, visitor, False)), self._door.held)
 
-    async def _act(self, verb: AnyVerb, request: Request) -> Response:
-        caller = await self._caller(request)
-        async with self._body(request) as fields:
-            for name in _ONCE_ONLY.keys() & verb.request.__struct_fields__:
-                if fields.get(name) is None:
-                    fields[name] = _ONCE_ONLY[name]()
-            if verb in _STARTS and fields.get("session") is None:
-                fields["session"] = random_session()
-            response = await self._relay(verb, _shaped(fields, verb.request, caller))
-        # The verbs that control a session take no token, so only this says who used them.
+    async def _act(self, verb: AnyVerb, visitor: Visitor, request: Request) -> Response:
+        trace = traceparent_of({TRACE_HEADER: request.headers.get(TRACE_HEADER, "")})
+        async with self._fields(request, visitor) as fields:
+            # This console repeats a call that got no answer, and so may its caller.
+            if (once_only := verb.repeat_field) and fields.get(once_only) is None:
+                fields[once_only] = _repeatable_id(visitor, request.headers.get(IDEMPOTENCY_HEADER))
+            elif once_only and IDEMPOTENCY_HEADER in request.headers:
+                raise RetinueError("invalid", f"Give either `{once_only}` or the header {IDEMPOTENCY_HEADER}.")
+            asked = _shaped(fields, verb.request, visitor)
+            answer = await visitor.relay(verb, asked, {TRACE_HEADER: trace} if trace else None)
         target = fields.get("session", fields.get("id"))
-        log.info("acted", extra={"verb": verb.name, "person": caller.person, "on": target})
-        return response
+        log.info("acted", extra={"verb": verb.name, "person": visitor.person, "on": target})
+        return HeldReply(answer, self._door.held)
 
-    async def _stream(self, source_of: Callable[[Gateway, str], Source], request: Request) -> Response:
-        caller = await self._caller(request)
+    async def _stream(
+        self, source_of: Callable[[Visitor, str], Source], _: AnyVerb, visitor: Visitor, request: Request
+    ) -> Response:
         asked = _shaped(dict(request.query_params), api.SessionRequest)
-        return EventStream(self._gateway, self._streams, caller, source_of(self._gateway, asked.session))
+        return EventStream(self._door, visitor, source_of(visitor, asked.session))
 
-    async def _put_file(self, request: Request) -> Response:
+    async def _put_file(self, verb: AnyVerb, visitor: Visitor, request: Request) -> Response:
         """With a `name` in the query, the body is the file itself. Either way it may be larger than a message."""
-        caller = await self._caller(request)
         if request.query_params:
             asked = _shaped(dict(request.query_params), _Upload)
-            async with self._bytes(request, limits.FILE_BYTES) as content:
-                return reply(await self._store(caller, content, asked.name, asked.media_type))
-        async with self._body(request, _UPLOAD_BYTES) as fields:
+            async with self._door.body(request, visitor, limits.FILE_BYTES) as content:
+                return reply(await _store(visitor, content, asked.name, asked.media_type))
+        async with self._fields(request, visitor, _UPLOAD_BYTES) as fields:
             put = _shaped(fields, api.PutFileRequest)
             if put.data is None or put.part or put.parts is not None:
-                return await self._relay(verbs.FILES_PUT, put)
-            return reply(await self._store(caller, from_base64(put.data), put.name, put.media_type))
+                return HeldReply(await visitor.relay(verb, put), self._door.held)
+            return reply(await _store(visitor, from_base64(put.data), put.name, put.media_type))
 
-    async def _store(self, caller: Caller, content: bytes, name: str, media_type: str | None) -> api.FileStored:
-        File.from_bytes(b"", name, media_type)  # A bad name is refused before any part is sent.
-        check_size(len(content), name)
-        stored = await self._gateway.put_bytes(content, name, media_type)
-        log.info("acted", extra={"verb": verbs.FILES_PUT.name, "person": caller.person})
-        return stored
-
-    async def _get_file(self, request: Request) -> Response:
+    async def _get_file(self, verb: AnyVerb, visitor: Visitor, request: Request) -> Response:
         """The bytes themselves never go out under the file's own type, which might be that of a page."""
         if request.headers.get("accept") != _BYTES:
-            return await self._read(verbs.FILES_GET, request)
-        await self._caller(request)
+            return await self._read(verb, visitor, request)
         asked = _shaped(dict(request.query_params), api.FileRequest)
-        return HeldReply(await self._gateway.read_file(asked.file_id), self._held, _BYTES)
+        return HeldReply(await visitor.read_file(asked.file_id), self._door.held, _BYTES)
 
     async def _create_link(self, request: Request) -> Response:
         code = secrets.token_urlsafe(18)
-        self._linked_tokens[code] = (await self._caller(request)).token
+        self._linked_tokens[code] = (await self._door.admit(request)).token
         return reply({"code": code, "expires_in": limits.SIGN_IN_PERIOD})
 
     async def _redeem_link(self, request: Request) -> Response:
-        async with self._body(request, limits.KIB) as fields:
+        async with self._fields(request, None, limits.KIB) as fields:
             code = _shaped(fields, _Redemption).code
         if (token := self._linked_tokens.pop(code, None)) is None:
             raise NotSignedIn("That link has been used, or has expired. `retinue console` prints a new one.")
-        return reply(await self._gateway.identify(token))
-
-    async def _caller(self, request: Request) -> Caller:
-        """No cookie is used: a browser would send it to every port of the host, and with other sites' requests."""
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not token.strip():
-            raise NotSignedIn("Send `Authorization: Bearer TOKEN`, with a token from `retinue token PERSON`.")
-        return await self._gateway.identify(token.strip())
-
-    async def _relay(self, verb: AnyVerb, request: api.ApiRequest) -> Response:
-        return HeldReply(await self._gateway.relay(verb, request), self._held)
+        return reply({"person": (await self._door.gateway.identify(token)).person, "token": token})
 
     @contextlib.asynccontextmanager
-    async def _body(self, request: Request, most: int = limits.CONSOLE_BODY_BYTES) -> AsyncIterator[dict[str, Any]]:
-        async with self._bytes(request, most) as body:
-            with self._held.hold(decoded_size(body)):
+    async def _fields(
+        self, request: Request, visitor: Visitor | None, most: int | None = None
+    ) -> AsyncIterator[dict[str, Any]]:
+        async with self._door.body(request, visitor, most) as body:
+            with self._door.held.hold(decoded_size(body)):
                 try:
                     fields = msgspec.json.decode(body, type=dict[str, Any])
                 except (ValueError, RecursionError) as error:
                     raise RetinueError("invalid", f"The body must be a JSON object ({error}).") from None
                 yield fields
 
-    @contextlib.asynccontextmanager
-    async def _bytes(self, request: Request, most: int) -> AsyncIterator[bytes]:
-        with self._held.hold(min(int(request.headers.get("content-length", most)), most)):
-            body = bytearray()
-            try:
-                async with asyncio.timeout(limits.CONSOLE_BODY_PERIOD):
-                    async for chunk in request.stream():
-                        body += chunk
-                        if len(body) > most:
-                            raise RetinueError("oversized", f"The body can be {most} bytes at most. Send less.")
-            except (TimeoutError, ClientDisconnect):
-                late = f"The body did not arrive within {limits.CONSOLE_BODY_PERIOD:g} s."
-                raise RetinueError("timeout", late) from None
-            content = bytes(body)
-            body.clear()
-            yield content
+
+async def _store(visitor: Visitor, content: bytes, name: str, media_type: str | None) -> api.FileStored:
+    File.from_bytes(b"", name, media_type)  # A bad name is refused before any part is sent.
+    check_size(len(content), name)
+    stored = await visitor.put_bytes(content, name, media_type)
+    log.info("acted", extra={"verb": verbs.FILES_PUT.name, "person": visitor.person})
+    return stored
 
 
-def _shaped(fields: dict[str, Any], shape: type[T], caller: Caller | None = None, strict: bool = True) -> T:
+def _repeatable_id(visitor: Visitor, key: str | None) -> str:
+    return f"k{hashlib.sha256(repr((visitor.person, key)).encode()).hexdigest()[:24]}" if key else random_session()
+
+
+def _shaped(fields: dict[str, Any], shape: type[T], visitor: Visitor | None = None, strict: bool = True) -> T:
     names = shape.__struct_fields__
     if "token" in fields:
         raise RetinueError("invalid", "A token goes in the Authorization header alone.")
     try:
-        given = fields | {"token": caller.token} if caller and "token" in names else fields
+        given = fields | {"token": visitor.token} if visitor and "token" in names else fields
         return msgspec.convert(given, shape, strict=strict)
     except msgspec.ValidationError as error:
         takes = ", ".join(name for name in names if name != "token") or "nothing"

@@ -37,7 +37,7 @@ class Guards:
         self._hosts -= {None, "0.0.0.0", "::"}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_api = scope["path"].startswith("/api/")
+        is_api = scope["path"].startswith(("/api/", "/mcp", "/a2a"))
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":

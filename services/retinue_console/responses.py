@@ -15,6 +15,12 @@ _STATUSES = {
     "missing": HTTPStatus.NOT_FOUND,
     "unknown_session": HTTPStatus.NOT_FOUND,
     "unknown_task": HTTPStatus.NOT_FOUND,
+    "unknown_thread": HTTPStatus.NOT_FOUND,
+    "unknown_schedule": HTTPStatus.NOT_FOUND,
+    "unknown_agent": HTTPStatus.NOT_FOUND,
+    "unknown_mission": HTTPStatus.NOT_FOUND,
+    "busy": HTTPStatus.CONFLICT,
+    "closed": HTTPStatus.CONFLICT,
     "timeout": HTTPStatus.REQUEST_TIMEOUT,
     "conflict": HTTPStatus.CONFLICT,
     "already_decided": HTTPStatus.CONFLICT,
@@ -29,6 +35,12 @@ _STATUSES = {
 }
 
 
+class TooMany(RetinueError):
+    def __init__(self, message: str, retry_after: int = 1) -> None:
+        super().__init__("too_many", message)
+        self.retry_after = retry_after
+
+
 def reply(content: object, status: int = HTTPStatus.OK) -> Response:
     return Response(msgspec.json.encode(content), status, media_type=JSON)
 
@@ -38,4 +50,6 @@ def refusal(error: RetinueError) -> Response:
     if isinstance(error, NotSignedIn):
         response.status_code = HTTPStatus.UNAUTHORIZED
         response.headers["WWW-Authenticate"] = "Bearer"
+    elif isinstance(error, TooMany):
+        response.headers["Retry-After"] = str(error.retry_after)
     return response

@@ -8,8 +8,8 @@ import socket
 import sys
 
 from retinue_console.app import build_app
+from retinue_console.door import Door
 from retinue_console.gateway import Gateway
-from retinue_console.streams import OpenStreams
 from retinue_core.bus.connection import Unavailable
 from retinue_core.config.local import locate
 from retinue_core.config.settings import Settings
@@ -31,15 +31,15 @@ class _Console:
     def __init__(self, settings: Settings) -> None:
         found = locate(settings)
         self._gateway = Gateway(found.nats_url, namespace=found.namespace, patience=PATIENCE_SECONDS)
-        self._streams = OpenStreams()
+        self._door = Door(self._gateway)
         self._listener = _listen(settings.console_host, settings.console_port)
         self._pulse = Pulse()
         port = serve_health(settings.metrics_host, settings.metrics_port, self._pulse, self._why_unready)
         self._metrics = Address(settings.metrics_host, port)
         health = SystemHealth(found.namespace, {"console": self._metrics} | read_targets(settings.console_targets))
         self._server = HttpServer(
-            build_app(settings, self._gateway, self._streams, health),
-            self._streams.stopping,
+            build_app(settings, self._door, health),
+            self._door.stopping,
             log_level="warning",
             access_log=False,
             limit_concurrency=limits.CONSOLE_CONNECTIONS,
@@ -47,7 +47,7 @@ class _Console:
         )
 
     async def run(self) -> None:
-        stop = self._streams.stopping.set
+        stop = self._door.stopping.set
         for signum in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(signum, stop)
         async with contextlib.AsyncExitStack() as stack:
@@ -63,7 +63,7 @@ class _Console:
 
     async def _connect(self, stack: contextlib.AsyncExitStack) -> bool:
         """Containers start in any order, so the broker may come later."""
-        while not self._streams.stopping.is_set():
+        while not self._door.stopping.is_set():
             try:
                 await stack.enter_async_context(self._gateway)
             except Unavailable as error:
@@ -74,7 +74,7 @@ class _Console:
         return False
 
     def _why_unready(self) -> str | None:
-        if self._streams.stopping.is_set():
+        if self._door.stopping.is_set():
             return "stopping"
         if not self._gateway.is_connected:
             return "not connected to NATS"

@@ -2,8 +2,7 @@
 
 import asyncio
 import contextlib
-from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import NoReturn
 
 import msgspec
@@ -13,9 +12,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from retinue import Client
-from retinue_console.gateway import Caller, Gateway
-from retinue_console.metrics import STREAMS
-from retinue_core.bus.waits import wait_at_most
+from retinue_console.door import Door
+from retinue_console.gateway import Visitor
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 
@@ -24,59 +22,32 @@ Events = AsyncIterator[tuple[str, object]]  # Each one's name and data.
 Source = contextlib.AbstractAsyncContextManager[Events]
 
 
-class OpenStreams:
-    def __init__(self) -> None:
-        self._by_person: Counter[str] = Counter()
-        self.stopping = asyncio.Event()
-
-    @contextlib.contextmanager
-    def admit(self, person: str) -> Iterator[None]:
-        if self._by_person[person] >= limits.STREAMS_PER_PERSON:
-            raise RetinueError("too_many", f"{person} has {limits.STREAMS_PER_PERSON} streams open. Close one.")
-        if self._by_person.total() >= limits.CONSOLE_STREAMS:
-            raise RetinueError("too_many", f"This console has {limits.CONSOLE_STREAMS} streams open. Try again later.")
-        self._by_person[person] += 1
-        try:
-            with STREAMS.track_inprogress():
-                yield
-        finally:
-            self._by_person[person] -= 1
-
-
 class EventStream(Response):
-    """Nothing queues here: a slow reader stops `source` from being read. It ends when the token no longer holds."""
+    """Nothing queues here: a slow reader stops `source` from being read."""
 
-    def __init__(self, gateway: Gateway, streams: OpenStreams, caller: Caller, source: Source) -> None:
-        self._gateway = gateway
-        self._streams = streams
-        self._caller = caller
+    def __init__(self, door: Door, visitor: Visitor, source: Source) -> None:
+        self._door = door
+        self._visitor = visitor
         self._source = source
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._streams.admit(self._caller.person), contextlib.suppress(SendTimeoutError):
+        with self._door.stream(self._visitor) as refusal, contextlib.suppress(SendTimeoutError):
             async with self._source as events:
                 await EventSourceResponse(
-                    self._while_allowed(events),
+                    _while_allowed(events, refusal),
                     headers={"Content-Type": "text/event-stream"},
                     ping=limits.TOKEN_RECHECK,
                     ping_message_factory=lambda: ServerSentEvent(comment="alive", sep=_SEPARATOR),
                     send_timeout=limits.WATCH_SILENCE,
                 )(scope, receive, send)
 
-    async def _while_allowed(self, events: Events) -> AsyncIterator[ServerSentEvent]:
-        refusal = asyncio.create_task(self._until_refused())
-        try:
-            while event := await _next(events, refusal):
-                yield _encoded(*event)
-        except RetinueError as error:
-            yield _encoded("error", error.problem)
-        finally:
-            refusal.cancel()
 
-    async def _until_refused(self) -> NoReturn:
-        while not await wait_at_most(limits.TOKEN_RECHECK, self._streams.stopping):
-            await self._gateway.identify(self._caller.token)
-        raise RetinueError("unavailable", "The console is stopping. Open the stream again.")
+async def _while_allowed(events: Events, refusal: asyncio.Task[NoReturn]) -> AsyncIterator[ServerSentEvent]:
+    try:
+        while event := await _next(events, refusal):
+            yield _encoded(*event)
+    except RetinueError as error:
+        yield _encoded("error", error.problem)
 
 
 @contextlib.asynccontextmanager

@@ -38,7 +38,8 @@ class ConversationVerbs:
     async def _list(self, request: threads.ThreadsRequest) -> threads.ThreadList:
         await self._check(request.token)
         await make_room()
-        found = await self._threads.summaries_before(read_cursor(request.before) or LAST_POSITION, request.limit + 1)
+        before = read_cursor(request.before) or LAST_POSITION
+        found = await self._threads.summaries_before(before, request.limit + 1, request.prefix)
         page = found[: request.limit]
         return threads.ThreadList([each for _, each in page], str(page[-1][0]) if len(found) > len(page) else None)
 

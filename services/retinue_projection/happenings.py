@@ -20,14 +20,18 @@ def happenings(commit: ev.Commit) -> Iterator[Happening]:
             yield from (Happening(commit.seq, at, event.task, "warned", text) for text in warnings)
 
 
+def _by(person: str) -> str:
+    return person and f"by {person}"
+
+
 def _tell(event: ev.Event) -> tuple[str, str] | None:
     match event:
         case ev.SessionStarted():
-            return "started", f"definitions {event.catalog[:12]}"
+            return "started", ", ".join(filter(None, (_by(event.started_by), f"definitions {event.catalog[:12]}")))
         case ev.SessionRefused():
             return "refused", f"{event.problem.code}: {event.problem.message}"
         case ev.SessionPaused():
-            return "paused" if event.paused else "resumed", ""
+            return "paused" if event.paused else "resumed", _by(event.by)
         case ev.SessionClosed():
             return "closed", ""
         case ev.SignalSent():
@@ -63,7 +67,7 @@ def _tell(event: ev.Event) -> tuple[str, str] | None:
         case ev.BudgetDecided() if event.more:
             return "granted", ", ".join(f"{amount:g} more of {limit}" for limit, amount in event.more.items())
         case ev.AbortMarked():
-            return "abort_requested", ""
+            return "abort_requested", _by(event.by)
         case ev.OutcomeReached(outcome=outcome):
             return outcome.status, f"{outcome.error.code}: {outcome.error.message}" if outcome.error else ""
         case ev.RequestOpened():

@@ -16,7 +16,16 @@ from retinue_projection.presence import wants_of
 from retinue_projection.search import SEARCH_SCHEMA, Search
 from retinue_projection.spend import SPEND_SCHEMA, Spend, queue_spend
 from retinue_projection.threads import SESSIONS_OF_THREADS, THREADS_SCHEMA, Threads
-from retinue_projection.views import Change, Ending, SessionRecord, SessionView, TaskRecord, status_of, step_of
+from retinue_projection.views import (
+    Change,
+    Ending,
+    SessionView,
+    TaskRecord,
+    decode_session,
+    status_of,
+    step_of,
+)
+from retinue_projection.waits import WAITS_SCHEMA, Waits, waits_of
 from retinue_proto import events as ev
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, NULL, OutcomeStatus, TaskStatus, Usage
@@ -74,6 +83,7 @@ SCHEMA: Schema = [
     SEARCH_SCHEMA + SPEND_SCHEMA,
     backfill,
     "ALTER TABLE sessions ADD COLUMN fork_of TEXT;",
+    WAITS_SCHEMA,
 ]
 
 _SESSIONS_WITH_LIVE_TASKS = """
@@ -109,6 +119,14 @@ _EXPIRED = _FAMILIES.format(_RECENT_KIN, "OR kin.id = family.fork_of") + (
     "SELECT id FROM sessions WHERE closed AND closed < :before AND id NOT IN (SELECT id FROM family) "
     f"AND id NOT IN ({SESSIONS_OF_THREADS}) ORDER BY position"
 )
+# It skips from key to key, and reads none of the rows between.
+_LABEL_KEYS = """
+WITH RECURSIVE keys (name) AS (
+    SELECT min(key) FROM labels
+    UNION ALL SELECT (SELECT min(key) FROM labels WHERE key > name) FROM keys WHERE name NOT NULL
+)
+SELECT name FROM keys WHERE name NOT NULL LIMIT ?
+"""
 _SESSION_COLUMNS = {
     "sessions": "id",
     "tasks": "session",
@@ -124,7 +142,6 @@ _POSITIONS = "SELECT position FROM sessions WHERE id IN (SELECT key FROM json_ea
 _encode = msgspec.msgpack.Encoder().encode
 _record = msgspec.msgpack.Decoder(TaskRecord).decode
 _node = msgspec.msgpack.Decoder(Node).decode
-_session = msgspec.msgpack.Decoder(tuple[int, int, Usage, SessionRecord]).decode
 _usage = msgspec.msgpack.Decoder(Usage).decode
 _ending = msgspec.msgpack.Decoder(Ending).decode
 _events = msgspec.msgpack.Decoder(list[ev.Event]).decode
@@ -134,7 +151,7 @@ class History:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.memory, self.threads = Memory(database), Threads(database)
-        self.search, self.spend = Search(database), Spend(database)
+        self.search, self.spend, self.waits = Search(database), Spend(database), Waits(database)
         self._sessions: dict[str, SessionView] = {}  # Changed since the last flush, like the next two.
         self._tasks: defaultdict[str, dict[int, TaskRecord]] = defaultdict(dict)
         self._stepped: set[tuple[str, int]] = set()
@@ -182,8 +199,8 @@ class History:
                 queue("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)", row)
             summary, stored = view.summary, _encode((view.seq, view.frame_seq, view.usage, view.summary))
             columns = view.position, view.id, summary.closed, summary.status, summary.retry_of, stored, view.started
-            later_columns = wants_of(view), summary.fork_of
-            queue("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (*columns, *later_columns))
+            later_columns = wants_of(view), summary.fork_of, waits_of(view)
+            queue("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*columns, *later_columns))
             queue_spend(queue, view)
         self.search.writer.queue_rows()
         for total in self.totals.items():
@@ -216,6 +233,14 @@ class History:
         query = "SELECT status, count(*) FROM tasks INDEXED BY live_tasks WHERE status IS NOT NULL GROUP BY status"
         return Counter(dict(await self._database.read(query)))
 
+    async def ended_since(self, since: float) -> dict[str, int]:
+        """By status, of the sessions that started at or after that."""
+        query = "SELECT value, (SELECT count(*) FROM sessions WHERE status = value AND started >= ?) FROM json_each(?)"
+        return dict(await self._database.scan(query, (since, _json_list(self.totals))))
+
+    async def label_keys(self, most: int) -> list[str]:
+        return [key for (key,) in await self._database.scan(_LABEL_KEYS, (most,))]
+
     async def live_sessions(self, after: str, most: int) -> list[str]:
         query = "SELECT DISTINCT session FROM tasks INDEXED BY live_tasks WHERE status IS NOT NULL AND session > ?"
         return [session for (session,) in await self._database.scan(f"{query} ORDER BY 1 LIMIT ?", (after, most))]
@@ -230,7 +255,10 @@ class History:
         for session, position, stored, task, record, node in rows:
             if view := empty.get(session):
                 if not view.seq:
-                    view.position, (view.seq, view.frame_seq, view.usage, view.summary) = position, _session(stored)
+                    view.position, (view.seq, view.frame_seq, view.usage, view.summary) = (
+                        position,
+                        decode_session(stored),
+                    )
                 if task:
                     view.records[task], view.nodes[task] = _record(record), _node(node)
 

@@ -42,6 +42,7 @@ CREATE INDEX sessions_by_wants ON sessions (wants) WHERE wants IS NOT NULL;
 _SPAN = "SELECT min(position), max(position) FROM sessions WHERE started >= ? AND started < ?"
 _BY_WANTS = "sessions INDEXED BY sessions_by_wants"
 _WANTING = "wants IN (SELECT value FROM json_each(:wants)) AND position BETWEEN :first AND :last"
+_WAITING = "SELECT position FROM sessions WHERE waits IN (SELECT value FROM json_each(:waits))"
 _READ = (
     "SELECT json_extract(value, '$[0]') AS position, json_extract(value, '$[1]') AS part, "
     "json_extract(value, '$[2]') AS words FROM json_each(:rows)"
@@ -80,6 +81,7 @@ class SearchWriter:
         for position, (view, words) in sorted(self._changed.items()):
             summary = view.summary
             tags = " ".join(_tags(summary.status, summary.name, thread_of(summary.line) or None, summary.labels))
+            tags += f" {tag('started_by', summary.started_by)}" if summary.started_by else ""
             if "input" in words:
                 row = position, tags, words["input"], words.get("result", "")
                 self._queue("INSERT INTO search (rowid, tags, input, result) VALUES (?, ?, ?, ?)", row)
@@ -95,11 +97,12 @@ class Search:
         self._reading = asyncio.Lock()
 
     async def sessions_before(
-        self, position: int, request: ListRequest, most: int, is_lacking: Callable[[str], bool]
+        self, position: int, request: ListRequest, most: int, is_lacking: Callable[[str], bool], waits: list[str] | None
     ) -> list[tuple[int, str]]:
         """Positions and ids, newest first. For `blocked` it gives those that may be, by what they want."""
         is_blocked = request.status == "blocked"
         terms = [*_tags(None if is_blocked else request.status, request.name, request.thread, request.labels or {})]
+        terms += [tag("started_by", request.started_by)] if request.started_by is not None else ()
         terms += phrases(request.text) if request.text is not None else ()
         since, until = seconds_of(request)
         first, last = 0, position - 1
@@ -108,11 +111,13 @@ class Search:
             if first is None:
                 return []
             last = min(last, latest)
-        values = {"first": first, "last": last, "since": since, "until": until, "most": most}
+        values = {"waits": _json(waits), "first": first, "last": last, "since": since, "until": until, "most": most}
         table, key, conditions = "sessions", "position", ["+started >= :since AND +started < :until"]
         if terms:
             table, key = "search CROSS JOIN sessions ON position = search.rowid", "search.rowid"
             conditions.append("search MATCH :terms")
+        if waits is not None:
+            conditions.append(f"{'+' if terms else ''}{key} IN ({_WAITING})")
         lacking: list[str] = []
         if is_blocked:
             wanted = await self._database.scan("SELECT DISTINCT wants FROM sessions WHERE wants IS NOT NULL")

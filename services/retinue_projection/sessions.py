@@ -12,6 +12,7 @@ from retinue_projection.presence import Presence
 from retinue_projection.projector import Projector
 from retinue_projection.queues import UNKNOWN, Queues
 from retinue_projection.views import SessionView
+from retinue_projection.waits import view_is_wanted
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
 from retinue_proto.lines import thread_of
@@ -61,9 +62,13 @@ class Sessions:
     async def matching(self, request: ListRequest, before: int, most: int) -> list[SessionView]:
         """Newest first. A session that the index gave may have been pruned since, or prove not to be blocked."""
         views: list[SessionView] = []
+        lacks = self.presence.lacks
+        waits = await self.history.waits.wanted(request, lacks)
         while len(views) < most:
-            found = await self.history.search.sessions_before(before, request, most, self.presence.lacks)
+            found = await self.history.search.sessions_before(before, request, most, lacks, waits)
             for view in await self.projector.views.find_all(session for _, session in found):
+                if waits is not None and not view_is_wanted(request, view, lacks):
+                    continue
                 if view.seq and (request.status != "blocked" or self.presence.is_blocked(view)):
                     views.append(view)
             if len(found) < most:
@@ -109,4 +114,5 @@ def summarise(view: SessionView, retried_as: str | None, is_blocked: bool = Fals
         joined=record.joined,
         blocked=is_blocked,
         fork_of=record.fork_of,
+        started_by=record.started_by,
     )

@@ -6,7 +6,7 @@ import msgspec
 
 from retinue_core.formats.fields import rfc3339
 from retinue_core.service.database import Database
-from retinue_projection.views import SessionView
+from retinue_projection.views import SessionView, decode_session
 from retinue_proto import events as ev
 from retinue_proto.doubts import Doubt
 from retinue_proto.lines import thread_of
@@ -39,7 +39,8 @@ _SUMMARIES = """
 SELECT name, threads.position, turns.session, turns.ended IS NULL, coalesce(turns.ended, turns.began),
     (SELECT json_array(count(*), min(began), json_group_array(DISTINCT speaker)) FROM turns WHERE thread = name),
     (SELECT agent FROM turns WHERE thread = name ORDER BY position LIMIT 1),
-    (SELECT speaker FROM turns WHERE thread = name AND speaker IS NOT NULL ORDER BY position DESC LIMIT 1)
+    (SELECT speaker FROM turns WHERE thread = name AND speaker IS NOT NULL ORDER BY position DESC LIMIT 1),
+    (SELECT record FROM turns JOIN sessions ON id = session WHERE thread = name ORDER BY turns.position LIMIT 1)
 FROM threads CROSS JOIN turns ON thread = name AND turns.position = threads.position
 WHERE {} ORDER BY threads.position DESC LIMIT ?
 """
@@ -111,15 +112,16 @@ class Threads:
     async def summary(self, thread: str) -> ThreadSummary | None:
         return next((summary for _, summary in await self._summaries("name = ?", thread, 1)), None)
 
-    async def summaries_before(self, position: int, most: int) -> list[tuple[int, ThreadSummary]]:
-        return await self._summaries("threads.position < ?", position, most)
+    async def summaries_before(self, position: int, most: int, prefix: str = "") -> list[tuple[int, ThreadSummary]]:
+        return await self._summaries("threads.position < ? AND instr(name, ?) = 1", position, prefix, most)
 
     async def _summaries(self, where: str, *parameters: object) -> list[tuple[int, ThreadSummary]]:
         found = []
-        for name, at, latest, is_live, updated, totals, first, speaker in await self._database.scan(
+        for name, at, latest, is_live, updated, totals, first, speaker, opener in await self._database.scan(
             _SUMMARIES.format(where), parameters
         ):
             turns, began, speakers = _totals(totals)
             agents, times = tuple(dict.fromkeys(filter(None, (first, *speakers)))), (rfc3339(began), rfc3339(updated))
-            found.append((at, ThreadSummary(name, speaker or first, turns, *times, latest, bool(is_live), agents)))
+            by = decode_session(opener)[-1].started_by if opener else None
+            found.append((at, ThreadSummary(name, speaker or first, turns, *times, latest, bool(is_live), agents, by)))
         return found

@@ -85,6 +85,11 @@ class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
     turn: tuple[int, float] | None = None  # In a thread: the position and the time at which its turn began.
     joined: str | None = None
     fork_of: str | None = None
+    started_by: str | None = None
+
+
+# With its `seq`, `frame_seq` and usage, as a session's row has it.
+decode_session = msgspec.msgpack.Decoder(tuple[int, int, Usage, SessionRecord]).decode
 
 
 class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -194,6 +199,7 @@ class SessionView:
                         priority=event.priority,
                         line=event.line,
                         awaits_turn=bool(event.line),
+                        started_by=event.started_by or None,
                     )
                 case ev.TurnBegan():
                     self.summary.awaits_turn = False

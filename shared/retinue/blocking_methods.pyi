@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 import msgspec
 from retinue.results import ResultListener
 from retinue.stream import follow
@@ -26,14 +26,13 @@ from retinue_proto.lines import WhenBusy
 from retinue_proto.logs import LogsPage, LogsRequest
 from retinue_proto.schedules import ScheduleRequest, ScheduleSummary, TriggerRequest
 from retinue_proto.streams import StreamEvent
-from retinue_proto.subjects import was_pruned
+from retinue_proto.subjects import TOKEN_HEADER, is_token, was_pruned
 from retinue_proto.tasks import SESSION, Choice
 from retinue_proto.threads import ThreadList, ThreadName, ThreadPage, ThreadRequest, ThreadsRequest, ThreadSummary
 from retinue_proto.traces import TRACE_HEADER, traceparent_of
 from retinue_proto.verbs import Reply, Request, Verb
 FIRST_POLL, LAST_POLL = (2.0, 30.0)
 POLLS_PER_SECOND = 200
-_MAY_HOLD_FILES = (verbs.DELEGATE, verbs.MISSION_START, verbs.INBOX_DECIDE, verbs.SESSION_SEND, verbs.SESSION_FORK)
 Brief = str | Mapping[str, Any] | DelegationInput
 
 class BlockingMethods:
@@ -174,6 +173,9 @@ class BlockingMethods:
 
     def put_file(self, file: File | str | os.PathLike[str]) -> api.FileStored:
         """Store a file, or the one at a path. A File in a brief or an input is stored without this."""
+
+    def describe_file(self, file_id: str) -> api.FileDetails:
+        ...
 
     def read_file(self, file: File | api.FileStored | Mapping[str, Any] | str) -> bytes:
         """The bytes of a stored file, given by its id or as it stands in a result."""

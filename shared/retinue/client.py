@@ -5,7 +5,7 @@ import os
 import secrets
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import msgspec
 
@@ -25,9 +25,10 @@ from retinue_proto.briefs import DelegationInput
 from retinue_proto.file_values import File
 from retinue_proto.lines import WhenBusy
 from retinue_proto.logs import LogsPage, LogsRequest
+from retinue_proto.overview import Overview, OverviewRequest
 from retinue_proto.schedules import ScheduleRequest, ScheduleSummary, TriggerRequest
 from retinue_proto.streams import StreamEvent
-from retinue_proto.subjects import was_pruned
+from retinue_proto.subjects import TOKEN_HEADER, is_token, was_pruned
 from retinue_proto.tasks import SESSION, Choice
 from retinue_proto.threads import ThreadList, ThreadName, ThreadPage, ThreadRequest, ThreadsRequest, ThreadSummary
 from retinue_proto.traces import TRACE_HEADER, traceparent_of
@@ -36,8 +37,6 @@ from retinue_proto.verbs import Reply, Request, Verb
 # A broadcast can be missed, so whoever waits for a result also asks, at these intervals.
 FIRST_POLL, LAST_POLL = 2.0, 30.0
 POLLS_PER_SECOND = 200  # Of one client, however many results it waits for.
-
-_MAY_HOLD_FILES = (verbs.DELEGATE, verbs.MISSION_START, verbs.INBOX_DECIDE, verbs.SESSION_SEND, verbs.SESSION_FORK)
 
 Brief = str | Mapping[str, Any] | DelegationInput
 
@@ -49,6 +48,14 @@ class Client:
     `credentials` are for the broker, and replace those of the environment.
     A call that is safe to repeat is repeated for up to `patience` seconds while a service or the broker is away.
     """
+
+    _MAY_HOLD_FILES: ClassVar[tuple[Verb[Any, Any], ...]] = (
+        verbs.DELEGATE,
+        verbs.MISSION_START,
+        verbs.INBOX_DECIDE,
+        verbs.SESSION_SEND,
+        verbs.SESSION_FORK,
+    )
 
     def __init__(
         self,
@@ -224,20 +231,30 @@ class Client:
         thread: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        waits_for: reports.Awaited | None = None,
+        under: str | None = None,
     ) -> reports.SessionPage:
         """Those that pass every filter, newest first. Pass a page's `cursor` as `before` for older ones.
 
         `name` is the root agent's or mission's, and `text` has words of the input or the result.
         `since` and `until` bound the start.
+        `waits_for` and `under` match a live task's `waits_for` and `limit` in `why`.
         """
         request = reports.ListRequest(status, before, limit, labels, name, text, thread, _aware(since), _aware(until))
-        return await self._ask(verbs.SESSIONS_LIST, request)
+        return await self._ask(verbs.SESSIONS_LIST, msgspec.structs.replace(request, waits_for=waits_for, under=under))
 
     async def spend(
-        self, by: str, *, since: datetime | None = None, until: datetime | None = None
+        self, by: str, *, since: datetime | None = None, until: datetime | None = None, every: int | None = None
     ) -> finding.SpendReport:
-        """Usage by `agent`, `model` or a label's key, of the sessions that started in a period."""
-        return await self._ask(verbs.SPEND_LIST, finding.SpendRequest(by, _aware(since), _aware(until)))
+        """Usage by `agent`, `model` or a label's key, of the sessions that started in a period.
+
+        With `every`, it also comes in `buckets` of so many seconds, from `since` on.
+        """
+        return await self._ask(verbs.SPEND_LIST, finding.SpendRequest(by, _aware(since), _aware(until), every))
+
+    async def overview(self, *, since: datetime | None = None) -> Overview:
+        """The live sessions by what they wait for, the ended ones that started after `since`, and the workers."""
+        return await self._ask(verbs.OVERVIEW_GET, OverviewRequest(_aware(since)))
 
     async def agents(self) -> finding.AgentList:
         """The deployed agents and missions, with their descriptions and schemas."""
@@ -351,6 +368,9 @@ class Client:
         file = file if isinstance(file, File) else File(file)
         return await self._uploads.send(await file.read(), file.name, file.media_type)
 
+    async def describe_file(self, file_id: str) -> api.FileDetails:
+        return await self._ask(verbs.FILES_DESCRIBE, api.FileRequest(file_id))
+
     async def read_file(self, file: File | api.FileStored | Mapping[str, Any] | str) -> bytes:
         """The bytes of a stored file, given by its id or as it stands in a result."""
         file_id = file if isinstance(file, str) else File.from_json(file).file_id
@@ -371,13 +391,15 @@ class Client:
         return self._settings.token
 
     async def _ask(self, verb: Verb[Request, Reply], request: Request, traceparent: str | None = None) -> Reply:
-        if verb in _MAY_HOLD_FILES:
+        if verb in self._MAY_HOLD_FILES:
             await self._uploads.send_those_in(request)
         valid = traceparent and traceparent_of({TRACE_HEADER: traceparent})
         reply = await self._call(verb, request, {TRACE_HEADER: valid} if valid else None)
         return msgspec.json.decode(reply, type=verb.reply)
 
     async def _call(self, verb: Verb[Request, Reply], request: Request, headers: dict[str, str] | None = None) -> bytes:
+        if verb.service == "compiler" and is_token(token := self._settings.token or ""):
+            headers = {TOKEN_HEADER: token, **(headers or {})}
         return await call(self._bus, verb, request, headers, self._patience)
 
     async def _await_result(self, listener: ResultListener, ask_first: bool) -> api.Result:

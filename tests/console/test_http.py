@@ -112,7 +112,7 @@ async def test_bad_calls_are_refused_and_change_nothing(http, client, system, na
         ("session.get?session=nobody", (404, "unknown_session")),
         ("graph.watch?session=a.b", (400, "invalid")),
         (f"task.describe?session={name}&ids=1,99", (404, "unknown_task")),
-        ("sources.put", (404, "missing")),
+        ("session.origin", (404, "missing")),
     ]:
         assert refusal(await http.get(f"/api/{path}")) == expected, path
     assert (await http.get("/api/inbox.list", params={"session": name}, headers=intern)).json() == {"requests": []}

@@ -39,7 +39,7 @@ def public():
         yield from _members(handed.__name__, handed)
     yield from _command("retinue", typer.main.get_command(cli))
     yield from _subjects()
-    for route in Endpoints(None, None).routes():
+    for route in Endpoints(None).routes():
         yield f"http {'POST' if 'POST' in route.methods else 'GET'} /api{route.path}"
     yield from (f"setting {variable(field)}" for field in Settings.__struct_fields__)
     yield from (f"runtime.json {field}" for field in Runtime.__struct_fields__)

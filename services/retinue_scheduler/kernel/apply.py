@@ -47,6 +47,7 @@ def apply_event(state: State, session: Session, event: ev.Event, now: float) -> 
         state.sessions[session.id] = session
         session.catalog, session.context, session.labels = event.catalog, event.context, event.labels
         session.priority, session.turn = event.priority, Turn(event.line) if event.line else None
+        session.started_by = event.started_by
         for signal in event.signals:
             _keep(session, signal)
         for doubt in event.doubts:

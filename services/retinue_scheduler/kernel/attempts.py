@@ -236,4 +236,5 @@ def grant_of(session: Session, task: Task) -> Grant:
         len(above),
         session.mission,
         task.lost_request,
+        session.started_by,
     )

@@ -67,6 +67,7 @@ def _open(txn: Transaction, command: cmd.Start | cmd.Refuse) -> Verdict:
                 command.priority,
                 command.line,
                 command.signals,
+                command.started_by,
             )
         )
         tree.create(txn, None, command.root)
@@ -84,13 +85,13 @@ def _abort(txn: Transaction, command: cmd.Abort) -> Verdict:
     tops = [ROOT_TASK if command.task == SESSION else command.task]
     if command.background:
         tops += sorted(session.background_below.get(command.task, ()))
-    tree.abort(txn, tops)
+    tree.abort(txn, tops, command.by)
     return Verdict()
 
 
 def _pause(txn: Transaction, command: cmd.Pause) -> Verdict:
     if txn.session.is_paused != command.paused:
-        txn.emit(ev.SessionPaused(command.paused))
+        txn.emit(ev.SessionPaused(command.paused, command.by))
         for task in txn.session.tasks:
             txn.touch(task)
     return Verdict()

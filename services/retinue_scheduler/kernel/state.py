@@ -212,6 +212,7 @@ class Session(msgspec.Struct, omit_defaults=True):
     # By name, oldest first. No name has both.
     signals: dict[str, list[Value]] = {}
     listeners: dict[str, dict[int, None]] = {}
+    started_by: str = ""
 
     @property
     def awaits_turn(self) -> bool:

@@ -113,13 +113,14 @@ def cut_short(txn: Transaction, task: Task, outcome: Outcome) -> None:
     reach(txn, task, outcome)
 
 
-def abort(txn: Transaction, tasks: Iterable[int]) -> None:
+def abort(txn: Transaction, tasks: Iterable[int], by: str = "") -> None:
     """Mark these tasks and the ordinary work below them. `settle` then ends them from the bottom up."""
     frontier = list(tasks)
+    named = set(frontier) if by else ()
     while frontier:
         task = txn.session.tasks.get(frontier.pop())
         if task and not task.abort_requested:
-            txn.emit(ev.AbortMarked(task.id))
+            txn.emit(ev.AbortMarked(task.id, by=by if task.id in named else ""))
             txn.touch(task.id)
             frontier += sorted(task.below)
 

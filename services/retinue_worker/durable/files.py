@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Mapping
 
-from retinue_core.bus.blobs import BlobStore
+from retinue_core.bus.blobs import ACTING_FOR, BlobStore
 from retinue_core.formats.values import encode, from_json
 from retinue_proto import file_values, limits
 from retinue_proto.catalog import Tool
@@ -29,6 +29,7 @@ class _Source:
 def offer_files(job: Job) -> None:
     """To this asyncio task, and to the tasks and threads that it starts."""
     file_values.SOURCE.set(_Source(job.blobs, {}))
+    ACTING_FOR.set(job.started_by)
 
 
 async def load_arguments(job: Job, tool: Tool, arguments: bytes) -> None:

@@ -71,7 +71,7 @@ class Job:
         grant, link = attempt.grant, attempt.runtime.link
         self.namespace, self.session, self.task = link.namespace, attempt.id.session, attempt.id.task
         self.attempt, self.spec, self.created = attempt.id.attempt, grant.spec, grant.created
-        self.labels, self.narrator = grant.labels, attempt.narrator
+        self.labels, self.started_by, self.narrator = grant.labels, grant.started_by, attempt.narrator
         self.mission = grant.mission  # That is the session's root task, if one is.
         self.is_in_thread = bool(grant.thread)
         self.turn = Turn(attempt, catalog) if (grant.thread or grant.spec.past_of) and self.task == ROOT_TASK else None

@@ -10,6 +10,8 @@ import json
 import math
 import weakref
 from collections.abc import AsyncIterator, Iterator
+from contextvars import ContextVar
+from urllib.parse import quote, unquote
 
 from cachetools import LRUCache, TTLCache
 from nats.js import JetStreamContext, errors
@@ -21,6 +23,7 @@ from retinue_core.bus.connection import TRANSIENT, Bus, Unavailable
 from retinue_proto import codec, limits, subjects
 from retinue_proto.base import Blob, RetinueError, Value
 from retinue_proto.file_values import unstored_by_id, unstored_in
+from retinue_proto.files import no_such_file
 
 CACHE_BYTES = 2 * limits.VALUE_BYTES
 CHUNK_BYTES = 512 * limits.KIB  # Writing one takes a round trip and a sync.
@@ -34,6 +37,10 @@ FILE = "file"  # Its id is enough to read it. Not so a source or a transcript, w
 UPLOAD = "upload"  # A client may be about to refer to it.
 PART = "part"  # Of an upload.
 REFERS = "refers"  # It may name files, so pruning must look inside.
+_STORED_BY = "by:"  # Before a person's name. Only a file has these.
+
+# The person whose call is being served, or who started the session whose task is running.
+ACTING_FOR: ContextVar[str] = ContextVar("person", default="")
 
 
 class BlobStore(abc.ABC):
@@ -105,6 +112,8 @@ class Blobs(BlobStore):
 
     async def put_marked(self, content: bytes, *marks: str) -> Blob:
         blob, wanted = Blob(await _digest_of(content), len(content)), set(marks)
+        if FILE in wanted and (person := ACTING_FOR.get()):
+            wanted.add(_STORED_BY + quote(person, safe=""))
         async with self._lock(blob):
             written = self._just_written.get(blob.digest)
             if LASTING in wanted or written is None or not wanted <= written:
@@ -122,7 +131,7 @@ class Blobs(BlobStore):
         try:
             return await self.get(self._files.get(file_id) or await self.find(file_id, FILE))
         except RetinueError as error:
-            raise _no_such(file_id, FILE) if error.code == "lost_value" else error from None
+            raise no_such_file(file_id) if error.code == "lost_value" else error from None
 
     async def renew_file(self, file_id: str) -> int:
         async with self._lock(Blob(file_id, 0)):
@@ -131,13 +140,18 @@ class Blobs(BlobStore):
                 self._just_written[file_id] = {FILE}
             return self._files[file_id].size
 
+    async def who_stored(self, file_id: str) -> list[str]:
+        described = await self._bus.persist(lambda: self._describe(file_id))
+        marks = marks_of(described[0]) if described else ()
+        return sorted(unquote(mark.removeprefix(_STORED_BY)) for mark in marks if mark.startswith(_STORED_BY))
+
     async def find(self, digest: str, mark: str, renews: bool = False) -> Blob:
         """Raises `missing` alike for an object that does not exist and for one without that mark."""
 
         async def look() -> Blob:
             info, sequence = await self._describe(digest) or (None, 0)
             if info is None or mark not in marks_of(info):
-                raise _no_such(digest, mark)
+                raise no_such_file(digest, mark)
             if renews:
                 await self._rewrite(info, sequence)
             return Blob(digest, info.size or 0)
@@ -251,10 +265,6 @@ class Blobs(BlobStore):
 
 def marks_of(info: ObjectInfo) -> set[str]:
     return set((info.description or "").split())
-
-
-def _no_such(digest: str, mark: str) -> RetinueError:
-    return RetinueError("missing", f"There is no {mark} with the id {digest}. Check the id, or upload it again.")
 
 
 async def _digest_of(content: bytes) -> str:

@@ -6,12 +6,13 @@ import time
 
 import msgspec
 
+from retinue_core.bus import seals
 from retinue_core.bus.connection import Bus, Unavailable
 from retinue_core.formats.values import to_json
 from retinue_proto.api import ErrorReply
 from retinue_proto.base import RetinueError
 from retinue_proto.codec import FORMAT
-from retinue_proto.subjects import CALL_HEADER, FORMAT_HEADER
+from retinue_proto.subjects import CALL_HEADER, FORMAT_HEADER, SEAL_HEADER
 from retinue_proto.verbs import Reply, Request, Verb
 
 REPLY_SECONDS = 10.0  # Longer than a service gives a call, so that its own word on a slow one arrives.
@@ -33,9 +34,12 @@ async def call(
     headers = {FORMAT_HEADER: str(FORMAT), **(headers or {})}
     if verb.service == "compiler":  # So that a copy which was held up cannot do what a later one was refused.
         headers[CALL_HEADER] = secrets.token_hex(8)
+    if key := verb.access == "token" and seals.new_key():
+        headers[SEAL_HEADER] = key
     while True:
         try:
             reply = await bus.request(verb.subject(bus.names), body, headers, timeout=REPLY_SECONDS)
+            reply = seals.unseal(key, reply) if key else reply
             if not reply.startswith(b'{"error"'):
                 return reply
             error = msgspec.json.decode(reply, type=ErrorReply).error

@@ -20,9 +20,10 @@ _BY_NAME = {
     "mcp_servers": "MCP server",
     "groups": "group",
     "schedules": "schedule",
+    "access": "role of",
 }
-_LISTS = ("people", "rules", "guardrails", "graders", "notify")
-_SETTINGS = ("limits", "delegation_max_bytes")
+_LISTS = ("people", "rules", "guardrails", "graders", "notify", "expose")
+_SETTINGS = ("limits", "delegation_max_bytes", "inline_missions")
 NOTHING = Catalog()
 assert {*_BY_NAME, *_LISTS, *_SETTINGS} == set(Catalog.__struct_fields__)
 

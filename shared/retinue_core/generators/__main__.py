@@ -8,6 +8,7 @@ from retinue_core.generators.asyncapi import asyncapi
 from retinue_core.generators.blocking_stub import blocking_stub
 from retinue_core.generators.brief_schema import brief_schema
 from retinue_core.generators.editor_schemas import agent_schema, mission_schema, project_schema
+from retinue_core.generators.openapi import openapi
 
 SCHEMAS = Path(retinue_proto.__file__).parent / "schemas"
 PUBLIC_API = Path(__file__).parents[2] / "retinue"  # Read as text, since that package is a layer above this one.
@@ -20,6 +21,7 @@ def generated_files() -> dict[Path, str]:
         "project.schema.json": project_schema(),
         "brief.schema.json": brief_schema(),
         "asyncapi.json": asyncapi(),
+        "openapi.json": openapi(),
     }
     files = {SCHEMAS / name: json.dumps(document, indent=2) + "\n" for name, document in documents.items()}
     return files | {PUBLIC_API / "blocking_methods.pyi": blocking_stub((PUBLIC_API / "client.py").read_text("utf-8"))}

@@ -13,8 +13,8 @@ from retinue_proto import (
     finding,
     graph,
     limits,
-    logs,
     lines,
+    logs,
     reports,
     schedules,
     streams,
@@ -105,7 +105,7 @@ def asyncapi() -> JsonSchema:
         },
         "channels": document.channels,
         "operations": document.operations,
-        "components": {"schemas": _schemas(), "messages": document.messages, "parameters": _PARAMETERS},
+        "components": {"schemas": message_schemas(), "messages": document.messages, "parameters": _PARAMETERS},
     }
 
 
@@ -192,7 +192,7 @@ def _add_watches(document: _Document) -> None:
     document.operation("watch", "send", "Frames with no gap, heartbeats, and then the end.", on, [acknowledgement])
 
 
-def _schemas() -> JsonSchema:
+def message_schemas() -> JsonSchema:
     shapes = [*(shape for verb in verbs.PUBLIC for shape in (verb.request, verb.reply)), *_SENT, api.Acknowledgement]
     _, schemas = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")
     modules = base, api, finding, graph, logs, reports, schedules, streams, threads

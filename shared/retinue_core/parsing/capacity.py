@@ -34,6 +34,11 @@ def _as_section(value: object) -> Any:
     return value if isinstance(value, dict) else {"limit": value}
 
 
+Rate = Annotated[
+    tuple[int, float],
+    BeforeValidator(_rate),
+    written_as(type="string", pattern=_RATE, patternErrorMessage=_WRITE_A_RATE),
+]
 AtOnce = Annotated[PositiveCount, Field(le=limits.LARGEST_LIMIT)]
 
 
@@ -45,11 +50,7 @@ class _ConcurrencyFields(Section):
 
 
 class _RateFields(Section):
-    limit: Annotated[
-        tuple[int, float],
-        BeforeValidator(_rate),
-        written_as(type="string", pattern=_RATE, patternErrorMessage=_WRITE_A_RATE),
-    ]
+    limit: Rate
     """The most that start in any second, minute or hour, as in 300/m."""
     per: Name | None = None
     """A label of sessions. Each of its values then has a limit of its own."""

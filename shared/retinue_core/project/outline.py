@@ -7,19 +7,16 @@ from pydantic import Field
 
 from retinue_core.errors.mistakes import Findings, Place
 from retinue_core.parsing.budgets import LimitsFields
-from retinue_core.parsing.fields import Name, OneOrMany, name_of, requiring
+from retinue_core.parsing.fields import Boolean, Name, OneOrMany, name_of, requiring
 from retinue_core.parsing.sections import Known, Section, validate
 from retinue_core.project import entries
 from retinue_core.project.models import ModelFields
+from retinue_core.project.people import PersonFields, Startable, access_of
 from retinue_core.project.schedules import ScheduleFields, ScheduleName
-from retinue_proto.catalog import OWNER, Schedule, Slack, Webhook
+from retinue_proto.catalog import OWNER, Access, Schedule, Slack, Webhook
 from retinue_proto.limits import NOTICE_TARGETS, SCHEDULES
 
 S = TypeVar("S", bound=Section)
-
-
-class _PersonFields(Section):
-    pass
 
 
 Members = Annotated[OneOrMany[Annotated[str, name_of("person")]], requiring(bool, "Name at least one person.")]
@@ -38,8 +35,8 @@ class Outline(Section):
     """The models, by name. An agent that names none uses `default`."""
     sources: list[Any] = []
     """Texts that a brief can cite as evidence."""
-    people: entries.Named[Name, _PersonFields] = {}
-    """Who can decide requests. `owner` always exists."""
+    people: entries.Named[Name, PersonFields] = {}
+    """Who can have a token, with their roles. `owner` always exists."""
     groups: dict[Name, Members] = {}
     """Lists of people, by name. A group can stand wherever `to` takes a person."""
     rules: list[Any] = []
@@ -52,6 +49,10 @@ class Outline(Section):
     """Where notices of requests to people are sent."""
     schedules: Annotated[dict[ScheduleName, Any], Field(max_length=SCHEDULES)] = {}
     """The agents and missions that start at set times, by the schedule's name."""
+    expose: OneOrMany[Startable] = []
+    """The agents and missions that the MCP and A2A servers offer."""
+    inline_missions: Boolean = True
+    """Whether a request may bring a mission of its own, which can call any tool."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,9 @@ class ProjectFile:
     mcp_servers: dict[str, entries.McpServerFields]
     notify: tuple[Webhook | Slack, ...]
     schedules: dict[str, Schedule]
+    access: dict[str, Access]
+    expose: tuple[str, ...]
+    inline_missions: bool
 
 
 def read_project_file(data: object, place: Place, known: Known, findings: Findings) -> ProjectFile:
@@ -101,6 +105,9 @@ def read_project_file(data: object, place: Place, known: Known, findings: Findin
         mcp_servers=read_entries("mcp_servers", entries.McpServerFields, dict),
         notify=tuple(target.definition() for target in targets.values()),
         schedules={name: fields.definition(place.at("schedules", name)) for name, fields in schedules.items()},
+        access=access_of(outline.people, place.at("people"), findings),
+        expose=tuple(dict.fromkeys(outline.expose)),
+        inline_missions=outline.inline_missions,
     )
 
 

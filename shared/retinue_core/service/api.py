@@ -17,11 +17,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import nats.micro
+from cachetools import TTLCache
 from nats.aio.msg import Msg
 from nats.micro.request import ERROR_CODE_HEADER, ERROR_HEADER
 from nats.micro.service import EndpointStats
 
+from retinue_core.auth.tokens import token_holder
 from retinue_core.bounds.json_size import decoded_size
+from retinue_core.bus import seals
+from retinue_core.bus.blobs import ACTING_FOR
 from retinue_core.bus.readers import LogWentBackwards
 from retinue_core.service import callers
 from retinue_core.service.lifecycle import Service
@@ -30,11 +34,13 @@ from retinue_proto import limits
 from retinue_proto.api import ErrorReply
 from retinue_proto.base import Problem, RetinueError
 from retinue_proto.codec import NewerFormat
+from retinue_proto.subjects import SEAL_HEADER
 from retinue_proto.traces import traceparent_of
 from retinue_proto.verbs import VERBS, Owner, Reply, Request, Verb
 
 CALL_SECONDS = 8.0
 _STATUSES = {"internal": "500", "unavailable": "503", "overloaded": "503"}
+_BAD_KEY = Problem("invalid", f"{SEAL_HEADER} must be a Fernet key: 32 bytes, in URL-safe base64.")
 # Of the call being served. Each call runs in a task of its own.
 CALLER_TRACE: ContextVar[str | None] = ContextVar("traceparent")
 CALL_BYTES: ContextVar[int] = ContextVar("bytes")
@@ -97,6 +103,7 @@ class _Server:
         self._bodies: Counter[int] = Counter()  # The bytes of those calls, by `_size_class`.
         self._requests, self._replies = Rooms(), Rooms()
         self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)  # By subject.
+        self._holders: TTLCache[str, str] = TTLCache(1024, limits.TOKEN_RECHECK)
 
     def complete_stats(self, stats: EndpointStats) -> None:
         """nats-py sees only that a call was accepted."""
@@ -129,7 +136,11 @@ class _Server:
         began = time.perf_counter_ns()
         try:
             async with AsyncExitStack() as held:
-                await self._reply(message, await self._answer(endpoint, message.data, held))
+                key = (message.headers or {}).get(SEAL_HEADER)
+                if key and not seals.is_key(key):
+                    await self._reply(message, _BAD_KEY)
+                else:
+                    await self._reply(message, await self._answer(endpoint, message.data, held), key)
         finally:
             self._calls[endpoint.verb.name] -= 1
             self._bodies[_size_class(message)] -= len(message.data)
@@ -143,6 +154,8 @@ class _Server:
                     size = decoded_size(body)
                     await Room(self._requests, held, verb, size.bit_length()).grow_to(size)
                 request = _decode(endpoint.verb, body)
+                if token := callers.token_of_call():
+                    ACTING_FOR.set(await self._holder(token))
                 REPLY_ROOM.set(Room(self._replies, held, verb, getattr(request, "session", None)))
                 return await endpoint.handle(request)
         except RetinueError as error:
@@ -158,7 +171,13 @@ class _Server:
             log.exception("a call failed", extra={"verb": verb})
             return Problem("internal", f"`{verb}` met a fault. The service's log has the details.")
 
-    async def _reply(self, message: Msg, reply: object) -> None:
+    async def _holder(self, token: str) -> str:
+        """Only to record whose doing a call is, so a token that does not hold is as none."""
+        if (person := self._holders.get(token)) is None:
+            person = self._holders[token] = await token_holder(self._service.stores, token) or ""
+        return person
+
+    async def _reply(self, message: Msg, reply: object, key: str | None = None) -> None:
         headers = None
         if isinstance(reply, Problem):
             tally = self._tallies[message.subject]
@@ -167,7 +186,8 @@ class _Server:
             headers = {ERROR_HEADER: reply.code, ERROR_CODE_HEADER: _STATUSES.get(reply.code, "400")}
             reply = ErrorReply(reply)
         if self._service.bus.names.may_reply_to(message.reply):
-            await self._service.bus.publish(message.reply, _encode(reply), headers=headers)
+            body = seals.seal(key, _encode(reply)) if key else _encode(reply)
+            await self._service.bus.publish(message.reply, body, headers=headers)
 
 
 def _size_class(message: Msg) -> int:

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 import msgspec
 from nats.aio.msg import Msg
 
-from retinue_proto.subjects import CALL_HEADER, FORMAT_HEADER
+from retinue_proto.subjects import CALL_HEADER, FORMAT_HEADER, TOKEN_HEADER
 
 CALL: ContextVar[Msg] = ContextVar("call")
 # Its own reply subjects, or one that the broker has put in their place between two accounts.
@@ -24,6 +24,10 @@ class _RequestInfo(msgspec.Struct):
 def nonce_of_call() -> str:
     """The same for each repeat of a call, if its caller says which call it is."""
     return (CALL.get().headers or {}).get(CALL_HEADER, "")[:64] or secrets.token_hex(8)
+
+
+def token_of_call() -> str:
+    return (CALL.get().headers or {}).get(TOKEN_HEADER, "")[:256]
 
 
 def may_be_first_release() -> bool:
