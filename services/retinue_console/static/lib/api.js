@@ -85,6 +85,13 @@ export const bytesOf = (id) =>
     timeout: FILE_TIMEOUT,
     take: (response) => response.blob(),
   });
+export const upload = (file) =>
+  call("files.put", {
+    method: "POST",
+    query: { name: file.name, media_type: file.type || null },
+    body: file,
+    timeout: FILE_TIMEOUT,
+  });
 export const checkToken = (token) => call("token.check", { token });
 export const redeem = (code) => call("link.redeem", { method: "POST", body: JSON.stringify({ code }), token: null });
 
