@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from retinue_proto.base import Outcome, RetinueError
+from retinue_proto.base import NULL, Outcome, RetinueError
 from retinue_worker.durable.job import Job
 from retinue_worker.durable.replay import Replay
 
@@ -28,7 +28,10 @@ class NamedReplay(Replay):
         """`calls` and `replies` start the names of tool calls and of model requests, by which a retry is rewound."""
         super().__init__(job)
         journal = job.journal
-        self._earlier = {e.signature: e for e in journal.earlier.rewind(calls, replies)} if journal.earlier else {}
+        earlier = journal.earlier.rewind(calls, replies) if journal.earlier else []
+        last_reply = max((entry.index for entry in earlier if entry.signature.startswith(replies)), default=0)
+        # A step that failed for good stands only if the run went on from it to another reply.
+        self._earlier = {e.signature: e for e in earlier if e.index < last_reply or not (e.error and e.value == NULL)}
         records = sorted((journal.entries | journal.children).items())
         self._unreplayed = {record.signature: call for call, record in records if _COUNT in record.signature}
         self._calls = self._recorded_calls

@@ -6,8 +6,10 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from retinue_proto.base import Message, Problem, RetinueError
+from retinue_proto.base import NULL, Message, Problem, RetinueError
+from retinue_proto.codec import NewerFormat
 from retinue_proto.tasks import Entry
+from retinue_worker.durable import outcomes
 from retinue_worker.durable.backoff import retry_timer
 from retinue_worker.durable.job import Job, Progress
 from retinue_worker.durable.named_replay import NamedReplay
@@ -52,6 +54,8 @@ class Steps:
                 tries += 1
                 call, signature = await self.name(name)
                 entry = await self.replay.step(call, functools.partial(self._perform, call, signature, work, tries))
+                if entry.error and entry.value == NULL:
+                    raise RetinueError(entry.error.code, entry.error.message)
                 record = Record(**await self.replay.job.load(entry.value))
                 self.context.apply(record.context, call)
                 if record.retry_in is None:
@@ -86,3 +90,15 @@ class Steps:
         call, signature = await self.name("back-off")
         self.replay.spawn(Spawn(call, signature, "timer", "sleep", lambda _: retry_timer(seconds, cause)))
         await self.replay.wait((call,), "allSettled")
+
+
+class FallibleSteps(Steps):
+    """For a library that lets the user's code go on after a step has failed. A replay must then meet that failure."""
+
+    async def _perform(self, call: int, signature: str, work: Callable[[], Awaitable[object]], tries: int) -> Entry:
+        try:
+            return await super()._perform(call, signature, work, tries)
+        except NewerFormat:
+            raise
+        except Exception as error:
+            return Entry(call, signature, error=outcomes.failed(self.replay.job, error).error)

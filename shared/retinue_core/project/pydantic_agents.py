@@ -128,6 +128,10 @@ def _bound_durability(agent: PydanticAgent, name: str) -> Durability:
         return durability
     bound = Durability(name or "agent").for_agent(agent)
     assert isinstance(bound, Durability)
+    # The library names the model of each request, and a model that was given as an object has no name yet.
+    chains = (each.models for each in capabilities_of(agent) if isinstance(each, capabilities.ModelFallback))
+    for number, model in enumerate(model for chain in chains for model in chain if isinstance(model, Model)):
+        bound.register_model(f"fallback {number}", model)
     with agent.override(capabilities=[*agent.root_capability.capabilities, bound]):
         return bound  # No capability has objected to a durable engine.
 
@@ -242,6 +246,7 @@ def _obstacles_to_replay(agent: PydanticAgent) -> Iterator[str]:
             yield f"Retinue makes the agent durable. Remove its {name}."
         elif isinstance(capability, capabilities.DynamicCapability):
             yield "A capability that a function chooses can bring tools that lint never sees. Give it directly."
+            return
         elif type(capability).get_workspace is not capabilities.AbstractCapability.get_workspace:
             yield f"The workspace of {name} would not follow a job to another worker. Use function tools instead."
         elif not isinstance(capability, Durability) and _adds_tools(capability):
@@ -269,4 +274,4 @@ def _adds_tools(capability: Capability) -> bool:
 def _leaves(toolset: Toolset) -> list[Toolset]:
     leaves: list[Toolset] = []
     toolset.apply(leaves.append)
-    return leaves
+    return [leaf for leaf in leaves if not isinstance(leaf, toolsets.WrapperToolset)]

@@ -34,7 +34,9 @@ class ProjectModelStandIn(Model):
 
 # Retinue has its own ways to get JSON from each provider, so it asks for the schema rather than for an output tool.
 PROJECT_MODEL = ProjectModelStandIn(
-    profile=ModelProfile(supports_json_schema_output=True, default_structured_output_mode="native")
+    profile=ModelProfile(
+        supports_json_schema_output=True, default_structured_output_mode="native", supports_inline_system_prompts=True
+    )
 )
 
 

@@ -137,8 +137,8 @@ class Conversation:
         else:
             reply = with_unique_ids(messages.reply_of(response), self._turns.tally().call_ids)
             response = messages.saying(response, await self._checks.reply(reply))
-            dumped, count = durable.JSON_CODEC.dump(ModelResponse, response), self._input.view.count
-            counted = 0 if count.is_estimate or self._input.view.compactions else count.tokens
+            dumped, count = durable.JSON_CODEC.dump(ModelResponse, response), (view := self._input.view).count
+            counted = count.tokens if count.turns == len(view.turns) and not count.is_estimate else 0
             return ModelRecord(dumped, None, sending.reply.pieces, sending.reply.origin, counted)
         finally:
             self._sending = None
@@ -185,7 +185,7 @@ class Conversation:
         after = max((at for at, each in enumerate(said, 1) if isinstance(each, ModelResponse)), default=len(said))
         if after and messages.place_of(said[after - 1]) != len(self._turns) - 1:
             after = len(said)  # The user's code has put the reply aside.
-        turns = [messages.readable(item.turn) for item in await self._reader.items(said[after:])]
+        turns = [messages.readable(item.turn) for item in await self._reader.items(said, after)]
         told = {turn.call_id: turn for turn in turns if isinstance(turn, ToolResult)}
         self._turns += (told.get(call.id) or ToolResult(call.id, call.name, _LEFT_OUT) for call in latest.tool_calls)
         self._turns += (turn for turn in turns if isinstance(turn, UserMessage))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import msgspec
 from pydantic_ai import messages as library
@@ -45,20 +45,25 @@ class Request:
         return Prompt(instructions, (), tools, output.json_schema if output else None, parallel, temperature)
 
 
+Spoken = library.UserPromptPart | library.ToolReturnPart | library.RetryFeedbackPart | library.SystemPromptPart
+
+
 class Item(NamedTuple):
     """A turn, and the response or the part of a request that it stands for."""
 
     turn: Turn
-    source: library.ModelResponse | library.UserPromptPart | library.ToolReturnPart | library.RetryFeedbackPart
+    source: library.ModelResponse | Spoken
 
 
-_SPOKEN = (library.UserPromptPart, library.ToolReturnPart, library.RetryFeedbackPart)
+def _is_spoken(part: library.ModelRequestPart, in_first_message: bool) -> TypeGuard[Spoken]:
+    """A later system prompt is such as the library's request to repair an answer."""
+    return isinstance(part, Spoken) and not (in_first_message and isinstance(part, library.SystemPromptPart))
 
 
 def standing_parts(messages: Messages) -> list[library.ModelRequestPart]:
-    """Such as system prompts. They are no turns, and no compaction takes them away."""
-    requests = (message for message in messages if isinstance(message, library.ModelRequest))
-    return [part for request in requests for part in request.parts if not isinstance(part, _SPOKEN)]
+    """Such as the system prompt. They are no turns, and no compaction takes them away."""
+    requests = ((at, message) for at, message in enumerate(messages) if isinstance(message, library.ModelRequest))
+    return [part for at, request in requests for part in request.parts if not _is_spoken(part, not at)]
 
 
 def placed(response: library.ModelResponse, place: int) -> library.ModelResponse:
@@ -145,13 +150,13 @@ class Reader:
         self._read: dict[bytes, StoredFile | str] = {}
         self._unstored: list[bytes] = []
 
-    async def items(self, messages: Messages) -> list[Item]:
+    async def items(self, messages: Messages, start: int = 0) -> list[Item]:
         items = []
-        for message in messages:
+        for at, message in enumerate(messages[start:], start):
             if isinstance(message, library.ModelResponse):
                 items.append(Item(_with_other_parts(message), message))
             else:
-                items += [Item(await self._turn(part), part) for part in message.parts if isinstance(part, _SPOKEN)]
+                items += [Item(await self._turn(part), part) for part in message.parts if _is_spoken(part, not at)]
         return items
 
     async def store_files(self, job: Job) -> None:
@@ -160,7 +165,7 @@ class Reader:
             await job.blobs.put_file(self._unstored[-1])
             self._unstored.pop()
 
-    async def _turn(self, part: library.UserPromptPart | library.ToolReturnPart | library.RetryFeedbackPart) -> Turn:
+    async def _turn(self, part: Spoken) -> Turn:
         if isinstance(part, library.RetryFeedbackPart):
             return UserMessage((storable(part.model_response()),))
         if isinstance(part, library.ToolReturnPart):
@@ -171,8 +176,9 @@ class Reader:
         read = [await self._text_or_file(each) for each in content]
         text = storable("\n\n".join(each for each in read if isinstance(each, str) and each))
         files = tuple(each for each in read if isinstance(each, StoredFile))
-        if isinstance(part, library.UserPromptPart):
+        if not isinstance(part, library.ToolReturnPart):
             return UserMessage((text,), files)
+        text = text or ("The result is attached." if files else "")
         return ToolResult(part.tool_call_id, part.tool_name, text, part.outcome != "success", files)
 
     async def _text_or_file(self, content: object) -> StoredFile | str:

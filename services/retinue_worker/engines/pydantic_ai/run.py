@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -9,7 +10,7 @@ import pydantic
 import pydantic_ai as library
 from pydantic_ai import capabilities
 from pydantic_ai import durable_exec as durable
-from pydantic_ai.exceptions import ContentFilterError, OutputRetriesExceeded
+from pydantic_ai.exceptions import ContentFilterError, OutputRetriesExceeded, ToolRetryError
 from pydantic_ai.models import Model
 
 from retinue_core.errors.messages import safe_message
@@ -29,7 +30,7 @@ from retinue_worker.engines.pydantic_ai.tool_calls import ToolCalls
 from retinue_worker.engines.pydantic_ai.tool_task import Deps, code_of
 from retinue_worker.libraries.added_tools import added_tools
 from retinue_worker.libraries.run_context import jsonable
-from retinue_worker.libraries.steps import MODEL, TOOL, Steps
+from retinue_worker.libraries.steps import MODEL, TOOL, FallibleSteps, Steps
 from retinue_worker.llm import faults, threads
 from retinue_worker.tools.guard import Guard, policies_of
 
@@ -46,7 +47,7 @@ async def start(job: Job) -> NamedReplay:
     assignment, earlier = await job.assignment(), await threads.earlier_turns(job, guard.earlier_text)
 
     async def run() -> Any:
-        steps = Steps(replay, await Deps.make(job, code.make_deps, job.context), nested_runs)
+        steps = FallibleSteps(replay, await Deps.make(job, code.make_deps, job.context), nested_runs)
         checks = Checks(steps, guard)
         opening = await checks.checked("the brief", functools.partial(checks.opening, *assignment))
         return await _Run(code, steps, checks, earlier, msgspec.convert(opening, UserMessage)).run()
@@ -78,7 +79,7 @@ class _Run(capabilities.AbstractCapability[Any]):
         steps, code, job = self._steps, self._code, self._steps.replay.job
         assert job.agent and code.durability
         agent: library.Agent[Any, Any] = code.function
-        added = map(self._tool_calls.added_tool, await added_tools(steps, job.agent, code.tools))
+        added = map(self._tool_calls.added_tool, await added_tools(steps, job.agent, _own_tools(job, code)))
         history = await messages.history_of(job, self._earlier.turns)
         prompt = await messages.content_of(job, "\n\n".join(self._opening.parts), self._opening.files)
         own = [each for each in agent.root_capability.capabilities if each is not code.durability]
@@ -133,10 +134,24 @@ class _Run(capabilities.AbstractCapability[Any]):
             with durable.durable_unit_scope():
                 return operation.result_codec.dump(await operation.handler(params))
 
-        return operation.result_codec.load(await self._steps.once(printable_name(name.strip()), work))
+        return operation.result_codec.load(await self._once(name, work))
 
     async def sleep(self, seconds: float, /) -> None:
         await self._steps.back_off(max(seconds, 0), "model_unavailable")
+
+    async def _once(self, name: str, work: Callable[[], Awaitable[object]]) -> Any:
+        """A step that may ask the model to try again."""
+
+        async def with_retry() -> object:
+            try:
+                return {"value": await work()}
+            except library.ModelRetry as error:
+                return {"retry": error.message}
+
+        record = await self._steps.once(printable_name(name.strip()), with_retry)
+        if "retry" in record:
+            raise library.ModelRetry(record["retry"])
+        return record["value"]
 
     # As a capability
 
@@ -186,14 +201,19 @@ class _Run(capabilities.AbstractCapability[Any]):
             written = jsonable(output)
             try:
                 results.append(await handler(output))
-            except (library.ModelRetry, pydantic.ValidationError) as error:
-                return {"retry": error.message if isinstance(error, library.ModelRetry) else str(error)}
+            except (pydantic.ValidationError, ToolRetryError) as error:  # These ask for a retry too.
+                raise library.ModelRetry(str(error)) from None
             return {} if _as_json(results[-1]) == written else {"result": _as_json(results[-1])}
 
-        record = await self._steps.once(printable_name(f"output {ctx.tool_call_id or ''}".strip()), work)
-        if "retry" in record:
-            raise library.ModelRetry(record["retry"])
+        record = await self._once(f"output {ctx.tool_call_id or ''}", work)
         return results[-1] if results else record.get("result", output)
+
+
+def _own_tools(job: Job, code: PydanticAgentCode) -> set[str]:
+    """With those that it had when the session started, which must not pass for tools that its definition adds."""
+    functions = {name for name, tool in job.catalog.tools.items() if tool.server is None}
+    plain = {name for name, tool in job.registry.tools.items() if tool.runtime != code.runtime}
+    return {*code.tools, *(functions - plain).difference(code.fields["tools"])}
 
 
 def _as_json(output: object) -> Any:

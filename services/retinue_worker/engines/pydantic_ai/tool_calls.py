@@ -10,6 +10,7 @@ import pydantic
 import pydantic_ai as library
 from msgspec.structs import replace
 from pydantic_ai import durable_exec as durable
+from pydantic_ai.messages import ToolReturnContent
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
 from retinue_core.formats.messages import result_text
@@ -95,14 +96,15 @@ class ToolCalls:
         )
         if outcome.error:
             record["message"] = told.content
-        elif "content_file_digests" in record:  # It holds the library's own kinds of content, which must stay whole.
+        elif _must_stay_whole(output):
             record["result"] = output
             if outcome.edited_args is not None:
                 params.ctx.enqueue(told.content.partition("\n")[0])
         elif told.content == result_text(to_json(output)):
             record["result"] = output
         else:  # It was cut short, has files, or ran with a person's arguments.
-            record["result"] = jsonable_content(await messages.content_of(self._replay.job, told.content, told.files))
+            content = await messages.content_of(self._replay.job, told.content, told.files)
+            record["result"] = durable.JSON_CODEC.dump(ToolReturnContent, content)
         return operation.result_codec.load(record)
 
     async def _told(self, use: ToolUse, task: int, outcome: Outcome) -> tuple[Any, ToolResult]:
@@ -146,8 +148,11 @@ class ToolCalls:
         return replace(spec, gated=spec.gated or use.id in self.to_approve, definition=await job.pack(origin))
 
 
-def jsonable_content(content: object) -> Any:
-    return durable.JSON_CODEC.dump(library.messages.ToolReturnContent, content)
+def _must_stay_whole(output: object) -> bool:
+    """Whether it is the JSON form of a ToolReturn, or has the library's own kinds of file."""
+    if isinstance(output, dict) and output.get("kind") == "tool-return":
+        return True
+    return bool(library.ToolReturnPart("", durable.JSON_CODEC.load(ToolReturnContent, output)).files)
 
 
 def _arguments(own: OwnTool, params: durable.ToolsetCallToolParams, call: library.ToolCallPart | None) -> bytes:
