@@ -30,9 +30,9 @@ class ListRequest(ApiRequest, frozen=True):
     thread: str | None = None
     since: Time | None = None  # It started at or after this, and before `until`.
     until: Time | None = None
+    started_by: str | None = None
     waits_for: Awaited | None = None  # It has a live task of which `why` says so.
     under: str | None = None  # Likewise, with this `limit`.
-    started_by: str | None = None
 
 
 class HistoryRequest(SessionRequest, frozen=True):

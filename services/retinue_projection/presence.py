@@ -1,9 +1,12 @@
 """Which code the live workers have, so that a task that none of them can run is visibly blocked."""
 
+import asyncio
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator
 
+from cachetools import TTLCache
 from nats.aio.msg import Msg
 
 from retinue_projection.explanations import awaited_by
@@ -17,10 +20,22 @@ UNSURE = "?"  # In place of routes: only a look at the session tells whether it 
 class Presence:
     def __init__(self) -> None:
         self._heard: dict[str, float] = {}  # By route.
+        self._workers: TTLCache[str, Heartbeat] = TTLCache(math.inf, limits.ATTEMPT_LEASE)  # Their latest beats.
         self._sure_from = time.monotonic() + 3 * limits.HEARTBEAT_PERIOD
 
     async def hear(self, message: Msg) -> None:
-        self._heard |= dict.fromkeys(codec.unpack(message.data, Heartbeat).routes, time.monotonic())
+        beat = codec.unpack(message.data, Heartbeat)
+        self._heard |= dict.fromkeys(beat.routes, time.monotonic())
+        self._workers[beat.worker] = beat
+
+    async def until_sure(self) -> None:
+        """Until every live worker has had the time to be heard."""
+        await asyncio.sleep(self._sure_from - time.monotonic())
+
+    def workers(self) -> list[Heartbeat]:
+        self._workers.expire()
+        beats = filter(None, map(self._workers.get, list(self._workers)))
+        return sorted((beat for beat in beats if beat.state != "gone"), key=lambda beat: (beat.instance, beat.worker))
 
     def lacks(self, wants: str) -> bool:
         """Whether no live worker has one of these routes, which spaces separate."""

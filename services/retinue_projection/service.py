@@ -3,6 +3,7 @@
 import functools
 
 from retinue_core.bus.ticks import next_tick
+from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.config.settings import Settings
 from retinue_core.formats.durations import parse_duration
 from retinue_core.retention.pruning import prune_regularly
@@ -15,6 +16,7 @@ from retinue_projection import metrics
 from retinue_projection.conversations import ConversationVerbs
 from retinue_projection.history import SCHEMA, History
 from retinue_projection.internal_verbs import InternalVerbs
+from retinue_projection.overview import OverviewVerbs
 from retinue_projection.presence import Presence
 from retinue_projection.projector import Projector
 from retinue_projection.queues import Queues
@@ -78,6 +80,7 @@ async def _start(service: Service) -> None:
         "projection",
         SessionVerbs(sessions),
         ReportVerbs(sessions, stores),
+        OverviewVerbs(sessions, Catalogs(stores)),
         InternalVerbs(sessions),
         ConversationVerbs(sessions, stores, turns),
     )

@@ -1,16 +1,19 @@
 """What each session has spent, by agent and model, and the sums of that."""
 
+import itertools
 from typing import Any
 
 import msgspec
 from msgspec.structs import astuple
 
+from retinue_core.bus.clock import broker_clock
+from retinue_core.formats.fields import rfc3339
 from retinue_core.service.database import Database
 from retinue_projection.search import Queue, seconds_of
 from retinue_projection.views import SessionView
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, RetinueError, Usage
-from retinue_proto.finding import LABEL_PREFIX, SpendReport, SpendRequest, SpendRow, Unpriced
+from retinue_proto.finding import LABEL_PREFIX, SpendBucket, SpendReport, SpendRequest, SpendRow, Unpriced
 
 SPEND_SCHEMA = """
 CREATE TABLE spend (
@@ -64,6 +67,17 @@ _BY_LABEL = _REPORT.format(
     keyed=f"labels CROSS JOIN spend USING (position) WHERE {_LABELLED} AND {_IN_PERIOD}",
     rest="(" + _SHARES.format(f"AND position NOT IN (SELECT position FROM labels WHERE {_LABELLED})") + ")",
 )
+# A key's place among those that are told apart, or their number for any other.
+_PLACE = "CASE {} " + " ".join(f"WHEN :key{n} THEN {n}" for n in range(limits.SPEND_SERIES)) + " ELSE :others END"
+_BUCKETS = (
+    f"SELECT CAST((started - :since) / :every AS INTEGER), {{place}}, {_ROW} FROM spend INDEXED BY spend_by_agent "
+    f"WHERE {_IN_PERIOD} AND {_SPENT} GROUP BY 1, 2 ORDER BY 1, 2"
+)
+_BUCKETS_BY = {key: _BUCKETS.format(place=_PLACE.format(key)) for key in _BY}
+_HAS_VALUE = "WHEN position IN (SELECT position FROM labels WHERE key = :label AND value = :key{0}) THEN {0}"
+_BUCKETS_BY_LABEL = _BUCKETS.format(
+    place=f"CASE {' '.join(map(_HAS_VALUE.format, range(limits.SPEND_SERIES)))} ELSE :others END"
+)
 
 _names = msgspec.json.Decoder(list[str]).decode
 
@@ -85,11 +99,35 @@ class Spend:
         label, (since, until) = request.by.removeprefix(LABEL_PREFIX), seconds_of(request)
         if not label.strip() or len(label.encode()) > limits.LABEL_KEY_BYTES:
             raise RetinueError("invalid", f"`by` must be agent, model or a label's key; got {request.by[:80]!r}.")
+        _check_buckets(request, since, until)
         values = {"label": label, "since": since, "until": until, "most": limits.PAGE_ITEMS + 1}
         found = await self._database.scan(_BY.get(request.by, _BY_LABEL), values)
         total, rest, *rows = (_row(*columns) for columns in found)
         shown = rows[: limits.PAGE_ITEMS] + [rest] * (rest.usage != NO_USAGE)
-        return SpendReport(request.by, shown, total, is_cut=len(rows) > limits.PAGE_ITEMS)
+        buckets = await self._buckets(request, values, rows) if request.every else []
+        return SpendReport(request.by, shown, total, len(rows) > limits.PAGE_ITEMS, buckets)
+
+    async def _buckets(self, request: SpendRequest, values: dict[str, Any], rows: list[SpendRow]) -> list[SpendBucket]:
+        keys = [*(row.key for row in rows), *[None] * limits.SPEND_SERIES][: limits.SPEND_SERIES]
+        named = {f"key{place}": key for place, key in enumerate(keys)} | {"others": len(keys), "every": request.every}
+        found = await self._database.scan(_BUCKETS_BY.get(request.by, _BUCKETS_BY_LABEL), values | named)
+        return [
+            SpendBucket(
+                rfc3339(values["since"] + bucket * request.every),
+                [_row([*keys, None][place], *columns) for _, place, *columns in shares],
+            )
+            for bucket, shares in itertools.groupby(found, lambda row: row[0])
+        ]
+
+
+def _check_buckets(request: SpendRequest, since: float, until: float) -> None:
+    if request.every is None:
+        return
+    if request.since is None:
+        raise RetinueError("invalid", "`every` needs `since`, at which the first bucket starts.")
+    if min(until, broker_clock.now()) - since > request.every * limits.SPEND_BUCKETS:
+        message = f"That period has over {limits.SPEND_BUCKETS} buckets. Give a larger `every`, or a shorter period."
+        raise RetinueError("invalid", message)
 
 
 def _row(key: str | None, *columns: Any) -> SpendRow:

@@ -108,7 +108,8 @@ async def test_every_verb_and_broadcast_fits(tmp_path):
             await receive(result)
             await call("session.text", session="t")
             await call("sessions.list", thread="chat", text="hello", name="talker", since="2020-01-01T00:00:00Z")
-            await call("spend.list", by="model")
+            await call("spend.list", by="model", since="2020-01-01T00:00:00Z", every=10**8)
+            await call("overview.get")
             await call("thread.get", thread="chat", token=token)
             await call("threads.list")
             for verb in ("thread.describe", "thread.delete"):

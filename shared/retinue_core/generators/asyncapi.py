@@ -15,6 +15,7 @@ from retinue_proto import (
     limits,
     lines,
     logs,
+    overview,
     reports,
     schedules,
     streams,
@@ -195,7 +196,7 @@ def _add_watches(document: _Document) -> None:
 def message_schemas() -> JsonSchema:
     shapes = [*(shape for verb in verbs.PUBLIC for shape in (verb.request, verb.reply)), *_SENT, api.Acknowledgement]
     _, schemas = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")
-    modules = base, api, finding, graph, logs, reports, schedules, streams, threads
+    modules = base, api, finding, graph, logs, overview, reports, schedules, streams, threads
     classes = {name: member for module in modules for name, member in vars(module).items()}
     for name, schema in schemas.items():
         if not classes[name].__struct_config__.omit_defaults:
