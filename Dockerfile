@@ -6,7 +6,7 @@ COPY shared shared
 COPY services services
 COPY examples examples
 RUN python -m venv /opt/retinue \
-    && /opt/retinue/bin/pip install --no-cache-dir --constraint constraints.txt '.[bedrock,google,mcp,nkeys,openai-agents,otel]'
+    && /opt/retinue/bin/pip install --no-cache-dir --constraint constraints.txt '.[a2a,bedrock,google,mcp,nkeys,openai-agents,otel]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/retinue /opt/retinue

@@ -102,6 +102,16 @@ groups:
           summary: "Workers keep losing their tasks."
           fix: "Look for workers that run out of memory, or for code that crashes or blocks them."
 
+      - alert: RetinueSessionsFailing
+        expr: |
+          sum(max by (status) (increase(retinue_results_total{status=~"failed|faulted|orphaned"}[15m])))
+            > 0.1 * sum(max by (status) (increase(retinue_results_total{status!~"aborted|refused"}[15m])))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a tenth of the sessions that ended in 15 minutes failed."
+          fix: "`retinue ls --status failed` lists them, and `retinue logs` has their tracebacks."
+
       - alert: RetinueSessionsBlocked
         expr: max(retinue_blocked_sessions) > 0
         for: 5m
@@ -125,6 +135,14 @@ groups:
         annotations:
           summary: "Notices do not reach {{ $labels.target }}."
           fix: "The log of approvals has the target's answers."
+
+      - alert: RetinueModelErrors
+        expr: sum by (model, code) (increase(retinue_model_errors_total{code!~"model_auth|model_rate_limit"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests to the model {{ $labels.model }} keep failing with {{ $labels.code }}."
+          fix: "`retinue why` or `retinue history` has the provider's words. A `fallback` carries work through an outage."
 
       # `increase` misses a series' first count, which is the only one if a key is refused once.
       - alert: RetinueModelKeyRefused

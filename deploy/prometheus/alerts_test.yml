@@ -26,6 +26,9 @@ tests:
       - {series: 'retinue_commands_set_aside_total', values: 2x30}
       - {series: 'retinue_silent_attempts_total', values: 0x15 3x14}
       - {series: 'retinue_blocked_sessions', values: 4 4 0x28}
+      - {series: 'retinue_results_total{status="completed"}', values: 0+20x30}
+      - {series: 'retinue_results_total{status="failed"}', values: 0+1x30}
+      - {series: 'retinue_model_errors_total{model="m", code="model_unavailable"}', values: 0x15 9x14}
       - {series: 'retinue_inbox_open{kind="approval"}', values: 3x30}
       - {series: 'retinue_notices_pending{target="slack"}', values: 1x30}
       - {series: 'retinue_notices_failed_total{target="slack"}', values: 0x30}
@@ -58,6 +61,9 @@ tests:
       - {series: 'retinue_notices_abandoned_total{target="slack"}', values: 0x15 1x14}
       - {series: 'retinue_silent_attempts_total', values: 0+1x30}
       - {series: 'retinue_blocked_sessions', values: 1x30}
+      - {series: 'retinue_results_total{status="completed"}', values: 0+5x30}
+      - {series: 'retinue_results_total{status="failed"}', values: 0+1x30}
+      - {series: 'retinue_model_errors_total{model="m", code="model_unavailable"}', values: 0+1x30}
       - {series: 'retinue_inbox_open{kind="unknown_outcome"}', values: 1x30}
       - {series: 'retinue_notices_pending{target="slack"}', values: 1x30}
       - {series: 'retinue_notices_failed_total{target="slack"}', values: 0+1x30}
@@ -80,6 +86,8 @@ tests:
           - {labels: '{alertname="RetinueNoticesAbandoned", target="slack"}', value: 1}
           - {labels: '{alertname="RetinueWorkersGoingSilent"}', value: 1}
           - {labels: '{alertname="RetinueSessionsBlocked"}', value: 1}
+          - {labels: '{alertname="RetinueSessionsFailing"}', value: 1}
+          - {labels: '{alertname="RetinueModelErrors", model="m", code="model_unavailable"}', value: 1}
           - {labels: '{alertname="RetinueUnknownOutcome"}', value: 1}
           - {labels: '{alertname="RetinueNoticesStuck", target="slack"}', value: 1}
           - {labels: '{alertname="RetinueModelKeyRefused", model="m"}', value: 1}

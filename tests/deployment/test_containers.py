@@ -1,5 +1,6 @@
-"""compose.yaml, and the Prometheus that it runs. A test whose program is not on PATH is skipped."""
+"""compose.yaml, and the Prometheus and the dashboard that it runs. A test that lacks its program is skipped."""
 
+import asyncio
 import contextlib
 import json
 import re
@@ -13,9 +14,12 @@ from ruamel.yaml import YAML
 import retinue
 from deployment.brokers import CLEAN_ENVIRONMENT, free_port
 from deployment.composed import COMPOSE, ROOT, SERVICES, get
+from retinue.testing import ScriptedFailure, ScriptedModelServer, System
 from support.waiting import until
 
-PROMETHEUS = ROOT / "deploy" / "prometheus"
+PROMETHEUS, GRAFANA = ROOT / "deploy" / "prometheus", ROOT / "deploy" / "grafana"
+PANELS = [p for p in json.loads((GRAFANA / "dashboards" / "retinue.json").read_text())["panels"] if p["type"] != "row"]
+QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
 
 
 def needs(program):
@@ -25,6 +29,30 @@ def needs(program):
 def promtool(*args, **options):
     done = subprocess.run(["promtool", *args], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def not_served(composed, queries):
+    served = "".join(get(port, "/metrics") for port in composed.ports.values())
+    read = set(re.findall(r"retinue_[a-z_]+", queries))
+    return {name for name in read if f"# TYPE {name.removesuffix('_bucket')} " not in served}
+
+
+@contextlib.contextmanager
+def prometheus(folder, config):
+    """Gives a function from a query to its series."""
+
+    def query(expression):
+        with contextlib.suppress(OSError):
+            return json.loads(get(port, f"/api/v1/query?query={quote(expression)}"))["data"]["result"]
+        return []
+
+    (folder / "prometheus.yml").write_text(json.dumps(config | {"global": {"scrape_interval": "500ms"}}))
+    command, port = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"], free_port()
+    with subprocess.Popen([*command, f"--web.listen-address=127.0.0.1:{port}"], cwd=folder) as process:
+        try:
+            yield query
+        finally:
+            process.kill()
 
 
 async def test_the_same_commands_run_as_plain_processes_and_pass_their_health_checks(composed):
@@ -59,9 +87,7 @@ def test_promtool_accepts_the_configuration_the_rules_and_every_services_metrics
 
 
 def test_every_metric_that_an_alert_reads_is_served(composed):
-    served = "".join(get(port, "/metrics") for port in composed.ports.values())
-    read = set(re.findall(r"retinue_[a-z_]+", (PROMETHEUS / "alerts.yml").read_text()))
-    assert {name for name in read if f"# TYPE {name.removesuffix('_bucket')} " not in served} == set()
+    assert not_served(composed, (PROMETHEUS / "alerts.yml").read_text()) == set()
 
 
 @needs("prometheus")
@@ -73,18 +99,42 @@ async def test_prometheus_scrapes_every_service(composed, tmp_path):
         {"targets": [f"127.0.0.1:{composed.ports[name]}"], "labels": {"__meta_dns_name": name}}
         for name in job.pop("dns_sd_configs")[0]["names"]
     ]
-    config |= {"global": {"scrape_interval": "500ms"}, "rule_files": [str(PROMETHEUS / "alerts.yml")]}
-    (tmp_path / "prometheus.yml").write_text(json.dumps(config))
-    port = free_port()
-    command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+    with prometheus(tmp_path, config | {"rule_files": [str(PROMETHEUS / "alerts.yml")]}) as query:
+        scraped = "up == 1 and process_start_time_seconds"
+        await until(lambda: {series["metric"]["service"] for series in query(scraped)} == set(SERVICES))
 
-    def are_all_scraped():
-        with contextlib.suppress(OSError):
-            found = json.loads(get(port, f"/api/v1/query?query={quote('up == 1 and process_start_time_seconds')}"))
-            return {series["metric"]["service"] for series in found["data"]["result"]} == set(SERVICES)
 
-    with subprocess.Popen([*command, f"--web.listen-address=127.0.0.1:{port}"], cwd=tmp_path) as prometheus:
-        try:
-            await until(are_all_scraped)
-        finally:
-            prometheus.kill()
+def test_the_dashboard_reads_only_metrics_that_are_served_from_the_provisioned_source(composed):
+    [source] = YAML(typ="safe").load(GRAFANA / "datasources" / "prometheus.yml")["datasources"]
+    assert {panel["datasource"]["uid"] for panel in PANELS} == {source["uid"]}
+    assert not_served(composed, " ".join(QUERIES)) == set()
+    assert all((ROOT / volume.partition(":")[0]).is_dir() for volume in COMPOSE["grafana"]["volumes"])
+
+
+@needs("prometheus")
+@pytest.mark.slow
+async def test_every_query_of_the_dashboard_has_data_from_a_working_system(tmp_path):
+    model = {"provider": "openai-compatible", "model": "m", "base_url": "http://127.0.0.1:9/v1"}
+    (tmp_path / "retinue.yaml").write_text(
+        json.dumps({"models": {"default": model | {"price": {"input": 1, "output": 1}}}})
+    )
+    (tmp_path / "app.py").write_text('import retinue\napp = retinue.App()\napp.model_agent("clerk", "Work.")')
+    # With no fallback to zero, which would hide a query that finds nothing.
+    ranges = {"$__rate_interval": "10s", "$__range": "1m", " or vector(0)": ""}
+    empty = {re.sub("|".join(map(re.escape, ranges)), lambda found: ranges[found[0]], each) for each in QUERIES}
+    with (
+        ScriptedModelServer(lambda request: ScriptedFailure(400) if "fail" in request.user_text else "Done") as models,
+        System(tmp_path, model_server=models, console=True) as system,
+    ):
+        job = {"job_name": "retinue", "http_sd_configs": [{"url": f"{system.runtime.http_url}/targets"}]}
+        with prometheus(tmp_path, {"scrape_configs": [job]}) as query:
+            async with system.client() as client:
+
+                async def all_have_data():
+                    await asyncio.gather(client.run("clerk", "Work"), client.run("clerk", "fail"))
+                    empty.difference_update([e for e in empty if any(s["value"][1] != "NaN" for s in query(e))])
+                    return not empty
+
+                with contextlib.suppress(TimeoutError, AssertionError):
+                    await until(all_have_data)
+    assert empty == set()
