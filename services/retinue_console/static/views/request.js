@@ -1,4 +1,9 @@
-// One request to a person, with all that is needed to decide it.
+// One request to a person, with all that is needed to decide it. Any view can show one in line:
+//
+//   const card = new RequestCard(request, onDecided);   // `request` is an item of `inbox.list`, which takes a `session`.
+//   list.append(card.element);                          // Keep one card for each `request.id`.
+//   card.update(request);                               // Each time that you read the list, while it is in it.
+//   card.close();                                       // Each time that it is not. The card says how it was settled.
 
 import { act, read } from "../lib/api.js";
 import { fill, h, icon, paint } from "../lib/dom.js";
