@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from retinue_core.formats.fields import rfc3339
+from retinue_core.formats.money import dollars
 from retinue_projection.explanations import in_words
 from retinue_proto import events as ev
 from retinue_proto.reports import Happening
@@ -58,7 +59,7 @@ def _tell(event: ev.Event) -> tuple[str, str] | None:
         case ev.TaskReleased():
             return event.cause, event.reason
         case ev.Spent(usage=usage) if usage.total_tokens:
-            cost = f", ${usage.cost_usd:.4f}" if usage.cost_usd else ""
+            cost = f", {dollars(usage.cost_usd)}" if usage.cost_usd else ""
             return "spent", f"{usage.input_tokens} tokens in, {usage.output_tokens} out{cost}"
         case ev.PermitAsked():
             return "queued", f"for {in_words(event.limit)}"

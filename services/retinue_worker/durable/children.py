@@ -1,11 +1,14 @@
 """Describe the tasks that a job wants to start. Each function raises the refusal, if there is one."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
 
 from retinue_core.catalog.briefs import Brief
 from retinue_core.errors.messages import problem_of
 from retinue_proto import limits
-from retinue_proto.base import Blob, Message, Problem, RetinueError, TaskKind
+from retinue_proto.base import Blob, Message, Problem, RetinueError, TaskKind, Value
 from retinue_proto.catalog import BestOf
 from retinue_proto.subjects import BUILT_IN_ROUTE, check_signal_name, code_route
 from retinue_proto.tasks import ApprovalPolicy, TaskSpec
@@ -19,12 +22,20 @@ class BestOfDefinition(Message, frozen=True):
     candidate: TaskSpec
 
 
-async def or_refusal(kind: TaskKind, name: str, build: Callable[[], Awaitable[TaskSpec]]) -> TaskSpec:
-    """A task that cannot run carries its refusal, so that the refusal is recorded."""
+async def or_refusal(
+    kind: TaskKind,
+    name: str,
+    build: Callable[[], Awaitable[TaskSpec]],
+    asked: Callable[[], Awaitable[Value]] | None = None,
+) -> TaskSpec:
+    """A task that cannot run carries its refusal, so that the refusal is recorded, with what was `asked`."""
     try:
         return await build()
     except RetinueError as error:
-        return TaskSpec(kind, printable_name(name), refusal=problem_of(error))
+        refused = TaskSpec(kind, printable_name(name), refusal=problem_of(error))
+    with contextlib.suppress(RetinueError):  # It may have been refused because it cannot be stored.
+        return replace(refused, input=await asked()) if asked else refused
+    return refused
 
 
 def printable_name(name: str) -> str:

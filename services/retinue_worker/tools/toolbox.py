@@ -1,6 +1,7 @@
 """The tools that one agent's model is offered, and the tasks that its calls become."""
 
 import contextlib
+from collections.abc import Awaitable
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ from retinue_core.formats.values import from_json
 from retinue_core.schemas.builders import TEXT, list_of, object_of, one_of
 from retinue_core.schemas.validation import schema_problems
 from retinue_proto import limits
-from retinue_proto.base import RetinueError, TaskKind
+from retinue_proto.base import RetinueError, TaskKind, Value
 from retinue_proto.catalog import Agent, Schema
 from retinue_proto.conversation import ToolOffer, ToolUse
 from retinue_proto.missions import WAIT_FOR_SIGNAL
@@ -119,7 +120,14 @@ async def task_for(job: Job, agent: Agent, call: ToolUse) -> TaskSpec:
     with contextlib.suppress(RetinueError):
         if name == "delegate" and isinstance(target := arguments_of(call).get("agent"), str):
             kind, name = "agent", target
-    return await children.or_refusal(kind, name, lambda: _task(job, agent, call))
+    return await children.or_refusal(kind, name, lambda: _task(job, agent, call), lambda: _as_written(job, call))
+
+
+def _as_written(job: Job, call: ToolUse) -> Awaitable[Value]:
+    try:
+        return job.store(arguments_of(call), "The arguments")
+    except RetinueError:
+        return job.store(call.arguments, "The arguments")
 
 
 async def _task(job: Job, agent: Agent, call: ToolUse) -> TaskSpec:

@@ -7,6 +7,7 @@ from typer import Option
 from retinue_cli.commands.options import Data, Json, target
 from retinue_cli.commands.reports import Since, Until, table
 from retinue_cli.output import counted, report, report_either, report_json, say
+from retinue_core.formats.money import dollars
 from retinue_proto import limits
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def _cells(key: str, row: "SpendRow") -> tuple[str, ...]:
     counts = usage.requests, usage.tool_calls, usage.input_tokens, usage.output_tokens
     part = f"{counted(unpriced.requests, 'request')}, {counted(unpriced.total_tokens, 'token')}"
     left_out = f"{part} of {', '.join(unpriced.models) or 'unknown models'}" if unpriced.requests else "-"
-    return key, *(f"{count:,}" for count in counts), f"${usage.cost_usd:.4f}", left_out
+    return key, *(f"{count:,}" for count in counts), dollars(usage.cost_usd), left_out
 
 
 def _opening(description: str) -> str:

@@ -16,7 +16,7 @@ from retinue_core.missions.templates import fill, fill_text
 from retinue_core.schemas.validation import check_schema, checking
 from retinue_proto import codec, limits
 from retinue_proto import missions as compiled
-from retinue_proto.base import Outcome, RetinueError, TaskKind
+from retinue_proto.base import NULL, Outcome, RetinueError, TaskKind, Value
 from retinue_proto.catalog import Agent
 from retinue_proto.subjects import BUILT_IN_ROUTE
 from retinue_proto.tasks import Prior, TaskSpec
@@ -42,7 +42,13 @@ class Tasks:
 
     async def of(self, stage: Stage) -> TaskSpec:
         """One that cannot run carries its refusal."""
-        spec = await children.or_refusal(*self._kind_and_name(stage), lambda: self._task(stage))
+
+        async def asked() -> Value:
+            callers = compiled.ToolExecutor | compiled.AgentExecutor | compiled.SubgraphExecutor
+            is_call = isinstance(self._state.executor_of(stage), callers)
+            return await self._job.store(self._given(self._state.node_of(stage)), "The input") if is_call else NULL
+
+        spec = await children.or_refusal(*self._kind_and_name(stage), lambda: self._task(stage), asked)
         return replace(spec, step=stage.node or None)
 
     async def _task(self, stage: Stage) -> TaskSpec:

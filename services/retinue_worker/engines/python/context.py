@@ -215,7 +215,8 @@ class AgentContext(public.Context):
         def spec(job: Job) -> Awaitable[TaskSpec]:
             if given.refusal:
                 raise given.refusal
-            return build(job, given.form)
+            asked = functools.partial(job.store, given.form, "The arguments")
+            return children.or_refusal(kind, name, lambda: build(job, given.form), asked)
 
         signature, former = (f"{kind} {printable_name(name)} #{each}" for each in (given.digest, given.former_digest))
         number = self._number(signature, former if former != signature else None)
