@@ -158,6 +158,7 @@ CONCURRENT_CALLS = 4096  # Of one verb.
 SEARCHED_CHARACTERS = 8000  # Of a session's input, and as many of its result.
 SEARCHED_VALUE_BYTES = 2 * MIB  # A larger result is not searched. Every input is smaller.
 QUERY_CHARACTERS = 256
+PREVIEW_CHARACTERS = 200  # Of a brief and of an error, in a session's summary.
 OVERVIEW_ITEMS = 100  # Limits with a queue, and as many keys of labels.
 OVERVIEW_HELD_TASKS = 5  # Of one worker.
 SPEND_BUCKETS = 400

@@ -12,7 +12,7 @@ from retinue_proto.doubts import Doubt
 from retinue_proto.tasks import Choice, Signal, TaskSpec
 
 SessionStatus = OutcomeStatus | Literal["live", "refused"]
-StatusFilter = SessionStatus | Literal["blocked"]
+StatusFilter = SessionStatus | Literal["blocked", "open"]
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
 # `tasks` and `running` need nobody. Each of the others is a reason why a session stands still.
 Awaited = Literal[
@@ -33,6 +33,7 @@ class ListRequest(ApiRequest, frozen=True):
     started_by: str | None = None
     waits_for: Awaited | None = None  # It has a live task of which `why` says so.
     under: str | None = None  # Likewise, with this `limit`.
+    search: str | None = None  # It is a part of its id, or would do as `name` or as `text`.
 
 
 class HistoryRequest(SessionRequest, frozen=True):
@@ -96,6 +97,9 @@ class SessionSummary(msgspec.Struct, frozen=True):
     blocked: bool = False  # It has a live task that no worker's code can go on with.
     fork_of: str | None = None
     started_by: str | None = None  # A person, if the request came with a token.
+    aborting: bool = False  # It has live tasks, and all of them are being aborted.
+    brief: str | None = None  # The beginning of its brief's task, or of a mission's input as JSON.
+    error: Problem | None = None  # With the beginning of the message.
 
 
 class Origin(msgspec.Struct, frozen=True):

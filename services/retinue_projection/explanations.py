@@ -94,6 +94,8 @@ def explain(
         reason, more = f"It waits for {in_words(record.limit)}.", {"limit": record.limit.key}
     elif awaited == "paused":
         reason = "The session is paused. Resume it." if view.summary.paused else _OUT_OF_TIME
+    elif node.abort_requested and not blocked:
+        reason = "It is being aborted, and waits for a worker to run its clean-up."
     else:
         reason = blocked or "It is ready, and waits for a worker to have a free slot."
     return Explanation(

@@ -13,6 +13,7 @@ from retinue_core.service.migrations import Schema
 from retinue_projection.backfill import backfill
 from retinue_projection.memory import MEMORY_SCHEMA, Memory
 from retinue_projection.presence import wants_of
+from retinue_projection.previews import Previews
 from retinue_projection.search import SEARCH_SCHEMA, Search
 from retinue_projection.spend import SPEND_SCHEMA, Spend, queue_spend
 from retinue_projection.threads import SESSIONS_OF_THREADS, THREADS_SCHEMA, Threads
@@ -152,6 +153,7 @@ class History:
         self._database = database
         self.memory, self.threads = Memory(database), Threads(database)
         self.search, self.spend, self.waits = Search(database), Spend(database), Waits(database)
+        self.previews = Previews(database)
         self._sessions: dict[str, SessionView] = {}  # Changed since the last flush, like the next two.
         self._tasks: defaultdict[str, dict[int, TaskRecord]] = defaultdict(dict)
         self._stepped: set[tuple[str, int]] = set()

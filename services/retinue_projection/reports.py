@@ -43,7 +43,7 @@ class ReportVerbs:
     async def _list(self, request: reports.ListRequest) -> reports.SessionPage:
         before = read_cursor(request.before) or LAST_POSITION
         await self._sessions.reader.catch_up()
-        if request.text is not None:
+        if request.text is not None or request.search:
             await self._history.search.catch_up(self._projector.read_once)
         await make_room()
         views = await self._sessions.matching(request, before, request.limit + 1)

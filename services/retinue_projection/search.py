@@ -43,6 +43,8 @@ _SPAN = "SELECT min(position), max(position) FROM sessions WHERE started >= ? AN
 _BY_WANTS = "sessions INDEXED BY sessions_by_wants"
 _WANTING = "wants IN (SELECT value FROM json_each(:wants)) AND position BETWEEN :first AND :last"
 _WAITING = "SELECT position FROM sessions WHERE waits IN (SELECT value FROM json_each(:waits))"
+_OPEN = "SELECT position FROM sessions INDEXED BY sessions_by_waits WHERE waits IS NOT NULL"
+_SOUGHT = "(instr(lower(id), lower(:sought)) OR position IN (SELECT rowid FROM search(:named_or_said)))"
 _READ = (
     "SELECT json_extract(value, '$[0]') AS position, json_extract(value, '$[1]') AS part, "
     "json_extract(value, '$[2]') AS words FROM json_each(:rows)"
@@ -101,7 +103,8 @@ class Search:
     ) -> list[tuple[int, str]]:
         """Positions and ids, newest first. For `blocked` it gives those that may be, by what they want."""
         is_blocked = request.status == "blocked"
-        terms = [*_tags(None if is_blocked else request.status, request.name, request.thread, request.labels or {})]
+        status = None if request.status in ("blocked", "open") else request.status
+        terms = [*_tags(status, request.name, request.thread, request.labels or {})]
         terms += [tag("started_by", request.started_by)] if request.started_by is not None else ()
         terms += phrases(request.text) if request.text is not None else ()
         since, until = seconds_of(request)
@@ -118,6 +121,11 @@ class Search:
             conditions.append("search MATCH :terms")
         if waits is not None:
             conditions.append(f"{'+' if terms else ''}{key} IN ({_WAITING})")
+        elif request.status == "open":
+            conditions.append(f"{'+' if terms else ''}{key} IN ({_OPEN})")
+        if sought := (request.search or "").strip():
+            conditions.append(_SOUGHT)
+            values |= {"sought": sought, "named_or_said": _named_or_said(sought)}
         lacking: list[str] = []
         if is_blocked:
             wanted = await self._database.scan("SELECT DISTINCT wants FROM sessions WHERE wants IS NOT NULL")
@@ -174,6 +182,11 @@ async def _words_of(blob: Blob, read: ReadBlob) -> str:
         if error.code != "lost_value":
             raise
         return ""
+
+
+def _named_or_said(sought: str) -> str:
+    words = " AND ".join(phrases(sought, "search", may_be_none=True))
+    return tag("name", sought) + (words and f" OR ({words})")
 
 
 def _tags(status: str | None, name: str | None, thread: str | None, labels: Mapping[str, str]) -> Iterator[str]:

@@ -5,6 +5,8 @@ import contextlib
 import time
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from retinue_core.formats.fields import rfc3339
 from retinue_core.service.commit_reader import CommitReader
 from retinue_projection.history import History
@@ -79,7 +81,12 @@ class Sessions:
     async def summaries(self, views: list[SessionView]) -> list[SessionSummary]:
         failed = [view.id for view in views if view.is_closed and view.summary.status not in ("completed", "refused")]
         retries = await self.history.retries_of(failed) if failed else {}
-        return [summarise(view, retries.get(view.id), self.presence.is_blocked(view)) for view in views]
+        plain = [summarise(view, retries.get(view.id), self.presence.is_blocked(view)) for view in views]
+        briefs, errors = await self.history.previews.of(views, self.projector.read_once)
+        return [
+            replace(one, brief=briefs.get(one.session), error=errors.get(one.session) if one.ended else None)
+            for one in plain
+        ]
 
     async def summary(self, view: SessionView) -> SessionSummary:
         return (await self.summaries([view]))[0]
@@ -115,4 +122,5 @@ def summarise(view: SessionView, retried_as: str | None, is_blocked: bool = Fals
         blocked=is_blocked,
         fork_of=record.fork_of,
         started_by=record.started_by,
+        aborting=bool(view.nodes) and all(node.abort_requested for node in view.nodes.values()),
     )

@@ -44,13 +44,13 @@ def words_in(value: bytes) -> str:
     return _spaced(" ".join(texts))
 
 
-def phrases(query: str) -> list[str]:
+def phrases(query: str, field: str = "text", may_be_none: bool = False) -> list[str]:
     """One for each word, which keeps the parts of `A-1001` together and in order."""
     if len(query) > limits.QUERY_CHARACTERS:
-        message = f"`text` has {len(query)} characters, and the limit is {limits.QUERY_CHARACTERS}. Give fewer words."
-        raise RetinueError("invalid", message)
+        message = f"`{field}` has {len(query)} characters, and the limit is {limits.QUERY_CHARACTERS}."
+        raise RetinueError("invalid", f"{message} Give fewer words.")
     words = dict.fromkeys(" ".join(_TOKEN.findall(_spaced(word))) for word in query.split())
-    if found := [f'"{word}"' for word in words if word]:
+    if (found := [f'"{word}"' for word in words if word]) or may_be_none:
         return found
     raise RetinueError("invalid", "`text` has no letter or digit, and punctuation is not searched. Give a word.")
 

@@ -24,6 +24,7 @@ from retinue_proto.briefs import DelegationInput
 from retinue_proto.file_values import File
 from retinue_proto.lines import WhenBusy
 from retinue_proto.logs import LogsPage, LogsRequest
+from retinue_proto.overview import Overview, OverviewRequest
 from retinue_proto.schedules import ScheduleRequest, ScheduleSummary, TriggerRequest
 from retinue_proto.streams import StreamEvent
 from retinue_proto.subjects import TOKEN_HEADER, is_token, was_pruned
@@ -99,15 +100,23 @@ class BlockingMethods:
     def graph(self, session: str) -> Frame:
         ...
 
-    def sessions(self, status: reports.StatusFilter | None=None, *, before: str | None=None, limit: int=50, labels: dict[str, str] | None=None, name: str | None=None, text: str | None=None, thread: str | None=None, since: datetime | None=None, until: datetime | None=None) -> reports.SessionPage:
+    def sessions(self, status: reports.StatusFilter | None=None, *, before: str | None=None, limit: int=50, labels: dict[str, str] | None=None, name: str | None=None, text: str | None=None, thread: str | None=None, since: datetime | None=None, until: datetime | None=None, waits_for: reports.Awaited | None=None, under: str | None=None, search: str | None=None) -> reports.SessionPage:
         """Those that pass every filter, newest first. Pass a page's `cursor` as `before` for older ones.
 
         `name` is the root agent's or mission's, and `text` has words of the input or the result.
         `since` and `until` bound the start.
+        `waits_for` and `under` match a live task's `waits_for` and `limit` in `why`.
+        `search` is a part of the id, or a `name`, or a `text`.
         """
 
-    def spend(self, by: str, *, since: datetime | None=None, until: datetime | None=None) -> finding.SpendReport:
-        """Usage by `agent`, `model` or a label's key, of the sessions that started in a period."""
+    def spend(self, by: str, *, since: datetime | None=None, until: datetime | None=None, every: int | None=None) -> finding.SpendReport:
+        """Usage by `agent`, `model` or a label's key, of the sessions that started in a period.
+
+        With `every`, it also comes in `buckets` of so many seconds, from `since` on.
+        """
+
+    def overview(self, *, since: datetime | None=None) -> Overview:
+        """The live sessions by what they wait for, the ended ones that started after `since`, and the workers."""
 
     def agents(self) -> finding.AgentList:
         """The deployed agents and missions, with their descriptions and schemas."""

@@ -233,15 +233,18 @@ class Client:
         until: datetime | None = None,
         waits_for: reports.Awaited | None = None,
         under: str | None = None,
+        search: str | None = None,
     ) -> reports.SessionPage:
         """Those that pass every filter, newest first. Pass a page's `cursor` as `before` for older ones.
 
         `name` is the root agent's or mission's, and `text` has words of the input or the result.
         `since` and `until` bound the start.
         `waits_for` and `under` match a live task's `waits_for` and `limit` in `why`.
+        `search` is a part of the id, or a `name`, or a `text`.
         """
         request = reports.ListRequest(status, before, limit, labels, name, text, thread, _aware(since), _aware(until))
-        return await self._ask(verbs.SESSIONS_LIST, msgspec.structs.replace(request, waits_for=waits_for, under=under))
+        request = msgspec.structs.replace(request, waits_for=waits_for, under=under, search=search)
+        return await self._ask(verbs.SESSIONS_LIST, request)
 
     async def spend(
         self, by: str, *, since: datetime | None = None, until: datetime | None = None, every: int | None = None

@@ -11,6 +11,7 @@ from typer import Option
 from retinue_cli.commands.inputs import labels_option
 from retinue_cli.commands.options import Data, Json, Labels, Session, target
 from retinue_cli.output import as_json, counted, local_time, one_line, report, report_either, report_json, say
+from retinue_core.formats.money import dollars
 from retinue_proto import limits
 from retinue_proto.base import Usage
 
@@ -179,7 +180,9 @@ def _origin(entry: "CitedRevision | SettledRequest | BestOfScores") -> str:
 
 
 def _status(summary: "SessionSummary") -> str:
-    return summary.status + ", blocked" * summary.blocked + ", paused" * summary.paused
+    return (
+        summary.status + ", blocked" * summary.blocked + ", paused" * summary.paused + ", aborting" * summary.aborting
+    )
 
 
 def _total(summary: "SessionSummary") -> str:
@@ -190,7 +193,7 @@ def _spend(usage: Usage) -> str:
     counts = ((usage.requests, "request"), (usage.tool_calls, "tool call"), (usage.total_tokens, "token"))
     parts = [counted(count, noun) for count, noun in counts if count]
     if usage.cost_usd:
-        parts.append(f"${usage.cost_usd:.4f}")
+        parts.append(dollars(usage.cost_usd))
     return ", ".join(parts) or "-"
 
 
