@@ -121,6 +121,24 @@ async def test_a_changed_agent_blocks_its_job(project, server, tmp_path, change)
         assert len(server.requests) == 1 and not world.views[session].is_closed
 
 
+async def test_a_replay_that_skips_a_call_blocks_before_it_starts_another(project, server, tmp_path):
+    server.script = [calls(("look", {})), calls(("pay", {"amount": 5}))]
+    async with project(f"{PAY}desk.tool_plain(name='look')(lambda: 1)\n{PAYING['ApprovalRequired']}") as world:
+        # The worker dies once the second reply is recorded, and the next one has no `look`.
+        def change(command):
+            if getattr(command, "spent", None) and len(server.requests) == 2:
+                [app] = tmp_path.glob("*/project/app.py")
+                app.write_text(app.read_text().replace("name='look'", "name='see'"))
+                world.registry = load_registry(app.parent)
+                world.kill_worker()
+
+        world.after_command = change
+        await world.delegate("desk", "Go")
+        await world.settle()
+        assert "departs from its record" in world.events(ev.TaskReleased)[-1].reason
+        assert [event.spec.name for event in world.events(ev.TaskCreated)] == ["desk", "look"]
+
+
 @pytest.mark.parametrize("fields", ["", "model='default'"])
 async def test_typed_output_is_validated_once(project, server, fields):
     def answer(request, total):

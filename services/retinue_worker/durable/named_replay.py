@@ -40,7 +40,10 @@ class NamedReplay(Replay):
         self._errands: deque[tuple[Errand[Any], contextvars.Context, asyncio.Future[Any]]] = deque()
 
     async def name(self, name: str, after: str = "") -> tuple[int, str]:
-        """A call's number and signature. If it is new, no recorded call whose name starts with `after` may be left."""
+        """A call's number and signature. If it is new, no recorded call whose name starts with `after` may be left.
+
+        With no `after`, it comes after all the calls before it, and so none of those may be left in a replay either.
+        """
         self._uses[name] += 1
         signature = f"{name}{_COUNT}{self._uses[name]}"
         if (call := self._unreplayed.pop(signature, None)) is None:
@@ -48,6 +51,8 @@ class NamedReplay(Replay):
             call = self.fresh_number()
             if entry := self._earlier.pop(signature, None):
                 self._inherited[call] = replace(entry, index=call)
+        elif not after and (skipped := next(iter(self._unreplayed.items()), None)) and skipped[1] < call:
+            await self.expect_replayed(f"it now goes straight on to `{signature}`")
         return call, signature
 
     def fresh_number(self) -> int:
