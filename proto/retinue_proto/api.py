@@ -84,9 +84,20 @@ class InboxRequest(ApiRequest, frozen=True):
     token: str
     session: str | None = None
     after: str | None = None
+    order: Literal["opened", "deadline"] = "opened"  # The earliest comes first.
+    search: Annotated[str, msgspec.Meta(max_length=limits.INBOX_SEARCH_CHARACTERS)] = ""  # Each word must be found.
+    limit: Annotated[int, msgspec.Meta(ge=1, le=limits.PAGE_ITEMS)] = limits.PAGE_ITEMS
 
 
-class AuditRequest(InboxRequest, frozen=True):
+class InboxItemRequest(ApiRequest, frozen=True):
+    token: str
+    id: str
+
+
+class AuditRequest(ApiRequest, frozen=True):
+    token: str
+    session: str | None = None
+    after: str | None = None
     since: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
 
 
@@ -99,6 +110,7 @@ class DecideRequest(ApiRequest, frozen=True):
     note: str | None = None
     # A repeat with the same key gets the recorded decision, not `already_decided`.
     key: Annotated[str, msgspec.Meta(min_length=1, max_length=128)] | None = None
+    pass_on: bool = False  # The edited call does not run yet, and goes to those whom the rules give it to.
 
 
 class SourceRequest(ApiRequest, frozen=True):
@@ -137,13 +149,18 @@ class Sent(msgspec.Struct, frozen=True):
     name: str
 
 
+class CallerRate(msgspec.Struct, frozen=True):
+    requests: int
+    seconds: float
+
+
 class Identity(msgspec.Struct, frozen=True, omit_defaults=True):
     person: str
     role: Role = "operator"
     # Of a caller.
     agents: tuple[str, ...] = ()
     context: dict[str, Any] = {}
-    rate: tuple[int, float] | None = None  # Requests in so many seconds.
+    rate: CallerRate | None = None
 
 
 class SourceStored(msgspec.Struct, frozen=True):
@@ -233,11 +250,14 @@ class OpenRequest(msgspec.Struct, frozen=True, omit_defaults=True):
     args: Any = None
     question: str | None = None
     next_escalation: NextEscalation | None = None
+    name: str | None = None  # Of the mission's step that asks for an approval.
+    passed_by: str | None = None  # Who edited the call, and passed it on.
 
 
 class Inbox(msgspec.Struct, frozen=True, omit_defaults=True):
     requests: list[OpenRequest]
     cursor: str | None = None  # Present if there are more: pass it as `after`.
+    total: int | None = None  # On all pages. Present if this is not the only one.
 
 
 class RecordedDecision(msgspec.Struct, frozen=True):
@@ -248,6 +268,29 @@ class RecordedDecision(msgspec.Struct, frozen=True):
     args: Any = None
     answer: Any = None
     note: str | None = None
+    passed_to: tuple[str, ...] | None = None
+    next_request: str | None = None  # Which those people now decide.
+
+
+class ReachedLimit(msgspec.Struct, frozen=True):
+    name: str  # As a grant names it.
+    cap: float | None
+
+
+class RequestDetails(msgspec.Struct, frozen=True):
+    """A request, open or settled, with what a person needs to decide it."""
+
+    request: OpenRequest
+    status: Literal["open", "decided", "expired", "withdrawn"]
+    closed: str | None
+    decision: RecordedDecision | None
+    reader: str  # The person whose token this is.
+    may_decide: bool
+    description: str | None  # Of the tool, as the session was started with it.
+    parameters: dict[str, Any] | None
+    asked_args: Any  # What the agent asked for, if a person had changed that before this request opened.
+    passed_note: str | None
+    limit: ReachedLimit | None
 
 
 class RequestFacts(msgspec.Struct, frozen=True):
@@ -272,6 +315,8 @@ class Notice(RequestFacts, frozen=True):
     by: str | None
     url: str | None  # Of the request in the console.
     command: str | None  # That decides it, while it is open.
+    passed_by: str | None = None
+    passed_to: tuple[str, ...] | None = None
 
 
 class AuditEntry(RequestFacts, frozen=True):
@@ -288,6 +333,8 @@ class AuditEntry(RequestFacts, frozen=True):
     grant: Any = None
     answer: Any = None
     note: str | None = None
+    passed_by: str | None = None  # Who passed the call on to this request.
+    passed_to: tuple[str, ...] | None = None  # Whom this decision passed it on to.
 
 
 class AuditPage(msgspec.Struct, frozen=True):

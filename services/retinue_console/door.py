@@ -36,8 +36,8 @@ class Door:
             raise NotSignedIn("Send `Authorization: Bearer TOKEN`, with a token from `retinue token PERSON`.")
         visitor = await self.gateway.identify(token.strip())
         if rate := visitor.identity.rate:
-            if (excess := self._charge(visitor, 0) - rate[1] + rate[1] / rate[0]) > 1e-6:
-                message = f"{visitor.person} may make {rate[0]} requests in {rate[1]:g} s."
+            if (excess := self._charge(visitor, 0) - rate.seconds + rate.seconds / rate.requests) > 1e-6:
+                message = f"{visitor.person} may make {rate.requests} requests in {rate.seconds:g} s."
                 raise TooMany(f"{message} Try again in {math.ceil(excess)} s.", math.ceil(excess))
             self._charge(visitor, 1)
         return visitor
@@ -84,24 +84,37 @@ class Door:
                 refusal.exception()  # Marks it as seen.
 
     def guarding(self, app: ASGIApp) -> ASGIApp:
-        """For another protocol's app, which finds the Visitor in `scope["visitor"]`. A request counts as a stream."""
+        """For another protocol's app, which finds the Visitor in `scope["visitor"]`. A request counts as a stream.
+
+        A refusal ends a response that has begun, with the bytes of `scope["last_event"](error)` if the app set that.
+        """
 
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
             async def receive_again() -> Message:
                 return unread.pop() if unread else await receive()
 
+            async def send_noted(message: Message) -> None:
+                sent[:] = [message["type"] == "http.response.start" or message.get("more_body", False)]
+                await send(message)
+
+            sent: list[bool] = []  # Once the response has begun: whether more of it is due.
             visitor = await self.admit(request := Request(scope, receive))
+            scope = {**scope, "visitor": visitor, "held": self.held}
             with self.stream(visitor) as refusal:
                 async with self.body(request, visitor) as body:
                     unread: list[Message] = [{"type": "http.request", "body": body}]
                     with self.held.hold(decoded_size(body)):
-                        serving = asyncio.ensure_future(app({**scope, "visitor": visitor}, receive_again, send))
+                        serving = asyncio.ensure_future(app(scope, receive_again, send_noted))
                         try:
                             await asyncio.wait([serving, refusal], return_when=asyncio.FIRST_COMPLETED)
                         finally:
                             if serving.cancel():
                                 await asyncio.wait([serving])
-                        (refusal if serving.cancelled() else serving).result()
+                if not (sent and serving.cancelled() and isinstance(error := refusal.exception(), RetinueError)):
+                    (refusal if serving.cancelled() else serving).result()
+                elif sent[0]:
+                    last = scope["last_event"](error) if "last_event" in scope else b""
+                    await send({"type": "http.response.body", "body": last})
 
         return guarded
 
@@ -110,7 +123,7 @@ class Door:
         if (rate := visitor.identity.rate) is None:
             return 0.0
         now = time.monotonic()
-        ahead = max(self._used_until.get(visitor.person, now) - now, 0) + requests * rate[1] / rate[0]
+        ahead = max(self._used_until.get(visitor.person, now) - now, 0) + requests * rate.seconds / rate.requests
         self._used_until[visitor.person] = now + ahead
         return ahead
 

@@ -52,6 +52,7 @@ def ls(
     name: Annotated[str | None, Option("--name", metavar="NAME", help="Of this agent or mission.")] = None,
     text: Annotated[str | None, Option(metavar="WORDS", help="With all these words in the input or result.")] = None,
     thread: Annotated[str | None, Option(metavar="T", help="Of this thread.")] = None,
+    started_by: Annotated[str | None, Option(metavar="PERSON", help="That this person started.")] = None,
     since: Since = None,
     until: Until = None,
     limit: Annotated[int, Option(min=1, max=limits.PAGE_ITEMS, metavar="N", help="How many.")] = 20,
@@ -67,6 +68,7 @@ def ls(
         raise typer.BadParameter(f"{status!r} is not one of: {', '.join(statuses)}.", param_hint="--status")
     labels = labels_option(label)
     filters: dict[str, Any] = {"name": name, "text": text, "thread": thread, "since": since, "until": until}
+    filters |= {"started_by": started_by}
     page = target(data).call(
         lambda client: client.sessions(statuses.get(status), before=before, limit=limit, labels=labels, **filters)
     )
@@ -140,6 +142,8 @@ def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
     summary = answer.summary
     kin = {"a retry of": summary.retry_of, "a fork of": summary.fork_of, "retried as": summary.retried_as}
     yield "Session", summary.session + "".join(f", {how} {other}" for how, other in kin.items() if other)
+    if summary.started_by:
+        yield "Started by", summary.started_by
     for key, value in summary.labels.items():
         yield "Label", f"{key}={value}"
     if summary.name:
@@ -158,6 +162,7 @@ def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
         yield "Evidence", f"{_origin(cited)}{cited.source_id}@{cited.revision} ({cited.digest[:12]}), for {citers}"
     for settled in answer.decisions:
         what = f"{settled.decision} by {settled.by}" if settled.decision else settled.closure
+        what += f", passed on to {', '.join(settled.passed_to)}" if settled.passed_to else ""
         remarks = ", with other arguments" * settled.edited + (f": {settled.note}" if settled.note else "")
         request = f"{_origin(settled)}{settled.id} {settled.kind} {settled.name}"
         yield "Decision", f"{request}: {what} at {local_time(settled.at)}{remarks}"

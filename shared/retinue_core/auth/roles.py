@@ -3,7 +3,7 @@
 import hashlib
 
 from retinue_core.formats.values import from_json
-from retinue_proto.api import Identity
+from retinue_proto.api import CallerRate, Identity
 from retinue_proto.catalog import Access, Catalog
 
 
@@ -11,7 +11,7 @@ def identity_of(person: str, catalog: Catalog) -> Identity:
     access = catalog.access.get(person, Access())
     if access.role != "caller":
         return Identity(person, access.role)
-    return Identity(person, access.role, access.agents, from_json(access.context or b"{}"), access.rate)
+    return Identity(person, access.role, access.agents, from_json(access.context or b"{}"), CallerRate(*access.rate))
 
 
 def own_prefix(caller: str) -> str:

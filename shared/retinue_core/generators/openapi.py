@@ -12,6 +12,7 @@ from retinue_proto.subjects import IDEMPOTENCY_HEADER
 _SCHEMAS = "#/components/schemas/"
 _JSON, _BYTES = "application/json", "application/octet-stream"
 _SESSION = {"name": "session", "in": "query", "required": True, "schema": {"type": "string"}}
+_EVENT = {"type": "object", "properties": {"event": {"type": "string"}, "data": {"type": "string"}}}
 _STREAMS = {
     "graph.watch": "The graph, and then each frame: the events `graph`, `frame`, and `end` or `error`.",
     "session.stream": "What a session says: each StreamEvent, named by its `type`, up to `result` or `error`.",
@@ -22,7 +23,7 @@ def openapi() -> JsonSchema:
     schemas = message_schemas()
     paths = {f"/api/{verb.name}": _path(verb, schemas) for verb in verbs.PUBLIC if verb.http}
     for name, summary in _STREAMS.items():
-        events = {"text/event-stream": {"schema": {"type": "string"}}}
+        events = {"text/event-stream": {"schema": _EVENT}}
         paths[f"/api/{name}"] = {"get": _operation(name, summary, events) | {"parameters": [_SESSION]}}
     upload = paths["/api/files.put"]["post"]
     upload["parameters"] = [_parameter(name, {"type": "string"}, False) for name in ("name", "media_type")]

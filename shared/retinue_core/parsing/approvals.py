@@ -12,7 +12,7 @@ from retinue_core.parsing.sections import Section, wrong
 from retinue_proto import limits
 from retinue_proto.tasks import ApprovalPolicy, Escalation
 
-Deciders = fields.OneOrMany[Annotated[str, fields.name_of("person or group")]]
+Deciders = fields.OneOrMany[Annotated[str, fields.name_of("person or group"), fields.NO_CALLER]]
 
 
 class EscalationStep(Section):

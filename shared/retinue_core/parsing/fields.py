@@ -27,6 +27,7 @@ _HOW_TO_DEFINE = {
     "tool": "To add one, use @app.tool or list it under `mcp_servers` in retinue.yaml.",
     "model": "To add one, list it under `models` in retinue.yaml.",
     "agent or model": "To add a model, list it under `models` in retinue.yaml.",
+    "agent or mission": "To add one, write a file under agents/ or missions/, or declare it in app.py.",
     "grader": "To add one, use @app.grader.",
     "guardrail": "To add one, use @app.guardrail.",
     "mission": "To add one, write a file under missions/ or use app.mission.",
@@ -43,6 +44,15 @@ ADD_A_MODEL = (
 
 def unknown_name(kind: str, name: str, names: Collection[str]) -> str:
     return f"There is no {kind} {quoted(name)}. {suggestion(name, names, _HOW_TO_DEFINE[kind])}"
+
+
+def _no_caller(name: str, info: ValidationInfo) -> str:
+    if name in (info.context or {}).get("caller", ()):
+        raise ValueError(f"{quoted(name)} is a caller, and so decides no approval. Name another person.")
+    return name
+
+
+NO_CALLER = AfterValidator(_no_caller)
 
 
 def name_of(kind: str, also: Collection[str] = ()) -> AfterValidator:

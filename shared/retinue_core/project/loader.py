@@ -25,7 +25,7 @@ from retinue_core.project.effects import ask_for_effects
 from retinue_core.project.layout import FOLDERS, LEFT_OUT, PROJECT_FILES, is_hidden, mission_name
 from retinue_core.project.libraries import check_library_agents
 from retinue_core.project.mission_file import read_mission
-from retinue_core.project.outline import ProjectFile, names_under, read_project_file
+from retinue_core.project.outline import ProjectFile, names_under, read_project_file, value_under
 from retinue_core.project.registry import Registry
 from retinue_core.project.schedules import check_schedule
 from retinue_core.project.strays import find_strays
@@ -139,6 +139,9 @@ class _Loader:
             graders=tuple(registry.graders),
             notify=fields.notify,
             schedules=fields.schedules,
+            access=fields.access,
+            expose=fields.expose,
+            inline_missions=fields.inline_missions,
         )
         for name, schedule in catalog.schedules.items():
             check_schedule(schedule, catalog, fields.place.at("schedules", name), self._findings)
@@ -263,6 +266,7 @@ def _known_names(
         data = project[0]
         known["model"] = set(names_under(data, "models"))
         known["person"] = {OWNER, *names_under(data, "people")}
+        known["caller"] = {name for name in known["person"] if value_under(data, "people", name, "role") == "caller"}
         known["person or group"] = {*known["person"], *names_under(data, "groups")}
     if registry:
         known["grader"] = set(registry.graders)
@@ -270,6 +274,7 @@ def _known_names(
         known["mission"] = {*registry.missions, *map(mission_name, missions)}
         in_files = (_agent_name(path, doc) for path, doc in agent_files.items())
         known["agent"] = {*registry.agents, *registry.model_agents, *in_files}
+        known["agent or mission"] = known["agent"] | known["mission"]
     if project and registry:
         served = (names_under(data, "mcp_servers", server, "tools") for server in names_under(data, "mcp_servers"))
         known["tool"] = set(registry.tools).union(*served)
@@ -287,6 +292,7 @@ def _with_names_of(catalog: Catalog, known: Known) -> Known:
         "guardrail": catalog.guardrails,
         "person": catalog.people,
         "group": catalog.groups,
+        "caller": [name for name, access in catalog.access.items() if access.role == "caller"],
     }
     return {kind: {*own}.union(*(names[each] for each in kind.split(" or "))) for kind, own in known.items()}
 

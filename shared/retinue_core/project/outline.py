@@ -7,7 +7,7 @@ from pydantic import Field
 
 from retinue_core.errors.mistakes import Findings, Place
 from retinue_core.parsing.budgets import LimitsFields
-from retinue_core.parsing.fields import Boolean, Name, OneOrMany, name_of, requiring
+from retinue_core.parsing.fields import NO_CALLER, Boolean, Name, OneOrMany, name_of, requiring
 from retinue_core.parsing.sections import Known, Section, validate
 from retinue_core.project import entries
 from retinue_core.project.models import ModelFields
@@ -19,7 +19,9 @@ from retinue_proto.limits import NOTICE_TARGETS, SCHEDULES
 S = TypeVar("S", bound=Section)
 
 
-Members = Annotated[OneOrMany[Annotated[str, name_of("person")]], requiring(bool, "Name at least one person.")]
+Members = Annotated[
+    OneOrMany[Annotated[str, name_of("person"), NO_CALLER]], requiring(bool, "Name at least one person.")
+]
 
 
 class Outline(Section):
@@ -113,6 +115,11 @@ def read_project_file(data: object, place: Place, known: Known, findings: Findin
 
 def names_under(data: Any, *path: str) -> list[str]:
     """The names that a section of unchecked data defines, so that a mistake in one does not make it unknown."""
+    data = value_under(data, *path)
+    return [name for name in data if isinstance(name, str)] if isinstance(data, dict | list) else []
+
+
+def value_under(data: Any, *path: str) -> Any:
     for key in path:
         data = data.get(key) if isinstance(data, dict) else None
-    return [name for name in data if isinstance(name, str)] if isinstance(data, dict | list) else []
+    return data

@@ -1,13 +1,14 @@
 """The entries of `people` in retinue.yaml."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 from retinue_core.errors.mistakes import Findings, Place
 from retinue_core.formats.values import to_json
 from retinue_core.parsing.capacity import Rate
 from retinue_core.parsing.fields import OneOrMany, name_of
 from retinue_core.parsing.sections import Section
+from retinue_core.project.schedules import Context
 from retinue_proto import limits
 from retinue_proto.base import Role
 from retinue_proto.catalog import OWNER, Access
@@ -20,7 +21,7 @@ class PersonFields(Section):
     """What they may do on the console's port."""
     agents: OneOrMany[Startable] = []
     """The agents and missions that a caller may start."""
-    context: dict[str, Any] = {}
+    context: Context = {}
     """Fields of a caller's requests' context, which win over those that it sends."""
     rate: Rate | None = None
     """The most requests that a caller may make, as in 50/s."""
@@ -37,10 +38,6 @@ def access_of(people: Mapping[str, PersonFields], place: Place, findings: Findin
                 findings.refuse(place.at(name, key), "Only a caller has this. Remove it, or write `role: caller`.")
         elif not fields.agents:
             findings.warn(place.at(name), "This caller can start nothing. List its agents and missions in `agents`.")
-        if len(context) > limits.CONTEXT_BYTES:
-            findings.refuse(
-                place.at(name, "context"), f"A context is {limits.CONTEXT_BYTES} bytes at most. Shorten it."
-            )
         if fields.role != "operator":
             access[name] = Access(fields.role, tuple(fields.agents), context, fields.rate or limits.CALLER_RATE)
     return access

@@ -64,6 +64,9 @@ def _context(context: dict[str, Any]) -> dict[str, Any]:
     return context
 
 
+Context = Annotated[dict[str, Any], AfterValidator(_context)]
+
+
 class ScheduleFields(Section):
     refused_keys = {
         **dict.fromkeys(("timezone", "time_zone", "timeZone", "tz"), "This field is called `zone`. Rename it."),
@@ -87,7 +90,7 @@ class ScheduleFields(Section):
     """While an earlier firing still runs, the next is skipped, waits for it, or runs beside it."""
     catch_up: _CatchUp = limits.DEFAULT_CATCH_UP
     """How late a firing that was missed may still start. It may be 0."""
-    context: Annotated[dict[str, Any], AfterValidator(_context)] = {}
+    context: Context = {}
     """For the tools and the agents' code of each session."""
     labels: _Labels = {}
     """Texts to find its sessions by, beside the label `schedule`."""
