@@ -175,6 +175,7 @@ class BudgetAsked(_TaskEvent, frozen=True):
 
     job: int
     limit: str
+    cap: float | None = None  # The limit as it stands. Format 1 did not record it.
 
 
 class BudgetDecided(_TaskEvent, frozen=True):
@@ -210,6 +211,9 @@ class RequestOpened(_TaskEvent, frozen=True):
     tool: str | None = None
     args: Value | None = None
     question: str | Blob | None = None
+    asked_args: Value | None = None  # What the caller asked for, if a person has since changed it to `args`.
+    passed_by: str | None = None
+    passed_note: str | None = None
 
 
 class RequestEscalated(_TaskEvent, frozen=True):
@@ -219,6 +223,7 @@ class RequestEscalated(_TaskEvent, frozen=True):
 class RequestClosed(_TaskEvent, frozen=True):
     closure: Closure
     decision: Decision | None = None
+    successor: int | None = None  # The request that takes its place, if the call was passed on.
 
 
 Event = (

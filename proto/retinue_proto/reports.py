@@ -214,6 +214,7 @@ class SettledRequest(msgspec.Struct, frozen=True):
     note: str | None
     session: str | None = None
     reused: bool = False
+    passed_to: tuple[str, ...] | None = None
 
 
 class BestOfScores(msgspec.Struct, frozen=True):

@@ -187,6 +187,12 @@ class Decision(Message, frozen=True):
     answer: Value | None = None
     note: str | None = None
     grant: Budget | None = None  # How much more a `budget` request gets. None: the same again.
+    # The approved call does not run yet. It waits for a new request, on these terms.
+    passed_on: ApprovalPolicy | None = None
+
+    @property
+    def passed_to(self) -> tuple[str, ...] | None:
+        return self.passed_on.to if self.passed_on else None
 
 
 class Reservation(Message, frozen=True):

@@ -125,6 +125,8 @@ GRAPH_UNWATCH = Verb("graph.unwatch", api.WatchRequest, graph.GraphAt, "projecti
     "End a watch.", http="POST")
 INBOX_LIST = Verb("inbox.list", api.InboxRequest, api.Inbox, "approvals",
     "The open requests to the person whose token this is.", access="token", http="GET")
+INBOX_GET = Verb("inbox.get", api.InboxItemRequest, api.RequestDetails, "approvals",
+    "One request, open or settled, with its tool's schema and its decision.", access="token", http="GET")
 INBOX_DECIDE = Verb("inbox.decide", api.DecideRequest, api.RecordedDecision, "approvals",
     "Decide a request. The first decision wins.", access="token", http="POST")
 AUDIT_LIST = Verb("audit.list", api.AuditRequest, api.AuditPage, "approvals",

@@ -43,6 +43,8 @@ async def _show(entry: TrailEntry, blobs: BlobStore) -> api.AuditEntry:
         **asdict(entry.facts),
         args=await json_of(opening.args, blobs),
         question=await blobs.text(opening.question),
+        passed_by=opening.passed_by,
+        passed_to=entry.passed_to,
     )
     if (decision := entry.decision) is None:
         return shown

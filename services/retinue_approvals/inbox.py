@@ -1,5 +1,6 @@
 """Requests to people, folded from COMMITS, and the trail of all that happened to them."""
 
+import sqlite3
 import weakref
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, get_args
@@ -7,11 +8,12 @@ from typing import Literal, NamedTuple, get_args
 import msgspec
 
 from retinue_approvals import metrics
+from retinue_core.bounds.pages import fitting
 from retinue_core.formats.fields import rfc3339
 from retinue_core.service.database import Database
 from retinue_core.service.migrations import Schema
 from retinue_proto import events as ev
-from retinue_proto.api import RequestFacts
+from retinue_proto.api import InboxRequest, RequestFacts
 from retinue_proto.base import Blob, RequestKind
 from retinue_proto.subjects import request_id
 from retinue_proto.tasks import Decision, Escalation, TaskSpec
@@ -31,7 +33,23 @@ CREATE TABLE IF NOT EXISTS trail (
 );
 CREATE INDEX IF NOT EXISTS trail_of_session ON trail (session);
 """
-SCHEMA: Schema = [_FORMAT_1]
+# So that the inbox can be sorted, searched and counted without reading its records.
+_QUEUE = """
+ALTER TABLE requests ADD deadline REAL;
+ALTER TABLE requests ADD deciders TEXT;  -- A JSON list, or NULL for anyone.
+ALTER TABLE requests ADD words TEXT;  -- While it is open.
+CREATE INDEX soonest_requests ON requests (deadline, position, deciders, open_kind) WHERE open_kind IS NOT NULL;
+"""
+
+
+def _fill_queue(connection: sqlite3.Connection) -> None:
+    for (position,) in connection.execute("SELECT position FROM requests WHERE open_kind IS NOT NULL").fetchall():
+        [(record,)] = connection.execute("SELECT record FROM requests WHERE position = ?", (position,))
+        update = "UPDATE requests SET deadline = ?, deciders = ?, words = ? WHERE position = ?"
+        connection.execute(update, (*_queue_columns(_decode(record)), position))
+
+
+SCHEMA: Schema = [_FORMAT_1, _QUEUE, _fill_queue]
 RECENT_REQUESTS = 512
 
 TrailEvent = Literal["opened", "escalated", "closed"]
@@ -49,12 +67,18 @@ class InboxItem(msgspec.Struct, omit_defaults=True, gc=False):
     climbed: int = 0
     closing: ev.RequestClosed | None = None
     closed_at: float | None = None
+    cap: float | None = None  # Of `limit`.
+    name: str | None = None  # Of an approval that is for no tool.
 
     @classmethod
     def opened(cls, commit: ev.Commit, event: ev.RequestOpened, spec: TaskSpec, position: int) -> "InboxItem":
         events = commit.events if event.kind == "budget" else ()
-        limit = next((e.limit for e in events if isinstance(e, ev.BudgetAsked) and e.task == event.task), None)
-        return cls(commit.session, event, commit.at, position, spec.terms.ladder, limit)
+        request = cls(commit.session, event, commit.at, position, spec.terms.ladder)
+        if asked := next((e for e in events if isinstance(e, ev.BudgetAsked) and e.task == event.task), None):
+            request.limit, request.cap = asked.limit, asked.cap
+        elif event.kind == "approval" and not event.tool:
+            request.name = spec.name
+        return request
 
     @property
     def id(self) -> str:
@@ -95,6 +119,10 @@ class TrailEntry(NamedTuple):
         return self.request.facts_after(self.climbed)
 
     @property
+    def passed_to(self) -> tuple[str, ...] | None:
+        return self.decision.passed_to if self.decision else None
+
+    @property
     def closure(self) -> ev.Closure | None:
         return self.request.closing.closure if self.request.closing and self.event == "closed" else None
 
@@ -104,6 +132,29 @@ class TrailEntry(NamedTuple):
 
 
 _decode = msgspec.msgpack.Decoder(InboxItem).decode
+
+
+def _queue_columns(request: InboxItem) -> tuple[float, str | None, str | None]:
+    opening = request.opening
+    if request.closing:
+        return opening.deadline, None, None  # A cursor may still name it.
+    args = opening.args.decode(errors="replace") if isinstance(opening.args, bytes) else None
+    parts = request.id, opening.kind, opening.tool, request.name, *opening.path, *request.to, opening.question, args
+    words = "\n".join(part for part in parts if isinstance(part, str)).casefold()
+    return opening.deadline, msgspec.json.encode(request.to).decode() if opening.to else None, words
+
+
+class Audience(NamedTuple):
+    """Which requests a person may decide."""
+
+    names: tuple[str, ...] | None = None  # Theirs and their groups'. None: whoever a request is for.
+    questions_of: str | None = None  # Only the questions of sessions whose ids begin so.
+
+
+class Page(NamedTuple):
+    requests: list[InboxItem]
+    cursor: str | None
+    total: int | None
 
 
 class Awaited:
@@ -131,12 +182,39 @@ class InboxStore:
         [(self.trail_end,)] = await self._database.read("SELECT coalesce(max(position), 0) FROM trail")
         [(self.escalations,)] = await self._database.read("SELECT count(*) FROM trail WHERE event = 'escalated'")
 
-    async def open_after(self, position: int, most: int, session: str | None = None) -> list[InboxItem]:
-        """Oldest first. Large ones come a few at a time."""
-        condition, chosen = ("", ()) if session is None else ("session = ? AND ", (session,))
-        condition += "open_kind IS NOT NULL AND position > ?"
-        rows = await self._database.scan_page("requests", "position", "record", condition, *chosen, position, most=most)
-        return [_decode(record) for _, record in rows]
+    async def first_open(self) -> int | None:
+        """The position of the oldest open request."""
+        [(position,)] = await self._database.read("SELECT min(position) FROM requests WHERE open_kind IS NOT NULL")
+        return position  # type: ignore[no-any-return]
+
+    async def open_to(self, audience: Audience, asked: InboxRequest, after: int | None, now: float) -> Page:
+        """Large ones come a few at a time."""
+        conditions: list[tuple[str, object]] = [("open_kind IS NOT NULL AND deadline > ?", now)]
+        conditions += [("instr(words, ?)", word) for word in asked.search.casefold().split()]
+        if asked.session is not None:
+            conditions.append(("session = ?", asked.session))
+        if audience.questions_of:
+            conditions.append(("open_kind = 'question' AND instr(session, ?) = 1", audience.questions_of))
+        if audience.names is not None:
+            is_named = "EXISTS (SELECT 1 FROM json_each(deciders) WHERE value IN (SELECT value FROM json_each(?)))"
+            conditions.append((f"(deciders IS NULL OR {is_named})", msgspec.json.encode(audience.names).decode()))
+        clauses, parameters = zip(*conditions, strict=True)
+        # Left to itself, SQLite would read all sessions' requests for the sake of their order.
+        index = "" if asked.session is None else "INDEXED BY open_requests_of_session"
+        chosen = f"FROM requests {index} WHERE {' AND '.join(clauses)}"
+        order = "deadline, position" if asked.order == "deadline" else "position"
+        later = f"AND ({order}) > (SELECT {order} FROM requests WHERE position = {after:d})" if after else ""
+        measure = f"SELECT position, length(record) {chosen} {later} ORDER BY {order} LIMIT {asked.limit + 1:d}"
+        sizes = await self._database.scan(measure, parameters)
+        wanted = [position for position, _ in sizes[: min(asked.limit, fitting(size for _, size in sizes))]]
+        query = f"SELECT record FROM requests WHERE position IN (SELECT value FROM json_each(?)) ORDER BY {order}"
+        rows = await self._database.scan(query, (msgspec.json.encode(wanted).decode(),)) if wanted else []
+        requests = [_decode(record) for (record,) in rows]
+        requests = requests[: fitting(request.size for request in requests)]
+        cursor, total = str(requests[-1].position) if len(requests) < len(sizes) else None, None
+        if cursor or after:
+            [(total,)] = await self._database.scan(f"SELECT count(*) {chosen}", parameters)
+        return Page(requests, cursor, total)
 
     async def find(self, identifier: str) -> InboxItem | None:
         return self.recent.get(identifier) or next(iter(await self._requests("id = ?", identifier)), None)
@@ -218,6 +296,8 @@ class InboxStore:
     def _record(self, commit: ev.Commit, event: TrailEvent, request: InboxItem) -> None:
         open_kind = None if request.closing else request.opening.kind
         row = request.position, request.id, commit.session, open_kind, msgspec.msgpack.encode(request)
-        self._database.queue("INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", row)
+        self._database.queue(
+            "INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*row, *_queue_columns(request))
+        )
         entry = self.trail_end, commit.session, request.id, commit.at, event, request.climbed
         self._database.queue("INSERT OR REPLACE INTO trail VALUES (?, ?, ?, ?, ?, ?)", entry)

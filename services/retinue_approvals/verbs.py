@@ -4,23 +4,23 @@ import asyncio
 import logging
 import uuid
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from retinue_approvals import checks, metrics
-from retinue_approvals.audit import audit_page, json_of
+from retinue_approvals.audit import audit_page
 from retinue_approvals.inbox import Awaited, InboxItem, InboxStore
+from retinue_approvals.replies import details, recorded, shown
 from retinue_core.auth.roles import identity_of
 from retinue_core.auth.tokens import identify
-from retinue_core.bus.blobs import BlobStore
 from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.catalogs import Catalogs
-from retinue_core.formats.fields import read_cursor, rfc3339
+from retinue_core.formats.fields import read_cursor
 from retinue_core.service.api import handles
 from retinue_core.service.commit_reader import CommitReader
 from retinue_core.service.room import make_room
-from retinue_proto import api, limits, verbs
+from retinue_proto import api, verbs
 from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Catalog
 from retinue_proto.commands import Decide
@@ -44,25 +44,23 @@ class InboxVerbs:
     async def _list(self, asked: api.InboxRequest) -> api.Inbox:
         person, catalog = await self._identify(asked.token)
         await make_room()
-        page, size, cursor = await self._open_to(person, catalog, asked)
-        await make_room(size)
-        return api.Inbox([await shown(request, self._stores.blobs) for request in page], cursor)
+        now, audience = broker_clock.now(), checks.audience_of(catalog, person)
+        page = await self._inbox.open_to(audience, asked, read_cursor(asked.after), now)
+        requests = [one for one in page.requests if one.is_alive(now) and checks.may_decide(catalog, person, one)]
+        await make_room(sum(request.size for request in requests))
+        return api.Inbox([await shown(request, self._stores.blobs) for request in requests], page.cursor, page.total)
 
-    async def _open_to(
-        self, person: str, catalog: Catalog, asked: api.InboxRequest
-    ) -> tuple[list[InboxItem], int, str | None]:
-        """A page, its size and its cursor."""
-        page: list[InboxItem] = []
-        size, after = 0, read_cursor(asked.after) or 0
-        while requests := await self._inbox.open_after(after, limits.PAGE_ITEMS + 1, asked.session):
-            for request in requests:
-                if request.is_alive(broker_clock.now()) and checks.may_decide(catalog, person, request):
-                    if len(page) == limits.PAGE_ITEMS or size > limits.PAGE_BYTES:
-                        return page, size, str(after)
-                    page.append(request)
-                    size += request.size
-                after = request.position
-        return page, size, None
+    @handles(verbs.INBOX_GET)
+    async def _get(self, asked: api.InboxItemRequest) -> api.RequestDetails:
+        person, catalog = await self._identify(asked.token)
+        if (request := await self._inbox.find(asked.id)) is None:
+            raise _no_such_request(asked.id)
+        may_decide = checks.may_decide(catalog, person, request)
+        # An operator can read every call's arguments in its session anyway.
+        if not may_decide and identity_of(person, catalog).role != "operator":
+            raise _for_others(request, person)
+        await make_room(request.size)
+        return await details(request, self._catalogs, person, may_decide)
 
     @handles(verbs.AUDIT_LIST)
     async def _audit(self, asked: api.AuditRequest) -> api.AuditPage:
@@ -93,9 +91,9 @@ class InboxVerbs:
         self, asked: api.DecideRequest, request: InboxItem | None, awaited: Awaited, person: str, catalog: Catalog
     ) -> api.RecordedDecision:
         if request is None:
-            raise RetinueError("invalid", f"There is no request {asked.id[:200]!r}. The inbox lists the open ones.")
+            raise _no_such_request(asked.id)
         if not checks.may_decide(catalog, person, request):
-            raise RetinueError("forbidden", f"{request.id} is for {', '.join(request.to)} to decide, not {person}.")
+            raise _for_others(request, person)
         key = asked.key or uuid.uuid4().hex
         if request.is_alive(broker_clock.now()):
             decision = await checks.decision_of(replace(asked, key=key), person, request, catalog, self._catalogs)
@@ -105,9 +103,8 @@ class InboxVerbs:
         won = request.closing.decision if request.closing else None
         if won is None or (won.id, won.by, won.choice) != (key, person, asked.decision):
             raise checks.why_closed(request)
-        assert request.closed_at
-        at = rfc3339(request.closed_at)
-        return api.RecordedDecision(request.id, won.choice, person, at, asked.args, asked.answer, won.note)
+        answer = await recorded(request, won, self._stores.blobs)
+        return replace(answer, args=asked.args) if won.grant else answer
 
     async def _identify(self, token: str) -> tuple[str, Catalog]:
         identity = await identify(self._stores, self._catalogs, token)
@@ -115,12 +112,11 @@ class InboxVerbs:
         return identity
 
 
-async def shown(request: InboxItem, blobs: BlobStore) -> api.OpenRequest:
-    step = next(iter(request.ladder[request.climbed :]), None)
-    return api.OpenRequest(
-        **asdict(request.facts_after(request.climbed)),
-        opened=rfc3339(request.opened_at),
-        args=await json_of(request.opening.args, blobs),
-        question=await blobs.text(request.opening.question),
-        next_escalation=api.NextEscalation(rfc3339(request.opened_at + step.at), step.to) if step else None,
+def _no_such_request(identifier: str) -> RetinueError:
+    return RetinueError("invalid", f"There is no request {identifier[:200]!r}. The inbox lists the open ones.")
+
+
+def _for_others(request: InboxItem, person: str) -> RetinueError:
+    return RetinueError(
+        "forbidden", f"{request.id} is for {', '.join(request.to) or 'others'} to decide, not {person}."
     )

@@ -34,7 +34,7 @@ _READING_A_SESSION = (
     verbs.GRAPH_WATCH,
 )
 # The approvals service itself shows a person only the requests that they may decide.
-_DECIDING = (verbs.TOKEN_CHECK, verbs.INBOX_LIST, verbs.INBOX_DECIDE)
+_DECIDING = (verbs.TOKEN_CHECK, verbs.INBOX_LIST, verbs.INBOX_GET, verbs.INBOX_DECIDE)
 _FILES = (verbs.FILES_PUT, verbs.FILES_GET)
 _CALLING = (
     verbs.DELEGATE,

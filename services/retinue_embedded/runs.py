@@ -16,7 +16,7 @@ from retinue.client import Brief
 from retinue.testing.scripted import Script, ScriptedModelServer, ScriptedRequest
 from retinue_approvals.checks import decision_of
 from retinue_approvals.inbox import InboxItem
-from retinue_approvals.verbs import shown
+from retinue_approvals.replies import shown
 from retinue_compiler.attachments import attach
 from retinue_core.bus.waits import wait_at_most
 from retinue_core.catalog.briefs import make_brief

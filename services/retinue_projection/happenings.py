@@ -77,5 +77,6 @@ def _tell(event: ev.Event) -> tuple[str, str] | None:
             return "escalated", f"to {', '.join(event.to)}"
         case ev.RequestClosed(decision=decision):
             edit = ", with other arguments" if decision and decision.args else ""
+            edit += f", passed on to {', '.join(decision.passed_to)}" if decision and decision.passed_to else ""
             return event.closure, f"{decision.choice} by {decision.by}{edit}" if decision else ""
     return None

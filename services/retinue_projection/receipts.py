@@ -64,6 +64,7 @@ def _settled_requests(session: str, records: list[TaskRecord], reused: bool) -> 
                 by=decision.by if decision else None,
                 edited=bool(decision and decision.args),
                 note=decision.note if decision else None,
+                passed_to=decision.passed_to if decision else None,
                 session=session,
                 reused=reused,
             )

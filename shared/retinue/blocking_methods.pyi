@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from datetime import datetime
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 import msgspec
 from retinue.results import ResultListener
 from retinue.stream import follow
@@ -100,7 +100,7 @@ class BlockingMethods:
     def graph(self, session: str) -> Frame:
         ...
 
-    def sessions(self, status: reports.StatusFilter | None=None, *, before: str | None=None, limit: int=50, labels: dict[str, str] | None=None, name: str | None=None, text: str | None=None, thread: str | None=None, since: datetime | None=None, until: datetime | None=None, waits_for: reports.Awaited | None=None, under: str | None=None, search: str | None=None) -> reports.SessionPage:
+    def sessions(self, status: reports.StatusFilter | None=None, *, before: str | None=None, limit: int=50, labels: dict[str, str] | None=None, name: str | None=None, text: str | None=None, thread: str | None=None, since: datetime | None=None, until: datetime | None=None, waits_for: reports.Awaited | None=None, under: str | None=None, search: str | None=None, started_by: str | None=None) -> reports.SessionPage:
         """Those that pass every filter, newest first. Pass a page's `cursor` as `before` for older ones.
 
         `name` is the root agent's or mission's, and `text` has words of the input or the result.
@@ -159,14 +159,17 @@ class BlockingMethods:
         it. `input` replaces the brief, or the mission's input.
         """
 
-    def inbox(self, session: str | None=None) -> list[api.OpenRequest]:
-        """The open requests that this client's person may decide, oldest first."""
+    def inbox(self, session: str | None=None, *, order: Literal['opened', 'deadline']='opened', search: str='') -> list[api.OpenRequest]:
+        """The open requests that this client's person may decide, oldest first unless `order` says otherwise."""
 
-    def decide(self, id: str, decision: Choice, *, args: dict[str, Any] | None=None, answer: Any=None, note: str | None=None) -> api.RecordedDecision:
+    def request(self, id: str) -> api.RequestDetails:
+        """One request to a person, open or settled."""
+
+    def decide(self, id: str, decision: Choice, *, args: dict[str, Any] | None=None, answer: Any=None, note: str | None=None, pass_on: bool=False) -> api.RecordedDecision:
         ...
 
-    def approve(self, id: str, *, args: dict[str, Any] | None=None, note: str | None=None) -> api.RecordedDecision:
-        ...
+    def approve(self, id: str, *, args: dict[str, Any] | None=None, note: str | None=None, pass_on: bool=False) -> api.RecordedDecision:
+        """With `pass_on`, the edited call does not run yet, and goes to those whom the rules give it to."""
 
     def reject(self, id: str, *, note: str | None=None) -> api.RecordedDecision:
         ...

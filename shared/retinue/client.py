@@ -5,7 +5,7 @@ import os
 import secrets
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from datetime import datetime
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import msgspec
 
@@ -234,6 +234,7 @@ class Client:
         waits_for: reports.Awaited | None = None,
         under: str | None = None,
         search: str | None = None,
+        started_by: str | None = None,
     ) -> reports.SessionPage:
         """Those that pass every filter, newest first. Pass a page's `cursor` as `before` for older ones.
 
@@ -243,7 +244,7 @@ class Client:
         `search` is a part of the id, or a `name`, or a `text`.
         """
         request = reports.ListRequest(status, before, limit, labels, name, text, thread, _aware(since), _aware(until))
-        request = msgspec.structs.replace(request, waits_for=waits_for, under=under, search=search)
+        request = msgspec.structs.replace(request, waits_for=waits_for, under=under, search=search, started_by=started_by)
         return await self._ask(verbs.SESSIONS_LIST, request)
 
     async def spend(
@@ -320,14 +321,20 @@ class Client:
         request = reports.ForkRequest(session, at, redo, input, _own_id(new_session))
         return (await self._ask(verbs.SESSION_FORK, request)).session
 
-    async def inbox(self, session: str | None = None) -> list[api.OpenRequest]:
-        """The open requests that this client's person may decide, oldest first."""
-        page = await self._ask(verbs.INBOX_LIST, api.InboxRequest(self._token, session))
+    async def inbox(
+        self, session: str | None = None, *, order: Literal["opened", "deadline"] = "opened", search: str = ""
+    ) -> list[api.OpenRequest]:
+        """The open requests that this client's person may decide, oldest first unless `order` says otherwise."""
+        page = await self._ask(verbs.INBOX_LIST, api.InboxRequest(self._token, session, None, order, search))
         requests = page.requests
         while page.cursor:
-            page = await self._ask(verbs.INBOX_LIST, api.InboxRequest(self._token, session, page.cursor))
+            page = await self._ask(verbs.INBOX_LIST, api.InboxRequest(self._token, session, page.cursor, order, search))
             requests += page.requests
         return requests
+
+    async def request(self, id: str) -> api.RequestDetails:
+        """One request to a person, open or settled."""
+        return await self._ask(verbs.INBOX_GET, api.InboxItemRequest(self._token, id))
 
     async def decide(
         self,
@@ -337,14 +344,16 @@ class Client:
         args: dict[str, Any] | None = None,
         answer: Any = None,
         note: str | None = None,
+        pass_on: bool = False,
     ) -> api.RecordedDecision:
-        request = api.DecideRequest(id, self._token, decision, args, answer, note, key=secrets.token_hex(16))
+        request = api.DecideRequest(id, self._token, decision, args, answer, note, secrets.token_hex(16), pass_on)
         return await self._ask(verbs.INBOX_DECIDE, request)
 
     async def approve(
-        self, id: str, *, args: dict[str, Any] | None = None, note: str | None = None
+        self, id: str, *, args: dict[str, Any] | None = None, note: str | None = None, pass_on: bool = False
     ) -> api.RecordedDecision:
-        return await self.decide(id, "approve", args=args, note=note)
+        """With `pass_on`, the edited call does not run yet, and goes to those whom the rules give it to."""
+        return await self.decide(id, "approve", args=args, note=note, pass_on=pass_on)
 
     async def reject(self, id: str, *, note: str | None = None) -> api.RecordedDecision:
         return await self.decide(id, "reject", note=note)

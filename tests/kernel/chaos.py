@@ -119,7 +119,9 @@ class Chaos:
         task = self.task(lambda task: task.spec.kind in CHOICES)
         choice = self.pick("approve", "approve", "reject", "answer", "done", "retry", "retry", "fail")
         grant = self.pick(None, Budget(max_requests=2, max_total_tokens=50), Budget(timeout=20))
-        return Decide(ID, task, Decision("decision", choice, "support", self.pick(None, b"{}"), grant=grant))
+        passed_on = ApprovalPolicy(("leads",), 30) if self.chance(0.2) else None
+        args = self.pick(None, b"{}")
+        return Decide(ID, task, Decision("decision", choice, "support", args, grant=grant, passed_on=passed_on))
 
     def tick(self):
         self.run.now += self.pick(0, 1, 10, 25)

@@ -44,6 +44,33 @@ def test_a_gated_call_runs_with_the_arguments_that_were_approved():
     assert run.claim(ROOT).grant.outcomes[call].edited_args == b'{"amount":50}'
 
 
+@pytest.mark.parametrize("end", ["approve", "reject", "expire"])
+def test_a_call_that_is_passed_on_waits_for_its_new_people(end):
+    run, call, first = awaiting_approval()
+    passing = {"args": b'{"amount":50}', "note": "Less", "passed_on": ApprovalPolicy(("desk",), 100)}
+    assert run.decide(first, "reject", **passing).status == "stale"
+    assert run.decide(first, "approve", **passing).status == "ok"
+    assert run.decide(first, "approve").status == run.claim(call).status == "stale"
+    [second] = run.open_requests.values()
+    assert (second.to, second.args, second.asked_args) == (("desk",), b'{"amount":50}', REFUND.input)
+    assert (second.passed_by, second.passed_note) == ("support", "Less")
+    assert run.events(ev.RequestClosed)[0].successor == second.task
+    run.pass_time(100 if end == "expire" else 99)
+    run.decide(second.task, "reject" if end == "reject" else "approve")
+    if end == "approve":
+        assert run.claim(call).grant.spec.input == b'{"amount":50}'
+    else:
+        assert run.status(call) == {"reject": "rejected", "expire": "expired"}[end] and not paged(run)
+
+
+def test_only_the_approval_of_a_call_can_be_passed_on():
+    run, _, request = cut_off()
+    assert run.decide(request, "retry", passed_on=TERMS).status == "stale"
+    (step,) = run.spawn(ROOT, TaskSpec("approval", "review", phase="open"))
+    assert run.decide(step, "approve", passed_on=TERMS).status == "stale"
+    assert run.open_requests.keys() == {request, step}
+
+
 def test_calls_of_one_turn_are_decided_one_by_one():
     run = Run(agent())
     calls = run.spawn(ROOT, REFUND, REFUND, REFUND, wait="allSettled")

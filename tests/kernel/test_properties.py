@@ -109,7 +109,7 @@ def test_a_gated_or_cut_off_call_runs_only_after_a_person_lets_it(seed, length):
                 phases[event.task] = event.phase
             case ev.TaskReleased(cause="silent") if created[event.task].spec.once and phases.get(event.task) != PREPARE:
                 needs[event.task] = "retry"
-            case ev.RequestClosed(closure="decided"):
+            case ev.RequestClosed(closure="decided") if not event.decision.passed_on:
                 call = created[event.task].parent
                 # The kernel's own requests take their call's name.
                 if (

@@ -35,6 +35,7 @@ class Books:
         self.overdue = set()  # Jobs that asked for more time, and have not got it.
         self.requests, self.addressees, self.closings = {}, {}, {}
         self.allowed = Counter()  # By call and choice.
+        self.passes = {}  # By call: the latest decision that passed it on.
         self.effects = Counter()
         self.claims, self.called = Counter(), set()
         self.latest_effects = {}  # By `once` call: the attempt that last had one.
@@ -109,7 +110,13 @@ class Books:
         assert decision.by == OWNER or not request.to or names & self.addressees[request.task], "an outsider decided"
         if request.tool:
             call = self.parents[request.task]
-            self.allowed[call, decision.choice] += 1
+            if passed := self.passes.get(call):
+                is_theirs = (request.to, request.args) == (passed.passed_to, passed.args)
+                assert is_theirs, "a call that was passed on was decided by others, or as another call"
+            if decision.passed_on:
+                self.passes[call] = decision
+            else:
+                self.allowed[call, decision.choice] += 1
             if decision.choice == "retry":
                 self.consents[call] = self.claims[call]
 
@@ -225,6 +232,9 @@ class Auditor:
         books, task = self.books[attempt.session], attempt.task
         assert not spec.gated or books.allowed[task, "approve"], "a gated call ran before its approval"
         assert task not in books.repeats or books.allowed[task, "approve"], "a once call was repeated unasked"
+        if passed := books.passes.get(task):
+            assert spec.input == passed.args, "a call that was passed on ran with other arguments"
+            self.world.count("call ran after it was passed on")
         if task not in books.called:
             books.called.add(task)
             books.spend(task, tool_calls=1)

@@ -3,10 +3,13 @@
 from collections import Counter
 from types import SimpleNamespace
 
+from msgspec.structs import replace
+
 from kernel.harness import as_json
 from retinue.watch import _patched
 from retinue_approvals import checks
 from retinue_approvals.inbox import InboxStore
+from retinue_core.formats.values import to_json
 from retinue_core.service.commit_reader import PLACE_BITS
 from retinue_projection.views import SessionView
 from retinue_proto import codec
@@ -15,7 +18,7 @@ from retinue_proto.base import RetinueError
 from retinue_proto.catalog import OWNER, Catalog
 from retinue_proto.commands import Decide
 from retinue_proto.events import Append
-from retinue_proto.tasks import CHOICES, Decision
+from retinue_proto.tasks import CHOICES, ApprovalPolicy, Decision
 
 CATALOG = Catalog(people=("support", "lena", "manager", "intern"), groups={"leads": ("lena",)})
 NO_DATABASE = SimpleNamespace(queue=lambda statement, row: None)
@@ -86,12 +89,17 @@ class Approvals(Reader):
         choice = pick(*CHOICES[kind], "retry" if kind == "unknown_outcome" else CHOICES[kind][0])
         more = pick(None, {"max_requests": 2, "max_total_tokens": 50}, {"max_requests": -1})
         asked = DecideRequest(request.id, "", choice, more if kind == "budget" else None, choice == "answer" or None)
+        if world.chance(0.3 if choice == "approve" else 0.02):
+            asked = DecideRequest(request.id, "", choice, {"edit": next(world.numbers)}, pass_on=True)
         try:
             checks.check_shape(request, asked)
-            grant = checks.read_grant(asked.args) if asked.args else None
+            grant = checks.read_grant(asked.args) if asked.args and not asked.pass_on else None
         except RetinueError:
             return
         if checks.may_decide(CATALOG, person, request) and request.is_alive(world.now):
             decision = Decision(f"decision-{next(world.numbers)}", choice, person, grant=grant)
+            if asked.pass_on:
+                terms = ApprovalPolicy((pick(*CATALOG.people, *CATALOG.groups),), pick(20, 60))
+                decision = replace(decision, args=to_json(asked.args), passed_on=terms)
             self.callers.append((request, decision))
             world.command(Decide(request.session, request.opening.task, decision))

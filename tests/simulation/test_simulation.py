@@ -7,6 +7,7 @@ import pytest
 from retinue_approvals.inbox import InboxItem
 from retinue_projection import views
 from retinue_proto import events as ev
+from retinue_proto.commands import Verdict
 from retinue_scheduler.commit_log import CommitLog
 from retinue_scheduler.kernel import apply, attempts, doubts, ledger, limiters, people, spawning, state
 from retinue_worker.tools import retries
@@ -21,6 +22,7 @@ SEEDS = 100
 def test_the_invariants_hold_under_every_kind_of_fault():
     counts = sum(map(simulate, range(SEEDS)), Counter())
     assert counts.keys() >= {*FAULTS, "stale owner fenced", "once call retried by a person", "recovery from a snapshot"}
+    assert "call ran after it was passed on" in counts
     assert counts.keys() >= {"session retried", "call retried by its policy", *(f"once call {how}" for how in FAILURES)}
     assert counts.keys() >= {
         "call relayed",
@@ -89,6 +91,10 @@ def open_the_gate(monkeypatch):
     )
 
 
+def run_what_is_passed_on(monkeypatch):
+    monkeypatch.setattr(people, "_pass_on", lambda *decided: people._close(*decided) or Verdict())
+
+
 def ignore_the_reservations_of_others(monkeypatch):
     leave_lines_out(monkeypatch)
     monkeypatch.setattr(ledger, "must_wait", lambda *_: False)
@@ -148,6 +154,7 @@ def never_expire_a_request(monkeypatch):
         (take_an_exception_for_no_effect, "a once call ran twice"),
         (retry_a_call_that_timed_out, "a once call ran twice"),
         (open_the_gate, "a gated call ran before its approval"),
+        (run_what_is_passed_on, "a gated call ran before its approval"),
         (ignore_the_reservations_of_others, "a budget was overshot"),
         (work_on_while_asking_for_time, "with no time left"),
         (leave_abort_marks_out_of_frames, "frames do not fold"),

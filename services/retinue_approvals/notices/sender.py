@@ -75,7 +75,7 @@ class Sender:
         # A new target is told of what is waiting, and of nothing that is over.
         await self._reader.catch_up()
         next_entry = self._inbox.trail_end + 1
-        first = min([next_entry, *(request.position for request in await self._inbox.open_after(0, 1))])
+        first = min(next_entry, await self._inbox.first_open() or next_entry)
         self._progress = NoticeProgress(first, first - 1)
         await self._save()
 

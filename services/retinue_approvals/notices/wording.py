@@ -37,6 +37,8 @@ def notice_of(entry: TrailEntry, console_url: str | None) -> Notice:
         by=decision.by if decision else None,
         url=f"{console_url.rstrip('/')}/#/requests/{quote(request.id, safe='')}" if console_url else None,
         command=None if entry.closure else _command(request),
+        passed_by=request.opening.passed_by,
+        passed_to=entry.passed_to,
     )
 
 
@@ -70,6 +72,8 @@ def slack_message(notice: Notice) -> dict[str, Any]:
 def _summary(notice: Notice) -> str:
     subject = f"{_NOUNS[notice.kind]} {notice.id}" + (f" ({notice.tool})" if notice.tool else "")
     match notice.closure:
+        case "decided" if notice.passed_to:
+            return f"{subject} was passed on by {notice.by} to {', '.join(notice.passed_to)}."
         case "decided":
             return f"{subject} was decided by {notice.by}: {notice.decision}."
         case "expired":
@@ -80,7 +84,8 @@ def _summary(notice: Notice) -> str:
     deadline = f"{notice.deadline[:16].replace('T', ' ')} UTC"
     deciders = f" for {', '.join(notice.to)}" if notice.to else ""
     asker = f" It comes from {' > '.join(notice.path)}." if notice.path else ""
-    return f"{subject} {state} until {deadline}{deciders}.{asker}"
+    passer = f" {notice.passed_by} passed it on." if notice.passed_by else ""
+    return f"{subject} {state} until {deadline}{deciders}.{asker}{passer}"
 
 
 def _slack_text(text: str) -> str:

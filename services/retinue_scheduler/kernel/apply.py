@@ -414,6 +414,10 @@ def _escalated(session: Session, event: ev.RequestEscalated, now: float) -> None
 
 @_folds(ev.RequestClosed)
 def _closed(session: Session, event: ev.RequestClosed, now: float) -> None:
+    if event.decision and event.decision.passed_on:
+        call = session.tasks[session.tasks[event.task].parent]
+        _edit(call, event.decision.args)
+        call.spec = msgspec.structs.replace(call.spec, terms=event.decision.passed_on)
     match session.tasks[event.task].budget_of:
         case job, limit if limit == TIMEOUT:
             session.overdue[job] = None

@@ -104,7 +104,8 @@ def _exceed(txn: Transaction, task: Task, reached: list[tuple[JobState, str]], s
     else:
         name = "max_requests" if limit == OWN_REQUESTS else limit
         question = f'{why} Approve with {{"{name}": N}} to grant N more.'
-        txn.emit(ev.BudgetAsked(people.hold_for_person(txn, task, "budget", question).id, job.id, limit))
+        request = people.hold_for_person(txn, task, "budget", question)
+        txn.emit(ev.BudgetAsked(request.id, job.id, limit, job.caps[limit]))
 
 
 def _reached(job: JobState, limit: str) -> str:

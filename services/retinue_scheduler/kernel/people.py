@@ -14,7 +14,7 @@ from retinue_scheduler.kernel.transaction import Transaction
 EXPIRED = failure("expired", "Nobody decided before the deadline.")
 
 
-def open_request(txn: Transaction, request: Task) -> None:
+def open_request(txn: Transaction, request: Task, passed: Decision | None = None) -> None:
     spec, session = request.spec, txn.session
     parent = session.tasks[request.parent]
     call = parent.spec if parent.spec.kind == "tool" and spec.kind != "budget" else None
@@ -30,16 +30,21 @@ def open_request(txn: Transaction, request: Task) -> None:
             tool=call.name if call else None,
             args=None if args == NULL else args,
             question=spec.question,
+            asked_args=parent.asked_args if call else None,
+            passed_by=passed.by if passed else None,
+            passed_note=passed.note if passed else None,
         )
     )
     tree.wait(txn, request)
 
 
-def open_for(txn: Transaction, task: Task, kind: RequestKind, question: str | Blob | None) -> Task:
+def open_for(
+    txn: Transaction, task: Task, kind: RequestKind, question: str | Blob | None, passed: Decision | None = None
+) -> Task:
     """A request that the kernel opens on a task's behalf."""
     spec = TaskSpec(kind, task.spec.name, phase="open", terms=task.spec.terms, question=question)
     request = tree.create(txn, task, spec)
-    open_request(txn, request)
+    open_request(txn, request, passed)
     return request
 
 
@@ -57,7 +62,21 @@ def decide(txn: Transaction, command: Decide) -> Verdict:
     if _is_past_deadline(txn, request):
         _close(txn, request, None)
         return Verdict("stale")
+    if decision.passed_on:
+        return _pass_on(txn, request, decision)
     _close(txn, request, decision)
+    return Verdict()
+
+
+def _pass_on(txn: Transaction, request: Task, decision: Decision) -> Verdict:
+    """The call stays uncleared. One commit closes this request and opens the next, so exactly one is ever open."""
+    call = txn.session.tasks.get(request.parent)
+    is_gate = call and call.needs_clearance and call.on == (request.id,) and request.spec.kind == "approval"
+    if not (call and is_gate and decision.choice == "approve"):
+        return Verdict("stale")
+    txn.emit(ev.RequestClosed(request.id, "decided", decision, txn.session.next_id))
+    tree.reach(txn, request, _outcome_of(decision))
+    tree.wait(txn, call, (open_for(txn, call, "approval", request.spec.question, decision).id,))
     return Verdict()
 
 

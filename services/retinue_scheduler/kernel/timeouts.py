@@ -36,7 +36,7 @@ def ask_for_time(txn: Transaction, task: Task) -> None:
         return
     for job in _out_of_time(txn, task):
         question = f'{_reached(job)} Approve with {{"{TIMEOUT}": "10m"}} to grant that much more.'
-        txn.emit(ev.BudgetAsked(people.open_for(txn, task, "budget", question).id, job.id, TIMEOUT))
+        txn.emit(ev.BudgetAsked(people.open_for(txn, task, "budget", question).id, job.id, TIMEOUT, job.caps[TIMEOUT]))
         tree.touch_work_of(txn, job.id)
 
 

@@ -46,12 +46,15 @@ def inbox(
 def approve(
     id: Request,
     edit: Annotated[str | None, Option(metavar="JSON", help="New arguments for the call, or a budget's grant.")] = None,
+    pass_on: Annotated[
+        bool, Option("--pass-on", help="Pass the edited call to those whom a rule gives it to.")
+    ] = False,
     note: Note = None,
     data: Data = None,
     json: Json = False,
 ) -> None:
     """Approve a request."""
-    _decide(id, "approve", note, data, json, args=json_option(edit, "--edit", dict[str, Any]))
+    _decide(id, "approve", note, data, json, args=json_option(edit, "--edit", dict[str, Any]), pass_on=pass_on)
 
 
 def reject(id: Request, note: Note = None, data: Data = None, json: Json = False) -> None:
@@ -87,7 +90,8 @@ def decide(
 
 def _decide(id: str, choice: "Choice", note: Note, data: Data, json: bool, **details: Any) -> None:
     decision = target(data).call(lambda client: client.decide(id, choice, note=note, **details))
-    report_either(json, decision, f"Recorded for {decision.id}: {decision.decision}, by {decision.by}.")
+    what = f"passed on to {', '.join(decision.passed_to)} as {decision.next_request}" if decision.passed_to else None
+    report_either(json, decision, f"Recorded for {decision.id}: {what or decision.decision}, by {decision.by}.")
 
 
 def token(

@@ -41,6 +41,8 @@ def in_words(request: OpenRequest, command_line: CommandLine) -> str:
     elif request.args is not None:  # The background to the question, which it must not drown.
         details = as_json(request.args)
         body.append(details if len(details) <= limits.SHOWN_BACKGROUND else f"[The details are in `{in_full}`]")
+    if request.passed_by:
+        body.append(one_line(f"{request.passed_by} changed the call, and passed it on."))
     if step := request.next_escalation:
         body.append(one_line(f"It goes to {', '.join(step.to)} too at {_local(step.at)}."))
     heading = one_line(
