@@ -15,7 +15,9 @@ from starlette.types import ASGIApp
 
 from retinue_console.door import Door
 from retinue_console.endpoints import Endpoints
+from retinue_console.extras import Extra
 from retinue_console.guards import Guards
+from retinue_console.mcp.refusals import RpcRefusals
 from retinue_console.responses import refusal, reply
 from retinue_core.config.settings import Settings
 from retinue_core.service.system_health import PATHS, SystemHealth
@@ -34,6 +36,8 @@ def build_app(settings: Settings, door: Door, health: SystemHealth) -> ASGIApp:
         *(Route(path, tell_health) for path in PATHS),
         Route("/openapi.json", lambda _: FileResponse(str(files("retinue_proto") / "schemas/openapi.json"))),
         Mount("/api", Router(Endpoints(door).routes(), redirect_slashes=False)),
+        Route("/mcp", RpcRefusals(door.guarding(Extra("mcp", settings)))),
+        Mount("/a2a", door.guarding(Extra("a2a", settings))),
         Mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True)),
     ]
     handlers = {RetinueError: _refuse, HTTPException: _refuse}

@@ -63,10 +63,13 @@ async def answer(visitor: Visitor, session: str, task: int, value: Any) -> None:
     await (visitor.reject(asked) if value is None else visitor.answer(asked, value))
 
 
-async def follow(visitor: Visitor, session: str) -> AsyncGenerator[StreamEvent | Waiting, None]:
+async def follow(
+    visitor: Visitor, session: str, known: Waiting | None = None
+) -> AsyncGenerator[StreamEvent | Waiting, None]:
     """All of `Client.stream`, from the session's start to its `result`, and a Waiting each time that changes.
 
-    Until the first Waiting, nothing waits. Close it with `contextlib.aclosing`, which leaves the session running.
+    Until the first Waiting, `known` holds, or else nothing waits. Close it with `contextlib.aclosing`, which leaves the
+    session running.
     """
     updates: asyncio.Queue[StreamEvent | Waiting | Exception] = asyncio.Queue(1)
     calls, called = set[int](), asyncio.Event()
@@ -80,7 +83,7 @@ async def follow(visitor: Visitor, session: str) -> AsyncGenerator[StreamEvent |
                     called.set()
 
     async def tell_waits() -> None:
-        async with contextlib.aclosing(_waits(visitor, session)) as waits:
+        async with contextlib.aclosing(_waits(visitor, session, known or Waiting())) as waits:
             async for waiting in waits:
                 until = asyncio.get_running_loop().time() + _TEXT_LAG
                 while any(question.task not in calls for question in waiting.questions):
@@ -108,8 +111,8 @@ async def follow(visitor: Visitor, session: str) -> AsyncGenerator[StreamEvent |
             teller.cancel()
 
 
-async def _waits(visitor: Visitor, session: str) -> AsyncGenerator[Waiting, None]:
-    told, requests = Waiting(), set[str]()
+async def _waits(visitor: Visitor, session: str, told: Waiting) -> AsyncGenerator[Waiting, None]:
+    requests = set[str]() if told == Waiting() else None
     async with visitor.watch(session) as watch:
         while True:
             if (now := {task for task, node in watch.value["tasks"].items() if node["kind"] in CHOICES}) != requests:

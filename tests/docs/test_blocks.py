@@ -24,7 +24,7 @@ OTHER_BLOCKS = {
 SDK_APP = the_block("docs/agents-sdk.md", "agents-of-the-openai-agents-sdk", "python")
 APPS = [b for b in BLOCKS if b.language == "python" and "retinue.App()" in b.code and b is not SDK_APP]
 MESSAGES = {("docs/task-graph.md", "the-task-graph"): TaskGraph}
-SETTINGS_KEYS = {"models", "sources", "people", "groups", "rules", "notify", "mcp_servers", "schedules"}
+SETTINGS_KEYS = {"models", "sources", "people", "groups", "rules", "notify", "mcp_servers", "schedules", "expose"}
 # The names that a block may use without defining them.
 SURROUNDINGS = {
     "retinue.yaml": "models: {default: {provider: openai, model: gpt-6.1-terra}}\npeople: [support]",

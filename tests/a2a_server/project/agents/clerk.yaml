@@ -1,0 +1,3 @@
+description: Refunds orders.
+prompt: You are clerk.
+tools: [refund]
