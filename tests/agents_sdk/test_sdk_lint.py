@@ -58,7 +58,7 @@ def test_a_definition_is_read_off_the_sdks_agent(load):
 @pytest.mark.parametrize(
     ("code", "said"),
     [
-        ("app.openai_agent('a', name='a')", "takes an `agents.Agent`"),
+        ("app.openai_agent('a', name='a')", "Pass the `agents.Agent`"),
         ("app.openai_agent(Agent('Triage agent'))", "name: This name goes into a subject"),
         ("app.openai_agent(a, prompt='Hi')", "has its own instructions"),
         ("app.openai_agent(a, session=SQLiteSession('s'))", "session: A job keeps its own conversation"),

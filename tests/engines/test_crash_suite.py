@@ -46,7 +46,7 @@ OWN_CALLS = {
     "sdk": ("transfer", ("transfer_to_sdk_closer", {})),
     "pydantic": ("charge", ("look", {"name": "again"})),
 }
-SLOW = {"reader", "sdk", "sdk_reader", "pydantic_reader"}
+SLOW = {"reader", "sdk", "sdk_reader", "pydantic", "pydantic_reader"}
 
 
 def script(request):

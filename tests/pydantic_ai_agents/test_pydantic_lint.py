@@ -53,7 +53,7 @@ def test_a_definition_is_read_off_the_agent(load):
 @pytest.mark.parametrize(
     ("code", "said"),
     [
-        ("app.pydantic_agent(lookup, 'a')", "This takes a `pydantic_ai.Agent`"),
+        ("app.pydantic_agent(lookup, 'a')", "Pass the `pydantic_ai.Agent`"),
         ("add(name=None)", "name"),
         ("add(model=None)", "It has no model"),
         ("add({'handoffs': ['a']})", "has no hand-offs"),

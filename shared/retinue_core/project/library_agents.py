@@ -1,12 +1,12 @@
 """What is the same for the agents of every other library: how their tools become the project's, and their checks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from retinue_core.errors.mistakes import Findings
 from retinue_core.errors.suggestions import suggestion
-from retinue_core.project.registry import AgentCode, Registry, ToolCode
+from retinue_core.project.registry import AgentCode, CodeRuntime, Registry, ToolCode
 from retinue_proto.catalog import Agent, Catalog
 
 OUTPUT_CAPS = {"max_tokens", "max_output_tokens", "max_completion_tokens"}
@@ -23,6 +23,18 @@ class LibraryToolCode(ToolCode):
 
     def is_same_as(self, other: ToolCode) -> bool:
         return other.function is self.function
+
+
+def adopt_agents(
+    registry: Registry, runtime: CodeRuntime, kind: type, adopted: Callable[[AgentCode, Registry], AgentCode]
+) -> None:
+    """`kind` is the library's class of agents."""
+    for code in [code for code in registry.agents.values() if code.runtime == runtime]:
+        if isinstance(code.function, kind):
+            registry.agents[code.name] = adopted(code, registry)
+        else:
+            wanted, given = f"{kind.__module__.partition('.')[0]}.{kind.__name__}", type(code.function).__name__
+            registry.mistakes.append(code.place.mistake(f"This takes an agent, and got {given}. Pass the `{wanted}`."))
 
 
 def without_refused(code: AgentCode, refused: Mapping[str, str], registry: Registry) -> dict[str, Any]:

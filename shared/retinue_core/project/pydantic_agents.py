@@ -18,7 +18,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from retinue_core.errors.suggestions import quoted
-from retinue_core.project.library_agents import OUTPUT_CAPS, LibraryToolCode, adopt_tools, without_refused
+from retinue_core.project.library_agents import OUTPUT_CAPS, LibraryToolCode, adopt_agents, adopt_tools, without_refused
 from retinue_core.project.pydantic_durability import PROJECT_MODEL, Durability
 from retinue_core.project.registry import AgentCode, Registry, ToolCode
 from retinue_proto.base import RetinueError
@@ -83,12 +83,7 @@ class PydanticToolCode(LibraryToolCode):
 
 
 def adopt(registry: Registry) -> None:
-    for code in [code for code in registry.agents.values() if code.runtime == "pydantic-ai"]:
-        if isinstance(code.function, library.Agent):
-            registry.agents[code.name] = _adopted(code, registry)
-        else:
-            message = f"This takes a `pydantic_ai.Agent`, and got {type(code.function).__name__}. Pass such an agent."
-            registry.mistakes.append(code.place.mistake(message))
+    adopt_agents(registry, "pydantic-ai", library.Agent, _adopted)
 
 
 def _adopted(code: AgentCode, registry: Registry) -> PydanticAgentCode:

@@ -13,7 +13,7 @@ import pydantic
 from agents.sandbox import SandboxAgent
 
 from retinue_core.errors.suggestions import quoted
-from retinue_core.project.library_agents import OUTPUT_CAPS, LibraryToolCode, adopt_tools, without_refused
+from retinue_core.project.library_agents import OUTPUT_CAPS, LibraryToolCode, adopt_agents, adopt_tools, without_refused
 from retinue_core.project.registry import AgentCode, Registry
 from retinue_proto.catalog import Schema
 
@@ -62,12 +62,7 @@ class SdkToolCode(LibraryToolCode):
 
 
 def adopt(registry: Registry) -> None:
-    for code in [code for code in registry.agents.values() if code.runtime == "openai-agents"]:
-        if isinstance(code.function, sdk.Agent):
-            registry.agents[code.name] = _adopted(code, registry)
-        else:
-            message = f"This takes an `agents.Agent`, and got {type(code.function).__name__}. Pass the SDK's agent."
-            registry.mistakes.append(code.place.mistake(message))
+    adopt_agents(registry, "openai-agents", sdk.Agent, _adopted)
 
 
 def _adopted(code: AgentCode, registry: Registry) -> SdkAgentCode:
