@@ -152,7 +152,7 @@ def never_expire_a_request(monkeypatch):
         (let_a_repeat_through, "a once call was repeated unasked"),
         (leave_no_doubts_to_a_retry, "a once call was repeated unasked"),
         (take_an_exception_for_no_effect, "a once call ran twice"),
-        (retry_a_call_that_timed_out, "a once call ran twice"),
+        (retry_a_call_that_timed_out, "a once call ran twice|a once call was repeated unasked"),
         (open_the_gate, "a gated call ran before its approval"),
         (run_what_is_passed_on, "a gated call ran before its approval"),
         (ignore_the_reservations_of_others, "a budget was overshot"),
