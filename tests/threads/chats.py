@@ -42,7 +42,7 @@ ENGINES = [
     "model",
     pytest.param("sdk", marks=pytest.mark.xdist_group("agents_sdk")),
     pytest.param("sdk on its own model", marks=pytest.mark.xdist_group("agents_sdk")),
-    "pydantic-ai",
+    pytest.param("pydantic-ai", marks=pytest.mark.slow),
     "pydantic-ai on its own model",
 ]
 
