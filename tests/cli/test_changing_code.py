@@ -88,7 +88,7 @@ async def test_check_lists_what_would_block_and_runs_nothing(system, client, tmp
     assert checked.returncode == 1
     assert f"{shipping} #1 shipper: The replay of shipper departs from its record: call 2 was" in checked.stdout
     assert f"{refunding} #2 refund: The tool refund has changed its parameters" in checked.stdout
-    assert "2 live sessions would block on calling the tool look at version 1" in checked.stdout
+    assert "lacks the tool look at version 1, pinned by 2 live sessions" in checked.stdout
     assert "Would be removed: agent noisy." in checked.stdout
 
     # The clerk would take this step at once, beside its call.

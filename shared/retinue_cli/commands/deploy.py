@@ -56,7 +56,8 @@ def check(system: Destination, add: bool, json: bool) -> None:
         if rest := found.blocked[SHOWN_TASKS:]:
             report(f"And {counted(len(rest), 'more task')}. --json lists all.")
         for code, count in found.missing.items():
-            report(one_line(f"{counted(count, 'live session')} would block on calling {code}, which this code lacks."))
+            pinned = counted(count, "live session")
+            report(one_line(f"Warning: this code lacks {code}, pinned by {pinned}. Those that call it will block."))
         if changes.removed:
             report(one_line(f"Would be removed: {listed(changes.removed)}. `--add` keeps them."))
         if add and changes.replaced:
