@@ -11,7 +11,10 @@ from a2a.utils import errors
 from a2a_server.calling import cancel, data, get, listed, message, read, said, send, start, state, subscribe, text
 from docs.manual import the_block
 from retinue.testing import ScriptedReply
+from retinue_console.a2a.artifacts import Outputs
+from retinue_console.a2a.listing import list_tasks
 from retinue_proto import limits
+from support.scripts import by_agent, calls
 from support.waiting import open_requests, until
 
 pytestmark = pytest.mark.slow
@@ -24,7 +27,7 @@ async def call(http, name, method, params):
 
 
 async def test_the_card(http, system):
-    card = (await http().get(CARD.format("clerk"))).json()
+    card = (await http().get(CARD.format("clerk"), headers={"Host": "localhost"})).json()
     url = f"{system.runtime.http_url}/a2a/clerk"
     assert card["supportedInterfaces"] == [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}]
     assert card["capabilities"] == {"streaming": True, "pushNotifications": False, "extendedAgentCard": False}
@@ -92,7 +95,7 @@ async def test_a_missions_context_groups_its_runs(connect, name):
 
 
 async def test_a_failure_has_its_code_and_message(connect):
-    task = await send(await connect("failer", streaming=True), "Go")
+    task = await send(await connect("shop/failer", streaming=True), "Go")
     assert (state(task), task.status.message.metadata["code"]) == ("failed", "exception")
     assert "out of paper" in said(task)
 
@@ -198,6 +201,32 @@ async def test_listing_filters_sorts_by_last_change_and_pages(connect, name):
     assert data(done) == ["One", None]
 
 
+async def test_listing_goes_on_from_one_batch_to_the_next(client, name, monkeypatch):
+    sessions = [(await client.run("echo", "Go", thread=name)).session for _ in range(5)]
+    [offer] = [agent for agent in (await client.agents()).agents if agent.name == "echo"]
+    monkeypatch.setattr(limits, "PAGE_ITEMS", 3)
+    pages, token = [], None
+    while token != "":
+        asked = wire.ListTasksRequest(context_id=name, page_size=2, page_token=token)
+        pages.append(await list_tasks(Outputs(client, ""), offer, asked))
+        token = pages[-1].next_page_token
+    assert [task.id for page in pages for task in page.tasks] == sessions[::-1]
+    assert [page.total_size for page in pages] == [3, 3, 5]
+
+
+async def test_a_task_stays_with_its_agent_after_a_hand_off(connect, models):
+    models.script = by_agent(talker=[calls(("handoff", {"agent": "clerk"}))], clerk=["Clerk here."])
+    talker, clerk = await connect("talker"), await connect("clerk")
+    task = await send(talker, "Go")
+    assert (
+        text(await get(talker, task)) == text(await send(talker, "More", context_id=task.context_id)) == "Clerk here."
+    )
+    with pytest.raises(errors.TaskNotFoundError):
+        await get(clerk, task)
+    with pytest.raises(errors.TaskNotFoundError):
+        await send(clerk, "More", context_id=task.context_id)
+
+
 @pytest.mark.parametrize(("person", "other"), [("rival", "asker"), ("shop", "echo"), ("shop", "label")])
 async def test_anothers_task_is_as_one_that_does_not_exist(connect, person, other):
     task = await send(asker := await connect("asker"), "Go")
@@ -212,6 +241,13 @@ async def test_anothers_task_is_as_one_that_does_not_exist(connect, person, othe
     assert not (await listed(stranger, context_id=task.context_id)).tasks
     assert task.id not in [each.id for each in (await listed(stranger)).tasks]
     assert state(await get(asker, task)) == "input_required"
+
+
+async def test_a_missions_session_is_no_task_of_the_agent_of_its_name(connect, client):
+    run = await client.result(await client.start_mission("echo"))
+    with pytest.raises(errors.TaskNotFoundError):
+        await get(echo := await connect("echo", "owner"), wire.Task(id=run.session))
+    assert run.session not in [task.id for task in (await listed(echo)).tasks]
 
 
 async def test_callers_share_no_context_message_id_or_file(connect, name):
@@ -237,7 +273,7 @@ async def test_refusals_are_the_protocols_own(connect, http, system, name):
     push = {"taskId": ended.id, "id": "p", "url": "https://example.com/hook"}
 
     def sending(*parts, configuration=None, **fields):
-        sent = {"messageId": name, "role": "ROLE_USER", "parts": parts or [{"text": "Go"}], **fields}
+        sent = {"messageId": f"{name}-2", "role": "ROLE_USER", "parts": parts or [{"text": "Go"}], **fields}
         return "SendMessage", {"message": sent, "configuration": configuration}
 
     for (method, params), code in [
@@ -256,6 +292,10 @@ async def test_refusals_are_the_protocols_own(connect, http, system, name):
         (sending(role="ROLE_AGENT"), -32602),
         (sending(messageId=""), -32602),
         (sending({}), -32602),
+        (sending({"text": "Go"}, {"text": "Lost", "data": None}), -32602),
+        (sending({"text": "Go"}, {"raw": "data:text/plain;base64,aGkh"}), -32602),
+        (("ListTasks", {"status": "working"}), -32602),
+        (("GetTask", {"id": ended.id, "historyLength": -1}), -32602),
         (sending({"text": 5}), -32602),
         (sending({"text": "Read"}, {"raw": "", "filename": "a/b"}), -32602),
         (("GetTask", {"id": ended.id, "tenant": "acme"}), -32602),
@@ -263,5 +303,6 @@ async def test_refusals_are_the_protocols_own(connect, http, system, name):
         (("ListTasks", {"pageSize": 101}), -32602),
     ]:
         assert (await call(client, "echo", method, params)).get("error", {}).get("code") == code, (method, params)
-    assert (await listed(echo, context_id=name)).total_size == 1
-    assert "Traceback" not in system.output[logged:]
+    assert (await client.post("/a2a/echo", content=rb'{"id": "\ud800"}')).status_code == 400
+    assert (await listed(echo, page_size=1)).tasks[0].id == ended.id
+    assert "console:" not in system.output[logged:]

@@ -31,11 +31,11 @@ def build(settings: Settings) -> ASGIApp:
     # The SDK would log each request's body, and a traceback for each mistake of a client's.
     logging.getLogger(JsonRpcDispatcher.__module__).addFilter(lambda record: str(record.msg).startswith("Unhandled"))
     server = _Server(settings.console_url)
-    routes = [
-        Route("/{name}", server, methods=["POST"]),
-        Route("/{name}/", server, methods=["POST"]),
-        Route("/{name}" + AGENT_CARD_WELL_KNOWN_PATH, server.card),
-        Route("/{name}/files/{file_id}", server.file),
+    routes = [  # A name may have a slash.
+        Route("/{name:path}" + AGENT_CARD_WELL_KNOWN_PATH, server.card),
+        Route("/{name:path}/files/{file_id}", server.file),
+        Route("/{name:path}/", server, methods=["POST"]),
+        Route("/{name:path}", server, methods=["POST"]),
     ]
     return Router(routes, redirect_slashes=False)
 
@@ -55,7 +55,11 @@ class _Server:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        await request.body()
+        call = None
+        with contextlib.suppress(ValueError, RecursionError, AttributeError):  # The SDK answers for a bad body.
+            call = (await request.json()).get("id")
+        if not str(call).isprintable():  # The SDK could not write it back.
+            raise RetinueError("invalid", "The request's `id` must be a number, or text with no control character.")
         dispatcher = JsonRpcDispatcher(Handler(request, *await self._offer(request)))
         # A blocking call may last for days, and must not count as an open stream once its client has gone.
         handling, gone = asyncio.ensure_future(dispatcher.handle_requests(request)), asyncio.ensure_future(receive())
@@ -67,7 +71,6 @@ class _Server:
         if is_cut_off:
             return
         if isinstance(response := handling.result(), EventSourceResponse):
-            call = (await request.json()).get("id")
             scope["last_event"] = lambda error: _error_event(call, error)
             response.ping_interval, response.send_timeout = limits.TOKEN_RECHECK, limits.WATCH_SILENCE
         else:

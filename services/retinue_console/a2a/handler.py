@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from a2a import types as wire
 from a2a.server.context import ServerCallContext
@@ -20,7 +20,7 @@ from retinue_console.a2a import messages
 from retinue_console.a2a.artifacts import Outputs
 from retinue_console.a2a.card import TEXT
 from retinue_console.a2a.listing import list_tasks
-from retinue_console.a2a.tasks import CONTEXT_LABEL, TaskView, digest, id_prefix, unless
+from retinue_console.a2a.tasks import CONTEXT_LABEL, TaskView, digest, id_prefix, is_of, unless
 from retinue_console.conversations import Offer, waiting_in
 from retinue_console.gateway import Visitor
 from retinue_console.responses import JSON
@@ -44,10 +44,13 @@ def protocol_error(error: RetinueError) -> errors.A2AError:
 
 
 @contextlib.contextmanager
-def _refusing(params: object) -> Iterator[None]:
-    validate_proto_required_fields(params)  # type: ignore[arg-type]
+def _refusing(params: Any) -> Iterator[None]:
+    """Checks what all requests have in common, and gives Retinue's refusals in the protocol's terms."""
+    validate_proto_required_fields(params)
+    if getattr(getattr(params, "configuration", params), "history_length", 0) < 0:
+        raise errors.InvalidParamsError("`historyLength` cannot be negative.")
     try:
-        if getattr(params, "tenant", ""):
+        if params.tenant:
             raise RetinueError("invalid", "The card names no tenant. Leave `tenant` out.")
         yield
     except RetinueError as error:
@@ -64,7 +67,7 @@ class Handler(RequestHandler):
         with _refusing(params):
             view = await self._take(params)
             task = await view.now()
-            if not params.configuration.return_immediately and task.status.state not in _AT_REST:
+            while not params.configuration.return_immediately and task.status.state not in _AT_REST:
                 async for _ in _until_rest(view):
                     pass
                 task = await view.now()
@@ -97,6 +100,9 @@ class Handler(RequestHandler):
 
     async def on_list_tasks(self, params: wire.ListTasksRequest, context: ServerCallContext) -> wire.ListTasksResponse:
         with _refusing(params):
+            status = (await self._params_as_sent()).get("status") or TaskState.TASK_STATE_UNSPECIFIED
+            if status not in (*TaskState.keys(), *TaskState.values()):  # The SDK takes it for no filter.
+                raise RetinueError("invalid", f"`status` must be one of: {', '.join(TaskState.keys())}.")
             return await list_tasks(replace(self._outputs, inline_bytes=0), self._offer, params)
 
     async def on_cancel_task(self, params: wire.CancelTaskRequest, context: ServerCallContext) -> wire.Task:
@@ -123,7 +129,7 @@ class Handler(RequestHandler):
         with unless("unknown_session"):
             await view.read_summary()
             if view.summary and view.summary.name:
-                if view.summary.name == name:
+                if is_of(self._offer, view.summary):
                     return view
             elif view.session.startswith(self._visitor.own_session(id_prefix(name))):
                 await self._visitor.get(view.session)
@@ -185,8 +191,10 @@ class Handler(RequestHandler):
         return view
 
     async def _pieces(self, message: wire.Message) -> list[messages.Piece]:
-        as_sent = (await self._request.json())["params"]["message"]["parts"]
-        return await messages.pieces_of(self._visitor, message, as_sent)
+        return await messages.pieces_of(self._visitor, message, (await self._params_as_sent())["message"]["parts"])
+
+    async def _params_as_sent(self) -> dict[str, Any]:
+        return (await self._request.json()).get("params") or {}
 
 
 async def _until_rest(view: TaskView) -> AsyncGenerator[Event, None]:

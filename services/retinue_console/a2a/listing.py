@@ -12,7 +12,7 @@ from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
 from a2a.utils.task import validate_page_size
 
 from retinue_console.a2a.artifacts import Outputs
-from retinue_console.a2a.tasks import CONTEXT_LABEL, STATES, TaskView, context_of
+from retinue_console.a2a.tasks import CONTEXT_LABEL, STATES, TaskView, context_of, is_of
 from retinue_console.conversations import Offer
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
@@ -41,7 +41,7 @@ async def list_tasks(outputs: Outputs, offer: Offer, asked: wire.ListTasksReques
     since = asked.status_timestamp_after.ToDatetime(UTC)
 
     found = {}
-    for summary in batch.sessions:
+    for summary in (each for each in batch.sessions if is_of(offer, each)):
         opened = asking.get(summary.session) if summary.status == "live" else None
         state = TaskState.TASK_STATE_INPUT_REQUIRED if opened else STATES[summary.status]
         changed = opened or summary.ended or summary.started

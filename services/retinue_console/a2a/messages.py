@@ -1,5 +1,6 @@
 """Read a message's parts as a brief, a mission's input or an answer."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from retinue_proto.base import RetinueError
 from retinue_proto.file_values import File
 
 EXACT_INTEGERS = 2**53  # The protocol's numbers are doubles.
+_BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]*+={0,2}\s*")
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,14 @@ class Piece:
 
 async def pieces_of(visitor: Visitor, message: wire.Message, as_sent: list[dict[str, Any]]) -> list[Piece]:
     """It stores the files. Data is read from the parts `as_sent`, in which no large integer has been rounded."""
-    for at, part in enumerate(message.parts):
+    for at, (part, sent) in enumerate(zip(message.parts, as_sent, strict=True)):
         if part.HasField("url"):
             raise ContentTypeNotSupportedError(f"parts[{at}] is a URL, and none is fetched. Send the bytes in `raw`.")
-        if part.WhichOneof("content") is None:
-            raise RetinueError("invalid", f"parts[{at}] is empty. Give it `text`, `data` or `raw`.")
+        # Protobuf lets a `data` of null displace the rest, and skips what is not base64.
+        if ("data" in sent) + sum(sent.get(key) is not None for key in ("text", "raw", "url")) != 1:
+            raise RetinueError("invalid", f"parts[{at}] must have exactly one of `text`, `data` and `raw`.")
+        if not _BASE64.fullmatch(sent.get("raw") or ""):
+            raise RetinueError("invalid", f"The `raw` of parts[{at}] must be the file's bytes in base64, and no more.")
     pieces = []
     for part, sent in zip(message.parts, as_sent, strict=True):
         value: Any = part.text

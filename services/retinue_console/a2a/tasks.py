@@ -11,11 +11,12 @@ from a2a import types as wire
 from a2a.types import TaskState
 
 from retinue_console.a2a.artifacts import Outputs, text_artifact
-from retinue_console.conversations import WAITS_FOR_A_PERSON, Waiting, follow, waiting_in
+from retinue_console.conversations import WAITS_FOR_A_PERSON, Offer, Waiting, follow, waiting_in
 from retinue_console.gateway import Visitor
 from retinue_proto import verbs
 from retinue_proto.api import Result
 from retinue_proto.base import RetinueError
+from retinue_proto.finding import MissionSummary
 from retinue_proto.reports import SessionSummary
 from retinue_proto.streams import StreamEvent, TextPage, TextRequest
 from retinue_proto.tasks import ROOT_TASK
@@ -41,6 +42,11 @@ def digest(*values: str) -> str:
 def id_prefix(name: str) -> str:
     """It shows whose a session is while that has no root: it is still queued, or was refused."""
     return f"a2a-{digest(name)[:8]}-"
+
+
+def is_of(offer: Offer, summary: SessionSummary) -> bool:
+    """An agent and a mission may have the same name."""
+    return summary.name == offer.name and (summary.kind == "mission") == isinstance(offer, MissionSummary)
 
 
 def context_of(summary: SessionSummary) -> str:

@@ -36,7 +36,7 @@ async def maker(ctx, brief):
     return [await ctx.call(make, size) for size in brief.data]
 
 
-@app.agent("failer")
+@app.agent("shop/failer")
 async def failer(ctx, brief):
     raise ValueError("out of paper")
 

@@ -1,2 +1,4 @@
 prompt: You are talker.
 tools: [write]
+handoffs: [clerk]
+delegation: {allow: [clerk]}
