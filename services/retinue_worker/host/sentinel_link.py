@@ -34,11 +34,12 @@ class SentinelLink:
             # What a shared quarantine runs may run again, and nobody waits for its late results.
             kill_after=limits.STALLED_INTERPRETER if role.kind == "shared" else limits.HOPELESS_STALL,
         )
-        if "pydevd" in sys.modules:  # The debugger of VS Code and PyCharm, whose breakpoints stop every thread.
+        if debugger := sys.modules.get("pydevd"):  # That of VS Code and PyCharm, whose breakpoints stop every thread.
             orders |= {"relieve_after": math.inf, "vouch_for": math.inf, "kill_after": math.inf}
         # In a session of its own, so that it outlives a kill of the worker's process group.
         command = sys.executable, "-P", "-m", sentinel.__name__
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
+        with getattr(debugger, "skip_subprocess_arg_patch", contextlib.nullcontext)():  # Or it would stop this too.
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
         assert self._process.stdin
         self._pipe = self._process.stdin
         self._write(f"{json.dumps(orders)}\n".encode())
