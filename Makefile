@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 COMPILE := $(BIN)/python -m compileall -q proto shared services
 
-.PHONY: demo test soak bench bench-scale pins simulate chaos schemas
+.PHONY: demo test soak bench bench-scale pins simulate chaos mcp-conformance schemas
 
 demo: .venv/installed
 	$(BIN)/retinue demo $(ARGS)
@@ -35,6 +35,9 @@ simulate: .venv/installed-dev
 
 chaos: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
+
+mcp-conformance: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m mcp_server.conformance $(ARGS)
 
 schemas: .venv/installed-dev
 	$(BIN)/python -m retinue_core.generators

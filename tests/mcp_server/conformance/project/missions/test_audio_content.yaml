@@ -1,0 +1,2 @@
+goal: silence.wav
+planner: {plan: {steps: [{id: work, phase: deliver, action: delegate, agent: maker}]}}

@@ -1,0 +1,2 @@
+goal: note.txt
+planner: {plan: {steps: [{id: work, phase: deliver, action: delegate, agent: maker}]}}

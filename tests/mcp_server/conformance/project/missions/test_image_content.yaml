@@ -1,0 +1,2 @@
+goal: pixel.png
+planner: {plan: {steps: [{id: work, phase: deliver, action: delegate, agent: maker}]}}

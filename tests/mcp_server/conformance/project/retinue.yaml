@@ -1,0 +1,11 @@
+expose:
+  - test_simple_text
+  - test_image_content
+  - test_audio_content
+  - test_embedded_resource
+  - test_multiple_content_types
+  - test_tool_with_progress
+  - test_error_handling
+  - test_elicitation
+  - test_reconnection
+  - json_schema_2020_12_tool
