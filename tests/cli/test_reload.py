@@ -135,7 +135,7 @@ async def test_each_kind_of_file_takes_effect_and_nothing_else_reloads(start):
         assert await call(client, "scribble") == "written"
         for name in ("app.py~", ".app.py.swp", "4913", "notes.md"):
             (up.root / name).write_text("x")
-        assert await up.save("words.py", "WHOM = 'new'\n") == "Reloaded words.py.\n"
+        assert (await up.save("words.py", "WHOM = 'new'\n", "Reloaded words.py.")).strip() == "Reloaded words.py."
         assert {await call(client, "greet") for _ in range(8)} == {"hello new"}
         await up.save("greeting.txt", "hi")
         assert await call(client, "greet") == "hi new"

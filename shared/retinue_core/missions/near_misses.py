@@ -25,9 +25,10 @@ _PLACEHOLDER_GROUP = 2
 
 def near_misses(text: str) -> Iterator[tuple[str, list[str]]]:
     """Each as it is written, with the names between its dots."""
+    closed_tags = set(re.findall(r"</([\w.-]+)>", text))
     for match in _ANY.finditer(text):
         assert match.lastindex
         name = match[match.lastindex]
-        is_tag = match[0] == f"<{name}>" and f"</{name}>" in text
+        is_tag = match[0] == f"<{name}>" and name in closed_tags
         if match.lastindex != _PLACEHOLDER_GROUP and not is_tag:
             yield match[0], name.split(".")

@@ -8,7 +8,7 @@ from retinue_core.errors.mistakes import Findings, Place
 from retinue_core.errors.suggestions import quoted, suggestion
 from retinue_core.missions.near_misses import near_misses
 from retinue_core.missions.templates import placeholders, step_of, texts
-from retinue_core.schemas.walks import parts_in_place
+from retinue_core.schemas.walks import field_names, parts_in_place
 from retinue_proto import limits
 
 
@@ -18,6 +18,7 @@ class References:
     def __init__(self, input_schema: dict[str, Any] | None, findings: Findings) -> None:
         self._schema = input_schema
         self._findings = findings
+        self._inputs = field_names(input_schema or {})
         self._input_problem = cache(self._find_input_problem)
 
     def check(self, template: object, place: Place, unavailable: Callable[[str], str | None]) -> None:
@@ -42,7 +43,7 @@ class References:
     def _input_meant(self, names: list[str]) -> str | None:
         """Other tools put `input.` before a field's name."""
         for each in (names, names[1:] if names[0] in ("input", "inputs") else []):
-            if each and self._schema and not self._input_problem(*each):
+            if each and each[0] in self._inputs and not self._input_problem(*each):
                 return f"{{{{{'.'.join(each)}}}}}"
         return None
 

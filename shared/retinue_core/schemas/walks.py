@@ -121,15 +121,12 @@ def parts_with_paths(schema: dict[str, Any], path: KeyPath = ()) -> Iterator[tup
 
 def holds_schema(path: Sequence[str | int]) -> bool:
     """Whether a schema belongs at that path of another, and not a keyword's own value."""
-    is_schema, is_by_name = True, False
-    for key in path:
-        is_holder = is_schema and key in HOLDERS
-        is_by_name, is_schema = (
-            is_holder and key in _BY_NAME,
-            is_by_name or is_holder or (is_schema and type(key) is int),
-        )
-        is_schema &= not is_by_name
-    return is_schema
+    if not path or path[0] not in HOLDERS:
+        return not path
+    keyword, *rest = path
+    if keyword in _BY_NAME:
+        return bool(rest) and holds_schema(rest[1:])
+    return holds_schema(rest[1:] if rest and isinstance(rest[0], int) else rest)
 
 
 def _applied_in_place(root: dict[str, Any], schema: dict[str, Any]) -> list[dict[str, Any]]:
