@@ -16,6 +16,7 @@ from retinue_proto.tasks import CHOICES, RETRY_TIMER, TaskSpec
 
 SHOWN_IDS = 5
 _OUT_OF_TIME = "Its job has reached its timeout, and nothing starts until a person grants more."
+_NO_CLEAN_UP = "It is being aborted. No live worker has its code, and unless one starts soon it ends with no clean-up."
 _ASKED = {
     "approval": "approve or reject {}",
     "question": "answer a question",
@@ -94,8 +95,8 @@ def explain(
         reason, more = f"It waits for {in_words(record.limit)}.", {"limit": record.limit.key}
     elif awaited == "paused":
         reason = "The session is paused. Resume it." if view.summary.paused else _OUT_OF_TIME
-    elif node.abort_requested and not blocked:
-        reason = "It is being aborted, and waits for a worker to run its clean-up."
+    elif node.abort_requested:
+        reason = _NO_CLEAN_UP if blocked else "It is being aborted, and waits for a worker to run its clean-up."
     else:
         reason = blocked or "It is ready, and waits for a worker to have a free slot."
     return Explanation(

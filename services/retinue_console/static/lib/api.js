@@ -1,5 +1,7 @@
 // The console's HTTP API. The token is in localStorage, which unlike a cookie is private to this port.
 
+import { parseExact } from "./exact-json.js";
+
 const TOKEN = "retinue.token";
 const TIMEOUT = 15_000; // The console itself gives up on a service after 5 s, and pings a stream every 2 s.
 const FILE_TIMEOUT = 120_000;
@@ -76,7 +78,9 @@ async function call(verb, { timeout = TIMEOUT, take = async (response) => parse(
   }
 }
 
-export const read = (verb, query) => call(verb, { query });
+export const read = (verb, query, token) => call(verb, { query, token });
+/** For a reply with users' values that are to be shown whole. */
+export const readExact = (verb, query) => call(verb, { query, take: async (reply) => parseExact(await reply.text()) });
 export const act = (verb, body) => call(verb, { method: "POST", body: JSON.stringify(body) });
 export const bytesOf = (id) =>
   call("files.get", {

@@ -1,19 +1,17 @@
 // From a session's tasks to the rows of its tree. Nothing recurses, as a tree may be of any depth.
 
-import { toneOf } from "./widgets.js";
-
-/** For each parent (null for the root's): its children that are shown, last first, and a count of all below by tone. */
+/** For each parent (null for the root's): its children that are shown, last first, and a count of all below by state. */
 export function branchesOf(live, matches) {
   const branches = new Map();
   // Last first, so a task is met after all below it. One that matches keeps those above it.
   for (const task of [...live.tasks.values()].reverse()) {
-    if (!branches.has(task.parent)) branches.set(task.parent, { children: [], tones: {} });
+    if (!branches.has(task.parent)) branches.set(task.parent, { children: [], states: {} });
     const [above, own] = [branches.get(task.parent), branches.get(task.id)];
-    const tone = toneOf(live.stateOf(task)[0]);
-    for (const [name, count] of [[tone, 1], ...Object.entries(own?.tones ?? {})]) {
-      above.tones[name] = (above.tones[name] ?? 0) + count;
+    const state = live.stateOf(task);
+    for (const [name, count] of [[state, 1], ...Object.entries(own?.states ?? {})]) {
+      above.states[name] = (above.states[name] ?? 0) + count;
     }
-    if (own?.children.length || matches(task, tone)) above.children.push(task);
+    if (own?.children.length || matches(task, state)) above.children.push(task);
   }
   return branches;
 }
@@ -26,8 +24,8 @@ export function rowsOf(branches, isOpen) {
   queue(branches.get(null)?.children ?? [], 0);
   while (ahead.length) {
     const row = ahead.pop();
-    const { children = [], tones } = branches.get(row.task.id) ?? {};
-    rows.push(Object.assign(row, { tones, isOpen: children.length ? isOpen(row.task, tones) : null }));
+    const { children = [], states } = branches.get(row.task.id) ?? {};
+    rows.push(Object.assign(row, { states, isOpen: children.length ? isOpen(row.task, states) : null }));
     if (row.isOpen) queue(children, row.depth + 1);
   }
   return rows;

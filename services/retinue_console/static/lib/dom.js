@@ -29,16 +29,23 @@ export function fill(element, ...children) {
 
 const painted = new WeakMap();
 
-/** Fill an element again only if `data` has changed, and keep the keyboard's place in it. */
+/** Fill an element again only if `data` has changed, and keep the keyboard's place, by `data-key` if need be. */
 export function paint(element, data, build) {
   const signature = JSON.stringify(data);
   if (painted.get(element) === signature) return;
   painted.set(element, signature);
-  const identity = (control) => control.getAttribute("href") ?? control.textContent;
+  const identity = (control) => control.dataset.key ?? control.getAttribute("href") ?? control.textContent;
   const focused = element.contains(document.activeElement) ? identity(document.activeElement) : null;
   fill(element, build(data));
   if (focused === null) return;
   [...element.querySelectorAll("a, button")].find((one) => identity(one) === focused)?.focus({ preventScroll: true });
+}
+
+/** Gives `parent` these children. Those that are in place are left alone, with the focus that they may have. */
+export function arrange(parent, children) {
+  for (const child of [...parent.children]) if (!children.includes(child)) child.remove();
+  for (const [place, child] of children.entries())
+    if (parent.children[place] !== child) parent.insertBefore(child, parent.children[place] ?? null);
 }
 
 const RING = "M8 2.25a5.75 5.75 0 1 0 0 11.5a5.75 5.75 0 0 0 0-11.5";
@@ -50,6 +57,7 @@ const ICONS = {
   idle: `${RING}M8 5v3.2l2 1.3`,
   person: "M8 2.5a2.6 2.6 0 1 0 0 5.2a2.6 2.6 0 0 0 0-5.2M3 13.5c.4-2.3 2.4-3.4 5-3.4s4.6 1.1 5 3.4",
   held: `${RING}M6.6 6v4M9.4 6v4`,
+  blocked: "M8 2.5l6 10.5H2zM8 6.8v2.7M8 11.2v.1",
   chevron: "M6 4l4 4l-4 4",
   close: "M4 4l8 8M12 4l-8 8",
 };

@@ -1,5 +1,8 @@
 // Numbers, times and addresses as people read them.
 
+import { numberOf } from "./exact-json.js";
+
+const SMALL = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 const UNITS = [
   [86400, "d"],
@@ -11,11 +14,22 @@ const UNITS = [
 export const number = new Intl.NumberFormat("en").format;
 export const compact = (count) => (count ? COMPACT.format(count) : "");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const dollars = (amount) => (amount ? `$${amount.toFixed(amount < 1 ? 4 : 2)}` : "");
 export const cost = (amount, unpriced = []) =>
   [dollars(amount), unpriced.length && "unpriced"].filter(Boolean).join(" + ");
 export const words = (name) => name.replaceAll("_", " ");
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
+
+/** No cost reads as nothing, however small. */
+export function dollars(given) {
+  const amount = numberOf(given);
+  return amount ? `$${amount < 0.01 ? SMALL.format(amount) : amount.toFixed(amount < 1 ? 4 : 2)}` : "";
+}
+
+/** Of a task or an agent. Only its session is known to have asked the `unpriced` models. */
+export function costOfPart({ cost_usd: amount, total_tokens: tokens }, unpriced) {
+  if (!unpriced.length || !tokens) return dollars(amount);
+  return dollars(amount) ? `at least ${dollars(amount)}` : "unpriced";
+}
 
 export function duration(milliseconds) {
   const seconds = Math.max(milliseconds, 0) / 1000;
@@ -38,5 +52,9 @@ export function relative(time) {
 }
 
 export const sessionLink = (session, ...rest) => ["#/sessions", encodeURIComponent(session), ...rest].join("/");
+export function sessionsLink(filters) {
+  const query = String(new URLSearchParams(Object.entries(filters).filter(([, value]) => value)));
+  return `#/sessions${query && `?${query}`}`;
+}
 export const taskLink = (session, task) => sessionLink(session, "tasks", task);
 export const requestLink = (id) => `#/requests/${encodeURIComponent(id)}`;

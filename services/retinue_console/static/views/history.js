@@ -11,9 +11,11 @@ const AS_STATUS = {
   decided: "completed",
   expired: "failed",
   claimed: "running",
+  abort_requested: "aborting",
+  queued: "limit",
 };
 
-export function timeline(live, task = null) {
+export function timeline(follow, live, task = null) {
   function line({ at, event, detail, task: about }) {
     const title = new Date(at).toLocaleString();
     return h(
@@ -30,10 +32,10 @@ export function timeline(live, task = null) {
   }
 
   const draw = (page, skip) => page.events.slice(skip).map(line);
-  return growingList(h("ol.timeline"), "session.history", { session: live.id, task }, draw);
+  return growingList(follow, h("ol.timeline"), "session.history", { session: live.id, task }, draw);
 }
 
-export function historyPart(live) {
-  const { element, update } = timeline(live);
-  return { element: h("div.card.padded", element), update };
+export function historyPart(signal, live) {
+  const follow = (...work) => live.follow(signal, () => live.pulse, ...work);
+  return h("div.card.padded", timeline(follow, live));
 }

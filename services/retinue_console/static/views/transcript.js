@@ -1,13 +1,13 @@
 // The entries of a transcript: a model's turns, and the recorded steps of an agent in Python.
 
-import { parse } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { parseExact } from "../lib/exact-json.js";
 import { downloads, longText, problem, value } from "../lib/widgets.js";
 
 export function entry({ label, value: content, error }) {
   const turn = (label === "turn" || label.startsWith("compaction")) && TURNS[content?.type];
   if (turn) return turn(content);
-  return block("step", [h("code", label)], error ? problem(error) : content !== null && value(content));
+  return block("step", [h("code", label)], error ? problem(error) : value(content));
 }
 
 const TURNS = {
@@ -57,7 +57,7 @@ const block = (style, who, ...content) => h(`li.entry.${style}`, h("p.who", who)
 /** What a model writes may not be JSON, and a result may be plain text. */
 function maybeJson(text, exact = false) {
   try {
-    return value(parse(text), exact);
+    return value(parseExact(text), exact);
   } catch {
     return longText("div.prose", text);
   }

@@ -3,26 +3,18 @@
 import { branchesOf, rowsOf } from "../lib/branches.js";
 import { fill, h, icon, paint } from "../lib/dom.js";
 import { compact, duration, elapsed, number, taskLink, words } from "../lib/format.js";
-import { empty, toneOf } from "../lib/widgets.js";
+import { STATES, wordsFor } from "../lib/states.js";
+import { empty, loading, stateIcon, toneOf } from "../lib/widgets.js";
 
 const OVERSCAN = 6;
 const TICK = 1000;
 const REST = 100; // Between two drawings, however fast frames come.
 const DEEPEST_INDENT = 12;
 const OPEN_UP_TO = 200; // In a larger session, branches start folded.
-const TALLIES = {
-  good: "completed",
-  bad: "failed",
-  stopped: "aborted",
-  active: "running",
-  person: "for a person",
-  held: "paused",
-  idle: "waiting",
-};
 const FILTERS = {
   All: () => true,
   Live: (task) => !task.ended,
-  Problems: (task, tone) => tone === "bad" || task.warnings.length > 0,
+  Problems: (task, state) => toneOf(state) === "bad" || task.warnings.length > 0,
 };
 
 export class Tree {
@@ -30,6 +22,7 @@ export class Tree {
   #rows = [];
   #drawn = new Map();
   #chosenFolds = new Map(); // Whether a task is open, where the reader has said.
+  #foundFolds = new Map(); // Likewise among the finds of one search or filter, which start unfolded.
   #cursor = 1;
   #selected = null;
   #toReveal = null;
@@ -39,6 +32,7 @@ export class Tree {
   #tally = h("div.tally");
   #axis = h("span.lane");
   #nothing = empty("No task matches", "Change the filter or the search.");
+  #progress = h("div");
   #list = h("div.rows", { role: "presentation" });
   #port = h("div.port", { role: "tree", tabindex: 0, "aria-label": "Tasks" }, this.#list);
 
@@ -50,14 +44,14 @@ export class Tree {
     resizes.observe(this.#port);
     signal.addEventListener("abort", () => (clearInterval(ticker), resizes.disconnect()));
     for (const name of ["graph", "change"]) live.addEventListener(name, redraw, { signal });
-    this.#search.addEventListener("input", () => this.#draw());
+    this.#search.addEventListener("input", () => this.#narrow());
     this.#port.addEventListener("scroll", () => this.#drawWindow());
     this.#port.addEventListener("keydown", (event) => this.#press(event));
     this.#nothing.hidden = true;
     const columns = h("div.columns", { "aria-hidden": true }, h("span.what", "Task"), h("span.state", "State"));
     columns.append(this.#axis, h("span.took", "Took"), h("span.tokens", "Tokens"));
     const tools = h("div.tools", this.#tally, this.#search, this.#filters());
-    this.element = h("div.card.tree", tools, columns, this.#port, this.#nothing);
+    this.element = h("div.card.tree", tools, columns, this.#port, this.#progress, this.#nothing);
   }
 
   focus() {
@@ -72,11 +66,25 @@ export class Tree {
 
   #filters() {
     const choice = (name) => {
-      const onchange = () => ((this.#filter = name), this.#draw());
+      const onchange = () => ((this.#filter = name), this.#narrow());
       const checked = name === this.#filter ? "" : null;
       return h("label", h("input", { type: "radio", name: "filter", checked, onchange }), name);
     };
     return h("div.segments", { role: "radiogroup", "aria-label": "Show" }, Object.keys(FILTERS).map(choice));
+  }
+
+  get #sought() {
+    return this.#search.value.trim().toLowerCase();
+  }
+
+  get #folds() {
+    return this.#sought || this.#filter !== "All" ? this.#foundFolds : this.#chosenFolds;
+  }
+
+  #narrow() {
+    this.#foundFolds.clear();
+    this.#port.scrollTop = 0;
+    this.#draw();
   }
 
   #draw() {
@@ -85,15 +93,20 @@ export class Tree {
     for (let task = live.tasks.get(this.#toReveal); task?.parent; task = live.tasks.get(task.parent)) {
       this.#chosenFolds.set(task.parent, true);
     }
-    const sought = this.#search.value.trim().toLowerCase();
-    const isSought = (task) =>
-      !sought || `${task.kind} ${task.step ?? ""} ${task.name} #${task.id}`.toLowerCase().includes(sought);
-    const branches = branchesOf(live, (task, tone) => FILTERS[this.#filter](task, tone) && isSought(task));
-    const startsOpen = sought !== "" || this.#filter !== "All" || live.summary?.tasks <= OPEN_UP_TO;
-    const isOpen = (task, tones) => this.#chosenFolds.get(task.id) ?? (startsOpen || !task.parent || "person" in tones);
+    const [sought, folds] = [this.#sought, this.#folds];
+    const isSought = (task, state) => !sought || textOf(task, state).includes(sought);
+    const branches = branchesOf(live, (task, state) => FILTERS[this.#filter](task, state) && isSought(task, state));
+    const startsOpen = folds === this.#foundFolds || live.summary?.tasks <= OPEN_UP_TO;
+    const isOpen = (task, states) =>
+      folds.get(task.id) ?? (startsOpen || !task.parent || "person" in states || "blocked" in states);
     this.#rows = rowsOf(branches, isOpen);
-    paint(this.#tally, branches.get(null)?.tones ?? {}, tally);
-    this.#nothing.hidden = this.#rows.length > 0 || !live.tasks.size;
+    paint(this.#tally, branches.get(null)?.states ?? {}, tally);
+    // A busy session is always a few tasks ahead, which is not worth a word while there are rows to see.
+    const [known, all] = [live.tasks.size, live.summary?.tasks ?? 0];
+    const isLoading = all - known > (this.#rows.length ? OPEN_UP_TO : 0);
+    const progress = isLoading && `Loading tasks: ${number(known)} of ${number(all)} so far`;
+    paint(this.#progress, progress, () => progress && loading(progress));
+    this.#nothing.hidden = this.#rows.length > 0 || isLoading || !known;
     this.#list.style.setProperty("--count", this.#rows.length);
     if (this.#reveal(this.#toReveal)) this.#toReveal = null;
     this.#drawWindow();
@@ -139,29 +152,29 @@ export class Tree {
     return h("div", { id: `task-${id}`, role: "treeitem", onclick }, cells);
   }
 
-  #drawRow(element, { task, depth, tones, isOpen, place, among }) {
-    const [status, state] = this.#live.stateOf(task);
-    const [tone, isBackground] = [toneOf(status), this.#live.isBackground(task)];
+  #drawRow(element, { task, depth, states, isOpen, place, among }) {
+    const state = this.#live.stateOf(task);
+    const [tone, isBackground] = [toneOf(state), this.#live.isBackground(task)];
     element.className = `row ${tone}${task.id === this.#cursor ? " cursor" : ""}`;
     element.style.setProperty("--depth", Math.min(depth, DEEPEST_INDENT));
     Object.assign(element, { ariaLevel: depth + 1, ariaPosInSet: place, ariaSetSize: among });
     element.ariaSelected = task.id === this.#selected;
     element.ariaExpanded = isOpen;
     const [what, stateCell, , took, tokens] = element.children;
-    paint(what, [tone, tones, isOpen, isBackground], () => [
+    paint(what, [state, states, isOpen, isBackground], () => [
       isOpen === null ? h("span.twisty") : h("span.twisty.opens", icon("chevron")),
-      icon(tone),
+      stateIcon(state),
       h("span.name", labelOf(task)),
       h("span.kind", isBackground && "background ", task.kind !== task.name && words(task.kind), ` #${task.id}`),
-      isOpen === false && tasksBelow(tones),
+      isOpen === false && tasksBelow(states),
     ]);
-    fill(stateCell, words(state));
+    fill(stateCell, wordsFor(state, task));
     fill(took, elapsed(task.created, task.ended));
     fill(tokens, compact(task.usage.total_tokens));
   }
 
   #open(id, isOpen) {
-    this.#chosenFolds.set(id, isOpen);
+    this.#folds.set(id, isOpen);
     this.#draw();
   }
 
@@ -205,23 +218,26 @@ export class Tree {
 
 // A mission's own agent is named after its step, which need not be said twice.
 const labelOf = ({ step, name }) => (!step ? name : `.${name}`.endsWith(`.${step}`) ? step : `${step}: ${name}`);
+const textOf = (task, state) =>
+  `${words(task.kind)} ${labelOf(task)} ${task.name} #${task.id} ${STATES[state]} ${wordsFor(state, task)}`.toLowerCase();
 const endOf = (task) => (task.ended ? Date.parse(task.ended) : Date.now());
 
-const inOrder = (tones) => Object.keys(TALLIES).filter((tone) => tones[tone]);
-const meter = (tones) =>
+const inOrder = (states) => Object.keys(STATES).filter((state) => states[state]);
+const tallied = (state) => ({ person: "for a person", turn: "awaiting a turn" })[state] ?? STATES[state];
+const meter = (states) =>
   h(
     "span.meter",
-    inOrder(tones).map((tone) => h(`span.${tone}`, { "--share": tones[tone] })),
+    inOrder(states).map((state) => h(`span.${toneOf(state)}`, { "--share": states[state] })),
   );
 
-function tally(tones) {
-  const key = (tone) => h(`span.key.${tone}`, h("b", number(tones[tone])), ` ${TALLIES[tone]}`);
-  return [meter(tones), inOrder(tones).map(key)];
+function tally(states) {
+  const key = (state) => h(`span.key.${toneOf(state)}`, h("b", number(states[state])), ` ${tallied(state)}`);
+  return [meter(states), inOrder(states).map(key)];
 }
 
-function tasksBelow(tones) {
-  const title = inOrder(tones)
-    .map((tone) => `${number(tones[tone])} ${TALLIES[tone]}`)
+function tasksBelow(states) {
+  const title = inOrder(states)
+    .map((state) => `${number(states[state])} ${tallied(state)}`)
     .join(", ");
-  return h("span.below", { title }, meter(tones), number(Object.values(tones).reduce((sum, count) => sum + count)));
+  return h("span.below", { title }, meter(states), number(Object.values(states).reduce((sum, count) => sum + count)));
 }

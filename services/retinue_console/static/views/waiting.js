@@ -1,33 +1,43 @@
 // Why a session stands still. Tasks that wait for the same thing share a line.
 
-import { h, icon } from "../lib/dom.js";
+import { h } from "../lib/dom.js";
 import { counted, number, requestLink, taskLink } from "../lib/format.js";
-import { toneOf, when } from "../lib/widgets.js";
+import { stateIcon, toneOf, when } from "../lib/widgets.js";
 
 const SHOWN = 4;
 const FOR_SEVERAL = {
   running: "Workers are running them.",
   worker: "They are ready, and wait for a worker to have a free slot.",
-  paused: "The session is paused. Resume it.",
 };
+const TIME_WORDS = { person: "expires", signal: "gives up", retry: "tries again", timer: "ends" };
+const PAUSED = "Nothing new starts until it is resumed. Running steps finish, and timers and deadlines keep counting.";
 
-export function reasons(why) {
-  const groups = new Map();
-  for (const task of why.tasks) {
-    if (task.waits_for === "tasks") continue;
-    const key = FOR_SEVERAL[task.waits_for] ?? `${task.name} ${task.reason}`;
-    const first = groups.get(key);
-    if (first) Object.assign(first, { count: first.count + 1, reason: FOR_SEVERAL[task.waits_for] ?? task.reason });
-    else groups.set(key, { ...task, count: 1 });
-  }
-  return { groups: [...groups.values()], omitted: why.omitted };
+export function reasons(why, summary) {
+  const tasks = why.tasks.filter((task) => task.waits_for !== "tasks");
+  const hasRoom = tasks.filter((task) => task.until).length <= SHOWN;
+  const alike = Map.groupBy(tasks, ({ task, name, reason, until, waits_for: awaited }) => {
+    const shared = !summary.aborting && FOR_SEVERAL[awaited];
+    return until && hasRoom ? task : shared || (awaited === "paused" ? reason : `${name} ${reason}`);
+  });
+  const groups = [...alike].map(([key, all]) => {
+    if (all[0].until) all.sort((a, b) => Date.parse(a.until) - Date.parse(b.until));
+    const reason = all.length > 1 && key === FOR_SEVERAL[all[0].waits_for] ? key : all[0].reason;
+    return { ...all[0], reason, count: all.length, lastUntil: all.at(-1).until };
+  });
+  groups.sort((a, b) => (b.waits_for === "blocked") - (a.waits_for === "blocked"));
+  return { groups, omitted: why.omitted, heading: headingOf(groups, summary) };
 }
 
-export function reasonsCard(session, { groups, omitted }) {
+function headingOf(groups, { status, paused, aborting }) {
+  if (aborting) return ["It is being aborted"];
+  if (paused) return ["It is paused", PAUSED];
+  if (status !== "live") return ["Its background work goes on"];
+  const isMoving = groups.length > 0 && groups.every((group) => group.waits_for === "running");
+  return [isMoving ? "Nothing is held up" : "What it is waiting for"];
+}
+
+export function reasonsCard(session, { groups, omitted, heading: [title, note] }) {
   const rest = groups.slice(SHOWN).reduce((sum, group) => sum + group.count, omitted);
-  const title = groups.every((group) => group.waits_for === "running")
-    ? "Nothing is held up"
-    : "What it is waiting for";
   return h(
     "section.card.reasons",
     { "aria-label": "What it is waiting for" },
@@ -37,20 +47,20 @@ export function reasonsCard(session, { groups, omitted }) {
       groups.slice(0, SHOWN).map((group) => reasonLine(session, group)),
     ),
     rest > 0 && h("p.muted", `And ${counted(rest, "more live task")}, which the tree shows.`),
+    note && h("p.muted", note),
   );
 }
 
 export function reasonLine(session, one) {
-  const [tone, others] = [toneOf(one.waits_for), (one.count ?? 1) - 1];
+  const others = (one.count ?? 1) - 1;
   const subject = h("a", { href: taskLink(session, one.task) }, `${one.name} #${one.task}`);
-  const times = [one.until && h("span", one.request ? "Expires " : "Ends ", when(one.until)), escalation(one)];
   return h(
-    `li.reason.${tone}`,
-    icon(tone),
+    `li.reason.${toneOf(one.waits_for)}`,
+    stateIcon(one.waits_for),
     h(
       "div",
       h("p", subject, others > 0 && h("span.muted", ` and ${number(others)} more`), h("span.because", one.reason)),
-      h("p.times", times),
+      h("p.times", one.until && ends(one, others), escalation(one, others)),
     ),
     one.request &&
       !one.isForOthers &&
@@ -58,6 +68,11 @@ export function reasonLine(session, one) {
   );
 }
 
-function escalation({ next_escalation: next }) {
-  return next && h("span", `Escalates to ${next.to.join(", ")} `, when(next.at));
+function ends({ waits_for: awaited, until, lastUntil }, others) {
+  if (!others) return h("span", `It ${TIME_WORDS[awaited]} `, when(until));
+  return h("span", `The first ${TIME_WORDS[awaited]} `, when(until), ", and the last ", when(lastUntil));
+}
+
+function escalation({ next_escalation: next }, others) {
+  return next && h("span", `${others ? "The first escalates" : "Escalates"} to ${next.to.join(", ")} `, when(next.at));
 }
