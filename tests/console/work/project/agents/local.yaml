@@ -1,0 +1,3 @@
+description: Runs on a model that has no price.
+prompt: You are local.
+model: local
