@@ -5,13 +5,17 @@ import base64
 
 import pytest
 from mcp import MCPError
+from msgspec.structs import replace
 
+from docs.manual import the_block
 from mcp_server.clients import HANDSHAKE, NEWEST, Progress, User, each_version
+from retinue_core.catalog.catalogs import Catalogs
 from retinue_proto import limits
 from support.waiting import open_requests, until
 
 pytestmark = pytest.mark.slow
 OWN = {"retinue_status", "retinue_answer", "retinue_abort"}
+ODD_NAMES = ("größe", "retinue_abort")
 PNG = b"\x89PNG\r\n\x1a\n and so on"
 
 
@@ -34,12 +38,12 @@ async def code(mcp, tool, **arguments):
 async def test_what_is_exposed_is_listed_and_runs(connect, version):
     async with connect(version) as mcp:
         tools = {tool.title or tool.name: tool for tool in (await mcp.list_tools()).tools if tool.name not in OWN}
-        assert tools.keys() == set("clerk judge echo asker maker broken größe retinue_abort greet count".split())
+        assert tools.keys() == {"clerk", "judge", "echo", "asker", "maker", "broken", "greet", "count", *ODD_NAMES}
         assert tools["echo"].description == "Says what it was given."
         assert {"task", "data", "files", "thread"} <= tools["echo"].input_schema["properties"].keys()
         assert tools["greet"].input_schema["required"] == ["who"]
         assert {name for name, tool in tools.items() if tool.output_schema} == {"judge", "greet"}
-        for name in ("größe", "retinue_abort"):
+        for name in ODD_NAMES:
             assert (await mcp.call_tool(tools[name].name, {"task": "Go"})).content[0].text == name
         assert (await facts(mcp, "judge", task="Score"))["result"] == [3, 5]
         assert (await facts(mcp, "greet", who="you"))["result"]["task"] == "Hello you"
@@ -66,6 +70,7 @@ async def test_failures_and_bad_arguments_have_retinues_code(connect, version, c
             ("retinue_answer", {"session": elsewhere}),
         ]:
             assert await code(mcp, tool, **arguments) == "invalid", (tool, arguments)
+        assert await code(mcp, "broken", task="Say too much", data=limits.MCP_RESULT_BYTES) == "oversized"
         assert "who" in (await facts(mcp, "greet", who=7))["error"]["message"]
         assert await code(mcp, "retinue_status", session=elsewhere) == "unknown_session"
 
@@ -191,3 +196,29 @@ async def test_an_approver_is_offered_nothing(connect):
         with pytest.raises(MCPError, match="forbidden: support has the role approver"):
             await mcp.list_tools()
         assert await code(mcp, "echo", task="Go") == "forbidden"
+
+
+async def test_with_nothing_exposed_there_are_no_tools_and_earlier_work_goes_on(connect, stores):
+    async with connect() as mcp:
+        asking = await facts(mcp, "asker", task="Size")
+        catalogs = Catalogs(stores)
+        _, before = await catalogs.current()
+        await catalogs.change(lambda catalog: replace(catalog, expose=()))
+        try:
+            await until(lambda: has_no_tools(mcp))
+            with pytest.raises(MCPError, match="no tool 'echo'"):
+                await mcp.call_tool("echo", {"task": "Go"})
+            asked = {"session": asking["session"], "question": asking["questions"][0]["id"], "answer": "9"}
+            assert (await facts(mcp, "retinue_answer", **asked))["result"] == ["9"]
+        finally:
+            await catalogs.change(lambda catalog: replace(catalog, expose=before.expose))
+
+
+async def has_no_tools(mcp):
+    return not (await mcp.list_tools()).tools
+
+
+async def test_the_manuals_example_waits_for_the_result(url, tokens, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    exec(the_block("docs/mcp-server.md", "mcp-server", "python").code, names := {})
+    assert (await names["ask"](f"{url}?wait=0", tokens["shop"], "echo", "Hello"))["result"]["task"] == "Hello"

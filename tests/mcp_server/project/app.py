@@ -32,6 +32,8 @@ async def maker(ctx, brief):
 
 @app.agent
 async def broken(ctx, brief):
+    if brief.data:
+        return "x" * brief.data
     raise ValueError("The ledger is upside down")
 
 
