@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -73,3 +75,12 @@ async def test_why_a_process_cannot_start_again_is_said_once(tmp_path, monkeypat
     assert capsys.readouterr().err.startswith("broken is running again.\n")
     child.stop()
     await keeper
+
+
+def test_a_worker_that_cannot_import_the_app_says_why_with_no_secret(tmp_path):
+    (tmp_path / "app.py").write_text("import os\nraise OSError(os.environ['SOME_KEY'])")
+    command = [sys.executable, "-m", "retinue_cli.commands.serve", "worker"]
+    env = {"SOME_KEY": "a-long-secret"}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr == "app.py:2: Importing the app raised OSError: [SOME_KEY]. Correct this line.\n"

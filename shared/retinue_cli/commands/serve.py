@@ -9,6 +9,7 @@ from importlib.metadata import EntryPoints, entry_points
 
 from retinue_cli.streams import prepare_streams
 from retinue_core.config.settings import Settings
+from retinue_core.errors.messages import safe_message
 from retinue_proto.base import RetinueError
 
 
@@ -25,4 +26,4 @@ if __name__ == "__main__":
     try:
         serve(sys.argv[1], Settings.load())
     except RetinueError as error:
-        sys.exit(error.message)  # The supervisor shows these last words.
+        sys.exit(safe_message(error.message))  # The supervisor shows these last words.
