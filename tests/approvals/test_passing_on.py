@@ -49,6 +49,7 @@ async def test_a_retry_gives_the_edit_to_the_same_people(system, client, ask, to
     first = await ask(name, "wire", amount=700)
     said = system.command("approve", first.id, "--edit", json.dumps({"amount": 30}), "--pass-on").stdout
     assert "passed on to support" in said
+    assert (await client.receipt(name)).decisions[0].passed_to == ("support",)
     await client.abort(name)
     await client.result(name)
     [again] = await open_requests(client, retry := await client.retry(name))

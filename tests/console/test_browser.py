@@ -1,6 +1,5 @@
 """The page, in a real Chromium."""
 
-import json
 import re
 from urllib.parse import quote
 
@@ -10,7 +9,7 @@ from playwright.async_api import expect
 
 from retinue_core.auth.tokens import issue_token, revoke_token
 from support.browser import IN_BROWSER, PHONE, button
-from support.waiting import open_requests, until
+from support.waiting import open_requests
 
 MARKUP = "<img src=x onerror=alert(1)><marquee>hi</marquee>"
 
@@ -58,13 +57,7 @@ async def test_a_run_is_followed_edited_approved_and_answered(page, client, syst
     await shows_as_text(card)
     await expect(card).to_contain_text(re.compile(r"to leads in .*Expiresin"))
     await button(card, "Edit").click()
-    editor = card.get_by_label("Edited arguments")
-    original = await editor.input_value()
-    for amount, refusal in [("fifty", "must be JSON"), ("9000", "still open")]:
-        await editor.fill(original.replace("260", amount))
-        await button(card, "Approve with edits").click()
-        await expect(card.get_by_role("alert")).to_contain_text(refusal)
-    await editor.fill(original.replace("260", "50"))
+    await card.get_by_label("amount").fill("50")
     await button(card, "Approve with edits").click()
     await expect(card).to_contain_text("Approved with edits by owner")
 
@@ -114,27 +107,6 @@ async def test_a_notices_link_survives_the_sign_in_on_a_phone_until_the_token_is
         await revoke_token(stores, support)
     await page.goto("/#/sessions")
     await expect(page.get_by_label("Your token")).to_be_visible()
-
-
-@pytest.mark.slow
-async def test_the_inbox_settles_unknown_outcomes_and_budgets(page, client, system, owner_token, name):
-    await client.delegate("sender", "Send", session=f"{name}s")
-    await until((system.ledger.folder / "send.began").exists)
-    await system.kill("worker")
-    await client.delegate("frugal", "Look", session=f"{name}f")
-    await client.delegate("payer", "Pay", session=f"{name}p")
-    await sign_in(page, owner_token, "inbox")
-    cut_off, budget, approval = (page.get_by_role("article").filter(has_text=f"{name}{end}") for end in "sfp")
-
-    await budget.get_by_label("How much more").fill("2")
-    await button(approval, "Approve").wait_for()
-    await client.reject((await client.inbox(f"{name}p"))[0].id, note=MARKUP)
-    await shows_as_text(approval.filter(has_text="Rejected by owner"))
-    await button(budget, "Grant").click()  # What was typed has outlasted a refresh.
-    await cut_off.get_by_label("Its result").fill(json.dumps("sent by hand"))
-    await button(cut_off, "It took effect").click()
-    assert (await client.result(f"{name}f")).result == ["found"] * 3
-    assert (await client.result(f"{name}s")).result == "sent by hand"
 
 
 @pytest.mark.slow

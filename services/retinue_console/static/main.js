@@ -1,21 +1,28 @@
 // Chooses the view from the address's fragment, and keeps the top bar current.
 
-import { identity, read, redeem } from "./lib/api.js";
+import { identity, read } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
 import { poll } from "./lib/poll.js";
 import { empty } from "./lib/widgets.js";
 import { keepBanner } from "./views/banner.js";
-import { inboxView, requestView } from "./views/inbox.js";
+import { chatView } from "./views/chat.js";
+import { inboxView } from "./views/inbox.js";
+import { requestView } from "./views/request-page.js";
+import { overviewView } from "./views/overview.js";
 import { sessionView } from "./views/session.js";
 import { sessionsView } from "./views/sessions.js";
 import { signInView } from "./views/sign-in.js";
+import { startOneView, startView } from "./views/start.js";
 
 const INBOX_PERIOD = 2500;
 // The links of the top bar, with the places that each stands for. It has room for five, in this order: Overview,
 // Inbox, Sessions, Start and Chat.
 const NAV = {
+  Overview: ["overview"],
   Inbox: ["inbox", "requests"],
   Sessions: ["sessions", ""],
+  Start: ["start"],
+  Chat: ["chat"],
 };
 const badge = h("span.badge", { id: "waiting", hidden: "" });
 const links = Object.entries(NAV).map(([label, places]) => [
@@ -40,18 +47,23 @@ function readAddress() {
   }
 }
 
-function choose([place, id], query) {
-  if (!identity.token) return ["sign-in", signInView];
+function choose([place, id, name], query) {
+  if (place === "sign-in" && id) return [Symbol("each link is followed afresh"), () => signInView(id)];
+  if (place === "sign-in" || !identity.token) return [`sign-in ${location.hash}`, () => signInView()];
   if (place === "sessions" && id) return [`session ${id}`, (signal) => sessionView(signal, id)];
-  if (place === "sessions" || !place) return [`sessions ${query}`, (signal) => sessionsView(signal, query)];
+  if (place === "sessions" || !place) return ["sessions", sessionsView];
   if (place === "requests" && id) return [`request ${id}`, (signal) => requestView(signal, id, refreshInbox)];
-  if (place === "inbox") return ["inbox", () => inboxView(refreshInbox)];
+  if (place === "inbox") return ["inbox", (signal) => inboxView(signal, refreshInbox)];
+  if (place === "overview") return ["overview", overviewView];
+  if (place === "start" && !id) return ["start", startView];
+  if (place === "start" && name && ["agent", "mission"].includes(id))
+    return [`start ${id} ${name}`, (signal) => startOneView(signal, id, name)];
+  if (place === "chat") return ["chat", chatView];
   return ["unknown", () => ({ title: "Not found", element: empty("There is no such page", "Check the link.") })];
 }
 
 function route() {
   const [path, query] = readAddress();
-  if (path[0] === "sign-in") return followLink(path[1] ?? "");
   const [key, build] = choose(path, query);
   if (current?.key !== key) {
     current?.life.abort();
@@ -62,7 +74,7 @@ function route() {
     (main.querySelector("[type=password]") ?? main).focus({ preventScroll: true });
     if (current.showInbox) refreshInbox();
   }
-  current.show?.(path.slice(2), query);
+  current.show?.(path.slice(2), query, path[1]);
   for (const [link, places] of links) link.ariaCurrent = places.includes(path[0]) ? "page" : null;
   entitle();
 }
@@ -73,20 +85,11 @@ function entitle() {
   document.title = `${waiting && `(${waiting}) `}${current?.title ?? "Signing in"} · Retinue`;
 }
 
-async function followLink(code) {
-  history.replaceState(null, "", "#/sessions");
-  try {
-    identity.set((await redeem(code)).token);
-  } catch (error) {
-    identity.set(identity.token, error.message);
-  }
-}
-
 async function readInbox(signal) {
   if (!byId("person").textContent) fill(byId("person"), (await read("token.check")).person);
   const page = await read("inbox.list");
   if (signal.aborted) return;
-  waiting = page.requests.length ? `${page.requests.length}${page.cursor ? "+" : ""}` : "";
+  waiting = page.requests.length ? String(page.total ?? page.requests.length) : "";
   entitle();
   current?.showInbox?.(page);
 }
@@ -106,7 +109,10 @@ function start() {
 
 byId("bar").querySelector("nav").append(...links.map(([link]) => link));
 keepBanner(byId("outage"));
-byId("sign-out").addEventListener("click", () => identity.set(null));
+byId("sign-out").addEventListener("click", () => {
+  history.replaceState(null, "", "#/"); // The next person starts afresh.
+  identity.set(null);
+});
 identity.addEventListener("change", start);
 addEventListener("hashchange", route);
 start();

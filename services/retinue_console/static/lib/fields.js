@@ -1,7 +1,8 @@
 // The fields of lib/forms.js that hold one value. Each takes a slot, and gives {control, read, hint?, extra?}.
 
-import { parse, upload } from "./api.js";
+import { upload } from "./api.js";
 import { fill, h, inert } from "./dom.js";
+import { numberOf, parseExact } from "./exact-json.js";
 import { counted } from "./format.js";
 import { button } from "./widgets.js";
 
@@ -74,11 +75,10 @@ function readNumber(written, { type, minimum, maximum, exclusiveMinimum: above, 
   demand(/^-?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i.test(plain), `Write a number in plain digits, such as ${example}.`);
   const [value, whole] = [Number(plain), /^(-?\d+)(\.0*)?$/.exec(plain)?.[1]];
   demand(whole || type !== "integer", "Write a whole number.");
-  const bound = (limit) => Number(JSON.stringify(limit));
-  demand(!(value < bound(minimum)), `It must be at least ${spoken(minimum)}.`);
-  demand(!(value > bound(maximum)), `It must be at most ${spoken(maximum)}.`);
-  demand(!(value <= bound(above)), `It must be more than ${spoken(above)}.`);
-  demand(!(value >= bound(below)), `It must be less than ${spoken(below)}.`);
+  demand(!(value < numberOf(minimum)), `It must be at least ${spoken(minimum)}.`);
+  demand(!(value > numberOf(maximum)), `It must be at most ${spoken(maximum)}.`);
+  demand(!(value <= numberOf(above)), `It must be more than ${spoken(above)}.`);
+  demand(!(value >= numberOf(below)), `It must be less than ${spoken(below)}.`);
   if (whole && !Number.isSafeInteger(value) && JSON.rawJSON) return JSON.rawJSON(String(BigInt(whole)));
   demand(significant(String(value)) === significant(plain), "That has too many digits to be kept exactly.");
   return value;
@@ -87,7 +87,8 @@ function readNumber(written, { type, minimum, maximum, exclusiveMinimum: above, 
 export function numeric(slot) {
   const { given = null, schema } = slot;
   const shown = given === null ? "" : JSON.stringify(given);
-  const needsMinus = shown.startsWith("-") || schema.minimum < 0 || schema.maximum <= 0; // Keypads may have none.
+  // A phone's keypad may have no minus.
+  const needsMinus = shown.startsWith("-") || numberOf(schema.minimum) < 0 || numberOf(schema.maximum) <= 0;
   const inputmode = needsMinus ? "text" : schema.type === "integer" ? "numeric" : "decimal";
   return typed(slot, h("input.short", { inputmode, autocomplete: "off" }), shown, (one) => readNumber(one, schema));
 }
@@ -136,7 +137,7 @@ export function json(slot) {
   const control = h("textarea.code", { rows: 3, spellcheck: false, autocapitalize: "off" });
   const field = typed(slot, control, shown, (written) => {
     try {
-      return parse(written);
+      return parseExact(written);
     } catch {
       throw new Fault("This is not JSON. Put text in double quotes, and check the commas and brackets.");
     }

@@ -2,7 +2,8 @@
 //
 //   const form = schemaForm(schema, {}, { draft, onchange });
 //   page.append(form.element);   // Not a <form>, so it can go inside one.
-//   const value = form.read();   // Or it marks the faulty fields, focuses the first, and throws an Error that names them.
+//   form.refuse(["amount"], text);   // Shows the service's complaint by a top field. False if there is none such.
+//   const value = form.read();   // Or it marks the faulty fields, focuses the first, and throws, naming them.
 //
 // An untouched form gives back the very value that it was given, unless something required is missing. A default is
 // shown, and left for the service to apply. With no schema, the fields follow the value.
@@ -12,6 +13,7 @@
 // Store it as JSON, and give it to a new form of the same schema and value to carry on.
 
 import { fill, h } from "./dom.js";
+import { parseExact } from "./exact-json.js";
 import * as fields from "./fields.js";
 import { counted, words } from "./format.js";
 import { branchesOf, isFile, isOf, resolve, takesFile, typeOf } from "./schemas.js";
@@ -24,7 +26,7 @@ const ANYTHING = ["string", "number", "boolean", "array", "object"].map((type) =
 let lastId = 0;
 
 export function schemaForm(schema, value, { label = "Value", exact = false, draft = {}, onchange = () => {} } = {}) {
-  const form = { root: schema, exact, draft, onchange };
+  const form = { root: schema, exact, draft, onchange, marks: new Map() };
   const top = field(form, [], { schema, given: value, label, isRequired: true });
 
   function read() {
@@ -35,7 +37,8 @@ export function schemaForm(schema, value, { label = "Value", exact = false, draf
     throw new Error(`Check ${[...new Set(faults.map((one) => one.label))].slice(0, 5).join(", ")}.`);
   }
 
-  return { element: h("div.form", top.element), read };
+  const refuse = ([name], message) => (form.marks.get(name)?.(message), form.marks.has(name));
+  return { element: h("div.form", top.element), read, refuse };
 }
 
 /** {element, read(faults)} for the value at `path`. `given` and what is read are undefined if it is left out. */
@@ -70,7 +73,9 @@ function branchesFor({ given = null, schema: { description } }, all) {
   const branches = all.filter((one) => one.type !== "null");
   const isOpen = !branches.length || branches.some((one) => !one.type && !one.enum);
   if (given === null) return isOpen ? ANYTHING : branches;
-  if (!isOpen && branches.some((one) => isOf(one, given))) return branches;
+  const isDecimal = branches.map((one) => one.type).join() === "number,string"; // As pydantic writes one.
+  if (!isOpen && !isDecimal && branches.some((one) => isOf(one, given))) return branches;
+  if (isDecimal && isOf(branches[0], given)) return [branches[0]];
   return [{ type: typeOf(given), description }];
 }
 
@@ -100,7 +105,7 @@ function framed(slot, { control, content, extra, hint, read }) {
     Object.assign(control, { id, ariaRequired: slot.isRequired && !slot.isNullable });
     control.setAttribute("aria-describedby", described);
     control.addEventListener("input", () => mark(null));
-    const name = h("div.name", h("label", { for: id }, slot.label), optional);
+    const name = h("div.caption", h("label", { for: id }, slot.label), optional);
     element = h(control.type === "checkbox" ? "div.field.flag" : "div.field", name, control, help || null, extra);
   } else if (slot.isBare || (!slot.path.length && slot.schema.type === "object")) element = h("div.group", content);
   else {
@@ -113,6 +118,8 @@ function framed(slot, { control, content, extra, hint, read }) {
     fill(complaint, message);
     if (control) control.ariaInvalid = message ? true : null;
   }
+
+  if (slot.path.length === 1) slot.form.marks.set(slot.path[0], mark);
 
   function readMarking(faults) {
     mark(null);
@@ -134,6 +141,12 @@ const own = (object, name) => (object && Object.hasOwn(object, name) ? object[na
 /** What was given, if nothing in it has changed. */
 const orGiven = (value, given) => (JSON.stringify(value) === JSON.stringify(given) ? given : value);
 
+/** Object.fromEntries would move the keys that are numbers. */
+function objectOf(entries) {
+  const given = entries.filter(([name, value]) => name !== undefined && value !== undefined);
+  return parseExact(`{${given.map((pair) => pair.map((one) => JSON.stringify(one)).join(":"))}}`);
+}
+
 function labelOf(name, { title } = {}, exact) {
   if (exact || !name) return name || '""';
   const plain = words(name).replace(/^./, (first) => first.toUpperCase());
@@ -152,7 +165,7 @@ function record(slot) {
   function read(faults) {
     const values = new Map([...parts].map(([name, part]) => [name, part.read(faults)]));
     const entries = [...new Set([...Object.keys(given), ...parts.keys()])].map((name) => [name, values.get(name)]);
-    return orGiven(Object.fromEntries(entries.filter(([, value]) => value !== undefined)), slot.given);
+    return orGiven(objectOf(entries), slot.given);
   }
   return { content: [...parts.values()].map((part) => part.element), read };
 }
@@ -160,7 +173,7 @@ function record(slot) {
 function tuple(slot) {
   const { schema, given, label, isRequired, isNullable } = slot;
   if (given ? given.length !== schema.prefixItems.length : !isRequired || isNullable) return fields.json(slot);
-  const part = (one, index) => child(slot, index, { schema: one, given: given?.[index], label: `${label} ${index + 1}` });
+  const part = (one, at) => child(slot, at, { schema: one, given: given?.[at], label: `${label} ${at + 1}` });
   const parts = schema.prefixItems.map(part);
   const read = (faults) => parts.map((one) => one.read(faults));
   return { content: parts.map((one) => one.element), read: (faults) => orGiven(read(faults), given) };
@@ -180,7 +193,7 @@ function list(slot) {
     const key = isNamed && !given[id] && child(slot, `${id} name`, { schema: { type: "string" }, label: "Name" });
     const part = child(slot, id, { schema: isNamed ? additionalProperties : items, given: value, label });
     const remove = button("quiet", "Remove", () => (rows.delete(id), row.remove(), keep(), add.focus()));
-    const row = h("div.entry", h("div.group", key && key.element, part.element), remove);
+    const row = h("div.member", h("div.group", key && key.element, part.element), remove);
     remove.ariaLabel = `Remove ${part.element.querySelector("label, legend").textContent.trim()}`;
     rows.set(id, (faults) => [key ? key.read(faults) : name, part.read(faults)]);
     return holder.appendChild(row);
@@ -189,7 +202,7 @@ function list(slot) {
   function read(faults) {
     const entries = [...rows.values()].map((row) => row(faults));
     if (!entries.length && !slot.given && (slot.isNullable || !slot.isRequired)) return fields.blank(slot);
-    const value = orGiven(isNamed ? Object.fromEntries(entries) : entries.map(([, one]) => one), slot.given);
+    const value = orGiven(isNamed ? objectOf(entries) : entries.map(([, one]) => one), slot.given);
     if (value === slot.given) return value;
     const names = entries.map(([name]) => name).filter((name) => name !== undefined);
     fields.demand(new Set(names).size === names.length, "Two of these have the same name.");

@@ -1,0 +1,2 @@
+prompt: You are cashier.
+tools: [refund]
