@@ -172,6 +172,7 @@ async def test_a_python_agents_results_files_and_earlier_messages(open_page, api
     await say(page, "Read it")
     await expect(page.get_by_role("button", name="Download a.svg")).to_have_count(2)
     await expect(page.locator(".files li")).to_have_count(0)
+    await expect(page.get_by_role("status").filter(has_text="The reply is ready.")).to_be_attached()
 
 
 async def test_a_message_is_kept_through_failures_and_counts_once(open_page, api, name):

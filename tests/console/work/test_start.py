@@ -54,8 +54,13 @@ async def test_a_missions_refusal_is_shown_by_its_field(open_page, api):
     await expect(order).to_be_focused()
     await expect(order).to_have_accessible_description(re.compile("does not match"))
     await order.fill("A-7")
+    await page.get_by_label("Scan", exact=True).select_option(label="A file")
+    await page.locator("[type=file]").set_input_files({"name": "a.txt", "mimeType": "text/plain", "buffer": b"a"})
+    await expect(button(page, "Remove")).to_be_visible()
     await button(page, "Start order").click()
-    assert (await api.receipt(await started(page))).input == {"order": "A-7", "account": 2**63 - 1}
+    given = (await api.receipt(await started(page))).input
+    assert await api.read_file(given.pop("scan")) == b"a"
+    assert given == {"order": "A-7", "account": 2**63 - 1}
 
 
 async def test_a_refusal_opens_the_folded_field_that_it_is_about(open_page):

@@ -3,7 +3,7 @@
 import { act } from "../lib/api.js";
 import { attachments } from "../lib/attachments.js";
 import { fill, h } from "../lib/dom.js";
-import { ownDraft } from "../lib/request-drafts.js";
+import { ownDraft } from "../lib/drafts.js";
 import { newId } from "../lib/start-again.js";
 import { button, problem } from "../lib/widgets.js";
 

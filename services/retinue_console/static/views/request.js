@@ -8,7 +8,7 @@
 import { readExact } from "../lib/api.js";
 import { fill, h, paint } from "../lib/dom.js";
 import { requestLink, taskLink } from "../lib/format.js";
-import { draftOf } from "../lib/request-drafts.js";
+import { draftOf } from "../lib/drafts.js";
 import { button, facts, loading, longText, pill, problem, section, when } from "../lib/widgets.js";
 import { decisionForm } from "./decision-form.js";
 import { aftermath, background } from "./request-context.js";

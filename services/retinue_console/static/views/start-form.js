@@ -5,12 +5,13 @@ import { attachments } from "../lib/attachments.js";
 import { fill, h } from "../lib/dom.js";
 import { capital, sessionLink } from "../lib/format.js";
 import { schemaForm } from "../lib/forms.js";
-import { ownDraft } from "../lib/request-drafts.js";
+import { ownDraft } from "../lib/drafts.js";
 import { newId } from "../lib/start-again.js";
 import { problem } from "../lib/widgets.js";
 
 const NAMED = { type: "object", additionalProperties: { type: "string" } };
 const ANY_OBJECT = [{ type: "object" }, { type: "json", title: "JSON" }];
+const FILE = { type: "object", properties: { name: {}, media_type: {}, file_id: {} } };
 const OPTIONS = {
   labels: { ...NAMED, description: "To find the session by, and to add up spend." },
   priority: { enum: ["low", "normal", "high"], default: "normal", description: "Its share of the workers." },
@@ -140,7 +141,11 @@ function briefFields(schema, form, draft) {
 }
 
 function inputFields(schema, form) {
-  const whole = form("main", { type: "object", ...schema }, "Input");
+  // A mission declares a file as any object, so each such field offers one.
+  const isOpen = ({ type, description, title, ...rules }) => type === "object" && !Object.keys(rules).length;
+  const widen = ([key, one]) => [key, isOpen(one) ? { ...one, anyOf: [...ANY_OBJECT, FILE] } : one];
+  const properties = schema.properties && Object.fromEntries(Object.entries(schema.properties).map(widen));
+  const whole = form("main", { type: "object", ...schema, properties }, "Input");
 
   function refuse(message) {
     if (!MISFIT.test(message)) return message;

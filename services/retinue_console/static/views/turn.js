@@ -32,6 +32,7 @@ export class Turn {
   #stream = null;
   #isWhole = false; // It has ended, and all of it has been read.
   #hasReceipt = false;
+  #wasSentHere;
   #isHead = false;
   #holdUp = null;
   #files = null;
@@ -50,6 +51,7 @@ export class Turn {
 
   constructor(signal, session, brief, refresh, onEnd) {
     Object.assign(this, { signal, session, brief, refresh, onEnd });
+    this.#wasSentHere = Boolean(brief);
     this.#reply = new Reply(session, () => this.#streamed());
   }
 
@@ -118,7 +120,7 @@ export class Turn {
   }
 
   #ended(ending) {
-    const isNews = this.#stream && !this.#result;
+    const isNews = (this.#stream || this.#wasSentHere) && !this.#result;
     this.#result = ending;
     const said = typeof ending.result === "string" ? ending.result.slice(0, SPOKEN_CHARACTERS) : "The reply is ready.";
     if (isNews) this.onEnd(ending.status === "completed" ? said : failure(ending));

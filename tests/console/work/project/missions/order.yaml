@@ -4,6 +4,7 @@ inputSchema:
   properties:
     order: {type: string, pattern: "^A-", description: As on the invoice.}
     account: {type: integer}
+    scan: {type: object}
   required: [order, account]
 plannerConfig:
   plan:

@@ -1,4 +1,4 @@
-// What a person has typed into a request's card. It outlasts a link, Back and a reload, and ends with the tab.
+// What a person has typed into a request's card or another form. It outlasts a reload, and ends with the tab.
 
 import { identity } from "./api.js";
 
