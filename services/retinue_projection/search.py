@@ -99,7 +99,12 @@ class Search:
         self._reading = asyncio.Lock()
 
     async def sessions_before(
-        self, position: int, request: ListRequest, most: int, is_lacking: Callable[[str], bool], waits: list[str] | None
+        self,
+        position: int,
+        request: ListRequest,
+        most: int,
+        is_lacking: Callable[[str], bool],
+        waits: list[str] | None = None,
     ) -> list[tuple[int, str]]:
         """Positions and ids, newest first. For `blocked` it gives those that may be, by what they want."""
         is_blocked = request.status == "blocked"

@@ -21,6 +21,7 @@ from retinue_core.service.checkpointer import open_database
 from retinue_core.service.database import Database
 from retinue_core.service.migrations import migrate
 from retinue_projection import history
+from retinue_projection.live import LiveViews
 from retinue_projection.presence import wants_of
 from retinue_projection.receipts import spend_by_name
 from retinue_projection.threads import LAST_POSITION
@@ -95,6 +96,8 @@ async def test_sessions_from_before_the_index_are_found_and_counted(tmp_path, fo
         assert await found(name="clerk") == {"checkpointed", "completed", "failed"}
         assert await found(text="paid b", status="completed") == {"completed"}
         assert await found(status="blocked") == {session for session, view in views.items() if wants_of(view)} != set()
+        live = await kept.waits.counts(LiveViews(kept).find)
+        assert live.total() == sum(not view.is_closed for view in views.values())
         by_agent = {}
         for session, view in views.items():
             assert all(task.payer or task.kind in ("agent", "mission") for task in view.records.values())
