@@ -83,6 +83,7 @@ async def test_every_verb_and_broadcast_fits(tmp_path):
                 await call(verb, session="a")
             await call("session.send", session="a", name="news", value={"any": 1})
             await call("inbox.decide", id=request["id"], token=token, decision="approve")
+            await call("inbox.get", id=request["id"], token=token)
             while "end" not in (body := await receive(watch)):
                 assert len(fitting("watch", body)) == 1
             assert fitting("watch", body) == ["WatchEnd"]
