@@ -1,5 +1,6 @@
 """The page, in a real Chromium."""
 
+import json
 import re
 from urllib.parse import quote
 
@@ -8,7 +9,7 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from retinue_core.auth.tokens import issue_token, revoke_token
-from support.browser import IN_BROWSER, PHONE, button
+from support.browser import IN_BROWSER, PHONE, button, fits
 from support.waiting import open_requests
 
 MARKUP = "<img src=x onerror=alert(1)><marquee>hi</marquee>"
@@ -136,7 +137,7 @@ async def test_a_session_is_paused_aborted_and_retried_across_a_restart(page, cl
     await expect(page.locator("dl", has_text="Retried as")).to_contain_text(retry)
     await client.abort(retry)
     await page.goto("/#/sessions?status=aborted")
-    await expect(page.get_by_role("row").filter(has_text=name)).to_contain_text("aborted")
+    await expect(page.get_by_role("row").filter(has_text=f"Retried as {retry}")).to_contain_text("aborted")
 
 
 @pytest.mark.slow
@@ -160,3 +161,16 @@ async def test_a_large_tree_and_a_transcript_are_read_from_the_keyboard(page, cl
     turns = ["Where is it?", "Calls look_up", "Result of look_upfound", "It is on the shelf."]
     await expect(page.locator(".transcript > li")).to_contain_text(turns)
     await expect(page.locator(".timeline > li").last).to_contain_text("completed")
+
+
+async def test_a_result_is_shown_whole(open_page, api, name):
+    result = {"b_c": None, "10": [], "2": "", "__proto__": {"length": 0}, "id": 2**63 + 1, "f": 1.0, "": " ", "n": "1"}
+    await api.delegate("echo", {"task": "Go", "data": result}, session=name)
+    page = await open_page(f"sessions/{name}", phone=True)
+    shown = page.get_by_role("region", name="Result")
+    await expect(shown.locator("dt")).to_have_text(["b_c", "10", "2", "__proto__", "id", "f", '""', "n"])
+    values = ["null", "[]", '""', '{ "length": 0 }', str(2**63 + 1), "1.0", '" "', "1"]
+    await expect(shown.locator("dd")).to_have_text(values)
+    await button(shown, "JSON").press("Enter")
+    assert await shown.locator("pre").inner_text() == json.dumps(result, indent=2)
+    assert await fits(page)

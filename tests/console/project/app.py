@@ -53,3 +53,8 @@ async def frugal(ctx, brief):
 @app.agent("wide")
 async def wide(ctx, brief):
     return len(await ctx.join([ctx.call(look_up) for _ in range(int(brief.task))]))
+
+
+@app.agent("echo")
+async def echo(ctx, brief):
+    return brief.data

@@ -1,6 +1,7 @@
 // Numbers, times and addresses as people read them.
 
-import { numberOf } from "./exact-json.js";
+import { isObject } from "./dom.js";
+import { numberOf, parseExact } from "./exact-json.js";
 
 const SMALL = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
@@ -29,6 +30,13 @@ export function dollars(given) {
 export function costOfPart({ cost_usd: amount, total_tokens: tokens }, unpriced) {
   if (!unpriced.length || !tokens) return dollars(amount);
   return dollars(amount) ? `at least ${dollars(amount)}` : "unpriced";
+}
+
+/** A mission's input reads as its fields, unless it was cut short. */
+export function briefOf({ kind, brief }) {
+  const input = kind === "mission" && brief && !brief.endsWith("…") && parseExact(brief);
+  const field = ([name, value]) => `${name}: ${typeof value === "string" && value ? value : JSON.stringify(value)}`;
+  return isObject(input) ? Object.entries(input).map(field).join(" · ") : brief;
 }
 
 export function duration(milliseconds) {

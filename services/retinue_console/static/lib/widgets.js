@@ -95,7 +95,8 @@ export function table(headings, rows) {
 }
 
 export function tabs(label, current, links) {
-  const tab = ([name, href]) => h("a", { href, "aria-current": name === current ? "page" : null }, name);
+  const tab = ([name, href]) =>
+    h("a", { href, "data-key": name, "aria-current": name === current ? "page" : null }, name);
   return h("nav.tabs", { "aria-label": label }, Object.entries(links).map(tab));
 }
 
@@ -146,7 +147,10 @@ function fields(content, exact) {
   const leaf = (field) => (isProse(field) && !exact ? longText("div.prose", field) : json(field));
   const entries = isObject(content) ? Object.entries(content) : [];
   if (!entries.length || entries.length > SHOWN_FIELDS) return leaf(content);
-  const row = ([name, field]) => [h("dt", name && name === name.trim() ? name : JSON.stringify(name)), h("dd", leaf(field))];
+  const row = ([name, field]) => [
+    h("dt", name && name === name.trim() ? name : JSON.stringify(name)),
+    h("dd", leaf(field)),
+  ];
   return h("dl.fields", entries.map(row));
 }
 

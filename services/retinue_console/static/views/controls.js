@@ -2,7 +2,7 @@
 
 import { act } from "../lib/api.js";
 import { fill, h, paint } from "../lib/dom.js";
-import { sessionLink } from "../lib/format.js";
+import { briefOf, sessionLink } from "../lib/format.js";
 import { startAgain } from "../lib/start-again.js";
 import { confirm, problem } from "../lib/widgets.js";
 
@@ -12,7 +12,7 @@ const STYLES = { Resume: "primary", Retry: "primary", Abort: "danger" };
 /** Gives the buttons, and the place for what became of the last one pressed. */
 export function controls(signal, live) {
   const session = live.id;
-  const [buttons, outcome] = [h("div.actions"), h("div")];
+  const [buttons, outcome] = [h("div.actions", { tabindex: -1, role: "group", "aria-label": "Controls" }), h("div")];
   const busy = new Set(); // Each by itself, so that a pause which hangs does not hold an abort up.
   let hasRetried = false; // The button then stays, as the way to the retry whose reply was lost.
 
@@ -44,10 +44,13 @@ export function controls(signal, live) {
     if (!live.summary) return;
     const retry = !hasRetried && live.summary.retried_as;
     const labels = retry ? [] : labelsFor(live.summary);
+    const hadFocus = buttons.contains(document.activeElement);
     paint(buttons, [labels, retry, ...busy], () => [
       labels.map(control),
       retry && h("a.button.primary", { href: sessionLink(retry) }, "Open its retry"),
     ]);
+    // Not onto another button, which a second Enter would press.
+    if (hadFocus && !buttons.contains(document.activeElement)) buttons.focus({ preventScroll: true });
   }
 
   live.addEventListener("change", draw, { signal });
@@ -59,7 +62,7 @@ function labelsFor({ status, paused, aborting, live_tasks }) {
   return ["completed", "refused"].includes(status) ? [] : ["Retry"];
 }
 
-function isAbortMeant({ name, session, brief }) {
-  const which = h("span.which", h("code", session), brief && h("span", brief));
-  return confirm(`Abort this session of ${name}?`, [which, ABORT], "Abort session");
+function isAbortMeant(summary) {
+  const which = h("span.which", h("code", summary.session), summary.brief && h("span", briefOf(summary)));
+  return confirm(`Abort this session of ${summary.name}?`, [which, ABORT], "Abort session");
 }

@@ -6,8 +6,8 @@ import { problem } from "../lib/widgets.js";
 
 const NAMED_KINDS = ["agent", "best_of", "mission", "tool"];
 const ANEW = "A fork is a new session, on today's code and prompts. This one stays as it is.";
-const EFFECTS = "A call that was made before, and is not declared safe to repeat, waits for an approval.";
-const OWN_EFFECT = "But a tool that you choose here, if it declares no effect at all, is called again without one.";
+const EFFECTS = "A call that is not declared safe to repeat waits for an approval before it is made again.";
+const OWN_EFFECT = "If this tool declares no effect at all, starting the fork counts as that approval.";
 
 function choicesFor({ id, parent, kind, name, step }) {
   if (!parent) return [[{ at: id }, "Run everything again", "Keeps only the brief or the input."]];

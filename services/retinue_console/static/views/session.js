@@ -1,7 +1,7 @@
 // One session: its controls, why it stands still or how it ended, and its tree, receipt, history and logs.
 
 import { fill, h, paint } from "../lib/dom.js";
-import { number, sessionLink, sessionsLink } from "../lib/format.js";
+import { briefOf, number, sessionLink, sessionsLink } from "../lib/format.js";
 import { LiveSession } from "../lib/live-session.js";
 import { empty, facts, inspected, lasted, loading, problem, sessionPill, spend, tabs, when } from "../lib/widgets.js";
 import { controls } from "./controls.js";
@@ -28,7 +28,7 @@ export function sessionView(signal, id) {
     menu.hidden = content.hidden = !summary?.tasks;
     if (!summary) return paint(standing, [error?.message], () => (error ? absence(error) : loading()));
     paint(title, summary, () => [h("h1", summary.name ?? "Refused request"), sessionPill(summary)]);
-    paint(brief, summary.brief, (text) => text);
+    paint(brief, briefOf(summary), (text) => text);
     paint(figures, summary, figuresOf);
     paint(standing, live.why && reasons(live.why, summary), (all) => all && reasonsCard(id, all));
     if (live.result && !ending.firstChild) fill(ending, endingCard(live.result));

@@ -2,7 +2,7 @@
 
 import { read } from "../lib/api.js";
 import { h, paint } from "../lib/dom.js";
-import { compact, cost, counted, number, sessionLink, sessionsLink } from "../lib/format.js";
+import { briefOf, compact, cost, counted, number, sessionLink, sessionsLink } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
 import { empty, lasted, loading, pill, problem, sessionPill, stateIcon, table, when } from "../lib/widgets.js";
 import { filterBar, filtersOf, requestFor } from "./filters.js";
@@ -13,7 +13,7 @@ const HEADINGS = ["Session", "Status", "Started", "Took", "Tasks", "Tokens", "Co
 const KIN = { retry_of: "Retry of", retried_as: "Retried as", fork_of: "Fork of" };
 
 export function sessionsView(signal) {
-  const [alarm, list, pager] = [h("div"), h("div.card.sessions"), h("div.actions.pager")];
+  const [alarm, list, pager] = [h("div"), h("div.card.sessions", { tabindex: -1 }), h("div.actions.pager")];
   const found = h("p.muted", { role: "status" });
   const bar = filterBar(signal, follow);
   let [filters, before, page, blocked, failure] = [null, null, null, null, null];
@@ -39,6 +39,7 @@ export function sessionsView(signal) {
     bar.show(asked[0]);
     if (JSON.stringify(asked) === JSON.stringify([filters, before])) return;
     if (asked[1] !== before) scrollTo(0, 0);
+    if (pager.contains(document.activeElement)) list.focus({ preventScroll: true }); // Its links are about to go.
     reading?.abort();
     [filters, before, page, failure, reading] = [...asked, null, null, new AbortController()];
     const life = AbortSignal.any([signal, reading.signal]);
@@ -65,13 +66,19 @@ export function sessionsView(signal) {
 }
 
 function row(one) {
-  const kin = ([field, how]) => one[field] && h("span", `${how} `, h("a", { href: sessionLink(one[field]) }, one[field]));
+  const kin = ([field, how]) =>
+    one[field] && h("span", `${how} `, h("a", { href: sessionLink(one[field]) }, one[field]));
   const labels = Object.entries(one.labels).map((label) => h("span", label.join("=")));
   const isPlain = one.status === "live" && !(one.blocked || one.paused || one.aborting);
   return [
     [
-      h("a.subject", { href: sessionLink(one.session) }, h("strong", one.name ?? "Refused request"), h("code", one.session)),
-      one.brief && h("p.line", one.brief),
+      h(
+        "a.subject",
+        { href: sessionLink(one.session) },
+        h("strong", one.name ?? "Refused request"),
+        h("code", one.session),
+      ),
+      one.brief && h("p.line", briefOf(one)),
       one.error && one.status !== "aborted" && h("p.line.bad", one.error.message),
       h("p.times", Object.entries(KIN).map(kin), labels),
     ],

@@ -2,7 +2,8 @@
 
 import { branchesOf, rowsOf } from "../lib/branches.js";
 import { fill, h, icon, paint } from "../lib/dom.js";
-import { compact, duration, elapsed, number, taskLink, words } from "../lib/format.js";
+import { compact, duration, number, taskLink, words } from "../lib/format.js";
+import { freshness } from "../lib/freshness.js";
 import { STATES, wordsFor } from "../lib/states.js";
 import { empty, loading, stateIcon, toneOf } from "../lib/widgets.js";
 
@@ -39,7 +40,7 @@ export class Tree {
   constructor(signal, live) {
     this.#live = live;
     const redraw = () => (this.#timer ??= setTimeout(() => this.#draw(), REST));
-    const ticker = setInterval(() => live.summary?.live_tasks && this.#drawWindow(), TICK);
+    const ticker = setInterval(() => live.summary?.live_tasks && !freshness.trouble && this.#drawWindow(), TICK);
     const resizes = new ResizeObserver(() => requestAnimationFrame(() => this.#drawWindow()));
     resizes.observe(this.#port);
     signal.addEventListener("abort", () => (clearInterval(ticker), resizes.disconnect()));
@@ -169,7 +170,7 @@ export class Tree {
       isOpen === false && tasksBelow(states),
     ]);
     fill(stateCell, wordsFor(state, task));
-    fill(took, elapsed(task.created, task.ended));
+    fill(took, duration(endOf(task) - Date.parse(task.created)));
     fill(tokens, compact(task.usage.total_tokens));
   }
 
@@ -220,7 +221,7 @@ export class Tree {
 const labelOf = ({ step, name }) => (!step ? name : `.${name}`.endsWith(`.${step}`) ? step : `${step}: ${name}`);
 const textOf = (task, state) =>
   `${words(task.kind)} ${labelOf(task)} ${task.name} #${task.id} ${STATES[state]} ${wordsFor(state, task)}`.toLowerCase();
-const endOf = (task) => (task.ended ? Date.parse(task.ended) : Date.now());
+const endOf = (task) => (task.ended ? Date.parse(task.ended) : (freshness.trouble?.since ?? Date.now()));
 
 const inOrder = (states) => Object.keys(STATES).filter((state) => states[state]);
 const tallied = (state) => ({ person: "for a person", turn: "awaiting a turn" })[state] ?? STATES[state];

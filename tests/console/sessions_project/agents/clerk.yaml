@@ -1,0 +1,2 @@
+prompt: You are clerk.
+tools: [look_up]

@@ -1,0 +1,2 @@
+prompt: You are thrifty.
+model: cheap
