@@ -139,6 +139,17 @@ async def test_messages_sent_during_a_turn_wait_join_it_or_are_withdrawn(open_pa
     await expect(page.locator(".turn").first.locator(".said .prose")).to_have_text(["One", "Two"])
 
 
+async def test_a_message_can_stop_the_live_turn(open_page, api, name):
+    await api.delegate("finder", name, thread=name)
+    page = await open_page(f"chat/{name}")
+    await page.get_by_label("While a turn is live").select_option("interrupt")
+    await say(page, "Never mind")
+    await expect(page.locator(".answer").first).to_contain_text("This turn was stopped.")
+    await expect(page.get_by_role("link", name="look_up searching")).to_be_visible()
+    await button(page, "Stop").click()
+    await expect(page.locator(".answer").last).to_contain_text("This turn was stopped.")
+
+
 async def test_questions_and_approvals_are_decided_in_line_and_a_tools_file_is_downloaded(open_page, script, name):
     script += [calls(("ask_user", {"question": "How much?"})), calls(("refund", {"amount": 5})), calls(("draw", {}))]
     page = await open_page(f"chat/{name}", phone=True)
