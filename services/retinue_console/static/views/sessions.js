@@ -104,5 +104,5 @@ function nothing({ status, ...others }, before) {
     return empty("No session matches", "Words and names must be whole. ", clear);
   }
   if (status) return empty(`No ${status} sessions`, "Choose another status above.");
-  return empty("No sessions yet", "Start one with ", h("code", "retinue delegate AGENT TASK"), ".");
+  return empty("No sessions yet", h("a", { href: "#/start" }, "Start an agent or a mission"), ".");
 }
