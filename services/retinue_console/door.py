@@ -26,7 +26,7 @@ class Door:
         self.gateway = gateway
         self.held = HeldBytes()
         self.stopping = asyncio.Event()
-        self._streams: Counter[str] = Counter()  # By person, like the next.
+        self._streams: Counter[tuple[str, bool]] = Counter()  # By person, and by whether they are a program's.
         self._used_until: dict[str, float] = {}  # When a caller's requests so far would have ended, evenly spaced.
 
     async def admit(self, request: Request) -> Visitor:
@@ -66,20 +66,21 @@ class Door:
             yield content
 
     @contextlib.contextmanager
-    def stream(self, visitor: Visitor) -> Iterator[asyncio.Task[NoReturn]]:
+    def stream(self, visitor: Visitor, is_program: bool = False) -> Iterator[asyncio.Task[NoReturn]]:
         """For a reply that lasts. The task fails when that must end."""
-        most = limits.STREAMS_PER_CALLER if visitor.identity.role == "caller" else limits.STREAMS_PER_PERSON
-        if self._streams[visitor.person] >= most:
+        key = visitor.person, is_program or visitor.identity.role == "caller"
+        most = limits.STREAMS_PER_PROGRAM if key[1] else limits.STREAMS_PER_PERSON
+        if self._streams[key] >= most:
             raise TooMany(f"{visitor.person} has {most} streams open. Close one.")
         if self._streams.total() >= limits.CONSOLE_STREAMS:
             raise TooMany(f"This console has {limits.CONSOLE_STREAMS} streams open. Try again later.")
-        self._streams[visitor.person] += 1
+        self._streams[key] += 1
         refusal = asyncio.create_task(self._until_refused(visitor))
         try:
             with STREAMS.track_inprogress():
                 yield refusal
         finally:
-            self._streams[visitor.person] -= 1
+            self._streams[key] -= 1
             if not refusal.cancel():
                 refusal.exception()  # Marks it as seen.
 
@@ -100,7 +101,7 @@ class Door:
             sent: list[bool] = []  # Once the response has begun: whether more of it is due.
             visitor = await self.admit(request := Request(scope, receive))
             scope = {**scope, "visitor": visitor, "held": self.held}
-            with self.stream(visitor) as refusal:
+            with self.stream(visitor, is_program=True) as refusal:
                 async with self.body(request, visitor) as body:
                     unread: list[Message] = [{"type": "http.request", "body": body}]
                     with self.held.hold(decoded_size(body)):

@@ -244,7 +244,9 @@ class Client:
         `search` is a part of the id, or a `name`, or a `text`.
         """
         request = reports.ListRequest(status, before, limit, labels, name, text, thread, _aware(since), _aware(until))
-        request = msgspec.structs.replace(request, waits_for=waits_for, under=under, search=search, started_by=started_by)
+        request = msgspec.structs.replace(
+            request, waits_for=waits_for, under=under, search=search, started_by=started_by
+        )
         return await self._ask(verbs.SESSIONS_LIST, request)
 
     async def spend(
