@@ -288,3 +288,19 @@ async def test_a_sign_in_link_in_another_tab_lands_on_the_notices_request(system
     await tab.goto(await link_for(page, await token_of(system, "manager")))
     await expect(tab).to_have_url(re.compile(f"#/requests/{request.id}$"))
     await button(tab, "Approve").wait_for()
+
+
+async def test_an_approver_is_offered_only_what_they_may_do(open_page, system, ask, owner_token):
+    request = await ask("stocker", count=120)
+    page = await open_page("", token=await token_of(system, "intern"))
+    await expect(page).to_have_url(re.compile("#/inbox$"))
+    await expect(page.get_by_role("navigation", name="Console").get_by_role("link")).to_have_text([re.compile("Inbox")])
+    await page.goto(f"/#/sessions/{request.session}")
+    await expect(page.get_by_role("link", name="Review")).to_be_visible()
+    await expect(page.get_by_role("group", name="Controls").get_by_role("button")).to_have_count(0)
+
+    await button(page, "Sign out").click()
+    await field(page, "Your token").fill(owner_token)
+    await button(page, "Sign in").click()
+    await page.goto(f"/#/sessions/{request.session}")
+    await expect(page.get_by_role("group", name="Controls").get_by_role("button")).to_have_text(["Pause", "Abort"])

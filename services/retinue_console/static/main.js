@@ -15,18 +15,18 @@ import { signInView } from "./views/sign-in.js";
 import { startOneView, startView } from "./views/start.js";
 
 const INBOX_PERIOD = 2500;
-// The links of the top bar, with the places that each stands for. It has room for five, in this order: Overview,
-// Inbox, Sessions, Start and Chat.
-const NAV = {
-  Overview: ["overview"],
-  Inbox: ["inbox", "requests"],
-  Sessions: ["sessions", ""],
-  Start: ["start"],
-  Chat: ["chat"],
-};
+const HOME = /^#?\/?(sessions)?$/;
+// The links of the top bar, with the places that each stands for, and who has a use for it. A phone has room for five.
+const NAV = [
+  ["Overview", ["overview"], "for-operators"],
+  ["Inbox", ["inbox", "requests"], ""],
+  ["Sessions", ["sessions", ""], "for-starters"],
+  ["Start", ["start"], "for-starters"],
+  ["Chat", ["chat"], "for-starters"],
+];
 const badge = h("span.badge", { id: "waiting", hidden: "" });
-const links = Object.entries(NAV).map(([label, places]) => [
-  h("a", { href: `#/${places[0]}` }, label, label === "Inbox" && badge),
+const links = NAV.map(([label, places, whose]) => [
+  h(`a.${whose}`, { href: `#/${places[0]}` }, label, label === "Inbox" && badge),
   places,
 ]);
 const main = document.querySelector("main");
@@ -63,6 +63,8 @@ function choose([place, id, name], query) {
 }
 
 function route() {
+  // An approver has no list of sessions, which is where the logo and a bare address lead.
+  if (document.body.dataset.role === "approver" && HOME.test(location.hash)) history.replaceState(null, "", "#/inbox");
   const [path, query] = readAddress();
   const [key, build] = choose(path, query);
   if (current?.key !== key) {
@@ -85,8 +87,16 @@ function entitle() {
   document.title = `${waiting && `(${waiting}) `}${current?.title ?? "Signing in"} · Retinue`;
 }
 
+async function greet(signal) {
+  const { person, role = "operator" } = await read("token.check");
+  if (signal.aborted) return;
+  fill(byId("person"), person);
+  document.body.dataset.role = role;
+  if (role === "approver" && HOME.test(location.hash)) route();
+}
+
 async function readInbox(signal) {
-  if (!byId("person").textContent) fill(byId("person"), (await read("token.check")).person);
+  if (!document.body.dataset.role) await greet(signal);
   const page = await read("inbox.list");
   if (signal.aborted) return;
   waiting = page.requests.length ? String(page.total ?? page.requests.length) : "";
@@ -99,6 +109,7 @@ function start() {
   current?.life.abort();
   [signedIn, current, waiting] = [new AbortController(), null, ""];
   fill(byId("person"));
+  delete document.body.dataset.role;
   byId("bar").hidden = !identity.token;
   if (identity.token) {
     const { signal } = signedIn;

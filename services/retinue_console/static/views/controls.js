@@ -37,7 +37,8 @@ export function controls(signal, live) {
   function control(label) {
     const key = label === "Resume" ? "Pause" : label;
     const properties = { type: "button", "data-key": key, "aria-disabled": busy.has(label) };
-    return h(`button.${STYLES[label] ?? ""}`, { ...properties, onclick: () => press(label) }, label);
+    const whose = label === "Abort" ? "for-starters" : "for-operators";
+    return h(`button.${whose}.${STYLES[label] ?? ""}`, { ...properties, onclick: () => press(label) }, label);
   }
 
   function draw() {

@@ -50,5 +50,5 @@ export function forkForm(signal, session, task) {
     outcome,
     h("div.actions", h("button.primary", "Start the fork")),
   );
-  return h("details.fork", h("summary", "Fork from this task"), form);
+  return h("details.fork.for-operators", h("summary", "Fork from this task"), form);
 }
