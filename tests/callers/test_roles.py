@@ -26,7 +26,7 @@ READS = [
     "graph.get",
     "graph.watch",
 ]
-BOTH = [*READS, *["token.check", "inbox.list", "inbox.decide", "files.put", "files.get"]]
+BOTH = [*READS, *["token.check", "inbox.list", "inbox.get", "inbox.decide", "files.put", "files.get"]]
 ALLOWED = {
     "support": {*BOTH, "audit.list"},
     "shop": {

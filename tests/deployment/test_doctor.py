@@ -22,7 +22,7 @@ def test_a_healthy_system_passes(composed, binary):
     old = ({} if binary.is_supported else {"version": "warning"}) | ({} if binary.can_fsync else {"fsync": "problem"})
     checks = (
         "version fsync max_payload storage accounts replicas lag aside compiler projection calls approvals scheduler "
-        "worker health clock"
+        "worker health clock blocked"
     )
     assert found == dict.fromkeys(checks.split(), "ok") | old
     assert done.returncode == (0 if binary.can_fsync else 1)

@@ -61,7 +61,7 @@ def _docker(arguments):
 
 def _curl(arguments):
     [url] = [urlsplit(word) for word in arguments if word.startswith("http")]
-    verb = VERBS[url.path.removeprefix("/api/")]
+    verb = VERBS[url.path.removeprefix("/api/").replace("session.stream", "session.text")]
     if "--json" in arguments:
         method, fields = "POST", json.loads(arguments[arguments.index("--json") + 1])
     else:
