@@ -242,6 +242,7 @@ async def test_a_worker_with_changed_code_blocks_the_job_and_one_with_no_key_say
     await client.abort(name)
 
 
+@pytest.mark.slow
 async def test_a_killed_worker_repeats_nothing(client, system, server, name):
     """One job waits for approval, one is in a `once` call, and one is in a chain of hand-offs."""
     waiting, cut_off, chain = (f"{name}-{part}" for part in ("waiting", "cut-off", "chain"))

@@ -30,6 +30,7 @@ def system(server):
         yield system
 
 
+@pytest.mark.slow
 async def test_a_concurrency_holds_across_sessions_and_workers_through_kills(system):
     async def waits(session):
         return [task for task in (await client.why(session)).tasks if task.waits_for == "limit"]

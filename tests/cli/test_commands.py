@@ -51,10 +51,12 @@ def test_help_imports_nothing_heavy():
         (["compile", "absent.yaml"], 1, "invalid"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_is_json_with_a_code(run, args, exit_code, code):
     assert reported(run(*args, "--json"), exit_code)["error"]["code"] == code
 
 
+@pytest.mark.slow
 def test_lint_and_compile_need_no_system(run, project, tmp_path):
     assert reported(run("lint", project, "--json"))["missions"] == ["greet"]
     assert reported(run("compile", project / "missions/greet.yaml", "--json"))["order"] == ["hello"]
@@ -69,6 +71,7 @@ def test_a_json_object_on_standard_input_is_a_whole_brief(system):
     assert (result["result"]["brief"]["task"], result["result"]["brief"]["constraints"]) == ("Go", ["a"])
 
 
+@pytest.mark.slow
 def test_delegate_carries_every_field_of_a_brief_and_a_stored_source(system):
     assert reported(system.command("source", "put", "a@b", "r2", "-", "--allow", "mirror", "--json", input="Новое"))
     options = ["--constraint", "a", "--constraint", "b", "--deliverable", "d", "--stop-condition", "s"]
@@ -111,6 +114,7 @@ def test_thousands_of_tasks_make_a_bounded_number_of_lines(system):
     assert f"[{limits.TRACED_TASKS + 1}]" not in done.stderr
 
 
+@pytest.mark.slow
 async def test_a_follower_says_how_to_decide_and_that_command_works(launch, system, run):
     follower = launch("delegate", "refunder", 500, "--session", "edited", "--data", system.data)
     said = read_until(follower.stderr, "$ retinue reject")

@@ -88,6 +88,7 @@ def test_the_demo_says_when_a_folder_holds_no_distribution(run, tmp_path):
     assert "No distribution is installed" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_and_init_run_from_the_wheel(run, tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import jsonschema_rs
+import pytest
 from ruamel.yaml import YAML
 
 from retinue_cli.arguments import cli
@@ -22,6 +23,7 @@ def test_a_new_project_lints_clean_and_has_the_agent_of_its_first_command(run, t
     assert shlex.split(created["next"][1])[:3] == ["retinue", "delegate", "greeter"]
 
 
+@pytest.mark.slow
 def test_a_new_projects_tests_pass(tmp_path):
     cli(["init", str(tmp_path)], standalone_mode=False)
     tested = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)

@@ -119,9 +119,10 @@ async def test_every_process_comes_back_on_its_port_and_a_restart_keeps_the_toke
 
 @pytest.mark.parametrize(
     "stop",
-    [signal.SIGINT, *(pytest.param(stop, marks=pytest.mark.slow) for stop in (signal.SIGHUP, signal.SIGKILL))],
+    [signal.SIGINT, signal.SIGHUP, signal.SIGKILL],
     ids=lambda number: number.name,
 )
+@pytest.mark.slow
 async def test_no_process_outlives_up(launch, project, tmp_path, stop):
     data = DataDirectory(tmp_path / ".retinue")
     up = launch("up", project, *FREE_PORTS, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
@@ -139,6 +140,7 @@ async def test_no_process_outlives_up(launch, project, tmp_path, stop):
 
 
 @pytest.mark.parametrize("option", ["--port", "--http-port"])
+@pytest.mark.slow
 def test_a_taken_port_is_named(run, project, option):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

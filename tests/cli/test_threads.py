@@ -37,6 +37,7 @@ def test_wrong_usage_is_named(args, named):
     assert named in refused.value.format_message()
 
 
+@pytest.mark.slow
 async def test_a_follower_says_how_to_send_a_signal_and_a_key_counts_once(launch, system, client, name):
     follower = launch("delegate", "listener", 2, "--session", name, "--thread", name, "--data", system.data, "--json")
     assert any(f"$ retinue send {name} word VALUE --data" in line for line in follower.stderr)

@@ -157,6 +157,7 @@ async def test_a_worker_sheds_its_abandoned_threads(system, client):
 
 
 @pytest.mark.parametrize("system", [8], indirect=True)
+@pytest.mark.slow
 async def test_a_session_whose_calls_hang_leaves_slots_for_others(system, client):
     await client.delegate("crowd", json.dumps(["read", 50]), session="crowd")
     await until(lambda: len(system.ledger.read("read")) >= 6)

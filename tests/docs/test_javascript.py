@@ -11,6 +11,8 @@ from docs.manual import ROOT
 from retinue.testing import ScriptedReply
 from retinue_proto.limits import BROKER_PAYLOAD_BYTES
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "examples/javascript"
 
 
@@ -60,7 +62,6 @@ def test_it_joins_a_result_that_comes_in_parts(delegate):
     assert len(ended["result"].encode()) == BROKER_PAYLOAD_BYTES
 
 
-@pytest.mark.slow
 def test_a_thread_streams_withdraws_a_broken_reply_and_remembers(node, server, name):
     go_on = threading.Event()
     broken = ScriptedReply(pieces=["🙂 ", "Wro", go_on], fault="break")

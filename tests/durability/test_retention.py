@@ -201,6 +201,7 @@ async def test_a_retention_setting_prunes_by_itself():
             await until(is_forgotten)
 
 
+@pytest.mark.slow
 async def test_a_prune_spares_each_partitions_last_message_even_the_first_of_the_log(system):
     async with system.stores() as stores:
 

@@ -15,6 +15,7 @@ from support.waiting import open_requests
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.slow
 def test_the_research_lead_has_claims_reviewed_and_the_best_draft_chosen(retinue_system, scripted_model):
     standards = [{"source_id": "standards", "revision": "r1"}]
     lead = [

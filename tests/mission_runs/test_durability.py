@@ -90,6 +90,7 @@ async def test_a_retry_reuses_the_steps_that_had_finished(client, system, server
     assert system.ledger.read(name) == ["a", "tides", "b", "b"]
 
 
+@pytest.mark.slow
 async def test_a_retry_asks_before_it_repeats_a_call_that_timed_out(client, system, run, name):
     assert (await run(mission(effect("a", name, gate=name, timeout=100)))).error.code == "timeout"
     system.ledger.open_gate(name)

@@ -138,6 +138,7 @@ def test_the_end_of_the_block_cuts_a_request_whose_script_still_blocks():
             released.set()
 
 
+@pytest.mark.slow
 async def test_a_thousand_scripts_block_at_once(server):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))

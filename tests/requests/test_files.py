@@ -104,6 +104,7 @@ async def test_over_http(system, stores, name):
         assert (await http.post("/files.put?name=a", content=bytes(limits.FILE_BYTES + 1))).status_code == 413
 
 
+@pytest.mark.slow
 def test_from_the_command_line(system, name, tmp_path):
     system.ledger.open_gate(name)
     (path := tmp_path / "a.txt").write_text(name)

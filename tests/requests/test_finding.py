@@ -35,6 +35,7 @@ async def test_a_session_whose_code_no_worker_has_is_blocked(client, system, dep
     await client.abort(summary.session)
 
 
+@pytest.mark.slow
 async def test_spend_and_agents_are_the_same_everywhere(client, system, server, name):
     server.script = lambda _: "Done"
     usage = (await client.run("clerk", "Go", labels={name: "acme"})).usage

@@ -159,7 +159,7 @@ def never_expire_a_request(monkeypatch):
         (work_on_while_asking_for_time, "with no time left"),
         (leave_abort_marks_out_of_frames, "frames do not fold"),
         (let_the_whole_ladder_decide_at_once, "an outsider decided"),
-        pytest.param(take_any_step_with_the_right_number, "a step rests on a false outcome", marks=pytest.mark.slow),
+        (take_any_step_with_the_right_number, "a step rests on a false outcome"),
         (count_no_permit_that_was_used, "a rate was passed"),
         (start_without_a_permit, "was passed"),
         (keep_no_letters_in_the_log, "stuck"),
@@ -167,6 +167,7 @@ def never_expire_a_request(monkeypatch):
         *line_damages.CASES,
     ],
 )
+@pytest.mark.slow
 def test_a_broken_product_fails_with_its_seed(damage, complaint, monkeypatch):
     damage(monkeypatch)
     with pytest.raises(Failure, match=rf"Seed \d+ failed .*({complaint})"):

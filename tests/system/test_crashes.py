@@ -204,6 +204,7 @@ async def test_an_unreadable_command_is_set_aside_and_a_newer_format_stops_the_s
     await until(lambda: "format 99" in own_system.output)
 
 
+@pytest.mark.slow
 async def test_a_secret_in_an_error_is_neither_stored_nor_logged(tmp_path, own_system):
     own_system.stop()
     own_system.env["SOME_API_KEY"] = secret = "sk-0123456789abcdef"

@@ -134,7 +134,7 @@ async def test_a_retry_takes_the_place_of_its_turn(desk, server):
     assert said(server.requests[4]) == [*before, "assistant: Two.", "user: Third."]
 
 
-@pytest.mark.parametrize("pages", [0, 4])
+@pytest.mark.parametrize("pages", [0, pytest.param(4, marks=pytest.mark.slow)])
 async def test_a_long_thread_compacts_and_loses_no_fact(desk, server, pages):
     """Each message has a number, and the model answers with all that it can see. With `pages`, turns are long too."""
 
@@ -156,6 +156,7 @@ async def test_a_long_thread_compacts_and_loses_no_fact(desk, server, pages):
     assert 2 <= sum(map(is_summary, server.requests)) <= (4 * turns if pages else turns // 3)
 
 
+@pytest.mark.slow
 async def test_a_late_turn_stores_no_more_than_an_early_one(desk, server):
     server.script = lambda request: ScriptedReply("Fine.", input_tokens=9, output_tokens=2)
     async with desk() as world:

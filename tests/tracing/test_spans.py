@@ -89,6 +89,7 @@ async def test_the_whole_tree_continues_the_callers_trace_and_a_rebuild_gives_th
     assert spans_of(collector, name)[4:] == spans_of(collector, name)[:4]
 
 
+@pytest.mark.slow
 async def test_a_session_keeps_its_trace_across_a_restart(system, client, collector, name):
     trace = secrets.token_hex(16)
     await client.delegate("lead", "Go", session=name, traceparent=f"00-{trace}-{CALLER}-01")
