@@ -1,4 +1,4 @@
-"""An SDK agent's own model, where the provider says more than a status."""
+"""An SDK agent's own model, where the provider says more than a status, or reports no usage."""
 
 import pytest
 
@@ -33,3 +33,20 @@ async def test_what_waiting_cannot_mend_is_not_retryable(status, body, headers, 
         with pytest.raises(ModelError, match=said) as caught:
             await OwnModel(agent, sdk.RunConfig()).send(ModelRequest(None, [], sdk.ModelSettings(), [], None, []), 99)
     assert not caught.value.retryable
+
+
+@pytest.mark.parametrize("usage", [None, {"prompt_tokens": 7, "completion_tokens": 1}])
+async def test_a_count_that_the_server_did_not_give_is_marked_as_an_estimate(usage):
+    """It is a token for each byte. Taken for the server's own, it would have a conversation compacted far too soon."""
+    import agents as sdk
+    import httpx2
+    from openai import AsyncOpenAI
+
+    from retinue_worker.engines.openai_agents.backends import ModelRequest, OwnModel
+
+    body = {"choices": [{"message": {"content": "Hello."}, "finish_reason": "stop"}], "usage": usage}
+    async with httpx2.AsyncClient(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json=body))) as http:
+        client = AsyncOpenAI(api_key="sk-unused", base_url="http://127.0.0.1/v1", http_client=http)
+        model = OwnModel(sdk.Agent("a", model=sdk.OpenAIChatCompletionsModel("m", client)), sdk.RunConfig())
+        answer = await model.send(ModelRequest("Greet.", [], sdk.ModelSettings(), [], None, []), 99)
+    assert answer.is_estimate == (usage is None)

@@ -297,6 +297,21 @@ async def test_a_once_call_that_asked_for_a_retry_is_not_repeated_without_a_pers
         assert ran() == ["pay"]
 
 
+async def test_a_call_whose_result_is_too_large_is_not_repeated_in_a_thread(project, server, monkeypatch):
+    monkeypatch.setattr("retinue_proto.limits.VALUE_BYTES", 100_000)
+    server.script = [calls(("pay", {})), calls(("pay", {})), "Gave up."]
+    code = """
+    def pay(ctx: RunContext[dict]) -> str:
+        ran.append("pay")
+        ctx.deps["paid"] = len(ran)
+        return "x" * 200_000
+    app.pydantic_agent(agent("desk", tools=[pay], deps_type=dict), deps=lambda context: {})
+    """
+    async with project(code) as world:
+        assert await world.result(await world.post("desk", "Go"), dying(world, "reject")) == "Gave up."
+        assert ran() == ["pay"]
+
+
 NESTED = """
 inner = agent("inner")
 @inner.tool_plain

@@ -29,7 +29,7 @@ from retinue_proto.catalog import Agent, Catalog
 from retinue_proto.commands import Grant
 from retinue_proto.doubts import BEFORE_CALL, CALL, PREPARE
 from retinue_proto.memory import MemoryNote, MemoryQuery
-from retinue_proto.tasks import ROOT_TASK, Entry, Handoff, Note, Reservation, TaskSpec, Wait
+from retinue_proto.tasks import ROOT_TASK, Budget, Entry, Handoff, Note, Reservation, TaskSpec, Wait
 from retinue_proto.work import AttemptId, HistoryQuery, Past
 from retinue_worker.durable.attempt import Attempt, Interrupted
 from retinue_worker.durable.journal import Journal
@@ -123,6 +123,11 @@ class Job:
         """Of the session's request. Each reader gets a copy of its own."""
         context: dict[str, Any] = from_json(self._attempt.grant.context or b"{}")
         return context
+
+    def budgets(self) -> tuple[Budget, ...]:
+        """Every limit that its model requests count towards: the session's, its own, and those of the agents above."""
+        agents = (self.catalog.agents.get(name) for name in self.path)
+        return self.catalog.limits, self.spec.budget, *(agent.limits for agent in agents if agent)
 
     def handover(self) -> bytes:
         grant = replace(self._attempt.grant, phase=self._phase)

@@ -26,9 +26,9 @@ from retinue_worker.durable.backoff import back_off
 from retinue_worker.durable.job import Job, Progress
 from retinue_worker.durable.turn import STEERED
 from retinue_worker.llm import memory, prompts, threads
-from retinue_worker.llm.call import Voice, retry_delay
+from retinue_worker.llm.call import retry_delay
 from retinue_worker.llm.compaction import ask_about
-from retinue_worker.llm.disclosure import Disclosure, disclosure_of, has_deltas
+from retinue_worker.llm.disclosure import Disclosure, disclosure_of, has_deltas, voice_of
 from retinue_worker.llm.project_model import ProjectModel
 from retinue_worker.llm.requests import Answer, Prompt
 from retinue_worker.llm.transcript import Transcript
@@ -161,7 +161,7 @@ class _Loop:
         tools = await toolbox.offers(job, speaker) if may_call_tools else []
         frame = Prompt(speaker.prompt, (), tools, schema, speaker.parallel_tools, speaker.temperature)
         backend = ProjectModel(job, speaker.model, speaker.max_tokens, "the step's `maxTokens`")
-        voice: Voice = "live" if self._disclosure == "live" else "held"
+        voice = voice_of(self._disclosure)
         return await ask_about(
             job, self._view, frame, speaker.model, backend, self._progress, speaker.compaction, voice
         )

@@ -4,18 +4,14 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from retinue_core.project.registry import Registry
+from retinue_proto.base import RetinueError
 from retinue_worker.durable.job import Job
 from retinue_worker.durable.named_replay import Errand
 
 T = TypeVar("T")
-
-IN_ONCE_TOOL = (
-    "A budget or a retry may stop this tool where it runs an agent, and start it again, which a `once` tool must not "
-    'risk. Give it the effect "read" or "idempotent" under `tools`.'
-)
 
 
 class Meter:
@@ -48,9 +44,16 @@ class NestedRuns:
     def __init__(self) -> None:
         self._current: ContextVar[Meter | str | None] = ContextVar("nested_runs", default=None)
 
-    def current(self) -> Meter | str | None:
-        """None outside that library's agents and their tools."""
-        return self._current.get()
+    @property
+    def is_watched(self) -> bool:
+        """Whether the caller is inside one of that library's agents or their tools."""
+        return self._current.get() is not None
+
+    def meter(self) -> Meter | None:
+        """For a run that starts here, or None if it is not nested. Raises `not_durable` where no run may start."""
+        if isinstance(meter := self._current.get(), str):
+            refuse(meter)
+        return meter
 
     @contextlib.contextmanager
     def __call__(self, meter_or_refusal: Meter | str) -> Iterator[None]:
@@ -61,3 +64,7 @@ class NestedRuns:
             # A coroutine that was left suspended is closed by the collector, in another context.
             with contextlib.suppress(ValueError):
                 self._current.reset(token)
+
+
+def refuse(message: str) -> NoReturn:
+    raise RetinueError("not_durable", message)

@@ -20,8 +20,6 @@ from retinue_worker.llm.call import retry_delay
 
 MODEL = "model "  # Starts the name of a model request, which no call of an earlier turn can come after.
 TOOL = "tool "
-# A tool that raised these, with nothing of the library's to explain them, ends the run as it does in that library.
-FATAL_CODES = ("exception", "not_durable")
 
 
 class Record(Message, frozen=True):

@@ -183,7 +183,7 @@ async def start_over(job: Job, error: ModelError) -> NoReturn:
 
 
 def _reservation(job: Job, model: str, price: Price | None, input_tokens: int, output_tokens: int) -> Reservation:
-    if price is None and _has_cost_limit(job):
+    if price is None and any(budget.max_cost_usd is not None for budget in job.budgets()):
         raise ModelError(
             "unknown_price",
             f"max_cost_usd is set, but the price of {model} is not known. "
@@ -199,9 +199,3 @@ def _settle(job: Job, model: str, usage: Usage) -> None:
         metrics.MODEL_TOKENS.labels(model, "input").inc(usage.input_tokens)
         metrics.MODEL_TOKENS.labels(model, "output").inc(usage.output_tokens)
         metrics.MODEL_COST.labels(model).inc(usage.cost_usd)
-
-
-def _has_cost_limit(job: Job) -> bool:
-    agents = (job.catalog.agents.get(name) for name in job.path)
-    budgets = (job.catalog.limits, job.spec.budget, *(agent.limits for agent in agents if agent))
-    return any(budget.max_cost_usd is not None for budget in budgets)

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 
 from retinue_proto.conversation import Cut, Reply, Summary, ToolResult
 from retinue_worker.durable.job import Job, Progress
-from retinue_worker.llm.bounds import bound_of_prompt, bound_of_turns
 from retinue_worker.llm.call import Backend, Q_contra, Voice, call_model
 from retinue_worker.llm.gauge import LEAST_FREE_BYTES, Gauge
 from retinue_worker.llm.project_model import ProjectModel
@@ -60,10 +59,7 @@ async def ask_about(
     """Send the view to a model of retinue.yaml. `frame` is the prompt but for its turns."""
 
     def request() -> tuple[Prompt, int]:
-        prompt, count = replace(frame, turns=view.for_model()), view.count
-        if not count.tokens:
-            return prompt, bound_of_prompt(prompt, backend.model)
-        return prompt, count.tokens + bound_of_turns(view.turns[count.turns :])
+        return replace(frame, turns=view.for_model()), view.input_bound(frame, backend.model)
 
     compactor = Compactor(job, view, frame, progress, summariser(job, model), backend.model.context_window)
     answer = await compactor.ask(backend, request, may_compact, voice)

@@ -5,6 +5,7 @@ from typing import Literal
 from retinue_proto.catalog import Agent, Catalog
 from retinue_proto.missions import DEFAULT_MODEL, Policies, SubgraphExecutor
 from retinue_worker.durable.job import Job
+from retinue_worker.llm.call import Voice
 
 # live: as it is written. checked: only its answer, once its own guardrails have passed that.
 # never: a guardrail above the job may yet block or redact whatever it says.
@@ -16,6 +17,10 @@ def disclosure_of(job: Job, has_own_check: bool) -> Disclosure:
     if any(agent and _is_guarded(job, agent) for agent in above) or _guards(job.catalog, job.mission):
         return "never"
     return "checked" if has_own_check else "live"
+
+
+def voice_of(disclosure: Disclosure) -> Voice:
+    return "live" if disclosure == "live" else "held"
 
 
 def has_deltas(job: Job, speaker: Agent) -> bool:

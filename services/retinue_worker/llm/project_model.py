@@ -10,7 +10,7 @@ from retinue_worker.durable.job import Job
 from retinue_worker.llm.bounds import bound_of_prompt
 from retinue_worker.llm.faults import counted
 from retinue_worker.llm.providers.pool import Providers
-from retinue_worker.llm.requests import Answer, ModelError, OnText, Prompt
+from retinue_worker.llm.requests import Answer, ModelError, OnText, Prompt, address_of
 from retinue_worker.llm.room import Room, check_cut
 
 
@@ -32,7 +32,7 @@ class ProjectModel:
         self.max_tokens = max_tokens or model.max_tokens or limits.DEFAULT_OUTPUT_TOKENS
         self.setting = setting if max_tokens else "the model's `max_tokens`"
         self.capacity, self.patience = model.capacity, model.patience
-        self.address = f"{model.model} at {model.base_url or model.provider}"
+        self.address = address_of(model)
         self._own_settings, self._job = (max_tokens, setting, timeout), job
         self._providers = job.client(Providers)
         self._is_unset = not (max_tokens or model.max_tokens)

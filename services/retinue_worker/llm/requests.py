@@ -7,7 +7,7 @@ from typing import Generic, Literal, TypeVar
 from msgspec.structs import replace
 
 from retinue_proto.base import NO_USAGE, Message, RetinueError, Usage
-from retinue_proto.catalog import Schema
+from retinue_proto.catalog import Model, Schema
 from retinue_proto.conversation import Piece, Reply, ToolOffer, ToolUse, Turn
 from retinue_proto.files import StoredFile
 
@@ -40,6 +40,11 @@ class Prompt(Message, frozen=True):
     def calls(self) -> list[ToolUse]:
         """Every tool call so far."""
         return [call for turn in self.turns if isinstance(turn, Reply) for call in turn.tool_calls]
+
+
+def address_of(model: Model) -> str:
+    """How errors name a model of retinue.yaml. Callers with the same address slow down together."""
+    return f"{model.model} at {model.base_url or model.provider}"
 
 
 def kind_of(file: StoredFile) -> str:

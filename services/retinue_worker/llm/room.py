@@ -81,9 +81,8 @@ def check_cut(answer: Answer[R_co], granted: int, name: str) -> Answer[R_co]:
 
 def _tightest_limit(job: Job, price: Price | None) -> float:
     """In output tokens, of the limits on this job and on those above it."""
-    agents = (job.catalog.agents.get(name) for name in job.path)
     tightest = math.inf
-    for budget in (job.catalog.limits, job.spec.budget, *(agent.limits for agent in agents if agent)):
+    for budget in job.budgets():
         bought = budget.max_cost_usd / price.output * 1e6 if budget.max_cost_usd and price and price.output else None
         tightest = min(tightest, budget.max_total_tokens or tightest, budget.max_output_tokens or tightest)
         tightest = min(tightest, bought or tightest)

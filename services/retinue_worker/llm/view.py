@@ -17,10 +17,11 @@ import msgspec
 from msgspec.structs import replace
 
 from retinue_core.formats.delimiters import delimited
+from retinue_proto.catalog import Model
 from retinue_proto.conversation import Compaction, Cut, Overflow, Reply, Summary, ToolResult, Turn, UserMessage
-from retinue_worker.llm.bounds import bound_of_turns
+from retinue_worker.llm.bounds import bound_of_prompt, bound_of_turns
 from retinue_worker.llm.conversation import Conversation
-from retinue_worker.llm.requests import unbound
+from retinue_worker.llm.requests import Prompt, unbound
 
 BYTES_A_TOKEN = 3  # Until the provider has counted. English has about 4, and code or JSON fewer.
 
@@ -89,6 +90,12 @@ class View:
     def note_count(self, input_tokens: int, thought_tokens: int, is_estimate: bool) -> None:
         """Call it before the reply is added. Thinking that goes back is read in full, however little we see of it."""
         self.count = Count(input_tokens and input_tokens + thought_tokens, len(self.turns), is_estimate)
+
+    def input_bound(self, frame: Prompt, model: Model | None = None) -> int:
+        """The most input tokens of the next request. `frame` is its prompt without the turns."""
+        if self.count.tokens:
+            return self.count.tokens + bound_of_turns(self.turns[self.count.turns :])
+        return bound_of_prompt(replace(frame, turns=self.for_model()), model)
 
     def for_model(self) -> Conversation:
         """The same list from one compaction to the next, so a request translates only what is new."""

@@ -1,7 +1,6 @@
 """Where an SDK agent's request goes: to its own model, or to one of retinue.yaml."""
 
 import asyncio
-import functools
 from dataclasses import dataclass, replace
 
 import agents as sdk
@@ -11,21 +10,19 @@ from agents.run_internal.turn_preparation import get_model, get_model_settings
 from retinue_core.errors.messages import safe_message
 from retinue_core.formats.values import to_json
 from retinue_core.project.sdk_agents import SdkAgent, SdkHandoff
-from retinue_proto import limits
 from retinue_proto.base import Usage
-from retinue_proto.catalog import Price, Schema
-from retinue_proto.conversation import Reply, ToolOffer
+from retinue_proto.catalog import Schema
+from retinue_proto.conversation import ToolOffer
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.openai_agents import items
 from retinue_worker.engines.openai_agents.own_replies import Reader, failure_of
+from retinue_worker.libraries.own_model import OwnModelBackend
 from retinue_worker.llm import faults
 from retinue_worker.llm.bounds import bound_of_prompt
 from retinue_worker.llm.completions import is_finished, refuses_limit_name
-from retinue_worker.llm.pricing import Pricing
 from retinue_worker.llm.project_model import ProjectModel
 from retinue_worker.llm.requests import Answer, ModelError, OnText, Prompt
-from retinue_worker.llm.room import Room, check_cut
-from retinue_worker.llm.stream_support import StreamSupport
+from retinue_worker.llm.room import check_cut
 
 _SETTING = "ModelSettings.max_tokens"
 
@@ -72,18 +69,12 @@ def project_prompt(backend: ProjectModel, request: ModelRequest, earlier: items.
     )
 
 
-class OwnModel:
-    """The backend for the model that the SDK would have used. Raises ModelError if there is none.
-
-    Once it has a `job`, an unset `max_tokens` takes only a share of that job's limits.
-    """
+class OwnModel(OwnModelBackend[ModelRequest, items.Response]):
+    """The backend for the model that the SDK would have used. Raises ModelError if there is none."""
 
     setting = _SETTING
     provider = "openai"
     context_window: int | None = None
-    job: Job | None = None
-    capacity = ()
-    patience = limits.MODEL_PATIENCE
 
     def __init__(self, agent: SdkAgent, config: sdk.RunConfig) -> None:
         self._agent, self._config = agent, config
@@ -93,31 +84,13 @@ class OwnModel:
             message = f"The model of {agent.name} needs an API key. Set OPENAI_API_KEY, and restart the worker."
             with faults.counted(str(agent.model or "default")):
                 raise ModelError("model_auth", message) from None
-        self.name = str(getattr(self._model, "model", type(self._model).__name__))
-        self.address = f"{self.name} of the Agents SDK"
-        self._own_max_tokens = get_model_settings(agent, config, self._model).max_tokens
-        self.max_tokens = self._offered = self._own_max_tokens or limits.DEFAULT_OUTPUT_TOKENS
-        self._learnt = _learnt_of(self.name, str(getattr(getattr(self._model, "_client", None), "base_url", "")))
-
-    def fallbacks(self) -> list["OwnModel"]:
-        return []
+        name = str(getattr(self._model, "model", type(self._model).__name__))
+        base_url = str(getattr(getattr(self._model, "_client", None), "base_url", ""))
+        super().__init__(name, base_url, get_model_settings(agent, config, self._model).max_tokens, priced_by=None)
+        self.address = f"{name} of the Agents SDK"
 
     def input_bound(self, request: ModelRequest) -> int:
         return request.input_bound()
-
-    async def price(self) -> Price | None:
-        price = (await asyncio.to_thread(_pricing, self.name)).highest
-        if not self._own_max_tokens and self.max_tokens == self._offered:
-            self.max_tokens = self._offered = self._learnt.room.offer(self.job, price)
-        return price
-
-    async def send(
-        self, request: ModelRequest, max_tokens: int, on_text: OnText | None = None
-    ) -> Answer[items.Response]:
-        with faults.counted(self.name):
-            asking = self._ask(request, max_tokens, on_text)
-            room = self._learnt.room
-            return await (asking if self._own_max_tokens else room.learn_from(asking, max_tokens, self._offered))
 
     async def _ask(self, request: ModelRequest, max_tokens: int, on_text: OnText | None) -> Answer[items.Response]:
         has_tools, name = bool(request.tools or request.handoffs), f"{self.name} of {self._agent.name}"
@@ -127,7 +100,7 @@ class OwnModel:
             more = {**(settings.extra_args or {}), "max_completion_tokens": max_tokens}
             settings = replace(settings, max_tokens=None, extra_args=more)
         streaming = self._learnt.streaming
-        reader = Reader(self._model, on_text if streaming.is_on else None)
+        reader = Reader(self._model, on_text)
         if reader.assembly:
             settings = replace(settings, include_usage=True)
         try:
@@ -167,7 +140,7 @@ class OwnModel:
                 raise faults.GARBLED.error(name, said, usage, counts_in_full=is_unknown)
             if _is_blank(output) and not was_cut_off:
                 raise faults.EMPTY.error(name, usage=usage, counts_in_full=is_unknown)
-            whole = Answer(_response(usage, output), usage, was_cut_off)
+            whole = Answer(_response(usage, output), usage, was_cut_off, is_estimate=is_unknown)
             return whole if is_unknown else check_cut(whole, max_tokens, name)
         # Raised outside the handler, so that it has no link to the client's error, which may quote the key.
         raise failure
@@ -177,19 +150,7 @@ class OwnModel:
         read = reported.input_tokens or len(to_json(request.instructions)) + items.bound_of_items(request.input)
         written = max(reported.output_tokens, reported.total_tokens - read) or min(len(output), max_tokens)
         cache = reported.input_tokens_details
-        return _pricing(self.name).usage(read, written, cache.cached_tokens or 0, cache.cache_write_tokens or 0)
-
-
-@dataclass
-class _Learnt:
-    room: Room
-    streaming: StreamSupport
-    wants_max_completion_tokens: bool = False
-
-
-@functools.lru_cache(maxsize=256)
-def _learnt_of(model: str, _address: str) -> _Learnt:
-    return _Learnt(Room(model), StreamSupport())
+        return self._pricing().usage(read, written, cache.cached_tokens or 0, cache.cache_write_tokens or 0)
 
 
 def _is_blank(output: list[items.Item]) -> bool:
@@ -198,8 +159,5 @@ def _is_blank(output: list[items.Item]) -> bool:
     return not has_words and all(item.get("type") in ("message", "reasoning") for item in output)
 
 
-def _response(usage: Usage, output: list[items.Item] | None = None, reply: Reply | None = None) -> items.Response:
-    return items.Response(usage.input_tokens, usage.output_tokens, output or [], reply)
-
-
-_pricing = functools.lru_cache(maxsize=256)(Pricing)
+def _response(usage: Usage, output: list[items.Item] | None = None) -> items.Response:
+    return items.Response(usage.input_tokens, usage.output_tokens, output or [])

@@ -20,17 +20,15 @@ from retinue_worker.engines.openai_agents.model_input import ModelInput
 from retinue_worker.engines.openai_agents.steering import Steering
 from retinue_worker.engines.openai_agents.tool_calls import ToolCalls
 from retinue_worker.libraries.nested_runs import Meter
+from retinue_worker.libraries.own_tools import LEFT_OUT
 from retinue_worker.libraries.steps import MODEL, Steps
 from retinue_worker.llm import prompts
-from retinue_worker.llm.call import Voice
 from retinue_worker.llm.compaction import Compactor, ask_for_summary, summariser
-from retinue_worker.llm.disclosure import Disclosure, disclosure_of, has_deltas
+from retinue_worker.llm.disclosure import Disclosure, disclosure_of, has_deltas, voice_of
 from retinue_worker.llm.requests import Answer, Prompt
 from retinue_worker.llm.threads import Earlier
 from retinue_worker.llm.transcript import Transcript
 from retinue_worker.llm.view import Count
-
-_FILTERED = "This result was left out of the conversation."
 
 
 class Conversation:
@@ -128,7 +126,7 @@ class Conversation:
         return request
 
     async def _send(self, job: Job, agent: SdkAgent, speaker: Agent, request: ModelRequest) -> Answer[items.Response]:
-        voice: Voice = "live" if self._disclosure == "live" else "held"
+        voice = voice_of(self._disclosure)
         input, frame = self._input, Prompt(request.instructions or "", (), request.offers(), request.output_schema)
 
         def shown() -> tuple[ModelRequest, int]:
@@ -157,8 +155,7 @@ class Conversation:
         if isinstance(latest := self._turns[-1], Reply):
             told = {item["call_id"]: item["output"] for item in filter(items.is_result, conversation)}
             self._turns += (
-                ToolResult(call.id, call.name, items.text_of(told.get(call.id, _FILTERED)))
-                for call in latest.tool_calls
+                ToolResult(call.id, call.name, items.text_of(told.get(call.id, LEFT_OUT))) for call in latest.tool_calls
             )
 
     async def _record_turns(self, job: Job) -> None:

@@ -50,8 +50,7 @@ class Response(Message, frozen=True):
         return response
 
     def as_reply(self, output: list[Item]) -> Reply:
-        calls = tuple(map(_as_call, filter(is_call, output)))
-        return replace(self.reply or Reply(text_of_messages(output)), tool_calls=calls)
+        return replace(self.reply or Reply(text_of_messages(output)), tool_calls=calls_in(output))
 
 
 def dump(item: pydantic.BaseModel) -> Item:
@@ -102,6 +101,10 @@ def is_call(item: Item) -> bool:
 
 def is_result(item: Item) -> bool:
     return bool(item.get("type") == "function_call_output")
+
+
+def calls_in(output: Iterable[Item]) -> tuple[ToolUse, ...]:
+    return tuple(map(_as_call, filter(is_call, output)))
 
 
 def text_of(content: str | list[Item]) -> str:

@@ -6,17 +6,16 @@ Guardrails and tools often call `Runner.run` themselves. The worker's runner fin
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 import agents as sdk
 from agents.run import AgentRunner, set_default_agent_runner
 
 from retinue_core.project.sdk_agents import SdkAgent, SdkHandoff, nested_obstacles
-from retinue_proto.base import RetinueError
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.openai_agents import items
 from retinue_worker.engines.openai_agents.backends import ModelRequest, OwnModel
-from retinue_worker.libraries.nested_runs import Meter, NestedRuns
+from retinue_worker.libraries.nested_runs import Meter, NestedRuns, refuse
 from retinue_worker.llm.call import call_model
 
 Respond = Callable[[ModelRequest], Awaitable[sdk.ModelResponse]]
@@ -57,7 +56,7 @@ class _StandIn(sdk.Model):
         )
 
     def stream_response(self, *_: Any, **__: Any) -> AsyncIterator[Any]:
-        _refuse(_NOT_AWAITED)
+        refuse(_NOT_AWAITED)
 
 
 def with_model(agent: SdkAgent, respond: Respond, **changes: Any) -> SdkAgent:
@@ -68,15 +67,12 @@ def with_model(agent: SdkAgent, respond: Respond, **changes: Any) -> SdkAgent:
 
 class _MeteredRunner(AgentRunner):
     async def run(self, starting_agent: SdkAgent, input: Any, **options: Any) -> sdk.RunResult:
-        meter = nested_runs.current()
-        if meter is None:
+        if (meter := nested_runs.meter()) is None:
             return await super().run(starting_agent, input, **options)
-        if isinstance(meter, str):
-            _refuse(meter)
         for obstacle in nested_obstacles(starting_agent):
-            _refuse(obstacle)
+            refuse(obstacle)
         if any(options.get(key) for key in ("previous_response_id", "auto_previous_response_id", "conversation_id")):
-            _refuse("A conversation kept by the provider has no size to reserve. Pass its items as the input.")
+            refuse("A conversation kept by the provider has no size to reserve. Pass its items as the input.")
         config = options.get("run_config") or run_config()
         config = sdk.RunConfig(**config) if isinstance(config, dict) else config
         agent = with_model(starting_agent, functools.partial(_ask, meter, OwnModel(starting_agent, config)))
@@ -84,14 +80,10 @@ class _MeteredRunner(AgentRunner):
         return await super().run(agent, input, **options)
 
     def run_sync(self, *args: Any, **options: Any) -> sdk.RunResult:
-        return _refuse(_NOT_AWAITED) if nested_runs.current() else super().run_sync(*args, **options)
+        return refuse(_NOT_AWAITED) if nested_runs.is_watched else super().run_sync(*args, **options)
 
     def run_streamed(self, *args: Any, **options: Any) -> sdk.RunResultStreaming:
-        return _refuse(_NOT_AWAITED) if nested_runs.current() else super().run_streamed(*args, **options)
-
-
-def _refuse(message: str) -> NoReturn:
-    raise RetinueError("not_durable", message)
+        return refuse(_NOT_AWAITED) if nested_runs.is_watched else super().run_streamed(*args, **options)
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from retinue_proto.conversation import Overflow, Reply, ToolResult, ToolUse, Turn, UserMessage
+from retinue_proto.conversation import Overflow, Reply, ToolResult, Turn, UserMessage
 from retinue_worker.durable.named_replay import NamedReplay
 from retinue_worker.engines.openai_agents import items
 from retinue_worker.libraries.compacted_input import CompactedInput
@@ -62,9 +62,7 @@ class ModelInput(CompactedInput):
         self._groups.append(group)
 
     def _reply(self, group: list[items.Item]) -> Reply:
-        calls = tuple(
-            ToolUse(call["call_id"], call["name"], call["arguments"]) for call in filter(items.is_call, group)
-        )
+        calls = items.calls_in(group)
         self._names |= {call.id: call.name for call in calls}
         text = "".join(items.text_of(item["content"]) for item in group if item.get("role") == "assistant")
         original = self._replies.get(calls[0].id, Reply()) if calls else Reply()
@@ -94,4 +92,4 @@ def _is_models(item: items.Item) -> bool:
 def _with(text: str, content: str | list[items.Item]) -> str | list[items.Item]:
     """The content with this text in place of its own."""
     files = [] if isinstance(content, str) else [part for part in content if "text" not in part]
-    return [{"type": "input_text", "text": text}, *files] if files else text
+    return [items.text_part(text), *files] if files else text

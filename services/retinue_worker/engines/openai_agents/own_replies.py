@@ -14,8 +14,8 @@ from agents.models.reasoning_content_replay import (
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 
-from retinue_core.errors.secrets import without_secrets
 from retinue_proto.base import NO_USAGE, Usage
+from retinue_worker.libraries.own_model import without_key
 from retinue_worker.llm import completions, faults
 from retinue_worker.llm.chunks import ChatAssembly
 from retinue_worker.llm.complaints import Complaint
@@ -79,14 +79,12 @@ def failure_of(error: Exception, model: object, name: str, usage: Usage | None, 
     said, window = str(error).partition("\n")[0] or type(error).__name__, None
     if isinstance(error, completions.ErrorInReply):
         complaint = Complaint.read(error.body)
-        said, window, (fault, may_have_run) = (
-            complaint.words,
-            complaint.window,
-            complaint.judged(True, error.has_output),
-        )
+        said, window = complaint.words, complaint.window
+        fault, may_have_run = complaint.judged(True, error.has_output)
     elif status := get_status_code(error):
         complaint = Complaint.read(getattr(error, "body", None) or said, status)
-        said, window, (fault, may_have_run) = complaint.words, complaint.window, complaint.judged(status < 300, False)
+        said, window = complaint.words, complaint.window
+        fault, may_have_run = complaint.judged(status < 300, False)
     elif isinstance(error, sdk.UserError):
         fault, may_have_run = faults.REJECTED, False
     elif isinstance(error, sdk.ModelBehaviorError) and "content_filter" in said:  # The SDK keeps it only as text.
@@ -98,8 +96,7 @@ def failure_of(error: Exception, model: object, name: str, usage: Usage | None, 
     else:
         is_cut = isinstance(error, openai.APIConnectionError) and not isinstance(error, openai.APITimeoutError)
         fault, may_have_run = faults.UNREACHABLE if is_cut else faults.GARBLED, True
-    key = getattr(getattr(model, "_client", model), "api_key", None)
-    said = without_secrets(said, {"API key": key} if isinstance(key, str) else {})
+    said = without_key(said, getattr(model, "_client", model))
     advice = get_retry_after(error), get_error_header(error, "x-should-retry")
     return fault.error(name, said, usage or NO_USAGE, *advice, window, may_have_run and usage is None)
 

@@ -24,8 +24,9 @@ from retinue_worker.durable.job import Job
 from retinue_worker.durable.replay import Spawn
 from retinue_worker.engines.openai_agents import callbacks, items, media
 from retinue_worker.engines.openai_agents.tool_task import CHANGES, OUTPUT, CallOrigin, has_changes
+from retinue_worker.libraries.own_tools import raise_if_unhandled
 from retinue_worker.libraries.run_context import adapter_for
-from retinue_worker.libraries.steps import FATAL_CODES, TOOL, Steps
+from retinue_worker.libraries.steps import TOOL, Steps
 from retinue_worker.tools import results, toolbox
 
 
@@ -100,8 +101,7 @@ class ToolCalls:
         job = self._replay.job
         self._ended[call.id] = task, await results.edit_notice(job, task, outcome)
         if outcome.error and outcome.result == NULL:
-            if outcome.error.code in FATAL_CODES and outcome.call_end != "unknown":
-                raise RetinueError(outcome.error.code, f"The tool {tool.name} failed. {outcome.error.message}")
+            raise_if_unhandled(tool.name, outcome)
             return results.refused(call, outcome.error).content
         output = await job.load(outcome.result)
         if has_changes(output):

@@ -19,9 +19,8 @@ from retinue_worker.durable import outcomes
 from retinue_worker.durable.files import load_arguments
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.openai_agents.metering import nested_runs, run_config
-from retinue_worker.libraries.nested_runs import IN_ONCE_TOOL, Meter
+from retinue_worker.libraries.own_tools import completed_wrapped, run_metered
 from retinue_worker.libraries.run_context import Fields, RunContext, jsonable
-from retinue_worker.llm.call import start_over
 from retinue_worker.llm.requests import ModelError
 from retinue_worker.tools.call import raised
 from retinue_worker.tools.functions import block_if_changed
@@ -54,15 +53,7 @@ async def prepare(job: Job, pinned: Tool) -> Invocation:
     await load_arguments(job, pinned, arguments.encode())
     origin = await job.unpack(spec.definition, CallOrigin) or CallOrigin(ToolCall.current().key, "")
     context = await _context(job, origin)
-
-    async def invoke() -> Outcome:
-        try:
-            with nested_runs(IN_ONCE_TOOL if spec.once else Meter.of(job)):
-                return await _invoke(job, code.function, arguments, origin, context)
-        except ModelError as error:
-            await start_over(job, error)
-
-    return invoke
+    return lambda: run_metered(job, nested_runs, lambda: _invoke(job, code.function, arguments, origin, context))
 
 
 async def _invoke(job: Job, tool: sdk.FunctionTool, arguments: str, origin: CallOrigin, context: RunContext) -> Outcome:
@@ -94,10 +85,10 @@ async def _invoke(job: Job, tool: sdk.FunctionTool, arguments: str, origin: Call
         raise (CallLost("timeout", str(error)) if job.spec.declared_once else error) from None
     changes, result = context.changes_since(before), jsonable(output)
     # Data that a tool fetched may have the same keys, and must not be taken for changes.
-    is_wrapped = changes or (origin.started_on and has_changes(result))
-    outcome = await outcomes.completed(job, {CHANGES: changes, OUTPUT: result} if is_wrapped else result)
-    if is_wrapped and job.is_in_thread and not outcome.error:  # A later turn may read it, and must not see the context.
-        outcome = replace(outcome, shown=await job.store(result, "The result"))
+    if changes or (origin.started_on and has_changes(result)):
+        outcome = await completed_wrapped(job, {CHANGES: changes, OUTPUT: result}, result)
+    else:
+        outcome = await outcomes.completed(job, result)
     return replace(raised(job, handled[0]), result=outcome.result) if handled else outcome
 
 

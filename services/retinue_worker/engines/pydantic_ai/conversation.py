@@ -24,16 +24,15 @@ from retinue_worker.engines.pydantic_ai.metering import is_the_models_fault
 from retinue_worker.engines.pydantic_ai.model_input import ModelInput
 from retinue_worker.engines.pydantic_ai.own_model import OwnModelError, failure_of
 from retinue_worker.engines.pydantic_ai.sending import Sending
+from retinue_worker.libraries.own_tools import LEFT_OUT
 from retinue_worker.libraries.steering import RecordedSteering
 from retinue_worker.libraries.steps import MODEL, Steps
 from retinue_worker.llm import threads
 from retinue_worker.llm.conversation import with_unique_ids
-from retinue_worker.llm.disclosure import disclosure_of, has_deltas
+from retinue_worker.llm.disclosure import disclosure_of, has_deltas, voice_of
 from retinue_worker.llm.threads import Earlier
 from retinue_worker.llm.transcript import Transcript
 from retinue_worker.llm.view import Count
-
-_LEFT_OUT = "This result was left out of the conversation."
 
 
 class ModelRecord(Message, frozen=True):
@@ -123,8 +122,7 @@ class Conversation:
     async def _ask(
         self, job: Job, operation: Operation, params: durable.ModelRequestParams, request: Request
     ) -> ModelRecord:
-        is_live = self._disclosure == "live"
-        sending = self._sending = Sending(job, request, self._input, self._reader, "live" if is_live else "held")
+        sending = self._sending = Sending(job, request, self._input, self._reader, voice_of(self._disclosure))
         try:
             with durable.durable_unit_scope():
                 response: ModelResponse = await operation.handler(
@@ -187,7 +185,7 @@ class Conversation:
             after = len(said)  # The user's code has put the reply aside.
         turns = [messages.readable(item.turn) for item in await self._reader.items(said, after)]
         told = {turn.call_id: turn for turn in turns if isinstance(turn, ToolResult)}
-        self._turns += (told.get(call.id) or ToolResult(call.id, call.name, _LEFT_OUT) for call in latest.tool_calls)
+        self._turns += (told.get(call.id) or ToolResult(call.id, call.name, LEFT_OUT) for call in latest.tool_calls)
         self._turns += (turn for turn in turns if isinstance(turn, UserMessage))
 
     async def _note_reply(self, reply: Reply, was_sent: bool) -> None:

@@ -7,7 +7,7 @@ import functools
 import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 import pydantic_ai as library
@@ -26,7 +26,7 @@ from retinue_proto.base import RetinueError
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.pydantic_ai.messages import Messages, Reader, Request
 from retinue_worker.engines.pydantic_ai.own_model import BoundedRequest, OwnModel, OwnModelError
-from retinue_worker.libraries.nested_runs import Meter, NestedRuns
+from retinue_worker.libraries.nested_runs import Meter, NestedRuns, refuse
 from retinue_worker.libraries.steps import Steps
 from retinue_worker.llm.bounds import bound_of_prompt
 from retinue_worker.llm.call import call_model, most_hopeful
@@ -135,19 +135,15 @@ class _Metering(AbstractCapability[Any]):
 
 def _check_nested(agent: PydanticAgent, meter: Meter) -> None:
     if meter.loop is not asyncio.get_running_loop():
-        _refuse("Only `await agent.run(...)` can be held to the job's budget. Use it, from an async function.")
+        refuse("Only `await agent.run(...)` can be held to the job's budget. Use it, from an async function.")
     for obstacle in pydantic_agents.obstacles(agent):
-        _refuse(obstacle)
+        refuse(obstacle)
     tools = [code.function.function for code in meter.registry.tools.values() if isinstance(code, PydanticToolCode)]
     for own in pydantic_agents.own_tools(agent):
         if own.tool.function in tools:
-            _refuse(f"An agent that runs inside another would call {quoted(own.name)} outside its rules. {_DELEGATE}")
+            refuse(f"An agent that runs inside another would call {quoted(own.name)} outside its rules. {_DELEGATE}")
     if isinstance(meter, RecordingMeter) and pydantic_agents.has_tools(agent):
-        _refuse(f"An agent that runs in a hook or a history processor would call its tools on each replay. {_DELEGATE}")
-
-
-def _refuse(message: str) -> NoReturn:
-    raise RetinueError("not_durable", message)
+        refuse(f"An agent that runs in a hook or a history processor would call its tools on each replay. {_DELEGATE}")
 
 
 @functools.cache
@@ -158,9 +154,7 @@ def watch_nested_runs() -> None:
 
     @functools.wraps(unwatched)
     def watched(agent: PydanticAgent, *args: Any, **options: Any) -> Any:
-        meter = nested_runs.current()
-        if isinstance(meter, str):
-            _refuse(meter)
+        meter = nested_runs.meter()
         if meter and not (isinstance(meter, RecordingMeter) and agent is meter.agent):
             _check_nested(agent, meter)
             options["capabilities"] = [*(options.get("capabilities") or ()), _Metering(meter)]

@@ -1,7 +1,5 @@
 """The backend for a model that the user gave the agent."""
 
-import asyncio
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,21 +9,16 @@ from pydantic_ai.models import AbstractModel, Model
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from retinue_core.errors.secrets import without_secrets
 from retinue_core.project.library_agents import OUTPUT_CAPS
-from retinue_proto import limits
-from retinue_proto.base import Usage
-from retinue_proto.catalog import Price
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.pydantic_ai.messages import Request, reply_of
+from retinue_worker.libraries.own_model import OwnModelBackend, without_key
 from retinue_worker.llm import faults
 from retinue_worker.llm.bounds import bound_of_turns
 from retinue_worker.llm.complaints import Complaint
-from retinue_worker.llm.pricing import Pricing
 from retinue_worker.llm.providers.pieces import text_of
 from retinue_worker.llm.requests import Answer, ModelError, OnText
-from retinue_worker.llm.room import Room, check_cut
-from retinue_worker.llm.stream_support import StreamSupport
+from retinue_worker.llm.room import check_cut
 
 SETTING = "the model setting `max_tokens`"
 _BAD_KEY = faults.BAD_KEY.fixed_by("Correct the key of the agent's model, and restart the worker.")
@@ -43,53 +36,32 @@ class BoundedRequest:
     input_bound: int
 
 
-class OwnModel:
+class OwnModel(OwnModelBackend[BoundedRequest, ModelResponse]):
     setting = SETTING
-    capacity = ()
-    patience = limits.MODEL_PATIENCE
 
     def __init__(self, job: Job, model: Model, request: Request) -> None:
-        self._job, self._model = job, model
-        self.name, self.provider, self.context_window = model.model_name, model.system, model.context_window
-        self.address = f"{self.name} at {model.system}"
         settings: dict[str, Any] = {**(model.settings or {}), **request.settings}
         if isinstance(body := settings.get("extra_body"), dict) and (caps := OUTPUT_CAPS.intersection(body)):
             raise ModelError("not_durable", f"An extra `{min(caps)}` would override the budget's cap. Use {SETTING}.")
-        self._own_max_tokens: int | None = settings.get("max_tokens")
-        self.max_tokens = self._offered = self._own_max_tokens or limits.DEFAULT_OUTPUT_TOKENS
-        self._room, self._streaming = _learnt_of(self.name, model.base_url)
-
-    def fallbacks(self) -> list["OwnModel"]:
-        return []
+        super().__init__(model.model_name, model.base_url, settings.get("max_tokens"), priced_by=model.system)
+        self.job, self._model = job, model
+        self.provider, self.context_window = model.system, model.context_window
+        self.address = f"{self.name} at {model.system}"
 
     def input_bound(self, request: BoundedRequest) -> int:
         return request.input_bound
 
-    async def price(self) -> Price | None:
-        price = (await asyncio.to_thread(_pricing, self.name, self.provider)).highest
-        if not self._own_max_tokens and self.max_tokens == self._offered:
-            self.max_tokens = self._offered = self._room.offer(self._job, price)
-        return price
-
-    async def send(
-        self, request: BoundedRequest, max_tokens: int, on_text: OnText | None = None
-    ) -> Answer[ModelResponse]:
-        with faults.counted(self.name):
-            asking = self._ask(
-                request, max_tokens, on_text if self._streaming.is_on and _streams(self._model) else None
-            )
-            return await (asking if self._own_max_tokens else self._room.learn_from(asking, max_tokens, self._offered))
-
-    async def _ask(self, bounded: BoundedRequest, max_tokens: int, on_text: OnText | None) -> Answer[ModelResponse]:
-        model, request, has_output = self._model, bounded.request, False
-        settings: Any = {**request.settings, "max_tokens": max_tokens}
+    async def _ask(self, request: BoundedRequest, max_tokens: int, on_text: OnText | None) -> Answer[ModelResponse]:
+        model, asked, has_output = self._model, request.request, False
+        on_text = on_text if on_text and _streams(model) else None
+        settings: Any = {**asked.settings, "max_tokens": max_tokens}
         if "max_retries" not in model.unsupported_settings:
             settings["max_retries"] = 0
         try:
             if on_text is None:
-                response = await model.request(request.messages, settings, request.parameters)
+                response = await model.request(asked.messages, settings, asked.parameters)
             else:
-                async with model.request_stream(request.messages, settings, request.parameters) as stream:
+                async with model.request_stream(asked.messages, settings, asked.parameters) as stream:
                     async for event in stream:
                         has_output = True
                         on_text(text_of(event))
@@ -100,10 +72,10 @@ class OwnModel:
         except Exception as error:  # The model may be the user's own class.
             failure = failure_of(error, model, has_output)
             if on_text:
-                self._streaming.learn_from(failure, faults.GARBLED.what in failure.message)
+                self._learnt.streaming.learn_from(failure, faults.GARBLED.what in failure.message)
         else:
-            self._streaming.has_worked |= bool(on_text)
-            return self._answer(response, bounded.input_bound, max_tokens)
+            self._learnt.streaming.has_worked |= bool(on_text)
+            return self._answer(response, request.input_bound, max_tokens)
         # Raised outside the handler, so that it has no link to the client's error, which may quote the key.
         raise failure
 
@@ -111,7 +83,7 @@ class OwnModel:
         """A server that reports nothing is charged what its request and its reply can come to."""
         reported = response.usage
         written = reported.output_tokens or min(bound_of_turns([reply_of(response)]), max_tokens)
-        usage: Usage = _pricing(self.name, self.provider).usage(
+        usage = self._pricing().usage(
             reported.input_tokens or input_bound, written, reported.cache_read_tokens, reported.cache_write_tokens
         )
         # What the agent's own `max_tokens` ended is for the library to judge.
@@ -136,13 +108,9 @@ def failure_of(error: Exception, model: AbstractModel, has_output: bool = False)
     else:
         is_under_200 = has_output or (status or 200) < 300
         complaint = Complaint.read(body or said, None if is_under_200 else status)
-        said, window, (fault, may_have_run) = (
-            complaint.words,
-            complaint.window,
-            complaint.judged(is_under_200, has_output),
-        )
-    key = getattr(getattr(model, "client", None), "api_key", None)
-    said = without_secrets(said, {"API key": key} if isinstance(key, str) else {})
+        said, window = complaint.words, complaint.window
+        fault, may_have_run = complaint.judged(is_under_200, has_output)
+    said = without_key(said, getattr(model, "client", None))
     judged = (_BAD_KEY if fault is faults.BAD_KEY else fault).error(
         model.model_name, said, retry_after=retry_after, should_retry=advice, window=window, counts_in_full=may_have_run
     )
@@ -160,13 +128,3 @@ def _streams(model: Model) -> bool:
     if isinstance(model, FunctionModel):
         return model.stream_function is not None
     return type(model).request_stream is not Model.request_stream
-
-
-@functools.lru_cache(maxsize=256)
-def _learnt_of(model: str, _address: str | None) -> tuple[Room, StreamSupport]:
-    return Room(model), StreamSupport()
-
-
-@functools.lru_cache(maxsize=256)
-def _pricing(model: str, provider: str) -> Pricing:
-    return Pricing(model, provider=provider)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 
-from msgspec.structs import replace
 from pydantic_ai.messages import ModelRequest, ModelResponse, SystemPromptPart, UserPromptPart
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.usage import RequestUsage
@@ -16,7 +15,7 @@ from retinue_worker.engines.pydantic_ai.messages import Reader, Request
 from retinue_worker.engines.pydantic_ai.metering import bounded
 from retinue_worker.engines.pydantic_ai.model_input import ModelInput
 from retinue_worker.engines.pydantic_ai.own_model import SETTING, BoundedRequest, OwnModel
-from retinue_worker.llm.bounds import bound_of_prompt, bound_of_turns
+from retinue_worker.llm.bounds import bound_of_prompt
 from retinue_worker.llm.call import Voice, call_model
 from retinue_worker.llm.compaction import Compactor, ask_about, ask_for_summary
 from retinue_worker.llm.project_model import ProjectModel
@@ -47,10 +46,7 @@ class Sending:
             return answer.reply
 
         def shown() -> tuple[BoundedRequest, int]:
-            if view.count.tokens:
-                bound = view.count.tokens + bound_of_turns(view.turns[view.count.turns :])
-            else:
-                bound = bound_of_prompt(replace(frame, turns=view.for_model()))
+            bound = view.input_bound(frame)
             sent = dataclasses.replace(request, messages=self._input.shown(request.messages))
             return BoundedRequest(sent, bound), bound
 

@@ -37,8 +37,9 @@ from retinue_worker.engines.pydantic_ai.tool_task import (
     ToolRunContext,
     has_more,
 )
+from retinue_worker.libraries.own_tools import raise_if_unhandled
 from retinue_worker.libraries.run_context import jsonable
-from retinue_worker.libraries.steps import FATAL_CODES, TOOL, Steps
+from retinue_worker.libraries.steps import TOOL, Steps
 from retinue_worker.tools import results, toolbox
 
 _ANY = pydantic.TypeAdapter[Any](Any)
@@ -84,8 +85,7 @@ class ToolCalls:
         use = ToolUse(params.ctx.tool_call_id or "", own.name, "")
         number, task, outcome = await self._run(use, params.ctx, functools.partial(self._task, own, use, params))
         if outcome.error and outcome.result == NULL:
-            if outcome.error.code in FATAL_CODES and outcome.call_end != "unknown":
-                raise RetinueError(outcome.error.code, f"The tool {own.name} failed. {outcome.error.message}")
+            raise_if_unhandled(own.name, outcome)
             raise library.ToolFailed((await self._told(use, task, outcome))[1].content)
         record, output = dict[str, Any](RETURNED), await self._replay.job.load(outcome.result)
         if has_more(output):

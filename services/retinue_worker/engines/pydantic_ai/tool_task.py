@@ -17,10 +17,8 @@ from retinue_worker.durable import outcomes
 from retinue_worker.durable.files import load_arguments
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.pydantic_ai.metering import nested_runs, watch_nested_runs
-from retinue_worker.libraries.nested_runs import IN_ONCE_TOOL, Meter
+from retinue_worker.libraries.own_tools import completed_wrapped, run_metered
 from retinue_worker.libraries.run_context import Fields, RunContext
-from retinue_worker.llm.call import start_over
-from retinue_worker.llm.requests import ModelError
 from retinue_worker.tools.call import raised
 from retinue_worker.tools.functions import block_if_changed
 from retinue_worker.tools.invocation import Invocation
@@ -92,11 +90,12 @@ async def prepare(job: Job, pinned: Tool) -> Invocation:
 
     async def invoke() -> Outcome:
         before, params = deps.snapshot(), durable.ToolsetCallToolParams(own.key, tool_args=args, ctx=ctx, tool=tool)
-        try:
-            with nested_runs(IN_ONCE_TOOL if job.spec.once else Meter.of(job)), durable.durable_unit_scope():
-                ended = await job.run(operation.handler, params)
-        except ModelError as error:
-            await start_over(job, error)
+
+        async def call() -> Any:
+            with durable.durable_unit_scope():
+                return await job.run(operation.handler, params)
+
+        ended = await run_metered(job, nested_runs, call)
         return await _outcome(job, operation.result_codec.dump(ended), deps.changes_since(before))
 
     return invoke
@@ -108,9 +107,10 @@ async def _outcome(job: Job, record: Any, changes: Fields) -> Outcome:
     output = record.pop("message" if has_failed else "result", None)
     if record == RETURNED and not changes and not has_more(output):
         return await outcomes.completed(job, output)
-    outcome = await outcomes.completed(job, {MORE: record | {DEPS: changes}, OUTPUT: output})
-    if has_failed and not outcome.error:
-        said = output or "; ".join(each["msg"] for each in record.get("errors", ()))
-        return replace(raised(job, RetinueError("exception", said)), result=outcome.result)
-    # A later turn of a thread may read it, and must not see the dependencies.
-    return replace(outcome, shown=await job.store(output, "The result")) if job.is_in_thread else outcome
+    wrapper = {MORE: record | {DEPS: changes}, OUTPUT: output}
+    if not has_failed:
+        return await completed_wrapped(job, wrapper, output)
+    if (outcome := await outcomes.completed(job, wrapper)).error:
+        return outcome
+    said = output or "; ".join(each["msg"] for each in record.get("errors", ()))
+    return replace(raised(job, RetinueError("exception", said)), result=outcome.result)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from retinue_proto.catalog import Model
+from retinue_proto.providers import COMPATIBLE
 from retinue_worker.llm.requests import ModelError
 
 # A compatible server is anyone's, so it gets a key only when its entry names one. Other providers find their own.
@@ -33,7 +34,7 @@ class Credentials(NamedTuple):
 
     def with_usual(self, variables: Iterable[str], model: Model) -> "Credentials":
         """With the key that the provider has found by itself, in one of `variables` or its own."""
-        if self.variable or model.provider == "openai-compatible":
+        if self.variable or model.provider == COMPATIBLE:
             return self
         found = (name for name in (*variables, _OPTIONAL.get(model.provider, "")) if os.environ.get(name))
         return self._replace(variable=name, key=os.environ[name].strip()) if (name := next(found, None)) else self

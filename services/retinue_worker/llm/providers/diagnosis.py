@@ -17,7 +17,7 @@ from retinue_worker.llm import completions, faults
 from retinue_worker.llm.complaints import Complaint
 from retinue_worker.llm.faults import Fault
 from retinue_worker.llm.providers.connections import Exchange
-from retinue_worker.llm.requests import ModelError
+from retinue_worker.llm.requests import ModelError, address_of
 
 # The library knows providers' own codes for these, which say more than a status does.
 _BY_CATEGORY: dict[type[Exception], Fault] = {
@@ -51,7 +51,7 @@ class Diagnosis:
 
     def __init__(self, model: Model, secrets: dict[str, str], variable: str | None) -> None:
         self._model, self._secrets, self._variable = model, secrets, variable
-        self._name = f"{model.model} at {model.base_url or model.provider}"
+        self._name = address_of(model)
         self._provider = PROVIDERS[model.provider]
 
     def of_exception(self, error: Exception, exchange: Exchange) -> ModelError:

@@ -18,7 +18,7 @@ from retinue_worker.llm.conversation import Conversation, is_blank, with_unique_
 from retinue_worker.llm.providers import schema_calls
 from retinue_worker.llm.providers.credentials import Credentials
 from retinue_worker.llm.providers.window import Window
-from retinue_worker.llm.requests import Answer, Files, ModelError, OnText, Prompt, kind_of
+from retinue_worker.llm.requests import Answer, Files, ModelError, OnText, Prompt, address_of, kind_of
 
 if TYPE_CHECKING:
     from retinue_worker.llm.providers.endpoint import Endpoint
@@ -72,8 +72,7 @@ class Providers:
             raise
         reply = schema_calls.read(answer.reply, prompt) if is_text else answer.reply
         if is_blank(reply) and not answer.was_cut_off:
-            name = f"{model.model} at {model.base_url or model.provider}"
-            raise faults.EMPTY.error(name, usage=answer.usage, counts_in_full=answer.is_estimate)
+            raise faults.EMPTY.error(address_of(model), usage=answer.usage, counts_in_full=answer.is_estimate)
         return replace(answer, reply=with_unique_ids(reply, conversation.tally().call_ids))
 
     async def close(self) -> None:
