@@ -189,13 +189,13 @@ class FileContent(msgspec.Struct, frozen=True):
 
 
 class Result(msgspec.Struct, frozen=True):
-    """How a request ended, or `status == "live"` until it has."""
+    """How a session ended, or the status `live` if it has not."""
 
-    session: str
-    status: OutcomeStatus | Literal["refused", "live"]
-    result: Any = None
-    error: Problem | None = None
-    usage: Usage = NO_USAGE
+    session: str  # The session's id.
+    status: OutcomeStatus | Literal["refused", "live"]  # `completed` if it succeeded.
+    result: Any = None  # What the agent or mission returned, as JSON values.
+    error: Problem | None = None  # Why it did not complete.
+    usage: Usage = NO_USAGE  # What the session has spent. The default is all zeros.
 
 
 class ResultsPage(msgspec.Struct, frozen=True):

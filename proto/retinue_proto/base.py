@@ -33,14 +33,15 @@ class RetinueError(Exception):
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
-        self.code = code
-        self.message = message
+        self.code = code  # What went wrong, as a name to match on. The page of errors lists them.
+        self.message = message  # For people to read. Its wording may change.
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 
     @property
     def problem(self) -> Problem:
+        """The code and the message as one value, like a result's `error`."""
         return Problem(self.code, self.message)
 
 

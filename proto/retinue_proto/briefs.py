@@ -17,20 +17,19 @@ class SourceRef(msgspec.Struct, frozen=True):
 
 
 class DelegationInput(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One task for an agent. It cannot be changed once made.
+    """A brief: one task for an agent. It cannot be changed once made.
 
-    A lone string stands for a list of one, and None for an empty list. Each item of `evidence` has a
-    `source_id` and an exact `revision`, and may be given as a dict. `data` is structured input: any JSON value.
-    Each of `files` is a File, or a dict that `File.from_json` takes.
+    In place of a list, give a lone item for a list of one, or None for an empty list. Each list holds up to 64 items. A
+    malformed brief raises `RetinueError` with `invalid`.
     """
 
-    task: str
-    constraints: Sequence[str] = ()
-    evidence: Sequence[SourceRef] = ()
-    deliverable: str | None = None
-    stop_conditions: Sequence[str] = ()
-    data: Any = None
-    files: Sequence[File] = ()
+    task: str  # What the agent should do. It must not be blank.
+    constraints: Sequence[str] = ()  # Rules that the agent is told to follow.
+    evidence: Sequence[SourceRef] = ()  # The sources that it gets. Each may be a dict with `source_id` and `revision`.
+    deliverable: str | None = None  # What the result should be.
+    stop_conditions: Sequence[str] = ()  # When the agent is told to stop.
+    data: Any = None  # Structured input, as any JSON value.
+    files: Sequence[File] = ()  # Files for the agent. Each may be a dict that `File.from_json` takes.
 
     def __post_init__(self) -> None:
         if not isinstance(self.task, str) or not self.task.strip():

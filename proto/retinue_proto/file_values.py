@@ -60,15 +60,16 @@ _unstored: weakref.WeakValueDictionary[str, Unstored] = weakref.WeakValueDiction
 
 
 class File:
-    """A file of up to 20 MiB, for a brief, or for a tool to take or return. The path is read at once.
+    """A file of up to 20 MiB, for a brief, or for a tool to take or return.
 
-    By default `name` is the path's last part, and `media_type` follows from the bytes and the name.
+    The constructor reads `path` at once. By default `name` is the path's last part, and `media_type` is guessed from
+    the bytes and the name. A larger file raises `RetinueError` with `oversized`.
     """
 
-    name: str
-    media_type: str
+    name: str  # Such as `report.pdf`, with no directory.
+    media_type: str  # Such as `application/pdf`.
     file_id: str  # The SHA-256 of its bytes.
-    size: int | None  # None only if it was made from a reference that had none.
+    size: int | None  # In bytes. None only if the file was made from a reference that had no size.
     _content: bytes | None = None
     _unstored: Unstored | None = None
 
@@ -81,6 +82,7 @@ class File:
 
     @classmethod
     def from_bytes(cls, content: bytes, name: str, media_type: str | None = None) -> Self:
+        """Make a file from bytes in memory."""
         if not isinstance(content, bytes | bytearray | memoryview):
             raise RetinueError("invalid", f"A file holds bytes, not {type(content).__name__}. Encode it first.")
         check_size(len(content := bytes(content)), name)
@@ -91,7 +93,10 @@ class File:
 
     @classmethod
     def from_json(cls, value: object) -> Self:
-        """From `{name, media_type, file_id}`, or from `{name, media_type, data}` with `data` in base64."""
+        """Make a file from a reference, `{name, media_type, file_id}`, or from `{name, media_type, data}`.
+
+        `data` is in base64. Anything else, such as a path, raises `RetinueError` with `invalid`.
+        """
         if isinstance(value, cls):
             return value
         if isinstance(value, msgspec.Struct):
@@ -126,20 +131,22 @@ class File:
         return file
 
     def to_json(self) -> dict[str, Any]:
+        """Return the file's reference, `{name, media_type, file_id, size}`, which does not hold the bytes."""
         return {field: value for field in REFERENCE_FIELDS if (value := getattr(self, field)) is not None}
 
     async def read(self) -> bytes:
-        """Its bytes, in any agent, step or tool."""
+        """Return the bytes, in any agent, step or tool. A client reads a stored file with `Client.read_file`."""
         if self._content is not None:
             return self._content
         unstored = _unstored.get(self.file_id)
         return unstored.content if unstored else await self._source().read(self.file_id)
 
     def read_bytes(self) -> bytes:
-        """Its bytes, in a tool or in a step that is not async. An agent's own code uses `await file.read()`."""
+        """Return the bytes, in a tool or in a step that is not async. An agent's own code uses `await file.read()`."""
         return self._source().read_now(self.file_id) if self._content is None else self._content
 
     def read_text(self, encoding: str = "utf-8-sig") -> str:
+        """Return what `read_bytes` gives, decoded as text."""
         return self.read_bytes().decode(encoding)
 
     def _source(self) -> Source:

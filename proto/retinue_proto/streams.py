@@ -9,22 +9,20 @@ from retinue_proto.base import OutcomeStatus, TaskKind
 
 
 class StreamEvent(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Only `Client.stream` gives the type `result`."""
+    """One event of a session's stream. Only `Client.stream` gives the type `result`."""
 
-    session: str
-    task: int
-    attempt: int  # 0 for what was read from the record.
-    type: Literal["text", "reset", "tool_call", "tool_result", "progress", "result"]
-    text: str = ""
-    # Of `text` and `reset`: which of the task's replies it is, from 1, and how many characters of it came before.
-    reply: int = 0
-    offset: int = 0
-    # Of a call, its result or its progress.
-    call: int = 0  # Its task.
-    name: str = ""
-    status: OutcomeStatus | None = None
-    value: Any = None
-    result: Result | None = None
+    session: str  # The session's id.
+    task: int  # The task that the event comes from. The root agent is task 1.
+    attempt: int  # The task's attempt, or 0 if the event was read from the record.
+    type: Literal["text", "reset", "tool_call", "tool_result", "progress", "result"]  # Which other fields are set.
+    text: str = ""  # For `text`: more of the reply.
+    reply: int = 0  # For `text` and `reset`: which of the task's replies this is, from 1.
+    offset: int = 0  # For `text`: how many characters of the reply came before.
+    call: int = 0  # For `tool_call` and `tool_result`: the id of the task that was called.
+    name: str = ""  # For `tool_call`, `tool_result` and `progress`: the name of the tool or agent.
+    status: OutcomeStatus | None = None  # For `tool_result`: how the call ended.
+    value: Any = None  # For `progress`: what the tool reported.
+    result: Result | None = None  # For `result`: the session's result.
 
 
 class TextRequest(SessionRequest, frozen=True):

@@ -19,16 +19,19 @@ _USER_SEED = re.compile(r"\bSU[A-Z2-7]{56}\b")
 
 @dataclass(frozen=True, kw_only=True)
 class Credentials:
-    """For a broker of your own. Each field is what the variable `RETINUE_NATS_<FIELD>` holds."""
+    """How a client signs in to a broker of your own. Give the fields by name.
 
-    user: str | None = None
-    password: str | None = field(default=None, repr=False)
-    password_file: str | Path | None = None
-    creds: str | Path | None = None
-    nkey: str | Path | None = None
-    ca: str | Path | None = None
-    cert: str | Path | None = None
-    key: str | Path | None = None
+    Each field holds what the variable `RETINUE_NATS_<FIELD>` would.
+    """
+
+    user: str | None = None  # A user's name. Give `password` or `password_file` with it.
+    password: str | None = field(default=None, repr=False)  # That user's password.
+    password_file: str | Path | None = None  # A file that holds the password.
+    creds: str | Path | None = None  # A credentials file, with a user's JWT and seed.
+    nkey: str | Path | None = None  # A file with a user's nkey seed.
+    ca: str | Path | None = None  # A PEM file of the authorities to trust, in place of the system's.
+    cert: str | Path | None = None  # A PEM file with a client certificate.
+    key: str | Path | None = None  # A PEM file with that certificate's unencrypted key.
 
 
 def as_settings(credentials: Credentials) -> dict[str, str | None]:

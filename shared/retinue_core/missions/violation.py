@@ -8,10 +8,7 @@ from msgspec import UNSET
 
 @dataclass(frozen=True)
 class Violation:
-    """What a guardrail returns for a value that it objects to.
+    """What a guardrail returns for a value that it objects to."""
 
-    `sanitized` is the value made acceptable. Without it, `onViolation: sanitize` blocks.
-    """
-
-    reason: str
-    sanitized: Any = UNSET
+    reason: str  # What is wrong with the value.
+    sanitized: Any = UNSET  # The value made acceptable. Without it, `onViolation: sanitize` blocks.

@@ -18,38 +18,44 @@ class CallKey(str):
 
 
 class NotDone(Exception):
-    """Raise it from a `once` tool that is sure that it has had no effect. The call may then be tried again."""
+    """Raise this from a `once` tool that is sure that nothing happened. The call fails, and may be tried again."""
 
 
 @dataclass(frozen=True)
 class Use:
     """A tool parameter typed `Annotated[T, Use(db)]` gets what the `@app.resource` function `db` opened."""
 
-    resource: Resource
+    resource: Resource  # The function that `@app.resource` declared.
 
 
 @dataclass(frozen=True)
 class ToolCall:
-    """A tool parameter of this type says whom the call works for. Callers and models never see the parameter."""
+    """A tool parameter of this type gets the facts of the current call. Callers and models never see the parameter."""
 
-    session: str
-    task: int
-    attempt: int = 1
-    key: str = ""  # As a CallKey.
-    context: Mapping[str, Any] = field(default_factory=dict, repr=False)  # Of the session's request, like `labels`.
-    labels: Mapping[str, str] = field(default_factory=dict)
+    session: str  # The session's id.
+    task: int  # The id of the call's task.
+    attempt: int = 1  # Which attempt this is, from 1.
+    key: str = ""  # The same on every attempt of the call, as a `CallKey` is.
+    context: Mapping[str, Any] = field(default_factory=dict, repr=False)  # The request's `context`.
+    labels: Mapping[str, str] = field(default_factory=dict)  # The request's `labels`.
 
     @staticmethod
     def current() -> "ToolCall":
-        """For a tool whose parameters another library reads, such as the Agents SDK."""
+        """Return the running call, for a tool whose parameters another library reads, such as the Agents SDK.
+
+        It raises `RuntimeError` outside a tool call.
+        """
         return _running().describe()
 
     async def use(self, resource: Resource) -> Any:
-        """What a parameter with `Use(resource)` would get."""
+        """Return what an `@app.resource` function opened, as a parameter with `Use(resource)` would get it."""
         return await _running().use(resource)
 
     def progress(self, value: Any) -> Awaitable[None]:
-        """Tell whoever follows the session's stream. It is sent at once and not stored, so awaiting it is optional."""
+        """Send a JSON value of up to 16 KiB to whoever follows the session's stream.
+
+        The value is sent at once and not stored. Awaiting the result is optional.
+        """
         if running := RUNNING.get(None):  # A test may call the tool as a plain function.
             running.progress(value)
         return _Done()
