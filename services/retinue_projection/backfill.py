@@ -5,10 +5,10 @@ from collections import Counter
 
 import msgspec
 
-from retinue_projection.presence import wants_of
 from retinue_projection.search import SearchWriter
 from retinue_projection.spend import queue_spend
 from retinue_projection.views import SessionView
+from retinue_projection.waits import wants_and_waits
 from retinue_proto import events as ev
 
 _events = msgspec.msgpack.Decoder(list[ev.Event]).decode
@@ -26,7 +26,8 @@ def backfill(connection: sqlite3.Connection) -> None:
             writer.record(view, commit, view.fold(commit, Counter()))
         writer.queue_rows()
         queue_spend(execute, view)
-        execute("UPDATE sessions SET started = ?, wants = ? WHERE id = ?", (view.started, wants_of(view), session))
+        wants, _ = wants_and_waits(view)
+        execute("UPDATE sessions SET started = ?, wants = ? WHERE id = ?", (view.started, wants, session))
         for record in view.records.values():  # Live tasks need their `payer`.
             row = msgspec.msgpack.encode(record), session, record.id
             execute("UPDATE tasks SET record = ? WHERE session = ? AND id = ?", row)

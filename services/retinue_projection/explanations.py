@@ -28,7 +28,7 @@ _ASKED = {
 def awaited_by(
     view: SessionView, node: Node, blocked: str | None, children: Counter[int], out_of_time: set[int]
 ) -> Awaited:
-    """`children` counts each task's live children, but for background ones."""
+    """`children` and `out_of_time` are the view's `live_children` and `asking_for_time`."""
     if node.kind in CHOICES:
         return "person"
     if node.kind == "signal":
@@ -51,10 +51,17 @@ def awaited_by(
     return "paused" if is_held and not node.abort_requested else "worker"
 
 
+def live_children(view: SessionView) -> Counter[int]:
+    """How many each task has, apart from background ones."""
+    return Counter(view.records[task].parent for task, node in view.nodes.items() if not node.background)
+
+
 def asking_for_time(view: SessionView) -> set[int]:
     """The tasks below which nothing starts. A request for any other limit has a task that waits on it."""
+    if not (requests := [record for record in view.records.values() if record.kind == "budget"]):
+        return set()
     awaited = {task for node in view.nodes.values() for task in live_among_awaited(view, node)}
-    return {record.parent for record in view.records.values() if record.kind == "budget" and record.id not in awaited}
+    return {record.parent for record in requests if record.id not in awaited}
 
 
 def _lineage(view: SessionView, task: int) -> Iterator[int]:

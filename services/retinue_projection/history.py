@@ -12,7 +12,6 @@ from retinue_core.service.database import Database
 from retinue_core.service.migrations import Schema
 from retinue_projection.backfill import backfill
 from retinue_projection.memory import MEMORY_SCHEMA, Memory
-from retinue_projection.presence import wants_of
 from retinue_projection.previews import Previews
 from retinue_projection.search import SEARCH_SCHEMA, Search
 from retinue_projection.spend import SPEND_SCHEMA, Spend, queue_spend
@@ -26,7 +25,7 @@ from retinue_projection.views import (
     status_of,
     step_of,
 )
-from retinue_projection.waits import WAITS_SCHEMA, Waits, waits_of
+from retinue_projection.waits import WAITS_SCHEMA, Waits, wants_and_waits
 from retinue_proto import events as ev
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, NULL, OutcomeStatus, TaskStatus, Usage
@@ -87,6 +86,10 @@ SCHEMA: Schema = [
     WAITS_SCHEMA,
 ]
 
+_STORE_SESSION = """
+INSERT OR REPLACE INTO sessions (position, id, closed, status, retry_of, record, started, wants, fork_of, waits)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+"""
 _SESSIONS_WITH_LIVE_TASKS = """
 SELECT sessions.id, position, sessions.record, tasks.id, tasks.record, node
 FROM sessions LEFT JOIN tasks INDEXED BY live_tasks ON session = sessions.id AND tasks.status IS NOT NULL
@@ -201,8 +204,8 @@ class History:
                 queue("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)", row)
             summary, stored = view.summary, _encode((view.seq, view.frame_seq, view.usage, view.summary))
             columns = view.position, view.id, summary.closed, summary.status, summary.retry_of, stored, view.started
-            later_columns = wants_of(view), summary.fork_of, waits_of(view)
-            queue("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*columns, *later_columns))
+            wants, waits = wants_and_waits(view)
+            queue(_STORE_SESSION, (*columns, wants, summary.fork_of, waits))
             queue_spend(queue, view)
         self.search.writer.queue_rows()
         for total in self.totals.items():

@@ -3,18 +3,14 @@
 import asyncio
 import math
 import time
-from collections import Counter
-from collections.abc import Iterator
 
 from cachetools import TTLCache
 from nats.aio.msg import Msg
 
-from retinue_projection.explanations import awaited_by
 from retinue_projection.views import SessionView, TaskRecord
+from retinue_projection.waits import UNSURE, waits_in
 from retinue_proto import codec, limits
 from retinue_proto.work import Heartbeat
-
-UNSURE = "?"  # In place of routes: only a look at the session tells whether it is blocked.
 
 
 class Presence:
@@ -38,7 +34,7 @@ class Presence:
         return sorted((beat for beat in beats if beat.state != "gone"), key=lambda beat: (beat.instance, beat.worker))
 
     def lacks(self, wants: str) -> bool:
-        """Whether no live worker has one of these routes, which spaces separate."""
+        """Whether any of these routes, which spaces separate, is served by no live worker. UNSURE may be any route."""
         now = time.monotonic()
         ages = (now - self._heard.get(route, -limits.ATTEMPT_LEASE) for route in wants.split())
         return wants == UNSURE or (now >= self._sure_from and any(age > limits.ATTEMPT_LEASE for age in ages))
@@ -46,8 +42,9 @@ class Presence:
     def is_blocked(self, view: SessionView) -> bool:
         """Whether `why` calls any of its tasks blocked."""
         lacking = set(filter(self.lacks, {record.route for record in view.records.values()}))
-        suspects = [record for record in view.records.values() if record.blocked or record.route in lacking]
-        return any(self.why_blocked(view, record) for record in _ready_among(view, suspects))
+        if not lacking and not any(record.blocked for record in view.records.values()):
+            return False
+        return any(wait.awaited == "blocked" or wait.route in lacking for wait in waits_in(view))
 
     def why_blocked(self, view: SessionView, record: TaskRecord) -> str | None:
         node = view.nodes.get(record.id)
@@ -57,20 +54,3 @@ class Presence:
             f"No live worker has the {record.kind} {record.name} at the version that this session pinned. "
             "Start one that does, or abort the session."
         )
-
-
-def wants_of(view: SessionView) -> str | None:
-    """The routes whose absence would block the session. They are stored, and presence is not."""
-    if len(view.nodes) > limits.FRAME_VALUE_TASKS:  # A flush must not cost what the whole graph does.
-        return UNSURE
-    nodes = view.nodes
-    suspects = [record for task, record in view.records.items() if record.blocked or view.needs_worker(nodes[task])]
-    routes = {UNSURE if record.blocked else record.route for record in _ready_among(view, suspects)}
-    return UNSURE if UNSURE in routes else " ".join(sorted(routes - {""})) or None
-
-
-def _ready_among(view: SessionView, records: list[TaskRecord]) -> Iterator[TaskRecord]:
-    """Those that `why` would call blocked, given a reason."""
-    if records:
-        children = Counter(view.records[task].parent for task, node in view.nodes.items() if not node.background)
-        yield from (r for r in records if awaited_by(view, view.nodes[r.id], "a reason", children, set()) == "blocked")

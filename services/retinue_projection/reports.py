@@ -3,7 +3,6 @@
 import contextlib
 import heapq
 import math
-from collections import Counter
 from typing import get_args
 
 from msgspec.structs import replace
@@ -68,8 +67,7 @@ class ReportVerbs:
         view = await self._sessions.started(request.session)
         await make_room(len(view.nodes) * TASK_BYTES)
         summary, live = summarise(view, None), []
-        children = Counter(view.records[task].parent for task, node in view.nodes.items() if not node.background)
-        out_of_time = explanations.asking_for_time(view)
+        children, out_of_time = explanations.live_children(view), explanations.asking_for_time(view)
         for task, node in view.nodes.items():
             blocked = self._sessions.presence.why_blocked(view, view.records[task])
             awaited = explanations.awaited_by(view, node, blocked, children, out_of_time)

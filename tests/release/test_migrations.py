@@ -22,10 +22,10 @@ from retinue_core.service.database import Database
 from retinue_core.service.migrations import migrate
 from retinue_projection import history
 from retinue_projection.live import LiveViews
-from retinue_projection.presence import wants_of
 from retinue_projection.receipts import spend_by_name
 from retinue_projection.threads import LAST_POSITION
 from retinue_projection.views import SessionView
+from retinue_projection.waits import wants_and_waits
 from retinue_proto.base import NO_USAGE
 from retinue_proto.codec import FORMAT, NewerFormat
 from retinue_proto.finding import SpendRequest, Unpriced
@@ -95,7 +95,8 @@ async def test_sessions_from_before_the_index_are_found_and_counted(tmp_path, fo
         assert len(views) == 9
         assert await found(name="clerk") == {"checkpointed", "completed", "failed"}
         assert await found(text="paid b", status="completed") == {"completed"}
-        assert await found(status="blocked") == {session for session, view in views.items() if wants_of(view)} != set()
+        wanting = {session for session, view in views.items() if wants_and_waits(view)[0]}
+        assert await found(status="blocked") == wanting != set()
         live = await kept.waits.counts(LiveViews(kept).find)
         assert live.total() == sum(not view.is_closed for view in views.values())
         by_agent = {}
