@@ -306,7 +306,7 @@ async def test_a_provider_finds_its_usual_key_or_names_it(providers, canned, at,
     model = replace(at("deepseek"), api_key_env=None)
     monkeypatch.delenv("DEEPSEEK_API_KEY", raising=False)
     with pytest.raises(ModelError, match=r"model_auth.*DEEPSEEK_API_KEY"):
-        await providers.prepare(model)
+        await providers.endpoint(model)
     monkeypatch.setenv("DEEPSEEK_API_KEY", "old")
     canned.answer('{"error": "old has expired"}', 401)
     with pytest.raises(ModelError, match=r"Set DEEPSEEK_API_KEY.*\[DEEPSEEK_API_KEY\] has expired"):
@@ -316,7 +316,7 @@ async def test_a_provider_finds_its_usual_key_or_names_it(providers, canned, at,
 async def test_a_provider_without_its_extra_says_which(providers, monkeypatch):
     monkeypatch.setitem(sys.modules, "pydantic_ai.providers.mistral", None)
     with pytest.raises(ModelError, match=re.escape("pip install 'retinue[mistral]'")):
-        await providers.prepare(Model("mistral", "m"))
+        await providers.endpoint(Model("mistral", "m"))
 
 
 def test_the_table_has_every_provider_that_can_hold_a_conversation():

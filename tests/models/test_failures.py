@@ -180,7 +180,7 @@ async def test_a_missing_key_is_found_before_any_request(providers, server, mode
     if key:
         monkeypatch.setenv(variable or "MINE", key)
     with pytest.raises(ModelError, match=variable or "MINE") as caught:
-        await providers.prepare(replace(model, api_key_env=None if variable else "MINE"))
+        await providers.endpoint(replace(model, api_key_env=None if variable else "MINE"))
     assert (caught.value.code, caught.value.retryable, server.requests) == ("model_auth", False, [])
 
 

@@ -135,15 +135,15 @@ async def test_an_output_schema_is_told_and_enforced_only_where_safe(providers, 
 @pytest.mark.parametrize(("provider", "name"), [("openai", "gpt-4o"), ("anthropic", "claude-haiku-4-5")])
 async def test_a_known_model_has_a_price(providers, server, model_at, provider, name):
     model = model_at(server, provider, model=name)
-    price = await providers.prepare(model)
+    price = (await providers.endpoint(model)).pricing.highest
     assert 0 < price.input < price.output
     server.script = [ScriptedReply("ok", input_tokens=1000, output_tokens=50)]
     usage = (await providers.ask(model, Prompt("", [HELLO]), 99)).usage
     surcharge = 1.25 if provider == "anthropic" else 1  # The highest price covers writing to the cache.
     assert usage.cost_usd == pytest.approx((1000 * price.input / surcharge + 50 * price.output) / 1e6)
-    assert await providers.prepare(replace(model, price=Price(1, 2))) == Price(1, 2)
-    assert await providers.prepare(replace(model, model="unheard-of")) is None
-    assert await providers.prepare(model_at(server, model=name)) is None
+    assert (await providers.endpoint(replace(model, price=Price(1, 2)))).pricing.highest == Price(1, 2)
+    assert (await providers.endpoint(replace(model, model="unheard-of"))).pricing.highest is None
+    assert (await providers.endpoint(model_at(server, model=name))).pricing.highest is None
 
 
 @pytest.mark.parametrize("mode", ["native", "schema"])

@@ -62,7 +62,8 @@ async def test_cached_tokens_count_as_input_at_their_own_prices(providers, model
         [{"type": "text", "text": "Yes"}], "end_turn", cache_read_input_tokens=1000, cache_creation_input_tokens=100
     )
     listed = canned.serving(replace(model, model="claude-haiku-4-5"))
-    usage, price = (await providers.ask(listed, Prompt("", [HELLO]), 99)).usage, await providers.prepare(listed)
+    usage = (await providers.ask(listed, Prompt("", [HELLO]), 99)).usage
+    price = (await providers.endpoint(listed)).pricing.highest
     plain = price.input / 1.25
     assert usage.input_tokens == 1110
     assert usage.cost_usd * 1e6 == pytest.approx(10 * plain + 1000 * plain / 10 + 100 * price.input + price.output)

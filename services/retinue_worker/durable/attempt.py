@@ -186,7 +186,7 @@ class Attempt:
         journal = self._journal = cached or Journal(self._steps)
         journal.learn(TaskHistory(outcomes=grant.outcomes))
         if self._steps and not cached:
-            metrics.RECALLS.inc()
+            metrics.TRANSCRIPT_READS.inc()
             # An abort may have ended children since the offer, and on a cluster an early answer can be stale.
             early = await self._transcript if self._transcript and not grant.aborting else None
             is_current = early and early.steps == self._steps

@@ -33,7 +33,7 @@ from retinue_proto.tasks import ROOT_TASK, Budget, Entry, Handoff, Note, Reserva
 from retinue_proto.work import AttemptId, HistoryQuery, Past
 from retinue_worker.durable.attempt import Attempt, Interrupted
 from retinue_worker.durable.journal import Journal
-from retinue_worker.durable.turn import Turn
+from retinue_worker.durable.turn import ThreadTurn
 
 FIRST_BUSY_PAUSE, LAST_BUSY_PAUSE = 0.02, 1.0
 
@@ -74,7 +74,8 @@ class Job:
         self.labels, self.started_by, self.narrator = grant.labels, grant.started_by, attempt.narrator
         self.mission = grant.mission  # That is the session's root task, if one is.
         self.is_in_thread = bool(grant.thread)
-        self.turn = Turn(attempt, catalog) if (grant.thread or grant.spec.past_of) and self.task == ROOT_TASK else None
+        is_turn = self.task == ROOT_TASK and (grant.thread or grant.spec.past_of)  # A fork of a turn is one too.
+        self.turn = ThreadTurn(attempt, catalog) if is_turn else None
         # If its last wait was until the first: those that have ended, in order.
         self.first_ended = grant.awaited if grant.until_first else ()
         self.awaited_fallback = grant.fallback  # The one for whose permits it has just waited.

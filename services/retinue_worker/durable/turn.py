@@ -14,7 +14,7 @@ from retinue_worker.durable.journal import Journal
 STEERED = "steered"  # The code with which a reservation is refused until `steers` have been read.
 
 
-class Turn:
+class ThreadTurn:
     def __init__(self, attempt: Attempt, catalog: Catalog) -> None:
         self._attempt, self._agents = attempt, catalog.agents
         self._agent = catalog.agents[attempt.grant.spec.name]

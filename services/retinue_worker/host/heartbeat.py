@@ -154,7 +154,7 @@ class HeartbeatSender:
             if self._is_cancelled(attempt) and attempt.task:
                 self._watchdog.interrupt(attempt.task.cancel)
             elif (attempt.deadline or math.inf) < now:
-                self._watchdog.interrupt(list)
+                self._watchdog.interrupt()
             else:
                 return
             self._unwanted_since = min(self._unwanted_since, now)

@@ -32,7 +32,7 @@ class Watchdog:
         self._turns = 0
         self._seen: tuple[int, asyncio.Task[Any] | None] = (-1, None)
         self._since = 0.0
-        self._target: tuple[asyncio.Task[Any] | None, Callable[[], object]] | None = None
+        self._target: tuple[asyncio.Task[Any] | None, Callable[[], object] | None] | None = None
         signal.signal(INTERRUPT, self._raise_in_target)
 
     def look(self) -> Hog | None:
@@ -44,15 +44,16 @@ class Watchdog:
         self._loop.call_soon_threadsafe(self._turn)
         return None
 
-    def interrupt(self, also: Callable[[], object]) -> None:
+    def interrupt(self, also: Callable[[], object] | None = None) -> None:
         """Cancel the hog where it stands, after running `also` in its thread. C code that ignores signals goes on."""
         self._target = self._seen[1], also
         signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT)
 
     def _raise_in_target(self, *_: object) -> None:
-        (task, also), self._target = self._target or (None, list), None
+        (task, also), self._target = self._target or (None, None), None
         if task and task is asyncio.current_task(self._loop) and self._turns == self._seen[0]:
-            also()
+            if also:
+                also()
             task.cancel()
             raise asyncio.CancelledError
 

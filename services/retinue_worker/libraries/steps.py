@@ -15,7 +15,7 @@ from retinue_worker.durable.job import Job, Progress
 from retinue_worker.durable.named_replay import NamedReplay
 from retinue_worker.durable.replay import Spawn
 from retinue_worker.libraries.nested_runs import Meter, NestedRuns
-from retinue_worker.libraries.run_context import Fields, RunContext
+from retinue_worker.libraries.user_context import Fields, UserContext
 from retinue_worker.llm.call import retry_delay
 
 MODEL = "model "  # Starts the name of a model request, which no call of an earlier turn can come after.
@@ -32,7 +32,7 @@ class Record(Message, frozen=True):
 
 class Steps:
     def __init__(
-        self, replay: NamedReplay, context: RunContext, nested_runs: NestedRuns, lock: asyncio.Lock | None = None
+        self, replay: NamedReplay, context: UserContext, nested_runs: NestedRuns, lock: asyncio.Lock | None = None
     ) -> None:
         """With a `lock`, one runs at a time, back-off included."""
         self.replay = replay

@@ -152,7 +152,7 @@ async def _task(job: Job, agent: Agent, call: ToolUse) -> TaskSpec:
             return await board.post_task(job, args["text"])
         case "board_read":
             return await board.read_task(job)
-    return await signal_task(job, args["name"], _seconds(args.get("timeout")))
+    return await signal_task(job, args["name"], _timeout_of(args.get("timeout")))
 
 
 async def signal_task(job: Job, name: str, timeout: float | None) -> TaskSpec:
@@ -161,7 +161,8 @@ async def signal_task(job: Job, name: str, timeout: float | None) -> TaskSpec:
     return await children.signal(name, timeout)
 
 
-def _seconds(timeout: float | str | None) -> float | None:
+def _timeout_of(timeout: float | str | None) -> float | None:
+    """In seconds. Unlike code that calls `ctx.receive`, a model may quote a number, and its mistake is a refusal."""
     if not isinstance(timeout, str):
         return timeout
     try:

@@ -9,8 +9,8 @@ import agents as sdk
 from retinue_core.project.sdk_agents import SdkAgent
 from retinue_proto.base import Message
 from retinue_worker.durable.children import printable_name
-from retinue_worker.libraries.run_context import jsonable
 from retinue_worker.libraries.steps import Steps
+from retinue_worker.libraries.user_context import jsonable
 
 ToolGuardrail = TypeVar("ToolGuardrail", sdk.ToolInputGuardrail[Any], sdk.ToolOutputGuardrail[Any])
 _HOOKS = [name for name in vars(sdk.lifecycle.AgentHooksBase) if name.startswith("on_")]

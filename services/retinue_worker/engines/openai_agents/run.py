@@ -25,8 +25,8 @@ from retinue_worker.engines.openai_agents.metering import nested_runs, run_confi
 from retinue_worker.engines.openai_agents.steering import Steering
 from retinue_worker.engines.openai_agents.tool_calls import ToolCalls
 from retinue_worker.libraries.added_tools import added_tools
-from retinue_worker.libraries.run_context import RunContext, jsonable
 from retinue_worker.libraries.steps import MODEL, TOOL, Steps
+from retinue_worker.libraries.user_context import UserContext, jsonable
 from retinue_worker.llm import faults, prompts, threads
 from retinue_worker.tools.guard import Guard
 
@@ -47,7 +47,7 @@ async def start(job: Job) -> NamedReplay:
     replay = NamedReplay(job, TOOL, MODEL)
 
     async def run() -> Any:
-        context = await RunContext.make(job, _code(job, definition.name).make_context, brief)
+        context = await UserContext.make(job, _code(job, definition.name).make_context, brief)
         steps = Steps(replay, context, nested_runs, asyncio.Lock())
         return await _Run(steps, definition, speaker, earlier, opening, input).run()
 

@@ -25,8 +25,8 @@ from retinue_worker.durable.replay import Spawn
 from retinue_worker.engines.openai_agents import callbacks, items, media
 from retinue_worker.engines.openai_agents.tool_task import CHANGES, OUTPUT, CallOrigin, has_changes
 from retinue_worker.libraries.own_tools import raise_if_unhandled
-from retinue_worker.libraries.run_context import adapter_for
 from retinue_worker.libraries.steps import TOOL, Steps
+from retinue_worker.libraries.user_context import adapter_for
 from retinue_worker.tools import results, toolbox
 
 

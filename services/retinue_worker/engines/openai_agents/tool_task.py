@@ -20,7 +20,7 @@ from retinue_worker.durable.files import load_arguments
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.openai_agents.metering import nested_runs, run_config
 from retinue_worker.libraries.own_tools import completed_wrapped, run_metered
-from retinue_worker.libraries.run_context import Fields, RunContext, jsonable
+from retinue_worker.libraries.user_context import Fields, UserContext, jsonable
 from retinue_worker.llm.requests import ModelError
 from retinue_worker.tools.call import raised
 from retinue_worker.tools.functions import block_if_changed
@@ -56,7 +56,9 @@ async def prepare(job: Job, pinned: Tool) -> Invocation:
     return lambda: run_metered(job, nested_runs, lambda: _invoke(job, code.function, arguments, origin, context))
 
 
-async def _invoke(job: Job, tool: sdk.FunctionTool, arguments: str, origin: CallOrigin, context: RunContext) -> Outcome:
+async def _invoke(
+    job: Job, tool: sdk.FunctionTool, arguments: str, origin: CallOrigin, context: UserContext
+) -> Outcome:
     """A failure that the tool's `failure_error_function` handled has that function's words as its result."""
     before, handled = context.snapshot(), []
 
@@ -92,14 +94,14 @@ async def _invoke(job: Job, tool: sdk.FunctionTool, arguments: str, origin: Call
     return replace(raised(job, handled[0]), result=outcome.result) if handled else outcome
 
 
-async def _context(job: Job, origin: CallOrigin) -> RunContext:
+async def _context(job: Job, origin: CallOrigin) -> UserContext:
     if origin.brief == NULL:
-        return RunContext(None)
+        return UserContext(None)
     code = job.registry.agents.get(origin.started_on)
     if not isinstance(code, SdkAgentCode):
         raise RetinueError("unknown_agent", f"This worker cannot make the context of {origin.started_on}. Add it.")
     await job.prepare_call()
     brief = stored_brief(await job.blobs.read(origin.brief))
-    context = await RunContext.make(job, code.make_context, brief)
+    context = await UserContext.make(job, code.make_context, brief)
     context.apply(origin.context, 0)
     return context

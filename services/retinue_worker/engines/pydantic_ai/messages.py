@@ -18,7 +18,7 @@ from retinue_proto.file_values import File
 from retinue_proto.files import StoredFile
 from retinue_worker.durable import shown_files
 from retinue_worker.durable.job import Job
-from retinue_worker.libraries.run_context import jsonable
+from retinue_worker.libraries.user_context import jsonable
 from retinue_worker.llm.completions import storable
 from retinue_worker.llm.requests import Prompt
 

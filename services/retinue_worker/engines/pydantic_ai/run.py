@@ -29,8 +29,8 @@ from retinue_worker.engines.pydantic_ai.metering import MeteredModel, RecordingM
 from retinue_worker.engines.pydantic_ai.tool_calls import ToolCalls
 from retinue_worker.engines.pydantic_ai.tool_task import Deps, code_of
 from retinue_worker.libraries.added_tools import added_tools
-from retinue_worker.libraries.run_context import jsonable
 from retinue_worker.libraries.steps import MODEL, TOOL, FallibleSteps, Steps
+from retinue_worker.libraries.user_context import jsonable
 from retinue_worker.llm import faults, threads
 from retinue_worker.tools.guard import Guard, policies_of
 

@@ -38,8 +38,8 @@ from retinue_worker.engines.pydantic_ai.tool_task import (
     has_more,
 )
 from retinue_worker.libraries.own_tools import raise_if_unhandled
-from retinue_worker.libraries.run_context import jsonable
 from retinue_worker.libraries.steps import TOOL, Steps
+from retinue_worker.libraries.user_context import jsonable
 from retinue_worker.tools import results, toolbox
 
 _ANY = pydantic.TypeAdapter[Any](Any)

@@ -18,7 +18,7 @@ from retinue_worker.durable.files import load_arguments
 from retinue_worker.durable.job import Job
 from retinue_worker.engines.pydantic_ai.metering import nested_runs, watch_nested_runs
 from retinue_worker.libraries.own_tools import completed_wrapped, run_metered
-from retinue_worker.libraries.run_context import Fields, RunContext
+from retinue_worker.libraries.user_context import Fields, UserContext
 from retinue_worker.tools.call import raised
 from retinue_worker.tools.functions import block_if_changed
 from retinue_worker.tools.invocation import Invocation
@@ -43,7 +43,7 @@ class ToolRunContext(durable.DurableRunContext[Any]):
         return f"A tool runs as a task of its own, where there is no `ctx.{name}`. Pass what it needs as an argument."
 
 
-class Deps(RunContext):
+class Deps(UserContext):
     """Only a record's fields are carried. Those of any other object may be a client's inner state."""
 
     def fields(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from retinue_core.errors.messages import safe_message
 from retinue_proto.base import Blob
-from retinue_proto.catalog import Model, Price
+from retinue_proto.catalog import Model
 from retinue_proto.conversation import Reply, ToolResult, Turn
 from retinue_proto.providers import PROVIDERS, how_to_install
 from retinue_worker.llm import faults
@@ -41,10 +41,6 @@ class Providers:
     def __init__(self) -> None:
         self._endpoints: dict[tuple[Model, Credentials], Endpoint] = {}
         self._opening = asyncio.Lock()
-
-    async def prepare(self, model: Model) -> Price | None:
-        """Check what can be checked with no request, and give the model's highest price. Raises ModelError."""
-        return (await self.endpoint(model)).pricing.highest
 
     async def ask(
         self, model: Model, prompt: Prompt, max_tokens: int, read: ReadBlob | None = None, on_text: OnText | None = None
@@ -80,6 +76,7 @@ class Providers:
             await self._endpoints.popitem()[1].close()
 
     async def endpoint(self, model: Model) -> "Endpoint":
+        """Opening it checks what can be checked with no request. Raises ModelError."""
         identity = model, Credentials.of(model)
         if identity not in self._endpoints:
             async with self._opening:

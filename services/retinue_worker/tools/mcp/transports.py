@@ -78,7 +78,7 @@ async def _note_response(response: "httpx2.Response") -> None:
     vars(exchange).update(vars(Exchange(response.status_code)))
     if response.status_code < 400:
         return
-    exchange.retry_after = _seconds(response.headers.get("retry-after", ""))
+    exchange.retry_after = _seconds_to_wait(response.headers.get("retry-after", ""))
     if not 0 <= int(response.headers.get("content-length", 0)) <= ERROR_PAGE_BYTES:
         return
     with contextlib.suppress(Exception):  # The status is an answer by itself.
@@ -89,7 +89,7 @@ async def _note_response(response: "httpx2.Response") -> None:
             exchange.is_from_mcp = isinstance(answer["error"]["message"], str)
 
 
-def _seconds(retry_after: str) -> float | None:
+def _seconds_to_wait(retry_after: str) -> float | None:
     """The header is a number or a date."""
     for read in (float, lambda date: parsedate_to_datetime(date).timestamp() - time.time()):
         with contextlib.suppress(ValueError, OverflowError):

@@ -19,7 +19,7 @@ from retinue_worker.durable.job import Job
 Fields = dict[str, Any]  # As JSON values.
 
 
-class RunContext:
+class UserContext:
     def __init__(self, value: Any) -> None:
         self.value = value
         self.as_made = self.snapshot()
