@@ -26,7 +26,7 @@ from retinue_embedded import project as projects
 from retinue_embedded.people import People, decide
 from retinue_embedded.system import EmbeddedSystem
 from retinue_embedded.worker import clients_of_a_worker
-from retinue_projection.views import TaskRecord
+from retinue_projection.records import TaskRecord
 from retinue_proto import events as ev
 from retinue_proto.api import OpenRequest, Result
 from retinue_proto.base import OutcomeStatus, Problem, RetinueError

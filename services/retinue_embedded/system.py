@@ -16,8 +16,9 @@ from retinue_core.project.registry import Registry
 from retinue_core.service.database import Database
 from retinue_embedded.blobs import MemoryBlobs
 from retinue_embedded.worker import Worker
-from retinue_projection.history import SCHEMA, History
+from retinue_projection.history import History
 from retinue_projection.recall import Recall
+from retinue_projection.schema import SCHEMA
 from retinue_projection.turns import TurnReader
 from retinue_projection.views import SessionView
 from retinue_proto import codec

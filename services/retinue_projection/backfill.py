@@ -5,13 +5,12 @@ from collections import Counter
 
 import msgspec
 
+from retinue_projection.records import decode_events
 from retinue_projection.search import SearchWriter
 from retinue_projection.spend import queue_spend
 from retinue_projection.views import SessionView
 from retinue_projection.waits import wants_and_waits
 from retinue_proto import events as ev
-
-_events = msgspec.msgpack.Decoder(list[ev.Event]).decode
 
 
 def backfill(connection: sqlite3.Connection) -> None:
@@ -22,7 +21,7 @@ def backfill(connection: sqlite3.Connection) -> None:
         view = SessionView(session)
         view.position = position
         for seq, at, events in execute("SELECT seq, at, events FROM commits WHERE session = ? ORDER BY seq", [session]):
-            commit = ev.Commit(session, seq, at, _events(events))
+            commit = ev.Commit(session, seq, at, decode_events(events))
             writer.record(view, commit, view.fold(commit, Counter()))
         writer.queue_rows()
         queue_spend(execute, view)

@@ -9,10 +9,10 @@ from retinue_core.formats.fields import read_cursor
 from retinue_core.formats.messages import thread_message
 from retinue_core.service.api import handles
 from retinue_core.service.room import make_room
+from retinue_projection.records import TaskRecord
 from retinue_projection.sessions import Sessions
 from retinue_projection.threads import LAST_POSITION
 from retinue_projection.turns import TurnReader, shown
-from retinue_projection.views import TaskRecord
 from retinue_proto import events as ev
 from retinue_proto import limits, threads, verbs
 from retinue_proto.base import RetinueError, size_of

@@ -6,7 +6,8 @@ from typing import Any
 
 from retinue_core.formats.durations import format_duration
 from retinue_core.formats.fields import rfc3339
-from retinue_projection.views import SessionView, TaskRecord, status_of
+from retinue_projection.records import TaskRecord
+from retinue_projection.views import SessionView, status_of
 from retinue_proto.api import NextEscalation
 from retinue_proto.capacity import Limit
 from retinue_proto.graph import Completing, Node, Running, Waiting

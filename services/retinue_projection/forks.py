@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from retinue_core.errors.suggestions import suggestion
 from retinue_projection.history import History
 from retinue_projection.lineage import Lineage, Place
-from retinue_projection.views import TaskRecord
+from retinue_projection.records import TaskRecord
 from retinue_proto.base import ABORTED, RetinueError
 from retinue_proto.doubts import Doubt, doubt_of, is_guarded
 from retinue_proto.tasks import ROOT_TASK, SESSION, Cut

@@ -6,8 +6,9 @@ from retinue_core.bus.clock import broker_clock
 from retinue_core.service.api import handles
 from retinue_core.service.room import make_room
 from retinue_projection import origins
+from retinue_projection.records import TASK_BYTES
 from retinue_projection.sessions import Sessions
-from retinue_projection.views import TASK_BYTES, SessionView
+from retinue_projection.views import SessionView
 from retinue_proto import codec, limits, reports, verbs
 from retinue_proto import events as ev
 from retinue_proto.api import SessionRequest

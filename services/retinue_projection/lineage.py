@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
 
 from retinue_projection.history import History
-from retinue_projection.views import TaskRecord
+from retinue_projection.records import TaskRecord
 from retinue_proto import events as ev
 from retinue_proto.tasks import ROOT_TASK, TaskSpec
 

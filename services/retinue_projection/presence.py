@@ -7,7 +7,8 @@ import time
 from cachetools import TTLCache
 from nats.aio.msg import Msg
 
-from retinue_projection.views import SessionView, TaskRecord
+from retinue_projection.records import TaskRecord
+from retinue_projection.views import SessionView
 from retinue_projection.waits import UNSURE, waits_in
 from retinue_proto import codec, limits
 from retinue_proto.work import Heartbeat

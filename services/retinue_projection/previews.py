@@ -7,14 +7,16 @@ import msgspec
 from cachetools import LRUCache
 
 from retinue_core.service.database import Database
+from retinue_projection.records import decode_ending, decode_events
 from retinue_projection.search import ReadBlob
-from retinue_projection.views import Ending, SessionView
+from retinue_projection.sql import as_json
+from retinue_projection.views import SessionView
 from retinue_proto import events as ev
 from retinue_proto import limits
 from retinue_proto.base import NULL, Blob, Problem, RetinueError
 from retinue_proto.tasks import SESSION, TaskSpec
 
-LARGE_BRIEFS = 4 * limits.PAGE_ITEMS  # Whose previews are kept, so that a list which is read again fetches none.
+LARGE_BRIEFS = 4 * limits.PAGE_ITEMS  # Their previews are cached, so a list that is read again fetches nothing.
 
 _OPENINGS = (
     f"SELECT session, events FROM json_each(?) CROSS JOIN commits ON session = value AND task = {SESSION} AND seq = 1"
@@ -25,10 +27,6 @@ _AT_ONCE = 50  # A row may have tens of kilobytes.
 
 class _Brief(msgspec.Struct):
     task: str
-
-
-_events = msgspec.msgpack.Decoder(list[ev.Event]).decode
-_ending = msgspec.msgpack.Decoder(Ending).decode
 
 
 class Previews:
@@ -42,19 +40,18 @@ class Previews:
         for start in range(0, len(views), _AT_ONCE):
             some = views[start : start + _AT_ONCE]
             for session, row in await self._rows(_OPENINGS, some):
-                root = next((event.spec for event in _events(row) if isinstance(event, ev.TaskCreated)), None)
+                root = next((event.spec for event in decode_events(row) if isinstance(event, ev.TaskCreated)), None)
                 if root and (brief := await self._brief(root, read)):
                     briefs[session] = brief
             failed = [view for view in some if view.summary.status not in ("live", "completed")]
             for session, row in await self._rows(_ENDINGS, failed):
-                ending = _ending(row)
+                ending = decode_ending(row)
                 if error := ending.outcome.error if ending.outcome else ending.refusal:
                     errors[session] = Problem(error.code, _beginning(error.message))
         return briefs, errors
 
     async def _rows(self, query: str, views: Sequence[SessionView]) -> list[tuple[str, bytes]]:
-        ids = msgspec.json.encode([view.id for view in views]).decode()
-        return await self._database.read(query, (ids,)) if views else []
+        return await self._database.read(query, (as_json([view.id for view in views]),)) if views else []
 
     async def _brief(self, root: TaskSpec, read: ReadBlob) -> str | None:
         if not isinstance(root.input, Blob):

@@ -15,7 +15,8 @@ from retinue_projection import metrics
 from retinue_projection.broadcaster import Broadcaster
 from retinue_projection.history import History
 from retinue_projection.live import LiveViews
-from retinue_projection.views import Change, Ending, SessionView
+from retinue_projection.records import Ending
+from retinue_projection.views import Change, SessionView
 from retinue_projection.watches import Watches
 from retinue_proto.api import Result
 from retinue_proto.base import Blob, RetinueError, TaskStatus, Value

@@ -12,8 +12,8 @@ from retinue_projection.history import History
 from retinue_projection.lineage import Lineage
 from retinue_projection.past import past_of
 from retinue_projection.projector import Projector
+from retinue_projection.records import TaskRecord
 from retinue_projection.turns import TurnReader
-from retinue_projection.views import TaskRecord
 from retinue_proto import codec
 from retinue_proto.events import StepRecorded
 from retinue_proto.streams import is_call

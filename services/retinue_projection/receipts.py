@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from retinue_core.formats.fields import rfc3339
 from retinue_projection.lineage import Lineage, Place, Work
-from retinue_projection.views import TaskRecord
+from retinue_projection.records import TaskRecord
 from retinue_proto.base import NO_USAGE, Usage
 from retinue_proto.reports import BestOfScores, CitedRevision, ReusedWork, SettledRequest
 from retinue_proto.subjects import request_id

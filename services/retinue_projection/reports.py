@@ -18,9 +18,9 @@ from retinue_core.service.room import make_room
 from retinue_projection import explanations, receipts
 from retinue_projection.happenings import happenings
 from retinue_projection.lineage import Lineage
+from retinue_projection.records import TASK_BYTES, TaskRecord
 from retinue_projection.sessions import Sessions, summarise
 from retinue_projection.threads import LAST_POSITION
-from retinue_projection.views import TASK_BYTES, TaskRecord
 from retinue_proto import finding, limits, logs, reports, verbs
 from retinue_proto.api import Result, SessionRequest
 from retinue_proto.base import RetinueError, size_of

@@ -6,12 +6,10 @@ intersects tokens by skipping ahead in each one's list, so a common filter costs
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Any
-
-import msgspec
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 from retinue_core.service.database import Database
+from retinue_projection.sql import Queue, as_json
 from retinue_projection.views import Change, SessionView
 from retinue_projection.words import phrases, tag, words_in
 from retinue_proto import events as ev
@@ -21,7 +19,6 @@ from retinue_proto.finding import SpendRequest
 from retinue_proto.lines import thread_of
 from retinue_proto.reports import ListRequest
 
-Queue = Callable[[str, Sequence[Any]], object]
 ReadBlob = Callable[[Blob], Awaitable[bytes]]
 
 LARGE_VALUES = 64  # In one transaction.
@@ -119,7 +116,7 @@ class Search:
             if first is None:
                 return []
             last = min(last, latest)
-        values = {"waits": _json(waits), "first": first, "last": last, "since": since, "until": until, "most": most}
+        values = {"waits": as_json(waits), "first": first, "last": last, "since": since, "until": until, "most": most}
         table, key, conditions = "sessions", "position", ["+started >= :since AND +started < :until"]
         if terms:
             table, key = "search CROSS JOIN sessions ON position = search.rowid", "search.rowid"
@@ -144,7 +141,7 @@ class Search:
             f"SELECT position, id FROM {table} WHERE {key} BETWEEN :first AND :last AND {' AND '.join(conditions)} "
             f"ORDER BY {key} DESC LIMIT :most"
         )
-        return await self._database.scan(query, values | {"terms": " AND ".join(terms), "wants": _json(lacking)})
+        return await self._database.scan(query, values | {"terms": " AND ".join(terms), "wants": as_json(lacking)})
 
     async def run(self, read: ReadBlob) -> None:
         """Index the large values, for which the fold does not wait."""
@@ -162,7 +159,7 @@ class Search:
                 unread = await self._database.read(query, (LARGE_VALUES,))
                 if rows := [(at, part, await _words_of(Blob(*blob), read)) for at, part, *blob in unread]:
                     # Shielded, since a caller that times out must not leave half of a transaction behind.
-                    await asyncio.shield(self._database.execute(_ADD_WORDS, {"rows": _json(rows)}))
+                    await asyncio.shield(self._database.execute(_ADD_WORDS, {"rows": as_json(rows)}))
             is_behind = len(unread) == LARGE_VALUES
 
     async def compact(self) -> None:
@@ -198,7 +195,3 @@ def _tags(status: str | None, name: str | None, thread: str | None, labels: Mapp
     facts = ("status", status), ("name", name), ("thread", thread)
     yield from (tag(kind, value) for kind, value in facts if value is not None)
     yield from (tag("label", *label) for label in labels.items())
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()

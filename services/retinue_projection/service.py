@@ -14,7 +14,7 @@ from retinue_core.service.leases import ReplicaLease
 from retinue_core.service.lifecycle import Service, run_service
 from retinue_projection import metrics
 from retinue_projection.conversations import ConversationVerbs
-from retinue_projection.history import SCHEMA, History
+from retinue_projection.history import History
 from retinue_projection.internal_verbs import InternalVerbs
 from retinue_projection.overview import OverviewVerbs
 from retinue_projection.presence import Presence
@@ -22,6 +22,7 @@ from retinue_projection.projector import Projector
 from retinue_projection.queues import Queues
 from retinue_projection.recall import Recall, RecallServer
 from retinue_projection.reports import ReportVerbs
+from retinue_projection.schema import SCHEMA
 from retinue_projection.sessions import Sessions
 from retinue_projection.threads import LAST_POSITION
 from retinue_projection.tracing import start_tracing
@@ -63,7 +64,7 @@ async def _start(service: Service) -> None:
         projector.run(),
         projector.watches.run(),
         lead(),
-        Checkpointer(service, "projection", database, reader, history.forget, history.unreported_since).run(),
+        Checkpointer(service, "projection", database, reader, history.pruning.forget, history.unreported_since).run(),
         reader.run(projector, projector.broadcast),
     ):
         service.tasks.create_task(loop)

@@ -44,7 +44,7 @@ class Sessions:
     async def started(self, session: str) -> SessionView:
         view = await self.find(session)
         if not view.seq and not (view := await self._arrival(view, time.monotonic())).seq:
-            if await self.history.was_pruned(session):
+            if await self.history.pruning.was_pruned(session):
                 raise unknown_session(session, is_pruned=True)
             raise RetinueError(
                 "unknown_session", f"There is no session {session[:80]!r}. One that is still queued has none yet."
@@ -59,7 +59,7 @@ class Sessions:
             view = await self._arrival(view, began)
         if view.seq:
             return view, Standing("started")
-        return view, Standing("pruned") if await self.history.was_pruned(session) else queued
+        return view, Standing("pruned") if await self.history.pruning.was_pruned(session) else queued
 
     async def matching(self, request: ListRequest, before: int, most: int) -> list[SessionView]:
         """Newest first. A session that the index gave may have been pruned since, or prove not to be blocked."""

@@ -16,7 +16,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 
-from retinue_projection.views import Change, SessionView, TaskRecord
+from retinue_projection.records import TaskRecord
+from retinue_projection.views import Change, SessionView
 from retinue_proto import limits
 from retinue_proto.subjects import request_id
 from retinue_proto.tasks import SESSION

@@ -9,7 +9,8 @@ from msgspec.structs import astuple
 from retinue_core.bus.clock import broker_clock
 from retinue_core.formats.fields import rfc3339
 from retinue_core.service.database import Database
-from retinue_projection.search import Queue, seconds_of
+from retinue_projection.search import seconds_of
+from retinue_projection.sql import Queue
 from retinue_projection.views import SessionView
 from retinue_proto import limits
 from retinue_proto.base import NO_USAGE, RetinueError, Usage

@@ -6,7 +6,8 @@ import msgspec
 
 from retinue_core.formats.fields import rfc3339
 from retinue_core.service.database import Database
-from retinue_projection.views import SessionView, decode_session
+from retinue_projection.records import decode_session
+from retinue_projection.views import SessionView
 from retinue_proto import events as ev
 from retinue_proto.doubts import Doubt
 from retinue_proto.lines import thread_of

@@ -14,8 +14,8 @@ from retinue_core.catalog.briefs import stored_brief
 from retinue_core.formats.delimiters import clipped
 from retinue_core.formats.messages import brief_parts, result_text
 from retinue_projection.history import History
+from retinue_projection.records import TaskRecord
 from retinue_projection.threads import TurnRow
-from retinue_projection.views import TaskRecord
 from retinue_proto import limits
 from retinue_proto.base import Outcome
 from retinue_proto.conversation import COMPACTION, TURN, Compaction, Reply, ToolResult, ToolUse, Turn, UserMessage

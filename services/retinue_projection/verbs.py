@@ -5,8 +5,9 @@ from retinue_core.formats.fields import read_cursor, rfc3339
 from retinue_core.service.api import handles
 from retinue_core.service.callers import may_be_first_release
 from retinue_core.service.room import make_room
+from retinue_projection.records import TASK_BYTES, TaskRecord
 from retinue_projection.sessions import Sessions
-from retinue_projection.views import TASK_BYTES, SessionView, TaskRecord, status_of
+from retinue_projection.views import SessionView, status_of
 from retinue_proto import api, limits, subjects, verbs
 from retinue_proto.base import NULL, Blob, RetinueError, Usage, size_of
 from retinue_proto.graph import GraphAt

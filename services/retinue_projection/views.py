@@ -1,16 +1,14 @@
 """Fold a session's commits into its graph and its tasks' records. No I/O, and each commit costs what it changed."""
 
 from collections import Counter
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
+from retinue_projection.records import Ending, SessionRecord, TaskRecord
 from retinue_proto import events as ev
 from retinue_proto import limits
-from retinue_proto.base import NO_USAGE, Outcome, OutcomeStatus, Priority, Problem, TaskKind, TaskStatus, Usage, size_of
-from retinue_proto.capacity import Limit
-from retinue_proto.doubts import Doubt
+from retinue_proto.base import NO_USAGE, Outcome, TaskStatus, Usage
 from retinue_proto.graph import Completing, Node, NodeState, PatchOp, Pending, Running, TaskGraph, Waiting, WireFrame
 from retinue_proto.models import ModelUse
 from retinue_proto.tasks import ROOT_TASK, SESSION
@@ -29,79 +27,6 @@ _NOT_OF_A_LIVE_TASK = frozenset(
 
 _ONE_REQUEST = Usage(requests=1)
 _UNNAMED_AND_UNPRICED = ModelUse("", "", is_priced=False)  # Format 1 recorded no request's model.
-
-TASK_BYTES = 400  # About what a report takes for each task that it covers.
-
-
-class TaskRecord(msgspec.Struct, omit_defaults=True, gc=False):
-    """All that is known of a task beyond its node."""
-
-    id: int
-    parent: int
-    kind: TaskKind
-    name: str
-    route: str
-    call: int | None
-    signature: str
-    created: float
-    born: tuple[int, int]  # The commit that holds its spec: whose step that was, if anyone's, and its seq.
-    started: float | None = None
-    ended: float | None = None
-    attempts: int = 0
-    spent: Usage = NO_USAGE  # By itself alone.
-    outcome: Outcome | None = None
-    refused: bool = False
-    reused: bool = False
-    step: str | None = None
-    blocked: str | None = None
-    rungs_climbed: int = 0
-    closing: ev.RequestClosed | None = None
-    claimed: float | None = None  # When its latest attempt began, if that is not its first.
-    warnings: tuple[str, ...] = ()  # Of its spec.
-    limit: Limit | None = None  # Under which it waits for a permit.
-    model: ModelUse | None = None  # That it asked last.
-    payer: str = ""  # The nearest agent or mission above it, unless it is one itself.
-    handoffs: tuple[tuple[str, int], ...] = ()  # To which agent, and in which commit.
-
-
-class SessionRecord(msgspec.Struct, omit_defaults=True, gc=False):
-    started: float = 0.0
-    catalog: str = ""
-    kind: TaskKind | None = None  # Of its root task, like `name`. A refused request has none.
-    name: str | None = None
-    retry_of: str | None = None
-    tasks: int = 0
-    paused: bool = False
-    status: OutcomeStatus | Literal["live", "refused"] = "live"
-    ended: float | None = None
-    traceparent: str | None = None
-    closed: float = 0.0
-    labels: dict[str, str] = {}
-    doubts: tuple[Doubt, ...] = ()  # That it left when it closed.
-    priority: Priority = "normal"
-    unpriced: tuple[str, ...] = ()  # Models that it asked, and whose cost is not known.
-    line: str = ""
-    awaits_turn: bool = False
-    turn: tuple[int, float] | None = None  # In a thread: the position and the time at which its turn began.
-    joined: str | None = None
-    fork_of: str | None = None
-    started_by: str | None = None
-
-
-# With its `seq`, `frame_seq` and usage, as a session's row has it.
-decode_session = msgspec.msgpack.Decoder(tuple[int, int, Usage, SessionRecord]).decode
-
-
-class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How a request ended: with its root task's outcome, or refused."""
-
-    outcome: Outcome | None = None
-    refusal: Problem | None = None
-    usage: Usage = NO_USAGE
-
-    @property
-    def size(self) -> int:
-        return size_of(self.outcome.result) if self.outcome else 0
 
 
 class Change(NamedTuple):
@@ -246,12 +171,12 @@ class SessionView:
                 self.usage += event.usage
                 self._charge(record, record.model, event.usage)
                 if event.usage.total_tokens and not (record.model or event.usage.cost_usd):
-                    self._move(record, _UNNAMED_AND_UNPRICED, event.usage + _ONE_REQUEST)
+                    self._move_charge(record, _UNNAMED_AND_UNPRICED, event.usage + _ONE_REQUEST)
             case ev.OutcomeReached():
                 record.outcome, record.blocked = event.outcome, None
             case ev.Reserved(model=model) if model:
                 if model != record.model:  # The event before this one counted its request, under the last model.
-                    self._move(record, model, _ONE_REQUEST)
+                    self._move_charge(record, model, _ONE_REQUEST)
                 record.model = model
                 if not model.is_priced and model.model not in self.summary.unpriced:
                     self.summary.unpriced += (model.model,)
@@ -275,7 +200,7 @@ class SessionView:
         key = record.payer or record.name, model
         self.spend[key] = self.spend[key] + usage if key in self.spend else usage
 
-    def _move(self, record: TaskRecord, model: ModelUse, usage: Usage) -> None:
+    def _move_charge(self, record: TaskRecord, model: ModelUse, usage: Usage) -> None:
         self._charge(record, record.model, NO_USAGE - usage)
         self._charge(record, model, usage)
 

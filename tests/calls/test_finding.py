@@ -13,10 +13,11 @@ from msgspec.structs import astuple
 
 from retinue.testing import ScriptedFailure, ScriptedReply
 from retinue_core.service.database import Database
-from retinue_projection.history import SCHEMA, History
+from retinue_projection.history import History
 from retinue_projection.live import LiveViews
 from retinue_projection.presence import Presence
 from retinue_projection.receipts import spend_by_name
+from retinue_projection.schema import SCHEMA
 from retinue_projection.sessions import Sessions
 from retinue_projection.threads import LAST_POSITION
 from retinue_projection.views import SessionView
@@ -259,7 +260,7 @@ async def test_a_prune_leaves_nothing_of_a_session_in_the_index(project, tmp_pat
         await world.result(await world.delegate("quiet", "zzforgotten"))
         await world.result(await world.delegate("quiet", "large " * 10_000))
         kept = await world.delegate("asker", "kept")
-        assert await world.history.forget(world.now + 1) == 2
+        assert await world.history.pruning.forget(world.now + 1) == 2
         with contextlib.closing(sqlite3.connect(tmp_path / "projection.db")) as file:
             counts = [file.execute(f"SELECT count(*) FROM {name}").fetchone() for name in ("search", "unread", "spend")]
             assert counts == [(1,), (0,), (0,)]

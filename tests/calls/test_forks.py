@@ -250,5 +250,5 @@ async def test_a_prune_keeps_the_origin_for_as_long_as_its_fork(sold):
     async with sold(PYTHON) as (world, session):
         world.pass_time(world.now + 100)
         await world.result(await world.fork(session))
-        assert await world.history.forget(world.now - 50) == 0
-        assert await world.history.forget(world.now + 50) == 2
+        assert await world.history.pruning.forget(world.now - 50) == 0
+        assert await world.history.pruning.forget(world.now + 50) == 2

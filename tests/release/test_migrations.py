@@ -20,7 +20,7 @@ from retinue_core.retention import checkpoints
 from retinue_core.service.checkpointer import open_database
 from retinue_core.service.database import Database
 from retinue_core.service.migrations import migrate
-from retinue_projection import history
+from retinue_projection import history, schema
 from retinue_projection.live import LiveViews
 from retinue_projection.receipts import spend_by_name
 from retinue_projection.threads import LAST_POSITION
@@ -31,7 +31,7 @@ from retinue_proto.codec import FORMAT, NewerFormat
 from retinue_proto.finding import SpendRequest, Unpriced
 from retinue_proto.reports import ListRequest
 
-SCHEMAS = {"projection": history.SCHEMA, "approvals": inbox.SCHEMA}
+SCHEMAS = {"projection": schema.SCHEMA, "approvals": inbox.SCHEMA}
 TABLES = {"projection": "sessions", "approvals": "requests"}
 ADD_SIZE = "ALTER TABLE sessions ADD COLUMN size INTEGER NOT NULL DEFAULT 0"
 
@@ -82,7 +82,7 @@ def test_a_file_of_format_1_keeps_its_rows_and_ends_with_the_tables_of_a_new_one
 async def test_sessions_from_before_the_index_are_found_and_counted(tmp_path, folder, models):
     with tarfile.open(Path(__file__).parent / folder / "data.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    database = await Database.open(tmp_path / "projection.db", history.SCHEMA)
+    database = await Database.open(tmp_path / "projection.db", schema.SCHEMA)
     try:
         kept = history.History(database)
 
@@ -116,9 +116,9 @@ async def test_sessions_from_before_the_index_are_found_and_counted(tmp_path, fo
 def test_later_steps_run_in_order_and_once(stored, is_migrated):
     path = stored / "projection.db"
     if is_migrated:
-        migrate(path, history.SCHEMA)
+        migrate(path, schema.SCHEMA)
     for _ in range(2):
-        migrate(path, [*history.SCHEMA, adding_size("sessions"), "UPDATE sessions SET size = size + 1  -- Once."])
+        migrate(path, [*schema.SCHEMA, adding_size("sessions"), "UPDATE sessions SET size = size + 1  -- Once."])
     assert query(path, "SELECT DISTINCT size - length(record) FROM sessions") == [(1,)]
 
 
@@ -144,18 +144,18 @@ def dying(connection):
 )
 async def test_a_step_that_fails_half_way_leaves_the_file_whole(stored, step):
     path = stored / "projection.db"
-    migrate(path, history.SCHEMA)
+    migrate(path, schema.SCHEMA)
     before = dump(path)
     if step is dying:
-        process = multiprocessing.get_context("fork").Process(target=migrate, args=(path, [*history.SCHEMA, step]))
+        process = multiprocessing.get_context("fork").Process(target=migrate, args=(path, [*schema.SCHEMA, step]))
         process.start()
         process.join()
         assert process.exitcode == -signal.SIGKILL
     else:
         with pytest.raises(sqlite3.Error):
-            await Database.open(path, [*history.SCHEMA, step])
+            await Database.open(path, [*schema.SCHEMA, step])
     assert dump(path) == before
-    migrate(path, [*history.SCHEMA, adding_size("sessions")])
+    migrate(path, [*schema.SCHEMA, adding_size("sessions")])
     assert query(path, "SELECT DISTINCT size = length(record) FROM sessions") == [(1,)]
 
 
@@ -165,10 +165,10 @@ async def test_a_step_that_fails_half_way_leaves_the_file_whole(stored, step):
 )
 async def test_a_newer_file_is_refused_and_kept(stored, step, said):
     path = stored / "projection.db"
-    migrate(path, [*history.SCHEMA, step])
+    migrate(path, [*schema.SCHEMA, step])
     before = dump(path), query(path, "PRAGMA user_version")
     with pytest.raises(NewerFormat, match=said):
-        await Database.open(path, history.SCHEMA)
+        await Database.open(path, schema.SCHEMA)
     assert (dump(path), query(path, "PRAGMA user_version")) == before
 
 

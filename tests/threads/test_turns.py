@@ -252,7 +252,7 @@ async def test_a_prune_takes_a_thread_whole_or_not_at_all(server, tmp_path):
         await world.result(await world.post("helper", "Two."))
         for closed_before, forgotten in [(world.now - 50, 0), (world.now + 1, 3)]:
             await world.history.threads.expire(closed_before)
-            assert await world.history.forget(closed_before) == forgotten
+            assert await world.history.pruning.forget(closed_before) == forgotten
         assert await world.history.threads.summary("chat") is None
         await world.result(await world.post("helper", "Three."))
     assert [request.user_text for request in server.requests[::2]] == ["One.\n\nAnd more.", "Three."]
