@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import os
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from retinue.client import Client
@@ -22,7 +22,11 @@ T = TypeVar("T")
 
 
 class BlockingClient(BlockingMethods):
-    """Use it as `with BlockingClient() as client`. It has the arguments and methods of Client."""
+    """A `Client` for code with no event loop. Use it as `with retinue.BlockingClient() as client`.
+
+    It has the arguments and all the methods of `Client`, which you call without `await`. Only the two methods below
+    differ.
+    """
 
     def __init__(
         self,
@@ -58,37 +62,35 @@ class BlockingClient(BlockingMethods):
             self._stop()
 
     def watch(self, session: str) -> Iterator[Frame]:
-        """The graph as it is now, with no `ops`, then each frame until the session closes."""
+        """Yield the graph as it is now, in a frame with no `ops`, then each new frame until the session closes."""
         watch = self._wait(self._client.watch(session).__aenter__())
-
-        async def next_frame() -> Frame | None:
-            return await anext(watch, None)
-
         try:
             yield Frame(watch.seq, watch.value, [])
-            while frame := self._wait(next_frame()):
-                yield frame
+            yield from self._each(watch)
         finally:
             if self._loop:
                 self._wait(watch.__aexit__())
 
     def stream(self, session: str) -> Iterator[StreamEvent]:
-        """What the session has said so far, then what it says, and last its `result`."""
+        """Yield the events of `Client.stream`, as a plain iterator."""
         events = self._client.stream(session)
-
-        async def next_event() -> StreamEvent | None:
-            return await anext(events, None)
 
         async def close() -> None:
             with contextlib.suppress(RuntimeError):  # After Ctrl-C it is still running, and its cancellation ends it.
                 await events.aclose()
 
         try:
-            while event := self._wait(next_event()):
-                yield event
+            yield from self._each(events)
         finally:
             if self._loop:
                 self._wait(close())
+
+    def _each(self, items: AsyncIterator[T]) -> Iterator[T]:
+        async def next_item() -> T | None:
+            return await anext(items, None)
+
+        while item := self._wait(next_item()):
+            yield item
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         if self._loop is None:

@@ -9,19 +9,16 @@ from retinue_core.errors.mistakes import InvalidDefinitions, KeyPath, Place
 
 
 class CompiledMission(dict[str, Any]):
-    """A MissionConfig that has compiled, to pass to `Client.start_mission` or `App.mission`, or to save as JSON.
-
-    `graph` is what `retinue compile --json` prints for it.
-    """
+    """A mission's config that has compiled. Pass it to `Client.start_mission` or `App.mission`, or save it as JSON."""
 
     def __init__(self, config: dict[str, Any], graph: dict[str, Any], place: Place) -> None:
         super().__init__(config)
-        self.graph = graph
+        self.graph = graph  # What `retinue compile --json` prints for it.
         self._place = place
-        self.name: str = graph["name"]
-        self.order: list[str] = graph["order"]
-        self.nodes: dict[str, dict[str, Any]] = graph["nodes"]
-        self.warnings: list[str] = graph["warnings"]
+        self.name: str = graph["name"]  # The mission's name.
+        self.order: list[str] = graph["order"]  # The ids of the nodes, each after those that it depends on.
+        self.nodes: dict[str, dict[str, Any]] = graph["nodes"]  # The nodes, by id.
+        self.warnings: list[str] = graph["warnings"]  # Likely mistakes that did not stop it from compiling.
 
     def __missing__(self, key: str) -> Any:
         """So that `compiled["order"]` reads as it does from `Client.compile_mission`."""
@@ -29,7 +26,10 @@ class CompiledMission(dict[str, Any]):
 
 
 class MissionBuilder:
-    """Each method sets a part of the MissionConfig and returns the builder. Keys may be camelCase or snake_case."""
+    """Builds a mission's config. `retinue.mission` makes one.
+
+    Each method but `compile` sets a part of the config and returns the builder. Keys may be camelCase or snake_case.
+    """
 
     def __init__(self, name: str, file: str, line: int) -> None:
         self._config: dict[str, Any] = {"name": name}
@@ -37,17 +37,17 @@ class MissionBuilder:
         self._place = Place(file, self._lines)
 
     def input(self, schema: type | Mapping[str, Any]) -> Self:
-        """What the input must fit: a pydantic model, a dataclass, a JSON Schema, or the fields by name."""
+        """Set what the input must fit: a pydantic model, a dataclass, a JSON Schema, or the fields by name."""
         return self._set_schema("input", _json_schema(schema, self._mark("inputSchema")))
 
     def goal(self, template: str) -> Self:
-        """What the mission is for. `{{name}}` stands for a field of the input."""
+        """Set what the mission is for. In the template, `{{name}}` stands for a field of the input."""
         self._mark("goalTemplate")
         self._config["goalTemplate"] = template
         return self
 
     def returns(self, schema: type | Mapping[str, Any]) -> Self:
-        """What the result must fit: a pydantic model, a dataclass, a JSON Schema, or the fields by name."""
+        """Set what the result must fit: a pydantic model, a dataclass, a JSON Schema, or the fields by name."""
         return self._set_schema("returns", _json_schema(schema, self._mark("returnsSchema")))
 
     def planner(self, config: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:
@@ -65,14 +65,17 @@ class MissionBuilder:
     def anchor(
         self, id: str, node: Mapping[str, Any], constraints: Mapping[str, Any] | None = None, **fields: Any
     ) -> Self:
-        """Add a GraphNode to whatever is planned. The constraints are `required`, `phase`, `after` and `before`."""
+        """Add your own node to whatever is planned. The constraints are `required`, `phase`, `after` and `before`."""
         anchors = self._config.setdefault("anchors", [])
         self._mark("anchors", len(anchors))
         anchors.append({"id": id, "node": node, "constraints": {**(constraints or {}), **fields}})
         return self
 
     def compile(self) -> CompiledMission:
-        """Raises RetinueError with every mistake. Names of a project are looked up when it is deployed or started."""
+        """Check the mission and build its graph. Raises `RetinueError` with `invalid`, which lists every mistake.
+
+        The names of the project's tools and agents are checked later, when the mission is deployed or started.
+        """
         from retinue_core.missions.compiler import compile_mission  # It imports pydantic, which is slow.
         from retinue_core.missions.describe import describe_mission
 
@@ -100,7 +103,7 @@ class MissionBuilder:
 
 
 def mission(name: str) -> MissionBuilder:
-    """Start a mission, as in `retinue.mission("survey").input(Topic).goal("Survey {{topic}}").compile()`."""
+    """Begin to build a mission, as in `retinue.mission("survey").goal("Survey {{topic}}").compile()`."""
     caller = sys._getframe(1)
     return MissionBuilder(name, caller.f_code.co_filename, caller.f_lineno)
 

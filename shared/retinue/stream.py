@@ -15,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 from nats.aio.msg import Msg
 
+from retinue.results import FIRST_POLL, may_pass, next_poll
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.waits import wait_at_most
 from retinue_proto.api import Result
@@ -23,8 +24,6 @@ from retinue_proto.streams import StreamEvent, TextPage, TextRequest
 from retinue_proto.subjects import check_session
 from retinue_proto.tasks import ROOT_TASK
 
-# A broadcast can be missed, so after this long with none it reads the record.
-FIRST_POLL, LAST_POLL = 2.0, 30.0
 UNREAD_EVENTS = 10_000  # A slow reader loses older live events, and gets their text from the record.
 
 _decode = msgspec.json.Decoder(StreamEvent).decode
@@ -41,7 +40,7 @@ class _Draft:
 
 
 class Merger:
-    """It gives the events that the reader should get for each that comes. It has no I/O."""
+    """Turns each live or recorded event into the events that the reader should get. It has no I/O."""
 
     def __init__(self, session: str) -> None:
         self._session = session
@@ -104,8 +103,8 @@ async def follow(
         while True:
             try:
                 page = await read(TextRequest(session, cursor))
-            except RetinueError as error:  # Its request may be yet to be sent, or a service may be away.
-                if error.code not in ("unknown_session", "unavailable") or bus.closed.is_set():
+            except RetinueError as error:
+                if not may_pass(error, bus):
                     raise
                 if must_have_it and error.code == "unavailable":
                     continue
@@ -137,7 +136,7 @@ async def follow(
                 stirred.clear()
                 await wait_at_most(pause, stirred)
                 if not stirred.is_set():
-                    covered, pause = None, min(1.5 * pause, LAST_POLL)
+                    covered, pause = None, next_poll(pause)
         ended = result.result()
         async for event in record(must_have_it=True):
             yield event

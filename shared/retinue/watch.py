@@ -18,23 +18,23 @@ SILENCE = 3 * limits.WATCH_HEARTBEAT
 
 @dataclass(frozen=True)
 class Frame:
-    """The graph after a commit that changed it. `ops` is the RFC 6902 patch from the previous frame's `value`."""
+    """A session's graph of live tasks after one change."""
 
-    seq: int
-    value: dict[str, Any]
-    ops: list[dict[str, Any]]
+    seq: int  # The number of the session's commit that made the change.
+    value: dict[str, Any]  # The whole graph, as `{"tasks": {id: node}}`.
+    ops: list[dict[str, Any]]  # The JSON Patch (RFC 6902) that leads here from the previous frame's `value`.
 
 
 class Watch:
-    """Enter it with `async with`, read `value`, then iterate. It ends when the session closes.
+    """Follows a session's graph. Enter it with `async with`, read `value`, then take each `Frame` with `async for`.
 
-    Frames are acknowledged as they are read. A reader that falls behind, or is cut off for a while, gets one
-    frame that replaces the root.
+    The iteration ends when the session closes. A reader that falls behind, or is cut off for a while, gets one frame
+    that replaces the whole graph.
     """
 
     def __init__(self, bus: Bus, session: str, start: Callable[[WatchRequest], Awaitable[bytes]]) -> None:
-        self.seq = 0
-        self.value: dict[str, Any] = {"tasks": {}}
+        self.seq: int = 0  # The number of the commit at which `value` stands.
+        self.value: dict[str, Any] = {"tasks": {}}  # The graph as of the latest frame.
         self._bus = bus
         self._session = session
         self._start = start

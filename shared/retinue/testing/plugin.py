@@ -1,4 +1,4 @@
-"""Fixtures that pytest loads by itself wherever Retinue is installed."""
+"""pytest finds these fixtures by itself wherever Retinue is installed."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -12,14 +12,17 @@ from retinue.testing import ScriptedModelServer, System
 
 @pytest.fixture
 def scripted_model() -> Iterator[ScriptedModelServer]:
-    """A scripted model server. Set its `script`."""
+    """A running `ScriptedModelServer`, which stops when the test ends. Set its `script`."""
     with ScriptedModelServer() as server:
         yield server
 
 
 @pytest.fixture
 def retinue_system(scripted_model: ScriptedModelServer) -> Iterator[Callable[..., System]]:
-    """Call it with a project's directory. It gives a running System, whose models `scripted_model` serves."""
+    """A function that starts a `System` and returns it, as in `retinue_system(".")`. It takes the same arguments.
+
+    `scripted_model` serves the project's models. Each system stops when the test ends.
+    """
     with ExitStack() as running:
 
         def start(project: str | os.PathLike[str], **options: Any) -> System:

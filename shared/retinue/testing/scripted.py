@@ -43,14 +43,17 @@ class _Response(NamedTuple):
 
 
 class ScriptedModelServer:
-    """Use it in a `with` block.
+    """A model server for tests, which replies as its script says. Use it in a `with` block.
 
-    The script is a function from a request to a reply, or a list of replies to give out in order. A function runs on
-    its request's own thread, so it may block. What it raises becomes a 500, and is raised again when the block ends.
-    With `api_key`, any other key gets a 401. Past `rate` requests in a second, one gets a 429. One that is longer than
-    `context_bytes` is refused as too long. While `outage` is a status, every request gets that. None of these uses up
-    a reply. A request for a stream gets a whole reply if `streaming` is "ignore", and a 400 if it is "refuse". Each of
-    these can be assigned at any time.
+    It listens on loopback, and speaks Chat Completions, Responses and Anthropic Messages, streamed or whole.
+
+    The script is a list of replies to give out in order, or a function from a `ScriptedRequest` to a reply. A reply is
+    a final answer as text, a `ScriptedReply` or a `ScriptedFailure`. A function runs on a thread of its own for each
+    request, so it may block. If it raises, or the list runs out, the request gets a 500, and the error is raised again
+    when the block ends.
+
+    Each argument is also a field that you can assign at any time. A request that is refused because of one of them uses
+    up no reply.
     """
 
     def __init__(
@@ -65,16 +68,16 @@ class ScriptedModelServer:
     ) -> None:
         if streaming not in (None, "ignore", "refuse"):
             raise ValueError(f'`streaming` is "ignore" or "refuse", not {streaming!r}.')
-        self.requests: list[ScriptedRequest] = []
-        self.api_key = api_key
-        self.rate = rate
-        self.context_bytes = context_bytes
-        self.outage = outage
-        self.streaming = streaming
-        self.refused = 0  # Requests that got an error.
-        self.most_in_flight = 0
-        # Of every reply, whether or not it arrived and whatever it reported.
-        self.read_tokens = self.generated_tokens = 0
+        self.api_key = api_key  # If set, a request with any other key gets a 401.
+        self.rate = rate  # If set, a request gets a 429 once the server has taken this many in the last second.
+        self.context_bytes = context_bytes  # If set, a longer body gets a 400 as too long. Files do not count.
+        self.outage = outage  # If set, every request gets this HTTP status.
+        self.streaming = streaming  # A request for a stream gets a whole reply (`ignore`) or a 400 (`refuse`).
+        self.requests: list[ScriptedRequest] = []  # The requests so far, refused ones included.
+        self.refused: int = 0  # How many requests got an error.
+        self.most_in_flight: int = 0  # The most requests that the server held at once.
+        self.read_tokens: int = 0  # The input tokens of every reply, whether or not it arrived.
+        self.generated_tokens: int = 0  # The output tokens of every reply, whether or not it arrived.
         self._in_flight = 0
         self._admitted: deque[float] = deque()  # When, in the last second.
         self._lock = threading.Lock()
@@ -83,6 +86,7 @@ class ScriptedModelServer:
 
     @property
     def script(self) -> Script:
+        """The list or function that gives the replies. A list that you assign starts from its first reply."""
         return self._script
 
     @script.setter
@@ -94,11 +98,11 @@ class ScriptedModelServer:
 
     @property
     def url(self) -> str:
-        """Anthropic's SDK takes this as its base URL, and OpenAI's takes it with `/v1` added."""
+        """The base URL for Anthropic's SDK. Add `/v1` for OpenAI's."""
         return f"http://127.0.0.1:{self._port}"
 
     def model_config(self, provider: str = "openai-compatible", **extra: Any) -> dict[str, Any]:
-        """An entry for `models` in retinue.yaml."""
+        """Return an entry for `models` in retinue.yaml that points at this server. `extra` adds fields to it."""
         base_url = self.url if provider == "anthropic" else f"{self.url}/v1"
         entry = {"provider": provider, "model": "scripted", "base_url": base_url}
         if provider != "openai-compatible" and self.api_key is None:

@@ -25,25 +25,23 @@ _ERROR_TYPES = {
 
 @dataclass(frozen=True)
 class ScriptedReply:
-    """A call's arguments are a mapping, or text that is sent as it is. Tokens default to a quarter of the bytes.
+    """One reply of the scripted model server. It is cut off at the request's `max_tokens`.
 
-    `hidden_tokens` are reasoned before all else and never shown. With the `fault` "hang" the reply is generated and
-    never sent, and with "break" only half of it is.
-
-    `pieces` stand for `text`: each string is streamed as one piece, a number pauses for so many seconds, and a
-    `threading.Event` pauses until it is set. A stream's `fault` then comes after the last of them.
+    To control a stream, give `pieces` in place of `text`. Each string is sent as one piece, a number pauses for that
+    many seconds, and a `threading.Event` pauses until it is set. Calls and a `fault` come after the last piece.
     """
 
-    text: str = ""
+    text: str = ""  # What the model says.
     calls: Sequence[tuple[str, Mapping[str, Any] | str]] = ()
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    thinking: str = ""
-    hidden_tokens: int = 0
-    finish_reason: str | None = None
-    fault: Literal["hang", "break"] | None = None
-    loose: bool = False  # Chat Completions as careless servers write it.
-    pieces: Sequence[str | Pause] = ()
+    """Tool calls, as `(name, arguments)`. Arguments given as text are sent as they are."""
+    input_tokens: int | None = None  # The usage to report. The default is a quarter of the request's bytes.
+    output_tokens: int | None = None  # The usage to report. The default is a quarter of the reply's bytes.
+    thinking: str = ""  # Reasoning that comes with the reply.
+    hidden_tokens: int = 0  # Tokens of reasoning that are spent first and never shown.
+    finish_reason: str | None = None  # Replaces the reason that the reply gives for its end.
+    fault: Literal["hang", "break"] | None = None  # `hang` never sends the reply, and `break` sends half of it.
+    loose: bool = False  # Departs from the shape of Chat Completions, as careless servers do.
+    pieces: Sequence[str | Pause] = ()  # The pieces of a streamed text, and the pauses between them.
 
     def __post_init__(self) -> None:
         if self.fault not in (None, "hang", "break"):
@@ -59,16 +57,13 @@ class ScriptedReply:
 
 @dataclass(frozen=True)
 class ScriptedFailure:
-    """An HTTP error. `retry_after` is seconds, or the text of the Retry-After header.
+    """An HTTP error that the scripted model server gives in place of a reply."""
 
-    `details` are more fields of the error. With `under_200`, the status is only in the body, as the error's code.
-    """
-
-    status: int
-    message: str = "The script failed this request."
-    retry_after: float | str | None = None
-    details: Mapping[str, Any] = field(default_factory=dict)
-    under_200: bool = False
+    status: int  # The HTTP status.
+    message: str = "The script failed this request."  # The error's message.
+    retry_after: float | str | None = None  # The Retry-After header, as seconds or as its text.
+    details: Mapping[str, Any] = field(default_factory=dict)  # More fields for the error's JSON.
+    under_200: bool = False  # Sends HTTP 200, with `status` only in the body, as the error's code.
 
 
 class ScriptedCall(NamedTuple):

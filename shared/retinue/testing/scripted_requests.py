@@ -13,30 +13,34 @@ _DATA_URL = re.compile("data:([^;]+);base64,(.*)")
 
 
 class ScriptedToolResult(NamedTuple):
-    name: str
-    content: str
+    """A tool's result, as it was sent to the model."""
+
+    name: str  # The tool's name.
+    content: str  # The result as text. OpenAI's formats carry a failure as `{"error": ...}`.
 
 
 class ScriptedFile(NamedTuple):
-    media_type: str
-    data: bytes
+    """An image or a PDF that was sent to the model."""
+
+    media_type: str  # Such as `image/png`.
+    data: bytes  # The file's bytes.
 
 
 @dataclass(frozen=True)
 class ScriptedRequest:
-    """A request to the scripted model server, the same whichever provider's format it came in."""
+    """A model call that the scripted model server got. It has the same fields in every provider's format."""
 
-    model: str
-    instructions: str
-    user_text: str  # All that the user said, joined by blank lines.
-    tools: list[str]  # The names of those that may be called.
-    tool_results: list[ScriptedToolResult]
-    turn: int  # How many times the model has replied so far.
-    max_tokens: int | None
-    api_key: str | None = field(repr=False)
-    body: dict[str, Any] = field(repr=False)
-    thinking: list[str] = field(default_factory=list)  # What was sent back of earlier replies'.
-    files: list[ScriptedFile] = field(default_factory=list, repr=False)
+    model: str  # The model that was asked for.
+    instructions: str  # The system prompt.
+    user_text: str  # All the user's messages, joined by blank lines.
+    tools: list[str]  # The names of the tools that the model may call.
+    tool_results: list[ScriptedToolResult]  # The results of the conversation's tool calls, in order.
+    turn: int  # How many times the model has replied in this conversation.
+    max_tokens: int | None  # The limit on output, if the call set one.
+    api_key: str | None = field(repr=False)  # The key that came with the call.
+    body: dict[str, Any] = field(repr=False)  # The call's JSON, as it was sent.
+    thinking: list[str] = field(default_factory=list)  # The reasoning of earlier replies that was sent back.
+    files: list[ScriptedFile] = field(default_factory=list, repr=False)  # The conversation's images and PDFs.
 
 
 @dataclass

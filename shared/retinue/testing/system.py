@@ -35,11 +35,11 @@ T = TypeVar("T")
 
 
 class System:
-    """Runs `retinue up` for a project, on free ports and its own broker. Use it as `with System(path) as system`.
+    """Runs `retinue up` for a project, with its own broker on free ports. Use it as `with System(path) as system`.
 
-    `data` is a temporary directory unless one is given. `env` is added to every process's environment.
-    With `model_server`, every model of the project is served by it, in that model's own wire format.
-    The console is left out unless `console` is true. `workers` is as in `retinue up`.
+    `data` is the data directory, and is a temporary one by default. `env` is added to every process's environment.
+    `model_server` serves every model of the project, in that model's own wire format. `console` starts the console too,
+    and `workers` is the number of workers.
     """
 
     def __init__(
@@ -55,11 +55,12 @@ class System:
         self._scratch = tempfile.TemporaryDirectory(prefix="retinue-", ignore_cleanup_errors=True)
         self._output = Path(self._scratch.name) / "up.log"
         self._process: subprocess.Popen[bytes] | None = None
-        self.project = Path(project)
-        self.data = Path(self._scratch.name) / "data" if data is None else Path(data)
+        self.project: Path = Path(project)  # The project's directory.
+        self.data: Path = Path(self._scratch.name) / "data" if data is None else Path(data)  # The data directory.
         # A test must never run against the broker that the developer's shell points at.
         outside = {variable(field) for field in (*BROKER_FIELDS, "token")}
-        self.env = {name: value for name, value in os.environ.items() if name not in outside} | dict(env or {})
+        inherited = {name: value for name, value in os.environ.items() if name not in outside}
+        self.env: dict[str, str] = inherited | dict(env or {})  # The whole environment of the next start.
         self._model_server = model_server
         self._options = [f"--workers={workers}", *([] if console else ["--no-console"])]
         if model_server:
@@ -78,7 +79,10 @@ class System:
         self._scratch.cleanup()
 
     def start(self) -> None:
-        """Start, or start again on the same data. The project is deployed as it is now."""
+        """Start the system and deploy the project as it is now. After `stop`, this restarts it on the same data.
+
+        It returns once the system is ready. If it does not start, this raises `RetinueError` with `unavailable`.
+        """
         directory = DataDirectory(self.data)
         options = [f"--data={self.data}", "--port=0", "--http-port=0", *self._options]
         command = [sys.executable, "-m", "retinue_cli", "up", str(self.project), *options]
@@ -96,6 +100,7 @@ class System:
             _as_service(self.data, functools.partial(_redirect_models, self._model_server))
 
     def stop(self) -> None:
+        """Stop every process, and keep the data. It does nothing if the system is not running."""
         if process := self._process:
             self._process = None
             process.terminate()
@@ -107,7 +112,7 @@ class System:
 
     @property
     def runtime(self) -> Runtime:
-        """What runtime.json holds now: `nats_url`, `http_url`, `pids` and `metrics`."""
+        """The system's addresses and process ids. Raises `RetinueError` if it is not running."""
         runtime = DataDirectory(self.data).runtime()
         if runtime is None:
             raise RetinueError("unavailable", f"The system is not running:\n{self.output}")
@@ -119,14 +124,15 @@ class System:
         return self._output.read_text(errors="replace")
 
     def token(self, person: str) -> str:
-        """A new token for one of the project's `people`."""
+        """Return a new token for one of the project's `people`."""
         return _as_service(self.data, lambda stores: issue_token(stores, person))
 
     def client(self, token: str | None = None) -> Client:
-        """It acts as `owner`, unless it is given a token."""
+        """Return a client to enter with `async with`. It acts as `owner`, unless it is given a token."""
         return Client(data=self.data, token=token)
 
     def blocking_client(self, token: str | None = None) -> BlockingClient:
+        """Return a blocking client to enter with `with`. It acts as `owner`, unless it is given a token."""
         return BlockingClient(data=self.data, token=token)
 
 
@@ -149,7 +155,7 @@ async def _redirect_models(server: ScriptedModelServer, stores: Stores) -> None:
 
 
 def environment_for(server: ScriptedModelServer) -> dict[str, str]:
-    """Other libraries' agents make their own clients, from all but the first."""
+    """The project's models read KEY_VARIABLE. Other libraries' agents make their own clients from the rest."""
     keys = dict.fromkeys((KEY_VARIABLE, "OPENAI_API_KEY", "ANTHROPIC_API_KEY"), server.api_key or PLACEHOLDER_KEY)
     return keys | {"OPENAI_BASE_URL": f"{server.url}/v1", "ANTHROPIC_BASE_URL": server.url}
 
