@@ -9,9 +9,11 @@ from retinue_core.generators.blocking_stub import blocking_stub
 from retinue_core.generators.brief_schema import brief_schema
 from retinue_core.generators.editor_schemas import agent_schema, mission_schema, project_schema
 from retinue_core.generators.openapi import openapi
+from retinue_core.generators.python_reference import python_reference
 
 SCHEMAS = Path(retinue_proto.__file__).parent / "schemas"
-PUBLIC_API = Path(__file__).parents[2] / "retinue"  # Read as text, since that package is a layer above this one.
+ROOT = Path(__file__).parents[3]
+PUBLIC_API = ROOT / "shared/retinue"  # Read as text, since that package is a layer above this one.
 
 
 def generated_files() -> dict[Path, str]:
@@ -24,7 +26,10 @@ def generated_files() -> dict[Path, str]:
         "openapi.json": openapi(),
     }
     files = {SCHEMAS / name: json.dumps(document, indent=2) + "\n" for name, document in documents.items()}
-    return files | {PUBLIC_API / "blocking_methods.pyi": blocking_stub((PUBLIC_API / "client.py").read_text("utf-8"))}
+    return files | {
+        PUBLIC_API / "blocking_methods.pyi": blocking_stub((PUBLIC_API / "client.py").read_text("utf-8")),
+        ROOT / "docs/python.md": python_reference(ROOT),
+    }
 
 
 if __name__ == "__main__":
