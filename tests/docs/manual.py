@@ -14,9 +14,10 @@ ROOT = Path(__file__).parents[2]
 class Block:
     page: str
     line: int
+    chapter: str  # The last heading of level 1 or 2.
     section: str
     language: str
-    file: str | None  # From title="...": the reader is told to add the block to this file.
+    file: str | None  # From title="...": the reader is told to add the block to this file, or to apply it as a diff.
     code: str
 
     def __str__(self):
@@ -32,9 +33,12 @@ class Page:
         for index, token in enumerate(tokens):
             if token.type == "heading_open":
                 self.anchors.append(re.sub(r"[^\w -]", "", tokens[index + 1].content.lower()).replace(" ", "-"))
+                if token.tag in ("h1", "h2"):
+                    chapter = self.anchors[-1]
             elif token.type in ("fence", "code_block"):
                 language, file = re.fullmatch(r'(.*?)(?: title="(.*)")?', token.info).groups()
-                self.blocks.append(Block(self.name, token.map[0] + 1, self.anchors[-1], language, file, token.content))
+                place = self.name, token.map[0] + 1, chapter, self.anchors[-1]
+                self.blocks.append(Block(*place, language, file, token.content))
             for child in token.children or ():
                 if target := child.attrGet("href") or child.attrGet("src"):
                     self.links.append(target)

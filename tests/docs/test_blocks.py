@@ -12,7 +12,8 @@ from docs.manual import BLOCKS, ROOT, commands, the_block
 from retinue_core.project.loader import load_project
 from retinue_proto.graph import TaskGraph
 
-LANGUAGES = {"console", "json", "markdown", "python", "sh", "yaml", "yml"}
+# test_reference.py checks the signatures.
+LANGUAGES = {"console", "json", "markdown", "python", "python signature", "sh", "yaml", "yml"}
 # Blocks in no language of their own, by page and section, with the test that reads each. A drawing has none.
 OTHER_BLOCKS = {
     ("docs/architecture.md", "architecture"): None,
@@ -22,7 +23,7 @@ OTHER_BLOCKS = {
 }
 # tests/agents_sdk loads that page's app, and has paid for importing the SDK.
 SDK_APP = the_block("docs/agents-sdk.md", "agents-of-the-openai-agents-sdk", "python")
-APPS = [b for b in BLOCKS if b.language == "python" and "retinue.App()" in b.code and b is not SDK_APP]
+APPS = [b for b in BLOCKS if b.language == "python" and "retinue.App()" in b.code and not b.file and b is not SDK_APP]
 MESSAGES = {("docs/task-graph.md", "the-task-graph"): TaskGraph}
 SETTINGS_KEYS = {"models", "sources", "people", "groups", "rules", "notify", "mcp_servers", "schedules", "expose"}
 # The names that a block may use without defining them.
@@ -60,10 +61,10 @@ def assert_lints_clean(tmp_path):
 
 def test_no_block_goes_unchecked():
     followed = [b for b in BLOCKS if b.file or b.language == "console"]
-    assert [str(b) for b in followed if b.page != "docs/tutorial.md"] == [
+    assert [str(b) for b in followed if b.page not in ("docs/tutorial.md", "docs/recipes.md")] == [
         str(the_block("docs/testing.md", section, "python")) for section in ("in-process", "a-whole-system")
-    ], "Only test_tutorial.py runs a console block or one with a title"
-    others = {(b.page, b.section) for b in BLOCKS if b.language not in LANGUAGES}
+    ], "Only test_tutorial.py and test_recipes.py run a console block or one with a title"
+    others = {(b.page, b.section) for b in BLOCKS if b.language not in LANGUAGES and not b.file}
     assert others == OTHER_BLOCKS.keys(), "Give the block a language that is checked, or list it in OTHER_BLOCKS"
     for (page, _), test in OTHER_BLOCKS.items():
         assert test is None or page.removeprefix("docs/") in (ROOT / test).read_text()

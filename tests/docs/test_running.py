@@ -3,6 +3,7 @@
 import ast
 import inspect
 import os
+import runpy
 from unittest.mock import create_autospec
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 import retinue
 from docs.manual import BLOCKS, commands, the_block
 from docs.terminal import PATIENCE
-from retinue.testing import ScriptedReply
+from retinue.testing import ScriptedReply, run
 from support.plain import connect, receive
 from support.waiting import closed, open_requests, until
 
@@ -112,3 +113,10 @@ async def test_the_nats_commands_get_a_result(desk):
         results = await plain.listen(sub[-1])
         await plain.publish(subject, body.encode(), dict([header.split(":")]))
         assert (await receive(results))["result"] == "Hello, world!"
+
+
+def test_the_example_of_the_concepts_has_the_tasks_that_its_page_lists(tmp_path):
+    app = tmp_path / "app.py"
+    app.write_text(the_block("docs/concepts.md", "concepts", "python").code)
+    ran = run(runpy.run_path(str(app))["app"], "clerk", "A-2", people="approve", project=tmp_path)
+    assert (ran.requests[0].task, ran.result) == (4, "Refunded 250 on A-2")
