@@ -85,7 +85,7 @@ async def _pull(service: Service, registry: Registry, reloads: ReloadLink | None
 
 
 async def start(service: Service, registry: Registry, role: Role, enforces_timeouts: bool = False) -> Worker:
-    """It takes no work yet."""
+    """Put a worker together and start its heartbeat. It takes no work until it is told to pull or is given an offer."""
     settings, project = service.settings, Path(service.settings.project)
     name, routes = uuid.uuid4().hex[:16], () if role.is_quarantine else routes_of(registry)
     identity = Heartbeat(name, routes, instance=settings.instance or "")

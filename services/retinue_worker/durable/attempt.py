@@ -53,7 +53,7 @@ class Attempt:
         self._link = runtime.link
         self._claim = Claim(id.session, id.task, id.attempt, claim or new_claim(runtime), runtime.name)
         self._proof = ""  # Its claim, if the attempt's number may have gone to another.
-        self._phase: str | None = None  # As its steps have left them.
+        self._phase: str | None = None  # This and the checkpoint are as its own steps have left them.
         self._checkpoint: Value | None = None
         self._is_stopping = False
         self._is_paused = False

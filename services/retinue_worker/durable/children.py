@@ -48,7 +48,7 @@ async def delegation(job: Job, agent: str, brief: Brief) -> TaskSpec:
 
 
 async def best_of(job: Job, candidate: TaskSpec, settings: BestOf | None) -> TaskSpec:
-    """With no settings, the candidate itself."""
+    """A task that runs the candidate several times and keeps the best result. With no settings, the candidate."""
     if settings is None:
         return candidate
     route = code_route("grader", settings.grader, None) if settings.grader else BUILT_IN_ROUTE

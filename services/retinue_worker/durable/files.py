@@ -17,7 +17,7 @@ class _Source:
         self._blobs, self._loop, self._thread = blobs, asyncio.get_running_loop(), threading.get_ident()
 
     async def read(self, file_id: str) -> bytes:
-        """From any event loop, since a tool on a thread may run its own."""
+        """It may be awaited on any event loop, since a tool on a thread may run its own."""
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._blobs.get_file(file_id), self._loop))
 
     def read_now(self, file_id: str) -> bytes:
@@ -27,7 +27,7 @@ class _Source:
 
 
 def offer_files(job: Job) -> None:
-    """To this asyncio task, and to the tasks and threads that it starts."""
+    """Let this asyncio task read stored files, and likewise the tasks and threads that it starts."""
     file_values.SOURCE.set(_Source(job.blobs, {}))
     ACTING_FOR.set(job.started_by)
 

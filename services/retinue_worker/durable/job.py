@@ -72,13 +72,13 @@ class Job:
         self.namespace, self.session, self.task = link.namespace, attempt.id.session, attempt.id.task
         self.attempt, self.spec, self.created = attempt.id.attempt, grant.spec, grant.created
         self.labels, self.started_by, self.narrator = grant.labels, grant.started_by, attempt.narrator
-        self.mission = grant.mission  # That is the session's root task, if one is.
+        self.mission = grant.mission  # The mission that is the session's root task, if any.
         self.is_in_thread = bool(grant.thread)
         is_turn = self.task == ROOT_TASK and (grant.thread or grant.spec.past_of)  # A fork of a turn is one too.
         self.turn = ThreadTurn(attempt, catalog) if is_turn else None
-        # If its last wait was until the first: those that have ended, in order.
+        # If its last wait was for the first of several tasks: those that have ended, in order.
         self.first_ended = grant.awaited if grant.until_first else ()
-        self.awaited_fallback = grant.fallback  # The one for whose permits it has just waited.
+        self.awaited_fallback = grant.fallback  # The fallback model for whose permits it has just waited.
         self.has_entered_call = False
         self._phase = grant.phase
         self.path = grant.path  # The agents from the root down.
@@ -111,7 +111,7 @@ class Job:
         return self.blobs.value(to_json(value, what))
 
     async def pack(self, record: object) -> Value:
-        """A checkpoint or a definition."""
+        """Encode a checkpoint or a definition in the stored format."""
         return await self.blobs.value(codec.pack(record))
 
     async def unpack(self, packed: Value | None, shape: type[T]) -> T | None:
@@ -121,7 +121,7 @@ class Job:
 
     @property
     def context(self) -> dict[str, Any]:
-        """Of the session's request. Each reader gets a copy of its own."""
+        """The context of the session's request. Each reader gets a copy of its own."""
         context: dict[str, Any] = from_json(self._attempt.grant.context or b"{}")
         return context
 
@@ -135,7 +135,7 @@ class Job:
         return msgspec.msgpack.encode(Handover(self.namespace, self._attempt.id, grant, self.catalog))
 
     async def checkpoint(self, shape: type[T]) -> T:
-        """As the attempt found it. Before the first, one with its defaults."""
+        """The checkpoint as the attempt found it. If none has been stored yet, `shape` with its defaults."""
         return await self.unpack(self._attempt.grant.checkpoint, shape) or shape()
 
     async def cached(self, kind: type[T], derive: Callable[[Self], Awaitable[T]]) -> T:
@@ -145,7 +145,7 @@ class Job:
         return state
 
     async def assignment(self, spec: TaskSpec | None = None) -> tuple[DelegationInput, tuple[Evidence, ...]]:
-        """By default, its own."""
+        """The brief and evidence of `spec`, which by default is this job's own task."""
         spec = spec or self.spec
         cited, read = spec.evidence, self.blobs.read
         evidence = [Evidence(each.source_id, each.revision, (await read(each.text)).decode()) for each in cited]
@@ -164,7 +164,7 @@ class Job:
         return (await self._attempt.history(self._query(task, transcript=True))).entries
 
     async def past_of_root(self) -> Past:
-        """For a task that speaks for the session's root job."""
+        """The thread's earlier turns, for a task that speaks for the session's root job."""
         return (await self._attempt.history(replace(self._query(self.task), past="for_model"))).past
 
     async def board(self) -> list[Note]:
@@ -314,12 +314,12 @@ class Job:
         return (await self._attempt.commit(replace(self._attempt.next_step(()), refusal=refusal))).refused_for
 
     def block(self, reason: str) -> NoReturn:
-        """This worker's code cannot go on with the task, and another's may."""
+        """Hand the task back, because this worker's code cannot go on with it. Another worker's may."""
         self._attempt.release("blocked", reason)
         raise Interrupted
 
     def abandon(self, reason: str) -> NoReturn:
-        """As after a crash: nobody knows how far the task got."""
+        """Give the task up as a crash would, because nobody knows how far it got."""
         self._attempt.release("silent", reason)
         raise Interrupted
 

@@ -26,7 +26,7 @@ class Journal:
     counts: Counter[str] = field(default_factory=Counter)  # Of the entries, by signature.
     children: dict[int, Child] = field(default_factory=dict)  # By call.
     calls: dict[int, Child] = field(default_factory=dict)  # By task id: those whose result the stream has yet to hear.
-    streamed: int = 0  # Of the entries.
+    streamed: int = 0  # How many of the entries are replies that were streamed.
     outcomes: dict[int, Outcome] = field(default_factory=dict)  # By task id.
     size: int = JOURNAL_BYTES
     earlier: EarlierWork | None = None  # In a retry.
@@ -59,7 +59,7 @@ class Journal:
         return self.outcomes.get(child.id) if child else None
 
     def discard(self) -> None:
-        """It lets go of what refers back to it, which would otherwise wait for the garbage collector."""
+        """Drop the state that refers back to this journal, which would otherwise wait for the garbage collector."""
         on_discard, self.on_discard, self.state = self.on_discard, None, None
         if on_discard:
             on_discard()
@@ -72,7 +72,7 @@ class Journal:
 
 
 class JournalCache(LRUCache[tuple[str, int], Journal]):
-    """Of tasks that wait. Nothing depends on it: a task that was dropped is read back and replayed."""
+    """The journals of tasks that wait. Nothing depends on it: a task that was dropped is read back and replayed."""
 
     def __init__(self) -> None:
         super().__init__(CACHE_BYTES, getsizeof=lambda journal: min(journal.size, CACHE_BYTES // 4))

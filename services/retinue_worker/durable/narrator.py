@@ -22,7 +22,7 @@ class Narrator:
         self._id, self._announce = (id.session, id.task, id.attempt), announce
         self._draft: list[str] = []
         self._length = 0
-        self.replies = 0  # That are finished.
+        self.replies = 0  # How many are finished.
         # Calls that it waited for. They are told with its next verdict, since it may have gone ahead of their commit.
         self.ended: list[tuple[Child, OutcomeStatus]] = []
 
@@ -34,7 +34,7 @@ class Narrator:
             self._length += len(piece)
 
     def complete(self, text: str) -> None:
-        """Make the draft read so."""
+        """Stream whatever it takes for the draft to read `text`."""
         if not text.startswith("".join(self._draft)):
             self.reset()
         self.write(text[self._length :])
@@ -53,7 +53,7 @@ class Narrator:
                 self._draft, self._length, self.replies = [], 0, self.replies + 1
 
     def note_calls(self, step: Step, first_child: int) -> None:
-        """Of a step that is committed."""
+        """Once a step is committed, announce the calls that had ended before it and the calls that it starts."""
         while self.ended:
             child, status = self.ended.pop()
             self._announce(StreamEvent(*self._id, "tool_result", call=child.id, name=child.name, status=status))

@@ -130,7 +130,7 @@ class EarlierWork:
         return tuple(spec if spec.call is None else self._continued(spec) for spec in spawns)
 
     def follows(self, call: int, signature: str) -> Entry | None:
-        """Give it every call in order. It has an entry for this one if an earlier run got here with no failure."""
+        """Call it for every call, in order. Returns this call's entry, if an earlier run got here with no failure."""
         self._followed = [
             run for run in self._followed if any(run.completed(call, name) for name in self._names(signature))
         ]
@@ -159,11 +159,11 @@ class EarlierWork:
         return entries
 
     def keep_failures(self, was_heard: Callable[[TaskSpec], bool]) -> None:
-        """Such a child ends as it did before even if it failed, because a model was told of that and went on."""
+        """A child that `was_heard` keeps its earlier outcome even if it failed, since a model went on from that."""
         self._was_heard = was_heard
 
     def most_children(self, prefix: str) -> int:
-        """That one run started, with a signature that begins so."""
+        """The most children that any one earlier run started with a signature that begins with `prefix`."""
         return max(len(run.calls(prefix)) for run in self._runs)
 
     def _continued(self, spec: TaskSpec) -> TaskSpec:

@@ -39,7 +39,7 @@ class Link(Protocol):
         """Done once the command is durable. Commands of one session are decided in the order given."""
 
     def announce(self, event: StreamEvent) -> None:
-        """To whoever follows the session's stream just now."""
+        """Send the event to whoever follows the session's stream just now. It is not stored."""
 
     def log(self, record: LogRecord) -> None: ...
 

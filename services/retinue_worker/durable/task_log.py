@@ -65,7 +65,7 @@ _HANDLER = _Handler()
 
 @contextlib.contextmanager
 def capturing(attempt: Attempt) -> Iterator[None]:
-    """In this asyncio task, and in the tasks and threads that it starts."""
+    """Pass on what this asyncio task logs, and what the tasks and threads that it starts do."""
     if _HANDLER not in logging.root.handlers:  # The project's code may have set logging up anew.
         logging.root.addHandler(_HANDLER)
     key = id(attempt.runtime), attempt.id.session, attempt.id.task

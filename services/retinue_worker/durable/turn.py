@@ -37,7 +37,7 @@ class ThreadTurn:
         return heir if handoff else None
 
     async def past(self, journal: Journal) -> Past:
-        """The same at each attempt, since the turns before this one have ended."""
+        """The thread's earlier turns. They are the same at each attempt, since they have all ended."""
         if self._past is None:
             id, is_python = self._attempt.id, self._agent.runtime == "python"
             query = HistoryQuery(id.session, id.task, self._attempt.seq, past="whole" if is_python else "for_model")
@@ -48,7 +48,10 @@ class ThreadTurn:
         return self._past
 
     def first_speaker(self, past: Past) -> Agent:
-        """A hand-off holds for as long as the definitions still allow it."""
+        """The agent that has the conversation.
+
+        An earlier turn's hand-off holds while the definitions still allow it.
+        """
         reachable = [self._agent.name]
         for name in reachable:
             reachable += (other for other in self._agents[name].handoffs if other not in reachable)

@@ -116,7 +116,7 @@ def _scores_schema(count: int) -> dict[str, Any]:
 
 
 def _best(finishers: dict[int, Outcome], scores: dict[int, float]) -> Outcome:
-    """Of equals, the first."""
+    """Of candidates with equal scores, the first wins."""
     return Outcome("completed", finishers[max(scores, key=scores.__getitem__)].result, scores=scores)
 
 

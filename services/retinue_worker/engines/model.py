@@ -224,7 +224,7 @@ class _Loop:
         return self._turns.extend(filter(None, told))
 
     async def _hand_off(self, calls: tuple[ToolUse, ...], place: int, told: list[ToolResult | None]) -> None:
-        """It comes after the turn's other calls have ended, and is committed with all their results."""
+        """A hand-off comes after the reply's other calls have ended, and is committed with all their results."""
         call = calls[place]
         target = toolbox.handoff_target(self._speaker, call)
         turn = [

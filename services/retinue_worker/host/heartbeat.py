@@ -50,7 +50,7 @@ class HeartbeatSender:
         self._start_afresh = start_afresh
         self._watchdog = Watchdog()
         self._hog: Hog | None = None
-        self._cancels: dict[AttemptId, bool] = {}  # That the loop has yet to hear: whether each is an abort.
+        self._cancels: dict[AttemptId, bool] = {}  # Those that the blocked loop has not heard. True for an abort.
         self._unwanted_since = math.inf  # When the hog was first interrupted.
         self._schedulers: set[str] = set()
         self._last_beat = time.monotonic()

@@ -25,7 +25,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class ReadingLink:
-    """The half that changes nothing."""
+    """The part of a Link that only reads. A dry run of a deploy uses it alone."""
 
     def __init__(self, stores: Stores) -> None:
         self._stores = stores

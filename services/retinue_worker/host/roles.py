@@ -22,7 +22,7 @@ _DIRECTORY, _ENVIRONMENT = str(Path.cwd()), dict(os.environ)
 
 class Role(NamedTuple):
     kind: Literal["main", "relief", "shared", "alone"] = "main"
-    depth: int = 0  # How many workers above it it relieves.
+    depth: int = 0  # Of a relief: 1 if it relieves the main worker, 2 if it relieves that relief, and so on.
 
     @property
     def is_quarantine(self) -> bool:

@@ -49,7 +49,7 @@ class SentinelLink:
         self._write(sentinel.WANTS_RELIEF if wants_relief else sentinel.WELL)
 
     def dismiss(self) -> None:
-        """It will not announce this process's end."""
+        """Tell the sentinel to end without announcing this process's end."""
         self._write(sentinel.LEAVING)
 
     def _write(self, content: bytes) -> None:

@@ -33,13 +33,13 @@ class Slots:
         return self.count - len(self.attempts)
 
     async def until(self, condition: Callable[[], bool]) -> None:
-        """It is checked whenever a slot is freed."""
+        """Wait for `condition`, which is checked whenever a slot is freed."""
         while not condition():
             self._freed.clear()
             await self._freed.wait()
 
     def lend(self, count: int) -> None:
-        """A negative count gives them back."""
+        """Lend slots to a quarantine. A negative count gives them back."""
         self.count -= count
         self._freed.set()
 

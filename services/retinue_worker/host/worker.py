@@ -49,7 +49,7 @@ class Worker:
     async def take(
         self, offer: Offer, on_claimed: Callable[[], Awaitable[None]] | None = None
     ) -> asyncio.Task[None] | None:
-        """Run it in this process, unless that is being done."""
+        """Start the offer's attempt in this process, unless it is running already or the worker takes no more work."""
         id = AttemptId(offer.session, offer.task, offer.attempt)
         await self._slots.room()
         if id in self._slots or not self._slots.is_open:
@@ -61,7 +61,7 @@ class Worker:
 
     @property
     def is_unheard(self) -> bool:
-        """Any thread may ask."""
+        """Whether its heartbeats have stopped going out. Any thread may ask."""
         return self._runtime.link.has_lapsed_since(math.inf)
 
     def give_way(self) -> None:

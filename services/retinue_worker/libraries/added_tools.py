@@ -11,7 +11,7 @@ from retinue_worker.tools import toolbox
 
 
 async def added_tools(steps: Steps, speaker: Agent, own: Collection[str]) -> list[ToolOffer]:
-    """They are recorded if any is an MCP server's, since that may change its own."""
+    """The list is recorded if an MCP server gives any of the tools, since a server may change them at any time."""
     job, others = steps.replay.job, tuple(name for name in speaker.tools if name not in own)
     rest = replace(speaker, tools=others, handoffs=())
     if not any(tool.server for name in others if (tool := job.catalog.tools.get(name))):

@@ -9,13 +9,13 @@ from retinue_worker.durable.job import Progress
 from retinue_worker.durable.named_replay import NamedReplay
 from retinue_worker.llm.conversation import Conversation
 from retinue_worker.llm.transcript import compactions_in, summary_for_retry
-from retinue_worker.llm.view import View
+from retinue_worker.llm.view import Count, View
 
 
 class CompactedInput:
-    """Its compactions are no calls of the replay. They are read back only when a request is really to be sent.
+    """Its compactions are not calls of the replay: they are read back only when a request is really to be sent.
 
-    `restarts` counts the inputs before it that did not add to the one before them.
+    An input that does not extend the previous one starts a new CompactedInput, and `restarts` counts those.
     """
 
     def __init__(self, replay: NamedReplay, restarts: int) -> None:
@@ -23,11 +23,17 @@ class CompactedInput:
         self._replay, self._restarts = replay, restarts
         self._signature = f"{COMPACTION} {restarts + 1}" if restarts else COMPACTION
         self._is_restored = False
+        self._frame: object = None
 
     @property
     def may_be_compacted(self) -> bool:
-        """Whether a recorded request may have been sent less than the SDK's input."""
+        """Whether a recorded model call may have been sent less than the library's whole input."""
         return bool(self._replay.journal.earlier or self._replay.journal.counts[self._signature])
+
+    def note_frame(self, frame: object) -> None:
+        """`frame` is all of a request but its turns. Once that changes, the provider's last count no longer holds."""
+        if frame != self._frame:
+            self._frame, self.view.count = frame, Count()
 
     async def restore(self) -> None:
         if self._is_restored:

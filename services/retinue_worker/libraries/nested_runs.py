@@ -24,7 +24,7 @@ class Meter:
 
     @classmethod
     def of(cls, job: Job) -> "Meter":
-        """For code that the attempt itself is running."""
+        """For code that the attempt runs directly, such as a tool, and not through a replay."""
         return cls(lambda errand: errand(job), job.registry)
 
     async def send(self, request: Errand[T]) -> T:
@@ -39,7 +39,7 @@ class Meter:
 
 
 class NestedRuns:
-    """Each library has one. Within `with nested_runs(...)`, its runs get that meter, or are refused with that text."""
+    """Each library has one. A run inside `with nested_runs(x)` is metered by `x`, or refused if `x` is a message."""
 
     def __init__(self) -> None:
         self._current: ContextVar[Meter | str | None] = ContextVar("nested_runs", default=None)

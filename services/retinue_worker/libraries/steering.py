@@ -16,7 +16,7 @@ class RecordedSteering:
         self._recorded = _by_place(earlier) | _by_place(job.journal.entries.values())
 
     async def take(self, job: Job, place: int) -> list[UserMessage]:
-        """Those that the record has from that place among the job's own turns."""
+        """The recorded messages that start at `place` among the job's own turns. Each is given only once."""
         messages: list[UserMessage] = []
         while entry := self._recorded.pop(place + len(messages), None):
             messages.append(msgspec.json.decode(await job.blobs.read(entry.value), type=UserMessage))

@@ -23,7 +23,7 @@ TOOL = "tool "
 
 
 class Record(Message, frozen=True):
-    """The value of the entry of whatever ran once."""
+    """What a step stores: its result, its changes to the user's context, and the pause before another try."""
 
     result: Any = None
     context: Fields = {}
@@ -34,7 +34,7 @@ class Steps:
     def __init__(
         self, replay: NamedReplay, context: UserContext, nested_runs: NestedRuns, lock: asyncio.Lock | None = None
     ) -> None:
-        """With a `lock`, one runs at a time, back-off included."""
+        """With a `lock`, one step runs at a time, and keeps the lock while it backs off."""
         self.replay = replay
         self.context = context
         self._meter = Meter(replay.on_behalf, replay.job.registry)
@@ -61,7 +61,7 @@ class Steps:
                 await self.back_off(record.retry_in, entry.error.code if entry.error else "")
 
     async def hand_off(self, agent: str) -> Problem | None:
-        """The scheduler's refusal, if any."""
+        """Ask the scheduler, once, for a hand-off to `agent`. Returns its refusal, or None if it consents."""
         call, signature = await self.name(f"handoff {agent}")
 
         async def errand(job: Job) -> None:

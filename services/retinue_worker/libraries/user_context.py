@@ -69,7 +69,7 @@ def jsonable(value: object) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def adapter_for(owner: Any, name: str) -> pydantic.TypeAdapter[Any]:
-    """For one annotation of a class or a function. One that cannot be read counts as Any."""
+    """The adapter for the annotation `name` of a class or a function. An unreadable annotation counts as Any."""
     try:
         return pydantic.TypeAdapter(typing.get_type_hints(owner).get(name, Any))
     except (NameError, TypeError, pydantic.PydanticUserError):

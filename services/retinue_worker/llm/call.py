@@ -48,10 +48,10 @@ class Backend(Protocol[Q_contra, R_co]):
     def input_bound(self, request: Q_contra) -> int: ...
 
     async def price(self) -> Price | None:
-        """The highest. It also checks what can be checked with no request."""
+        """The highest price of a token. It also checks what can be checked with no request."""
 
     async def send(self, request: Q_contra, max_tokens: int, on_text: OnText | None = None) -> Answer[R_co]:
-        """Exactly one request."""
+        """Send exactly one request."""
 
 
 async def call_model(
@@ -107,7 +107,7 @@ class _Call:
             capacity = (*backend.capacity, pace) if self.may_queue and job.is_paced(pace) else backend.capacity
             granted = await job.reserve(replace(wanted, capacity=capacity, fallback=place, model=model), self.progress)
             self.progress = NO_PROGRESS
-            # Unless this learns better: a tool's timeout may cancel it, and the provider may still have done it all.
+            # Count it in full until the answer comes: a tool's timeout may cancel it after the provider did it all.
             cost = input_tokens * wanted.input_price + granted * wanted.output_price
             job.settle(reserved := Usage(0, 0, input_tokens, granted, input_tokens + granted, cost))
             try:
@@ -129,7 +129,10 @@ class _Call:
                 raise ModelError("output_cut_off", message)
 
     async def _slow_down(self, error: ModelError, pace: Limit, patience: float) -> None:
-        """It returns if the request is to be sent again."""
+        """After a 429, slow every caller of the model.
+
+        Returns if the request is to be sent again, and raises if not.
+        """
         self.job.settle(error.usage + _REFUND)
         pause, waited = error.retry_after or 0.0, 0.0
         # Others are not held for longer than they would wait. They try, and fail or fall back as this one does.
@@ -153,7 +156,7 @@ def most_hopeful(errors: list[ModelError]) -> ModelError:
 
 
 def retry_delay(error: RetinueError, failures: int) -> float:
-    """`failures` counts this one. If no other try should follow, it raises what the job fails with."""
+    """The seconds until another try. `failures` counts this one. If no try should follow, it raises the job's error."""
     if error.code == "mcp_unavailable":  # The request could not be made without the server's list of tools.
         error = ModelError(error.code, error.message, retryable=True, retry_after=getattr(error, "retry_after", None))
     if not isinstance(error, ModelError):
@@ -177,7 +180,7 @@ def _back_off(failures: int) -> float:
 
 
 async def start_over(job: Job, error: ModelError) -> NoReturn:
-    """For a task with no journal. It raises as `retry_delay` does, or has the task run again later."""
+    """Have a task with no journal run again after a pause. If no try should follow, it raises as `retry_delay` does."""
     failures = (await job.checkpoint(Failures)).failures + 1
     await back_off(job, retry_delay(error, failures), error.code, Progress((), await job.pack(Failures(failures))))
 

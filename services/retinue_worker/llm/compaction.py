@@ -85,9 +85,9 @@ async def ask_for_summary(job: Job, backend: Backend[Q, R], request: Q, most_tok
 
 
 class Compactor:
-    """Of one request. `progress` gives what the job has yet to record, with the view's new compactions.
+    """Makes one model call fit. `progress` gives what the job has yet to record, with the view's new compactions.
 
-    `stated_window` is one that the user wrote, and that therefore holds even for a server which would not object.
+    `stated_window` is a window that the user wrote, which therefore holds even if the server would not object.
     """
 
     def __init__(
@@ -105,7 +105,7 @@ class Compactor:
     async def ask(
         self, backend: WindowedBackend[Q, R], request: Callable[[], tuple[Q, int]], may_compact: bool, voice: Voice
     ) -> Answer[R]:
-        """`request` makes one of the view as it then is, and gives the bound of its input."""
+        """`request` makes the backend's request from the view as it then is, and gives the bound of its input."""
         with contextlib.suppress(ModelError):  # `call_model` meets it again, and may have a fallback.
             await backend.price()  # This also finds its window, and its default `max_tokens`.
         view, wanted, setting = self._view, backend.max_tokens, backend.setting

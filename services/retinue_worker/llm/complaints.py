@@ -96,7 +96,7 @@ class Complaint(NamedTuple):
         fault = fault or self.fault
         if not is_under_200:
             return fault, self.status in (504, 524)  # A gateway gave up waiting, and the model may have gone on.
-        if has_output and fault.code == "model_rate_limit":  # Which is sent again at no cost.
+        if has_output and fault.code == "model_rate_limit":  # Or it would be sent again, counted as free.
             return faults.GARBLED, True
         return fault, has_output or (fault.code == "model_unavailable" and self.status not in (503, 529))
 

@@ -24,7 +24,7 @@ def voice_of(disclosure: Disclosure) -> Voice:
 
 
 def has_deltas(job: Job, speaker: Agent) -> bool:
-    """Another library's agent that names no model has its own."""
+    """Whether the speaker's text is streamed in pieces. A library's agent that names no model has its own, which is."""
     model = job.catalog.models.get(speaker.model or (DEFAULT_MODEL if speaker.runtime == "model" else ""))
     return model is None or model.stream
 

@@ -41,7 +41,7 @@ class Gauge:
         return self._frame_size + self._view.size()
 
     def fixed_size(self) -> int:
-        """Of all that stays whatever happens."""
+        """The size of all that no compaction can remove."""
         return self._frame_size + size_of(self._view.cut(self._view.brief, 0))
 
     def fit(self) -> Fit:
@@ -85,7 +85,7 @@ class Gauge:
         return can_shrink
 
     def learn_from_summary(self, error: ModelError, prompt: Prompt, room: int) -> bool:
-        """Likewise, for a request for a summary that was made to fit `room`."""
+        """As `learn`, for a refused request for a summary that was made to fit `room`."""
         size = min(len(msgspec.json.encode(prompt)), room)
         if size > 2 * LEAST_FREE_BYTES:
             self._view.add(Overflow(self.model, self._overflow.window or error.window, size * 2 // 3))
@@ -104,6 +104,6 @@ class Gauge:
         return len(msgspec.json.encode(self._frame))
 
     def _counted_size(self) -> int:
-        """Of the last prompt that the provider took, if the view still starts with that."""
+        """The size of the last prompt that the provider counted, or 0 if the view no longer starts with it."""
         view = self._view
         return self._frame_size + view.size(len(view.turns) - view.count.turns) if view.count.tokens else 0

@@ -21,7 +21,7 @@ def owner_of(agent: str) -> str:
 
 
 async def recall(job: Job, owner: str, policy: MemoryPolicy, topic: str) -> list[str]:
-    """The best match first."""
+    """The notes on `topic`, the best match first."""
     if not policy.max_traces:
         return []
     as_of = None if policy.consistency == "live" else job.created
@@ -34,7 +34,7 @@ def note(owner: str, policy: MemoryPolicy, result: object) -> MemoryNote:
 
 
 def note_of_job(agent: str, policy: MemoryPolicy, task: str, result: object) -> MemoryNote:
-    """It has the task too: "Noted." is of no use without it, and no later task would find it."""
+    """The note has the task too: a result such as "Noted." is of no use without it, and nothing would find it."""
     task = task[: limits.MEMORY_NOTE_CHARACTERS // 2]
     return note(owner_of(agent), policy, f"Task: {task}\nResult: {as_text(result)}")
 

@@ -25,7 +25,7 @@ _LAST_OF_RESPONSES = ("response.completed", "response.incomplete", "response.fai
 
 
 class Assembly(ABC):
-    """Of one reply."""
+    """Puts the events of one reply together, and passes its text on as it comes."""
 
     asking: ClassVar[Json]  # The fields of a request that ask for a stream.
 
@@ -67,7 +67,7 @@ class Assembly(ABC):
 
     @abstractmethod
     def add(self, event: Json) -> bool:
-        """Whether it is the last."""
+        """Take in an event, and say whether it is the last."""
 
     def end(self) -> bool:
         """The server says that the stream is over."""

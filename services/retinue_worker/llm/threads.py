@@ -44,7 +44,10 @@ async def turns_of(past: Past, check: Check) -> Earlier:
 
 
 async def steering_messages(job: Job, opening: Opening | None) -> list[UserMessage]:
-    """One that `opening` refuses, or all if there is none, wait for turns of their own and are judged there."""
+    """The messages that join this turn. One that `opening` refuses waits for a turn of its own, and is judged there.
+
+    With no `opening`, they all wait.
+    """
     assert job.turn
     messages = []
     for session, spec in await job.turn.steers():

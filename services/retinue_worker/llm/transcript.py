@@ -33,7 +33,7 @@ class Transcript:
     async def read(
         cls, job: Job, entries: Iterable[Entry] | None = None, earlier: Earlier = NOTHING_EARLIER
     ) -> "Transcript":
-        """By default, the job's own."""
+        """The transcript that `entries` hold. By default, those are the job's own."""
         entries = list(job.journal.entries.values() if entries is None else entries)
         turns = [_decode_turn(await job.blobs.read(entry.value)) for entry in entries if entry.signature == TURN]
         return cls(turns, await compactions_in(job, entries), earlier)
@@ -83,9 +83,10 @@ async def compactions_in(job: Job, entries: Iterable[Entry], signature: str = CO
 
 
 def summary_for_retry(compactions: Iterable[Compaction], turns: Sequence[Turn]) -> list[Summary]:
-    """The latest that ends before the calls which are made again. Cuts are made afresh: the window may have grown.
+    """The latest summary that ends before the calls which a retry makes again.
 
-    `turns` are the job's own, and both lists of compactions are as they are stored.
+    Cuts are made afresh, since the window may have grown. `turns` are the job's own. The compactions, given and
+    returned, are in their stored form.
     """
     reply = max((at for at, turn in enumerate(turns) if isinstance(turn, Reply)), default=0)
     summaries = [each for each in compactions if isinstance(each, Summary) and each.covers <= reply]

@@ -108,7 +108,10 @@ class View:
         return self._shown
 
     def places(self) -> list[int]:
-        """Of the turns that are shown. A result never comes without its call, nor a call without its result."""
+        """The places of the turns that are shown.
+
+        A result never comes without its call, nor a call without its result.
+        """
         head, start = self._head()
         return [*([head] if head < start else ()), *range(start, len(self.turns))]
 
@@ -181,7 +184,7 @@ def size_of(turn: Turn) -> int:
 
 
 def cut_text(text: str, most_bytes: int) -> str:
-    """Its start and its end, where a log has its error and a report its conclusion."""
+    """Keep the text's start and its end, where a log has its error and a report its conclusion."""
     content = text.encode()
     left_out = len(content) - most_bytes
     note = f"\n[Cut to fit the context window: {left_out} of {len(content)} bytes are left out here.]\n"

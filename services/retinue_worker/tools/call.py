@@ -45,7 +45,7 @@ _abandoned: set[asyncio.Task[Failed | Outcome]] = set()
 
 
 async def tool_task(job: Job, name: str, args: dict[str, Any]) -> TaskSpec:
-    """Under the project's rules and the tool's approval. Raises the refusal, if there is one."""
+    """The task of a call, under the project's rules and the tool's approval. Raises the refusal, if there is one."""
     tool = _find_tool(job, name)
     needs_approval, policy = await checking(judge_call, job.catalog, tool, args, job.path)
     return TaskSpec(

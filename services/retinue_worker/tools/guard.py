@@ -65,7 +65,7 @@ class Guard:
         return brief, [Evidence(e.source_id, e.revision, await self.given_text(e.text)) for e in evidence]
 
     async def with_files(self, opening: UserMessage, brief: DelegationInput) -> UserMessage:
-        """Its last part has the text of the brief's files, which `assignment` had not read."""
+        """Check the opening's last part. It has the text of the brief's files, which `assignment` has not read."""
         if not (brief.files or files_in(brief.data)):
             return opening
         return replace(opening, parts=(*opening.parts[:-1], await self.given_text(opening.parts[-1])))
@@ -74,11 +74,11 @@ class Guard:
         return as_text(await self._given.check(text))
 
     async def result_text(self, text: str) -> str:
-        """Of a file that a call gave."""
+        """Check the text of a file that a call gave."""
         return as_text(await self._results.check(text))
 
     async def earlier_text(self, turn: UserMessage | ToolResult, text: str) -> str:
-        """Of a message that an earlier turn of the thread left unchecked."""
+        """Check the text of a message that an earlier turn of the thread left unchecked."""
         if isinstance(turn, UserMessage):
             return await self.given_text(text)
         code = self._job.registry.tools.get(turn.name)

@@ -2,12 +2,13 @@
 
 The two talk over a socket. The child does all that the worker would, and asks before it enters the function:
 
-    worker: the job      child: Loaded
-    worker: go           child: Entering, or an Outcome if it could not prepare
-    worker: go           child: an Outcome
+    the worker sends    the child answers with a Report
+    the job             that is empty once it has loaded the project
+    go                  that is empty once it has prepared the call
+    go                  that has the call's outcome
 
-At any point the child may ask for the content of a Blob or a file, send a file to store, its progress or a log
-record, or say that it is Blocked.
+A stage that fails answers with its outcome at once. Within a stage the child may also ask for the content of a Blob or
+a file, send a file to store, its progress or a log record, or say that the task is blocked.
 """
 
 import asyncio
@@ -41,7 +42,7 @@ class Report(Message, frozen=True):
     wants_file: str | None = None
     file: bytes | None = None
     blocked: str | None = None
-    progress: bytes | None = None  # It expects no answer, nor does the next.
+    progress: bytes | None = None  # This and `logged` expect no answer.
     logged: LogRecord | None = None
     outcome: Outcome | None = None  # Its result is inline, however large.
 
@@ -67,7 +68,7 @@ class Isolation:
 
     @contextlib.asynccontextmanager
     async def child(self, job: Job) -> AsyncIterator[Prepare]:
-        """It has loaded the project by the time that this yields, so that none of a call's timeout goes on that."""
+        """Start the child. This yields once it has loaded the project, so loading takes none of the call's timeout."""
         await job.prepare_call()
         ours, theirs = socket.socketpair()
         with ours, theirs:

@@ -42,7 +42,7 @@ class Resources:
         return await asyncio.shield(self._values[resource])
 
     async def close(self) -> None:
-        """The last to open goes first, since it may use the others."""
+        """Close them in reverse order, since a resource may use those that opened before it."""
         while self._holders:
             holder, stop = self._holders.pop()
             stop.set()

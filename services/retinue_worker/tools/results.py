@@ -28,7 +28,7 @@ def refused(call: ToolUse, problem: Problem) -> ToolResult:
 
 
 def raise_if_fatal(agent: Agent, call: ToolUse, outcome: Outcome) -> None:
-    """What ends the job. Anything else is for the model to deal with."""
+    """Raise the failures of a call that end the job. The model is left to deal with any other."""
     error = outcome.error
     if error and error.code == "expired" and call.name == "ask_user" and agent.ask_user.on_timeout == "fail":
         raise RetinueError(QUESTION_TIMED_OUT.code, QUESTION_TIMED_OUT.message)

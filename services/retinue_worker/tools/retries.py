@@ -29,7 +29,7 @@ def needs_person(call: TaskSpec, failed: Failed) -> bool:
 def pause_before_retry(
     call: TaskSpec, policy: ToolRetry | None, outcome: Outcome, failures: int, jitter: float, retry_after: float = 0.0
 ) -> float | None:
-    """None: the call has failed. `failures` counts this one, and `jitter` is from 0 to 1."""
+    """The seconds until another try, or None if none follows. `failures` counts this one. `jitter` is from 0 to 1."""
     assert outcome.error
     if policy is None or failures >= policy.attempts or outcome.error.code in _FINAL_CODES:
         return None

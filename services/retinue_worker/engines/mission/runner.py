@@ -99,7 +99,7 @@ async def _move_on(
 
 
 def _phase(state: MissionState) -> str | None:
-    """The earliest that has a node running."""
+    """The earliest phase that has a node running."""
     phases = {state.node_of(stage).phase if stage.node else "plan" for stage in state.running.values()}
     return next((phase for phase in ("plan", *PHASES) if phase in phases), None)
 

@@ -33,7 +33,7 @@ from retinue_worker.tools.toolbox import signal_task
 
 
 class Tasks:
-    """Make one for each step."""
+    """Make a new one for each move of the mission."""
 
     def __init__(self, job: Job, state: MissionState) -> None:
         self._job = job
@@ -41,7 +41,7 @@ class Tasks:
         self._results = state.agenda.results
 
     async def of(self, stage: Stage) -> TaskSpec:
-        """One that cannot run carries its refusal."""
+        """The stage's task. A task that cannot run carries its refusal."""
 
         async def asked() -> Value:
             callers = compiled.ToolExecutor | compiled.AgentExecutor | compiled.SubgraphExecutor
@@ -72,7 +72,7 @@ class Tasks:
         elif prompt and state.recalls(stage):
             given = prompt.with_notes(await self._recall(state.node_of(stage))).sections
         elif stage.purpose in ("plan", "review"):
-            # Nor are the project's tools: a plan written afresh after a deploy would do finished work again.
+            # The project's tools are no part of it either: a new plan after a deploy would repeat finished work.
             asked = state.input, state.mission.goal, self._results.get(stage.node), stage.attempt
         if stage.part == "input":
             return _signed(await guardrail_task(job, checks, {"input": given}), stage, asked)
@@ -179,7 +179,7 @@ class Tasks:
         return list(dict.fromkeys((*own, *stored)))[:most]
 
     def _kind_and_name(self, stage: Stage) -> tuple[TaskKind, str]:
-        """Under which a refusal is recorded."""
+        """The kind and name under which the stage's task is recorded if it is refused."""
         match self._state.executor_of(stage):
             case compiled.ToolExecutor(tool_name=name):
                 return "tool", name

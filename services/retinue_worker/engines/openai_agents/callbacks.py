@@ -25,7 +25,10 @@ class GuardrailRecord(Message, frozen=True):
 
 
 def guardrails(steps: Steps, agent: SdkAgent) -> dict[str, Any]:
-    """As fields of the agent's copy. Input guardrails end before the first request, so a trip spends nothing."""
+    """The guardrail fields of the agent's copy. Input guardrails end before the first model call.
+
+    So one that trips has spent nothing.
+    """
 
     def recorded(guardrail: Any, kind: str, **changes: Any) -> Any:
         async def check(context: Any, _: SdkAgent, subject: Any) -> sdk.GuardrailFunctionOutput:

@@ -28,7 +28,6 @@ from retinue_worker.llm.disclosure import Disclosure, disclosure_of, has_deltas,
 from retinue_worker.llm.requests import Answer, Prompt
 from retinue_worker.llm.threads import Earlier
 from retinue_worker.llm.transcript import Transcript
-from retinue_worker.llm.view import Count
 
 
 class Conversation:
@@ -43,7 +42,6 @@ class Conversation:
         self._call_ids = set(self._turns.tally().call_ids)
         self._replies = {t.tool_calls[0].id: t for t in earlier.turns if isinstance(t, Reply) and t.tool_calls}
         self._input = ModelInput(steps.replay, self._replies, earlier.overflows)
-        self._frame: object = None  # All but the input that the latest request was made of.
         self._disclosure: Disclosure = "never"  # Of the latest reply.
         self._has_deltas = False
 
@@ -121,8 +119,7 @@ class Conversation:
     def _follow(self, speaker: Agent, asked: ModelRequest) -> ModelRequest:
         request = dataclasses.replace(asked, input=self._steering.within(asked.input))
         self._input = self._input.following(request.input, self._steering.place_of_brief(asked.input))
-        if self._frame != (frame := (speaker.model, request.instructions, request.tools, request.handoffs)):
-            self._frame, self._input.view.count = frame, Count()
+        self._input.note_frame((speaker.model, request.instructions, request.tools, request.handoffs))
         return request
 
     async def _send(self, job: Job, agent: SdkAgent, speaker: Agent, request: ModelRequest) -> Answer[items.Response]:
@@ -151,7 +148,10 @@ class Conversation:
         return Answer(response, answer.usage, False, is_fallback=answer.is_fallback, is_estimate=answer.is_estimate)
 
     def _note_results(self, conversation: list[items.Item]) -> None:
-        """As the model gets them, so that a colleague learns nothing that a guardrail or a filter took out."""
+        """Add the latest calls' results to the transcript as the model gets them.
+
+        So a colleague learns nothing that a guardrail or a filter took out.
+        """
         if isinstance(latest := self._turns[-1], Reply):
             told = {item["call_id"]: item["output"] for item in filter(items.is_result, conversation)}
             self._turns += (

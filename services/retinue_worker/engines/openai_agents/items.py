@@ -89,7 +89,7 @@ def text_part(text: str) -> media.Part:
 
 
 async def store_files(job: Job, conversation: Iterable[Item]) -> None:
-    """Before a model of retinue.yaml is sent `as_turns` of it."""
+    """Call it before the conversation goes through `as_turns` to a model of retinue.yaml."""
     for item in conversation:
         for part in filter(media.is_media, _parts(item)):
             await media.store(job, part)
@@ -134,7 +134,7 @@ def _parts(item: Item) -> list[Any]:
 
 
 def as_turns(conversation: list[Item], earlier: Replies) -> list[Turn]:
-    """For a model of retinue.yaml. `earlier` brings back the thinking that a provider wants with its calls."""
+    """The items as turns for a model of retinue.yaml. `earlier` has the thinking to send back with its calls."""
     turns: list[Turn] = []
     names: dict[str, str] = {}
     for item in conversation:

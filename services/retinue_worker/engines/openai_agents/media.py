@@ -41,7 +41,7 @@ async def parts_of(job: Job, files: Iterable[StoredFile]) -> list[Part]:
 
 
 async def measure(parts: Iterable[object]) -> None:
-    """Ahead of the functions below, which would otherwise do it on the event loop."""
+    """Read the parts off the event loop and cache the result. `bound_of` and the like would do it on the loop."""
     for part in parts:
         if isinstance(part, dict) and is_media(part):
             await off_the_loop(_read, part)
@@ -62,7 +62,7 @@ def bound_of(part: Part) -> int:
 
 
 def for_project_model(part: Part) -> tuple[str, tuple[StoredFile, ...]]:
-    """Its words, and the file if the model gets it as such."""
+    """The text that stands for the part, and its file if that is an image or a PDF."""
     read = _read(part)
     if read is None:
         raise ModelError(
@@ -80,7 +80,7 @@ def _reference(file: StoredFile) -> Part:
 
 
 def _payload(part: Part) -> str:
-    """Empty if the part only says where its bytes are."""
+    """The part's base64 or `data:` URL. Empty if the part only says where its bytes are."""
     url = part.get("image_url")
     payload = url if isinstance(url, str) and url.startswith("data:") else part.get("file_data")
     return payload if isinstance(payload, str) else ""

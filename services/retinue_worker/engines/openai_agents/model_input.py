@@ -23,9 +23,9 @@ class ModelInput(CompactedInput):
         self._names: dict[str, str] = {}  # Of tools, by call id.
 
     def following(self, input: list[items.Item], brief: int) -> "ModelInput":
-        """Give it every request's input, in a replay too, with the place of the brief's item.
+        """Call it with every request's input, in a replay too. `brief` is the place of the brief's item.
 
-        One that does not add to the last starts afresh.
+        It gives a new ModelInput if the input does not extend the last one.
         """
         known = len(self._input)
         if input[:known] != self._input:

@@ -26,9 +26,10 @@ _NOT_CONNECTED = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError")
 
 
 class Reader:
-    """Of one request. The SDK drops why a reply ended and takes any shape on trust, so `model` is a copy that looks.
+    """Checks the raw reply to one request, since the SDK drops why a reply ended and takes any shape on trust.
 
-    A class of the user's may keep state, and is left as it is.
+    Send the request to `model`. That is a copy which reports here, unless the model's class is the user's own: such a
+    model may keep state, and is left as it is.
     """
 
     def __init__(self, model: Any, on_text: OnText | None) -> None:

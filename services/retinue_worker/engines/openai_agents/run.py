@@ -163,7 +163,7 @@ class _Run:
         return await self._copy(name)
 
     async def _on_handoff(self, handoff: SdkHandoff, name: str, context: Any, arguments: str) -> str | None:
-        """Why it declined, if it did."""
+        """Run the hand-off's callback. Returns the reason if it declines."""
         try:
             target = await handoff.on_invoke_handoff(context, arguments)
         except Exception as error:

@@ -11,8 +11,9 @@ from retinue_worker.llm import prompts, threads
 
 class Steering:
     def __init__(self, job: Job, brief: items.Item | None, is_guarded: bool) -> None:
-        """`brief` is given if earlier turns come before it. Input guardrails see only a turn's first message, so a job
-        that `is_guarded` by them takes no other.
+        """`brief` is the brief's item, if earlier turns come before it.
+
+        A job that `is_guarded` by input guardrails takes no steering, since those see only a turn's first message.
         """
         self._brief, self._is_guarded = brief, is_guarded
         self._recorded = RecordedSteering(job)
@@ -34,7 +35,7 @@ class Steering:
         return steered
 
     def place_of_brief(self, input: list[items.Item]) -> int:
-        """0 if a filter has taken it out."""
+        """The index of the brief's item in the input, or 0 if a filter has taken it out."""
         places = range(len(input) - 1, 0, -1) if self._brief else ()
         return next((at for at in places if input[at] == self._brief), 0)
 

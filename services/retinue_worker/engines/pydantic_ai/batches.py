@@ -1,4 +1,4 @@
-"""Start the calls that the library makes side by side in one step, since a job that waits can start no more."""
+"""Start a reply's parallel tool calls in one step, since a job that has begun to wait can start no more."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ class Batches:
         self._expected.add(call_id)
 
     def arrive(self, call_id: str) -> None:
-        """With its task, or with none because a hook has answered it."""
+        """The call has left its hooks: either it has joined the batch, or a hook has answered it."""
         self._expected.discard(call_id)
         if not self._expected:
             self._start()

@@ -47,7 +47,7 @@ class Checks:
         return await self.checked("the result", lambda: self.guard.result(result))
 
     async def reply(self, reply: Reply) -> Reply:
-        """Within the step of its request, so that the record holds only what they let through."""
+        """Call it within the model call's step, so that the record holds only what the guardrails let through."""
         if reply.tool_calls or not self._has_any:
             return await self.guard.reply(reply)
         written = self.read(reply.text)

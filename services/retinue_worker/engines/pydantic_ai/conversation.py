@@ -32,18 +32,17 @@ from retinue_worker.llm.conversation import with_unique_ids
 from retinue_worker.llm.disclosure import disclosure_of, has_deltas, voice_of
 from retinue_worker.llm.threads import Earlier
 from retinue_worker.llm.transcript import Transcript
-from retinue_worker.llm.view import Count
 
 
 class ModelRecord(Message, frozen=True):
-    """Of one request: the library's response, or the failure that the agent's own capabilities deal with."""
+    """The record of one model call: the library's response, or a failure for the agent's capabilities to handle."""
 
     response: dict[str, Any] | None = None
     failure: Failure | None = None
     # What a model of retinue.yaml wants back with its reply.
     pieces: tuple[Piece, ...] = ()
     origin: str = ""
-    counted_tokens: int = 0  # Of the input and the thinking. 0 if that says nothing of the next request.
+    counted_tokens: int = 0  # The provider's count of input and thinking. 0 if it does not hold for the next call.
 
 
 class Conversation:
@@ -56,7 +55,6 @@ class Conversation:
         self._turns, self._brief = self._transcript.turns, len(earlier.turns)
         self._steering = RecordedSteering(job)
         self._reader, self._input = messages.Reader(), ModelInput(steps.replay, earlier.overflows)
-        self._frame: object = None  # All but the turns that the latest request was made of.
         self._answer: Reply | None = None  # The latest reply if it has no calls, until it is known to stand.
         self._disclosure, self._has_deltas = disclosure_of(job, checks.may_change_output), has_deltas(job, job.agent)
         self._sending: Sending | None = None
@@ -130,7 +128,7 @@ class Conversation:
                 )
         except OwnModelError as error:
             failure = error
-        except exceptions.ModelAPIError as error:  # Of a wrapper around the model.
+        except exceptions.ModelAPIError as error:  # A wrapper around the model raised it.
             failure = failure_of(error, params.run_context.model)
         else:
             reply = with_unique_ids(messages.reply_of(response), self._turns.tally().call_ids)
@@ -152,8 +150,7 @@ class Conversation:
         if self._agent.model:
             items = [item._replace(turn=self._with_pieces(item)) for item in items]
         self._input = self._input.following(items, self._brief)
-        if self._frame != (frame := (params.model_id, request.frame())):
-            self._frame, self._input.view.count = frame, Count()
+        self._input.note_frame((params.model_id, request.frame()))
         return request
 
     def _with_pieces(self, item: messages.Item) -> Any:
@@ -177,7 +174,7 @@ class Conversation:
         return said
 
     async def _note_results(self, said: Messages) -> None:
-        """What follows the latest reply, as the model gets it. Every call has exactly one result."""
+        """Add the results and messages that follow the latest reply to the transcript. Each call gets one result."""
         if not isinstance(latest := self._turns[-1], Reply):
             return
         after = max((at for at, each in enumerate(said, 1) if isinstance(each, ModelResponse)), default=len(said))

@@ -5,7 +5,7 @@ from pydantic_ai import exceptions
 from retinue_proto.base import Message
 from retinue_worker.engines.pydantic_ai.own_model import OwnModelError
 
-# The library's own, from the most particular. `fallback_on` and the like tell failures apart by them.
+# The library's error classes, the most specific first. `fallback_on` and the like tell failures apart by them.
 _CATEGORIES = (
     exceptions.ModelRateLimitError,
     exceptions.ModelQuotaExceededError,

@@ -33,7 +33,7 @@ class Request:
     parameters: ModelRequestParameters
 
     def frame(self) -> Prompt:
-        """All of it but the turns."""
+        """The request as a Prompt with no turns."""
         parameters, output = self.parameters, self.parameters.output_object
         said = [*map(_words, standing_parts(self.messages)), *(p.content for p in parameters.instruction_parts or ())]
         tools = [
@@ -56,12 +56,12 @@ class Item(NamedTuple):
 
 
 def _is_spoken(part: library.ModelRequestPart, in_first_message: bool) -> TypeGuard[Spoken]:
-    """A later system prompt is such as the library's request to repair an answer."""
+    """Whether the part is a turn. A system prompt is one if it comes later, as a demand to repair an answer does."""
     return isinstance(part, Spoken) and not (in_first_message and isinstance(part, library.SystemPromptPart))
 
 
 def standing_parts(messages: Messages) -> list[library.ModelRequestPart]:
-    """Such as the system prompt. They are no turns, and no compaction takes them away."""
+    """The parts that are not turns, such as the system prompt. No compaction removes them."""
     requests = ((at, message) for at, message in enumerate(messages) if isinstance(message, library.ModelRequest))
     return [part for at, request in requests for part in request.parts if not _is_spoken(part, not at)]
 
@@ -71,7 +71,7 @@ def placed(response: library.ModelResponse, place: int) -> library.ModelResponse
 
 
 def place_of(message: object) -> int:
-    """Among the transcript's turns. -1 for a request, and for a response that the user's code made."""
+    """A response's place in the transcript. -1 for a request, and for a response that the user's code made."""
     return int((message.metadata or {}).get(_PLACE, -1)) if isinstance(message, library.ModelResponse) else -1
 
 
@@ -144,7 +144,7 @@ async def history_of(job: Job, turns: Sequence[Turn]) -> Messages:
 
 
 class Reader:
-    """Of one conversation. It measures each file once."""
+    """Reads one conversation's messages as turns, and measures each of their files only once."""
 
     def __init__(self) -> None:
         self._read: dict[bytes, StoredFile | str] = {}
@@ -160,7 +160,7 @@ class Reader:
         return items
 
     async def store_files(self, job: Job) -> None:
-        """Before any of its turns is recorded, or sent to a model of retinue.yaml."""
+        """Call it before a turn that was read here is recorded, or is sent to a model of retinue.yaml."""
         while self._unstored:
             await job.blobs.put_file(self._unstored[-1])
             self._unstored.pop()
@@ -198,7 +198,7 @@ class Reader:
 
 
 def readable(turn: Turn) -> Turn:
-    """Without the files that are not in the store."""
+    """The turn without the files that are not in the store."""
     if isinstance(turn, Reply):
         return turn
     return msgspec.structs.replace(turn, files=tuple(file for file in turn.files if file.file_id))

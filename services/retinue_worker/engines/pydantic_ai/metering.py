@@ -86,7 +86,7 @@ class MeteredModel(WrapperModel):
 
 
 def is_the_models_fault(error: ModelError) -> bool:
-    """Otherwise Retinue has learnt from it how to ask, or will compact the conversation."""
+    """False if the request was at fault, and Retinue has learnt how to ask so that another try may work."""
     return not (error.retryable and error.cause == "request")
 
 
@@ -105,7 +105,7 @@ class RecordingMeter(Meter):
 
 @dataclass
 class _Metering(AbstractCapability[Any]):
-    """Of a nested run."""
+    """The capability that sends a nested run's model calls through the job's meter."""
 
     meter: Meter
 

@@ -20,7 +20,7 @@ class ModelInput(CompactedInput):
         self._items: list[Item] = []
 
     def following(self, items: list[Item], earlier_turns: int) -> "ModelInput":
-        """Give it every request's items, in a replay too. Those that do not add to the last start afresh."""
+        """Call it with every request's items, in a replay too. It gives a new input if they do not extend the last."""
         brief = max((at for at, item in enumerate(items, 1) if 0 <= place_of(item.source) < earlier_turns), default=0)
         if not (brief < len(items) and isinstance(items[brief].turn, UserMessage)):
             # A history processor has taken the brief out, so nothing has to stay.
@@ -35,7 +35,7 @@ class ModelInput(CompactedInput):
         return self
 
     def shown(self, messages: Messages) -> Messages:
-        """`messages` are those that it last followed."""
+        """What the compactions leave of `messages`, which must be those of the latest call of `following`."""
         if not self.view.compactions:
             return messages
         shown = grouped([*standing_parts(messages), *map(self._source, self.view.places())])

@@ -65,7 +65,7 @@ async def start(job: Job) -> NamedReplay:
 
 
 class _Run(capabilities.AbstractCapability[Any]):
-    """It lies inside the agent's own capabilities, so it gets only what they leave to it."""
+    """The library's durable engine for one run. It is also the innermost capability, below the agent's own."""
 
     def __init__(
         self, code: PydanticAgentCode, steps: Steps, checks: Checks, earlier: threads.Earlier, opening: UserMessage
@@ -210,7 +210,10 @@ class _Run(capabilities.AbstractCapability[Any]):
 
 
 def _own_tools(job: Job, code: PydanticAgentCode) -> set[str]:
-    """With those that it had when the session started, which must not pass for tools that its definition adds."""
+    """The agent's own tools, including any that were removed from its code since the session started.
+
+    Those must not be taken for tools that its definition adds.
+    """
     functions = {name for name, tool in job.catalog.tools.items() if tool.server is None}
     plain = {name for name, tool in job.registry.tools.items() if tool.runtime != code.runtime}
     return {*code.tools, *(functions - plain).difference(code.fields["tools"])}

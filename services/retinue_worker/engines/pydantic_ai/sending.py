@@ -24,7 +24,7 @@ from retinue_worker.llm.requests import ModelError, Prompt
 
 class Sending:
     def __init__(self, job: Job, followed: Request, input: ModelInput, reader: Reader, voice: Voice) -> None:
-        """`followed` is the request whose turns `input` has."""
+        """`followed` is the request that `input` last followed. A wrapper around the model may send another."""
         assert job.agent
         self._job, self._agent, self._voice = job, job.agent, voice
         self._followed, self._input, self._reader = followed, input, reader

@@ -108,7 +108,7 @@ class ToolCalls:
         return operation.result_codec.load(record)
 
     async def _told(self, use: ToolUse, task: int, outcome: Outcome) -> tuple[Any, ToolResult]:
-        """Its result as the guardrails leave it, and what a model is told of that."""
+        """The call's result as the guardrails leave it, and the turn that tells a model of that result."""
 
         async def check() -> object:
             job, guard = self._replay.job, self._checks.guard

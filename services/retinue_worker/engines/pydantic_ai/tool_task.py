@@ -31,7 +31,7 @@ _FAILED = ("model_retry", "tool_failed", "validation_error", "run_cancelled")
 
 
 class ToolOrigin(Message, frozen=True):
-    """The definition of such a call: what it takes to make the tool's RunContext again."""
+    """Stored with the call's task: what it takes to make the tool's RunContext again on any worker."""
 
     agent: str
     run_context: dict[str, Any]
@@ -44,7 +44,7 @@ class ToolRunContext(durable.DurableRunContext[Any]):
 
 
 class Deps(UserContext):
-    """Only a record's fields are carried. Those of any other object may be a client's inner state."""
+    """Only the fields of a dataclass, a model or a dict travel. Another object's may be a client's inner state."""
 
     def fields(self) -> dict[str, Any]:
         is_record = dataclasses.is_dataclass(self.value) or isinstance(self.value, pydantic.BaseModel | dict)

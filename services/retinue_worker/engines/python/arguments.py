@@ -13,7 +13,7 @@ from retinue_proto.file_values import Unstored, unstored_in
 
 
 class Given(NamedTuple):
-    """It is a copy, since the agent may change its objects before the next commit."""
+    """What a call was given. It is a copy, since the agent may change its objects before the next commit."""
 
     form: Any
     digest: str  # The same in every process, whatever its hash seed and whichever tools it has.

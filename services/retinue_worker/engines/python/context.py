@@ -155,7 +155,7 @@ class AgentContext(public.Context):
         return self._first(self._number(signature), signature, own)
 
     async def run(self, function: Callable[..., Any], brief: DelegationInput) -> Any:
-        """The agent's own function, which has no result to give once it has cancelled a wait."""
+        """Run the agent's function. If it has cancelled a wait, it fails, since no replay could repeat its result."""
         RECORDER.set(self._file)
         try:
             result = await self._replay.job.run(function, self, brief)
@@ -318,5 +318,5 @@ def _seconds(duration: str | float | timedelta) -> float:
 
 
 def _is_cancelling() -> bool:
-    """Apart, since a frame that holds its own task makes a cycle with that task's exception."""
+    """A function of its own, since a frame that holds its own task makes a cycle with that task's exception."""
     return (task := asyncio.current_task()) is not None and task.cancelling() > 0

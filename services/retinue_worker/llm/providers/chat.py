@@ -24,7 +24,7 @@ _UNSET = (Omit, NotGiven)
 
 
 class Chat:
-    """Making one takes the model's requests over."""
+    """Making one patches `sdk`, so that its requests go through this object."""
 
     def __init__(self, sdk: OpenAIChatModel, model: Model, key: str, http: Connections) -> None:
         self._client, self._http, self._is_direct = sdk.client, http, model.provider == COMPATIBLE

@@ -125,7 +125,7 @@ class Endpoint:
         raise failure
 
     def _listen(self, exchange: Exchange, prompt: Prompt, on_text: OnText) -> OnText | None:
-        """It returns what takes the text of the library's events, unless the stream is read with no library."""
+        """Ask for a stream. Returns the callback for the library's text, or None if an Assembly reads the stream."""
         exchange.is_live = True
         if prompt.output_schema is not None:
             on_text = pieces.unless_in_code_block(on_text)
@@ -136,7 +136,7 @@ class Endpoint:
         return None
 
     def _was_odd(self, exchange: Exchange, failure: ModelError) -> bool:
-        """Of a failed request for a stream. Few SDKs read a whole reply where they expect one."""
+        """Whether a failed request for a stream got a reply in another form. Few SDKs can read a whole reply there."""
         if exchange.assembly:
             return exchange.assembly.ended_oddly
         if self._provider.has_own_transport:  # What came cannot be seen.

@@ -29,7 +29,7 @@ _HOSTED_MODEL = re.compile(r"claude|gemini|gpt-\d|^o\d", re.IGNORECASE)
 
 
 class Translation:
-    """Of one prompt for one model."""
+    """Translates one prompt for one model."""
 
     def __init__(self, model: Model, sdk: models.Model, prompt: Prompt, files: Files) -> None:
         self._model, self._prompt, self._files, self._system = model, prompt, files, sdk.system
@@ -124,7 +124,7 @@ class Translation:
         return library.ModelResponse(parts, provider_name=self._system, provider_details=attached)
 
     def _pieces(self, reply: Reply) -> Sequence[Piece]:
-        """Those that may go back, fitted to the reply, whose text or calls may have been changed since."""
+        """The pieces that may be sent back, fitted to the reply, whose text or calls may have been changed since."""
         text, calls = [Piece("text", characters=len(reply.text))], [Piece("call")] * len(reply.tool_calls)
         if not reply.pieces or (reply.origin != self._origin and reply.origin != self._bound_origin):
             return text + calls

@@ -22,7 +22,7 @@ _OPEN_ENDS = 2
 
 
 class Window:
-    """Of one request. `context` is all but the turns that decides how they are translated."""
+    """The turns to translate for one request. `context` is everything else that decides how they are translated."""
 
     def __init__(self, conversation: Conversation, context: object) -> None:
         tally = conversation.tally()

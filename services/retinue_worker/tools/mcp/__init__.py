@@ -29,7 +29,7 @@ class McpClients:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def connect(self, name: str, server: McpServer) -> Connection:
-        """One that has answered just now. Raises `mcp_unavailable`.
+        """A connection whose server has answered just now. Raises `mcp_unavailable`.
 
         Asking first tells a server that died while idle from one that died in a call, which may need a person.
         """
@@ -81,7 +81,7 @@ async def prepare_mcp_call(job: Job, tool: Tool) -> Invocation:
 
 
 async def _problems(schema: Schema, args: object) -> list[str]:
-    """None are found if the schema is beyond our validator, or too costly for it. The server is then the judge."""
+    """How the arguments miss the schema. The server judges a schema that our validator cannot, or not in time."""
     with contextlib.suppress(RetinueError, RuntimeError, ValueError):
         if problems := await check_schema(schema, args):
             is_sound = await off_the_loop(_is_sound, encode(schema))

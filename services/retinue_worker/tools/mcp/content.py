@@ -38,7 +38,7 @@ def content_of(answer: "CallToolResult") -> Content:
 
 
 def words_of(answer: "CallToolResult") -> str:
-    """Of a result that is an error."""
+    """The message of a result that is an error."""
     texts = [block.text for block in answer.content if block.type == "text"]
     return "\n".join(texts) or (to_json(answer.structured_content).decode() if answer.structured_content else "")
 

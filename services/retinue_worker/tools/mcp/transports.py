@@ -90,7 +90,7 @@ async def _note_response(response: "httpx2.Response") -> None:
 
 
 def _seconds_to_wait(retry_after: str) -> float | None:
-    """The header is a number or a date."""
+    """Read a Retry-After header, which is a number or a date."""
     for read in (float, lambda date: parsedate_to_datetime(date).timestamp() - time.time()):
         with contextlib.suppress(ValueError, OverflowError):
             return max(seconds, 0.0) if math.isfinite(seconds := read(retry_after)) else None
