@@ -63,7 +63,7 @@ class InboxItem(msgspec.Struct, omit_defaults=True, gc=False):
     opened_at: float
     position: int  # Of its opening in the trail.
     ladder: tuple[Escalation, ...] = ()
-    limit: str | None = None  # That a `budget` request is for, as the kernel names it.
+    limit: str | None = None  # The kernel's name for the limit that a `budget` request is for.
     climbed: int = 0
     closing: ev.RequestClosed | None = None
     closed_at: float | None = None
@@ -90,7 +90,7 @@ class InboxItem(msgspec.Struct, omit_defaults=True, gc=False):
 
     @property
     def size(self) -> int:
-        """Of all that was asked and decided."""
+        """The bytes of all that was asked and decided."""
         decision = self.closing.decision if self.closing else None
         parts = self.opening.args, self.opening.question, *((decision.args, decision.answer) if decision else ())
         return sum(part.size if isinstance(part, Blob) else len(part or "") for part in parts)
@@ -188,7 +188,7 @@ class InboxStore:
         return position  # type: ignore[no-any-return]
 
     async def open_to(self, audience: Audience, asked: InboxRequest, after: int | None, now: float) -> Page:
-        """Large ones come a few at a time."""
+        """A page of the open requests that `audience` may decide. If they are large, it has fewer than the limit."""
         conditions: list[tuple[str, object]] = [("open_kind IS NOT NULL AND deadline > ?", now)]
         conditions += [("instr(words, ?)", word) for word in asked.search.casefold().split()]
         if asked.session is not None:
@@ -250,7 +250,7 @@ class InboxStore:
         rows = await self._database.scan(query, (*parameters, most))
         return [TrailEntry(position, at, event, climbed, _decode(row)) for position, at, event, climbed, row in rows]
 
-    async def load_for(self, append: ev.Append) -> None:
+    async def prepare_for(self, append: ev.Append) -> None:
         if len(self.recent) > RECENT_REQUESTS:
             await self._database.flush()
             self.recent.clear()

@@ -47,7 +47,8 @@ class Projector:
         for status in get_args(TaskStatus):
             metrics.TASKS.labels(status).set_function(functools.partial(self._statuses.__getitem__, status))
 
-    async def load_for(self, append: Append) -> None:
+    async def prepare_for(self, append: Append) -> None:
+        """Expire threads, which must wait for the database and so cannot be part of `fold`. Then load the sessions."""
         for move in append.lines:
             if isinstance(move.event, ThreadsExpired):
                 await self._history.threads.expire(move.event.closed_before)

@@ -20,8 +20,8 @@ PLACE_BITS = 24
 
 
 class Folder(Protocol):
-    async def load_for(self, append: Append) -> None:
-        """Read from the database whatever `fold` will need and does not have."""
+    async def prepare_for(self, append: Append) -> None:
+        """Do the I/O that must come before `fold`, such as reading what it will need from the database."""
 
     def fold(self, append: Append, position: int) -> None:
         """It cannot wait, so no flush ever sees half an append. `position` is the append's first."""
@@ -76,7 +76,7 @@ class CommitReader:
                     await self._check_gap()
                 if self._only in delivery.body or not codec.is_plain(delivery.body):
                     append = await stores.unseal(delivery.body, Append)
-                    await folder.load_for(append)
+                    await folder.prepare_for(append)
                     folder.fold(append, delivery.sequence << PLACE_BITS)
                 database.advance(delivery.sequence)
             await act()
