@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from retinue_compiler.attachments import NO_ATTACHMENTS, Attachments
-from retinue_compiler.own_missions import compile_own, describe_own
+from retinue_compiler.inline_missions import compile_inline, describe_inline
 from retinue_core.bus.stores import Stores
 from retinue_core.catalog.briefs import Brief, ReadSource, Resolver, brief_again, make_brief, renew_files
 from retinue_core.catalog.catalogs import Catalogs, PinnedCatalogs
@@ -59,15 +59,18 @@ class Compiler:
         return self._start(session, fingerprint("delegate", agent, brief.input, attached), self._digest, root, attached)
 
     async def mission(self, session: str, named: str | dict[str, Any], given: Any, attached: Attachments) -> Start:
-        if not isinstance(named, str):
+        """`named` is the name of a deployed mission, or the definition of an inline one."""
+        if isinstance(named, str):
+            mission = self.find_mission(named)
+            input = await self._mission_input(mission, given)
+            name, digest, signature = named, self._digest, ""
+        else:
             self._check_inline_is_allowed()
-        mission = self.find_mission(named) if isinstance(named, str) else await compile_own(named, self._catalog)
-        input = await self._mission_input(mission, given)
-        name, digest, origin = named, self._digest, ""
-        if not isinstance(name, str):
-            name, digest, origin = mission.name, await self._pin_own(mission), OWN_MISSION
+            mission = await compile_inline(named, self._catalog)
+            input = await self._mission_input(mission, given)
+            name, digest, signature = mission.name, await self._pin_inline(mission), OWN_MISSION
         root = TaskSpec(
-            "mission", name, subjects.BUILT_IN_ROUTE, input=input, signature=origin, warnings=overruled(mission)
+            "mission", name, subjects.BUILT_IN_ROUTE, input=input, signature=signature, warnings=overruled(mission)
         )
         return self._start(session, fingerprint("mission", named, given, attached), digest, root, attached)
 
@@ -102,7 +105,7 @@ class Compiler:
         priors: tuple[Prior, ...],
         given: Any = None,
     ) -> Start:
-        """It is checked against the definitions in force now, and pins them: a repair is the usual reason for it."""
+        """The Start of a retry or a fork. It pins the definitions in force now, since a repair is its usual reason."""
         digest, root = self._digest, origin.root
         assert root
         if root.kind == "agent" and given is not None:
@@ -112,15 +115,25 @@ class Compiler:
             job = replace(job, input=root.input)
         elif root.signature == OWN_MISSION:
             self._check_inline_is_allowed()
-            own = under_tools_effects((await self._catalogs.pinned(origin.catalog)).missions[root.name], self._catalog)
-            digest, job = await self._pin_own(own), await self._mission_again(root, own, given)
+            pinned = await self._catalogs.pinned(origin.catalog)
+            inline = under_tools_effects(pinned.missions[root.name], self._catalog)
+            digest, job = await self._pin_inline(inline), await self._mission_again(root, inline, given)
         elif root.name in self._catalog.missions:
             job = await self._mission_again(root, self._catalog.missions[root.name], given)
         else:
             raise RetinueError("unknown_mission", f"The mission {root.name!r} is no longer deployed.")
-        start = Start(session, mark, digest, replace(job, priors=priors, past_of=root.past_of), self._catalog.limits)
-        start = replace(start, context=origin.context, labels=summary.labels, priority=summary.priority)
-        return replace(start, signals=origin.signals, doubts=origin.doubts)
+        return Start(
+            session,
+            mark,
+            digest,
+            replace(job, priors=priors, past_of=root.past_of),
+            self._catalog.limits,
+            context=origin.context,
+            labels=summary.labels,
+            priority=summary.priority,
+            signals=origin.signals,
+            doubts=origin.doubts,
+        )
 
     async def _mission_again(self, root: TaskSpec, mission: Mission, given: Any) -> TaskSpec:
         if given is None:
@@ -141,7 +154,7 @@ class Compiler:
     async def graph(self, named: str | dict[str, Any]) -> dict[str, Any]:
         if isinstance(named, str):
             return describe_mission(self.find_mission(named))
-        return await describe_own(named, self._catalog)
+        return await describe_inline(named, self._catalog)
 
     def _check_inline_is_allowed(self) -> None:
         if not self._catalog.inline_missions:
@@ -157,7 +170,7 @@ class Compiler:
             "unknown_mission", f"There is no mission {named[:80]!r}. {suggestion(named, self._catalog.missions)}"
         )
 
-    async def _pin_own(self, mission: Mission) -> str:
+    async def _pin_inline(self, mission: Mission) -> str:
         """A mission that comes with its request is pinned like any other: in a catalog, here one of its own."""
         own = replace(self._catalog, missions=self._catalog.missions | {mission.name: mission})
         return await self._catalogs.store(own)

@@ -102,7 +102,7 @@ class Intake:
             self._set_back_ids -= Counter(ids)
 
     async def _keep_holding(self) -> None:
-        """Or INTAKE would give a slow request to every other replica as well."""
+        """Tell INTAKE that the held requests are in progress, or it would give a slow one to the other replicas too."""
         while True:
             await next_tick(limits.REDELIVER_AFTER / 3)
             for ack_subject in list(self._held.values()):
@@ -119,12 +119,12 @@ class Intake:
             self._commands.tell(await self._compile(compiler, delivery))
 
     async def _read(self, sequence: int) -> Delivery | None:
-        """As one that cannot be acknowledged."""
+        """A request that INTAKE still has. It has no `ack_subject`, so handing it over leaves it in INTAKE."""
         stored = await self._stores.bus.persist(functools.partial(self._stores.message_at, subjects.INTAKE, sequence))
         return Delivery(stored.subject, stored.data, stored.headers, "", sequence, 0, 0.0, 0) if stored else None
 
     async def _admit(self, compiler: Compiler, delivery: Delivery) -> list[tuple[Delivery, Compiled]]:
-        """The request comes last, after the messages of its thread that it must not overtake."""
+        """Compile the earlier messages of its thread, which it must not overtake, and then the request itself."""
         await self._admission.wait_for_room(len(delivery.body))
         thread = thread_in(delivery.headers)
         earlier = [await self._read(each) for each in self._order.before(delivery.sequence, thread)] if thread else []
@@ -143,7 +143,7 @@ class Intake:
             if kind == "delegate":
                 brief = read_brief(delivery.body)
                 request = brief.input
-                # A refusal's fingerprint leaves the line out, as `Start.refusal_fingerprint` explains.
+                # A refusal's fingerprint omits the line, and so differs. `Start.refusal_fingerprint` says why it must.
                 start = await compiler.delegation(session, name, brief, replace(attached, line=line))
             elif line:
                 raise RetinueError("invalid", f"A mission has no thread. Leave {subjects.THREAD_HEADER} out.")

@@ -14,7 +14,7 @@ from retinue_core.bus.calls import ask
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.connection import Unavailable
 from retinue_core.bus.stores import Stores
-from retinue_core.formats.fields import is_random_session
+from retinue_core.formats.fields import is_random_session, random_session
 from retinue_core.retention import checkpoints
 from retinue_core.service.callers import nonce_of_call
 from retinue_proto import subjects, verbs
@@ -26,6 +26,13 @@ from retinue_proto.reports import Standing
 
 PROJECTION_SECONDS = 2.0
 SETTLING_PAUSES = (0.02, 0.1, 0.4)
+
+
+def new_session_id(chosen: str | None) -> str:
+    """The id that the caller chose, once checked, or else a random one."""
+    session = random_session() if chosen is None else chosen
+    subjects.check_chosen_session(session)
+    return session
 
 
 async def start_session(
@@ -40,7 +47,10 @@ async def start_session(
 
 
 async def deliver_to_line(commands: Commands, command: Post | DeleteThread, seems_idle: bool) -> Verdict | None:
-    """A caller can have a turn's result before the line has heard of it, and must not then be told `busy`."""
+    """A caller can have a turn's result before the line has heard that the turn ended, and must not be told `busy`.
+
+    So while the projection shows the line as idle, the first tries are tentative, and a refusal of one is not recorded.
+    """
     for pause in SETTLING_PAUSES if seems_idle else ():
         try:
             return await commands.deliver(replace(command, is_tentative=True))
@@ -60,7 +70,7 @@ async def _post(commands: Commands, post: Post, seems_idle: bool) -> bool:
 
 
 async def problem_with(stores: Stores, session: str, verdict: Verdict) -> Problem | None:
-    """The scheduler takes a repeat for a success, even if nothing is left of its session. It then gives no `seq`."""
+    """The scheduler accepts a repeated Start even if its session was pruned. Such a verdict has no `seq`."""
     if verdict.problem or verdict.seq or not (await checkpoints.pruning(stores)).closed_before:
         return verdict.problem
     state = (await _standing(stores, session)).state

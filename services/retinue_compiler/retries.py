@@ -14,13 +14,12 @@ import hashlib
 from msgspec.structs import replace
 
 from retinue_compiler.compiler import Compiler
-from retinue_compiler.ownership import start_session
+from retinue_compiler.ownership import new_session_id, start_session
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.calls import ask
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.stores import Fenced, Stores
 from retinue_core.catalog.catalogs import Catalogs
-from retinue_core.formats.fields import random_session
 from retinue_core.service.api import CALL_BYTES, CALLER_TRACE, handles
 from retinue_proto import limits, verbs
 from retinue_proto.api import SessionRequest, Started
@@ -29,7 +28,6 @@ from retinue_proto.catalog import RetryClaim
 from retinue_proto.commands import Start
 from retinue_proto.lines import thread_of
 from retinue_proto.reports import ForkRequest, RetryRequest, SessionSummary
-from retinue_proto.subjects import check_chosen_session
 from retinue_proto.threads import ThreadName
 
 
@@ -42,8 +40,7 @@ class RetryVerbs:
 
     @handles(verbs.SESSION_RETRY)
     async def _retry(self, request: RetryRequest) -> Started:
-        session = random_session() if request.new_session is None else request.new_session
-        check_chosen_session(session)
+        session = new_session_id(request.new_session)
         while True:
             with contextlib.suppress(Fenced):
                 await self._try(request.session, session, request.priority)
@@ -51,8 +48,7 @@ class RetryVerbs:
 
     @handles(verbs.SESSION_FORK)
     async def _fork(self, request: ForkRequest) -> Started:
-        session = random_session() if request.new_session is None else request.new_session
-        check_chosen_session(session)
+        session = new_session_id(request.new_session)
         await self._admission.admit(CALL_BYTES.get())
         origin = await ask(self._stores.bus, verbs.FORK_ORIGIN, replace(request, input=None))
         _check_closed(next(each for each in origin.family if each.session == request.session))

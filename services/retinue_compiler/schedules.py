@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from retinue_compiler.compiler import Compiler
 from retinue_compiler.firings import LABEL, Firings, start_of, when_busy_of
-from retinue_compiler.ownership import start_session
+from retinue_compiler.ownership import new_session_id, start_session
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.calls import ask
 from retinue_core.bus.clock import broker_clock
@@ -15,7 +15,7 @@ from retinue_core.bus.stores import Stores
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.catalog.firings import next_firing
 from retinue_core.errors.suggestions import suggestion
-from retinue_core.formats.fields import random_session, rfc3339
+from retinue_core.formats.fields import rfc3339
 from retinue_core.service.api import handles
 from retinue_proto import verbs
 from retinue_proto.api import ApiRequest, Started
@@ -23,7 +23,6 @@ from retinue_proto.base import RetinueError
 from retinue_proto.catalog import Schedule
 from retinue_proto.reports import ListRequest
 from retinue_proto.schedules import ScheduleList, ScheduleRequest, ScheduleState, ScheduleSummary, TriggerRequest
-from retinue_proto.subjects import check_chosen_session
 
 
 class ScheduleVerbs:
@@ -52,8 +51,7 @@ class ScheduleVerbs:
 
     @handles(verbs.SCHEDULE_TRIGGER)
     async def _trigger(self, request: TriggerRequest) -> Started:
-        session = random_session() if request.new_session is None else request.new_session
-        check_chosen_session(session)
+        session = new_session_id(request.new_session)
         schedule = await self._find(request.schedule)
         await self._admission.admit()
         start = await start_of(

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from retinue_compiler import metrics
 from retinue_compiler.attachments import Attachments, attach, line_of
 from retinue_compiler.compiler import Compiler, check_input_size, why_input_misfits
-from retinue_compiler.ownership import start_session
+from retinue_compiler.ownership import new_session_id, start_session
 from retinue_compiler.threads import known_thread
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
@@ -16,7 +16,6 @@ from retinue_core.bus.stores import Stores
 from retinue_core.catalog.briefs import make_brief
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.catalog.sources import put_source
-from retinue_core.formats.fields import random_session
 from retinue_core.formats.values import encode
 from retinue_core.service.api import CALL_BYTES, CALLER_TRACE, handles
 from retinue_proto import verbs
@@ -71,9 +70,8 @@ class StartVerbs:
         request: DelegateRequest | MissionRequest,
         build: Callable[[Compiler, str, Attachments], Awaitable[Start]],
     ) -> Started:
-        session = random_session() if request.session is None else request.session
         try:
-            check_chosen_session(session)
+            session = new_session_id(request.session)
             attached = attach(request.context, request.labels, request.priority)
             if isinstance(request, DelegateRequest) and (line := line_of(request.thread, request.when_busy)):
                 attached = replace(attached, line=line)

@@ -1,4 +1,4 @@
-"""Compile a mission that comes with its request. Anyone can send one, so that is done under limits."""
+"""Compile an inline mission, which comes with its request. Anyone can send one, so its time and memory are limited."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,11 +16,11 @@ from retinue_proto.missions import Mission
 _SAMPLE = {"name": "sample", "goalTemplate": "Warm up", "inputSchema": {"$ref": "#/$defs/a", "$defs": {"a": {}}}}
 
 
-async def compile_own(config: dict[str, Any], catalog: Catalog) -> Mission:
+async def compile_inline(config: dict[str, Any], catalog: Catalog) -> Mission:
     return codec.unpack(await off_the_loop(_limited, _packed, config, catalog), Mission)
 
 
-async def describe_own(config: dict[str, Any], catalog: Catalog) -> dict[str, Any]:
+async def describe_inline(config: dict[str, Any], catalog: Catalog) -> dict[str, Any]:
     graph: dict[str, Any] = from_json(await off_the_loop(_limited, _described, config, catalog))
     return graph
 
