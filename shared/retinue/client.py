@@ -237,7 +237,7 @@ class Client:
     async def abort(self, session: str, task: int | None = None) -> api.Result:
         """Abort a session, or one `task` of it, with all the work below, background work included.
 
-        It returns what `get` would. The status is still `live` while abort handlers run.
+        It returns what `get` would. The status may still be `live`, since the work takes time to stop.
         """
         return await self._ask(verbs.SESSION_ABORT, api.AbortRequest(session, task or SESSION))
 
