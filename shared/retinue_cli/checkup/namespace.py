@@ -7,8 +7,8 @@ import time
 from nats.aio.msg import Msg
 from nats.js.api import StreamInfo
 
-from retinue_cli.checkup.findings import Finding, listed
-from retinue_cli.output import counted
+from retinue_cli.checkup.findings import Finding
+from retinue_cli.output import counted, listed
 from retinue_core.bus.backlog import command_backlog
 from retinue_core.bus.calls import ask
 from retinue_core.bus.connection import Bus, Unavailable

@@ -5,8 +5,8 @@ import asyncio
 import msgspec
 from nats.aio.msg import Msg
 
-from retinue_cli.checkup.findings import Finding, listed
-from retinue_cli.output import counted
+from retinue_cli.checkup.findings import Finding
+from retinue_cli.output import counted, listed
 from retinue_core.bus.clock import broker_clock
 from retinue_core.bus.connection import Bus
 from retinue_proto import limits

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import typer
 
-from retinue_cli.checkup.findings import listed
 from retinue_cli.commands.projects import contents, load
 from retinue_cli.connect import Destination
 from retinue_cli.failures import EXIT_REFUSED
-from retinue_cli.output import counted, one_line, report, report_json
+from retinue_cli.output import counted, listed, one_line, report, report_json
 from retinue_core.catalog import deploys
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.project.app_module import load_registry

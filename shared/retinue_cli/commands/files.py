@@ -31,7 +31,7 @@ def put(
 
 
 def get(
-    file_id: Annotated[str, Argument(metavar="FILE_ID", help="As a brief or a result has it.")],
+    file_id: Annotated[str, Argument(metavar="FILE_ID", help="The `file_id` in a brief or a result.")],
     path: Annotated[str, Argument(metavar="PATH", help="A new file to write. - is standard output.")],
     data: Data = None,
     json: Json = False,

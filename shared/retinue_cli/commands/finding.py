@@ -1,12 +1,11 @@
-"""The commands that say what there is, and what it has cost."""
+"""`retinue agents` and `retinue spend`: what is deployed, and what it has cost."""
 
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from retinue_cli.commands.options import Data, Json, target
-from retinue_cli.commands.reports import Since, Until, table
-from retinue_cli.output import counted, report, report_either, report_json, say
+from retinue_cli.commands.options import Data, Json, Since, Until, target
+from retinue_cli.output import counted, report, report_either, report_json, say, table
 from retinue_core.formats.money import dollars
 from retinue_proto import limits
 

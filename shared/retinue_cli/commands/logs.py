@@ -18,7 +18,7 @@ POLL_SECONDS = 0.3
 def logs(
     session: Session,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the session closes.")] = False,
-    task: Annotated[int | None, Option(min=1, metavar="ID", help="Only this task's.")] = None,
+    task: Annotated[int | None, Option(min=1, metavar="ID", help="Only this task's records.")] = None,
     data: Data = None,
     json: Json = False,
 ) -> None:

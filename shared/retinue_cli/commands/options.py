@@ -1,5 +1,7 @@
 """The arguments that several groups of commands take."""
 
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,8 +21,23 @@ Priority = Annotated[base.Priority | None, Option(help="Its share of the workers
 Session = Annotated[str, Argument(metavar="SESSION", help="Its id, as `retinue ls` lists it.")]
 
 
+def _moment(text: str) -> datetime:
+    from retinue_core.formats.durations import parse_duration
+
+    with suppress(ValueError, OverflowError):
+        return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text).astimezone(UTC)
+    raise BadParameter(f"{text[:80]!r} is no time. Write one as in {_TIMES}.")
+
+
+_TIMES = "24h (ago), 2031-05-01 or 2031-05-01T09:00Z"
+Since = Annotated[datetime | None, Option(parser=_moment, metavar="TIME", help=f"Started from then on: {_TIMES}.")]
+Until = Annotated[datetime | None, Option(parser=_moment, metavar="TIME", help="Started before then.")]
+
+
 def has_subcommand(ctx: Context) -> bool:
-    """For a command that lists things when it has none. Its own options would then have no effect."""
+    """Whether a listing command was given a subcommand. Its own options would have no effect then, so are refused."""
     if ctx.invoked_subcommand and any(ctx.params[each.name or ""] != each.default for each in ctx.command.params):
         raise BadParameter(f"Put the options after `{ctx.invoked_subcommand}`.")
     return ctx.invoked_subcommand is not None

@@ -1,4 +1,4 @@
-"""The commands for what waits on a person, and for the tokens that say who they are, and for the audit trail."""
+"""The commands for people: their inbox and decisions, their tokens, and the audit trail."""
 
 import codecs
 import csv
@@ -47,7 +47,7 @@ def approve(
     id: Request,
     edit: Annotated[str | None, Option(metavar="JSON", help="New arguments for the call, or a budget's grant.")] = None,
     pass_on: Annotated[
-        bool, Option("--pass-on", help="Pass the edited call to those whom a rule gives it to.")
+        bool, Option("--pass-on", help="Send the edited call to the approvers that a rule names.")
     ] = False,
     note: Note = None,
     data: Data = None,
@@ -97,7 +97,7 @@ def _decide(id: str, choice: "Choice", note: Note, data: Data, json: bool, **det
 def token(
     person: Annotated[str | None, Argument(metavar="PERSON", help="One of the `people` in retinue.yaml.")] = None,
     listing: Annotated[bool, Option("--list", help="List everyone's tokens, or PERSON's.")] = False,
-    revoke: Annotated[str | None, Option(metavar="ID", help="Revoke the token with this id, or this token.")] = None,
+    revoke: Annotated[str | None, Option(metavar="ID", help="Revoke one token, given whole or by its id.")] = None,
     revoke_all: Annotated[bool, Option("--revoke-all", help="Revoke every token of PERSON.")] = False,
     data: Data = None,
     json: Json = False,

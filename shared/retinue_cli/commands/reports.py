@@ -1,16 +1,14 @@
 """The commands that explain sessions: `ls`, `why`, `history` and `receipt`."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 from typer import Option
 
 from retinue_cli.commands.inputs import labels_option
-from retinue_cli.commands.options import Data, Json, Labels, Session, target
-from retinue_cli.output import as_json, counted, local_time, one_line, report, report_either, report_json, say
+from retinue_cli.commands.options import Data, Json, Labels, Session, Since, Until, target
+from retinue_cli.output import as_json, counted, local_time, one_line, report, report_either, report_json, say, table
 from retinue_core.formats.money import dollars
 from retinue_proto import limits
 from retinue_proto.base import Usage
@@ -29,33 +27,18 @@ if TYPE_CHECKING:
     )
 
 
-def _moment(text: str) -> datetime:
-    from retinue_core.formats.durations import parse_duration
-
-    with suppress(ValueError, OverflowError):
-        return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
-    with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(text).astimezone(UTC)
-    raise typer.BadParameter(f"{text[:80]!r} is no time. Write one as in {_TIMES}.")
-
-
-_TIMES = "24h (ago), 2031-05-01 or 2031-05-01T09:00Z"
-Since = Annotated[datetime | None, Option(parser=_moment, metavar="TIME", help=f"Started from then on: {_TIMES}.")]
-Until = Annotated[datetime | None, Option(parser=_moment, metavar="TIME", help="Started before then.")]
-
-
 def ls(
     status: Annotated[
         str | None, Option(metavar="S", help="Only those with this status, such as live, blocked or failed.")
     ] = None,
     label: Labels = None,
-    name: Annotated[str | None, Option("--name", metavar="NAME", help="Of this agent or mission.")] = None,
-    text: Annotated[str | None, Option(metavar="WORDS", help="With all these words in the input or result.")] = None,
-    thread: Annotated[str | None, Option(metavar="T", help="Of this thread.")] = None,
-    started_by: Annotated[str | None, Option(metavar="PERSON", help="That this person started.")] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="Only this agent's or mission's.")] = None,
+    text: Annotated[str | None, Option(metavar="WORDS", help="Only with these words in the input or result.")] = None,
+    thread: Annotated[str | None, Option(metavar="T", help="Only this thread's turns.")] = None,
+    started_by: Annotated[str | None, Option(metavar="PERSON", help="Only those this person started.")] = None,
     since: Since = None,
     until: Until = None,
-    limit: Annotated[int, Option(min=1, max=limits.PAGE_ITEMS, metavar="N", help="How many.")] = 20,
+    limit: Annotated[int, Option(min=1, max=limits.PAGE_ITEMS, metavar="N", help="How many to list.")] = 20,
     before: Annotated[str | None, Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
     data: Data = None,
     json: Json = False,
@@ -67,8 +50,8 @@ def ls(
     if status is not None and status not in statuses:
         raise typer.BadParameter(f"{status!r} is not one of: {', '.join(statuses)}.", param_hint="--status")
     labels = labels_option(label)
-    filters: dict[str, Any] = {"name": name, "text": text, "thread": thread, "since": since, "until": until}
-    filters |= {"started_by": started_by}
+    filters: dict[str, Any] = {"name": name, "text": text, "thread": thread, "started_by": started_by}
+    filters |= {"since": since, "until": until}
     page = target(data).call(
         lambda client: client.sessions(statuses.get(status), before=before, limit=limit, labels=labels, **filters)
     )
@@ -152,7 +135,7 @@ def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
     yield "Time", local_time(summary.started) + (f" to {local_time(summary.ended)}" if summary.ended else "")
     if answer.definitions:
         yield "Definitions", answer.definitions
-        yield "Input" if summary.kind == "mission" else "Brief", _brief_json(answer.input)
+        yield "Input" if summary.kind == "mission" else "Brief", _shortened_json(answer.input)
     for work in answer.reused:
         pinned = "the same definitions" if work.definitions == answer.definitions else work.definitions[:12]
         task = f"{work.kind} {work.name}, #{work.task} of {work.session}"
@@ -177,7 +160,7 @@ def _receipt_rows(answer: "Receipt") -> Iterator[tuple[str, str]]:
     if answer.error:
         yield "Error", f"{answer.error.code}: {answer.error.message}"
     elif summary.status == "completed":
-        yield "Result", _brief_json(answer.result)
+        yield "Result", _shortened_json(answer.result)
 
 
 def _origin(entry: "CitedRevision | SettledRequest | BestOfScores") -> str:
@@ -202,21 +185,8 @@ def _spend(usage: Usage) -> str:
     return ", ".join(parts) or "-"
 
 
-def _brief_json(value: object) -> str:
+def _shortened_json(value: object) -> str:
     text = as_json(value)
     return (
         text if len(text) <= limits.SHOWN_CHARACTERS else f"{text[: limits.SHOWN_CHARACTERS]}… (--json has all of it)"
     )
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """One line a row, never wrapped or cut, so that it suits grep as well as a terminal."""
-    from rich.cells import cell_len
-
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    padded = (
-        ("".join(c + " " * (w + 2 - cell_len(c)) for c, w in zip(row[:-1], widths, strict=False)) + row[-1])
-        for row in cells
-    )
-    return "\n".join(line.rstrip() for line in padded)

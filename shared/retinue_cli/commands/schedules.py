@@ -6,8 +6,7 @@ import typer
 from typer import Argument
 
 from retinue_cli.commands.options import Data, Json, NewSession, has_subcommand, target
-from retinue_cli.commands.reports import table
-from retinue_cli.output import local_time, one_line, report, report_either, report_json, say
+from retinue_cli.output import local_time, one_line, report, report_either, report_json, report_started, say, table
 from retinue_core.formats.durations import format_duration
 
 if TYPE_CHECKING:
@@ -48,9 +47,7 @@ def trigger(name: Name, session: NewSession = None, data: Data = None, json: Jso
     """Fire a schedule now, even a paused one."""
     system = target(data)
     started = system.call(lambda client: client.trigger_schedule(name, new_session=session))
-    report_either(json, {"session": started}, started)
-    if not json:
-        say(f"Follow it with `{system.command_line('graph', started, '--watch')}`.")
+    report_started(started, system.command_line, json)
 
 
 def _row(each: "ScheduleSummary") -> tuple[str, ...]:

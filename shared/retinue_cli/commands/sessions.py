@@ -1,17 +1,14 @@
 """The commands that show a session's graph, or act on a session."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from retinue_cli.commands.inputs import json_or_text
 from retinue_cli.commands.options import Data, Json, NewSession, Priority, Session, target
-from retinue_cli.output import report_either, say
+from retinue_cli.output import report_either, report_started
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
-
-if TYPE_CHECKING:
-    from retinue_cli.connect import Destination
 
 
 def graph(
@@ -83,7 +80,7 @@ def retry(
     """Start a new session that keeps a failed one's finished work."""
     system = target(data)
     started = system.call(lambda client: client.retry(failed, new_session=session, priority=priority))
-    _report_started(system, started, json)
+    report_started(started, system.command_line, json)
 
 
 def fork(
@@ -100,10 +97,4 @@ def fork(
     """Start a new session that keeps part of a closed one's work."""
     system, given = target(data), json_or_text(input, "--input", limits.MISSION_INPUT_BYTES)
     started = system.call(lambda client: client.fork(closed, at=at, redo=redo, input=given, new_session=session))
-    _report_started(system, started, json)
-
-
-def _report_started(system: "Destination", session: str, json: bool) -> None:
-    report_either(json, {"session": session}, session)
-    if not json:
-        say(f"Follow it with `{system.command_line('graph', session, '--watch')}`.")
+    report_started(started, system.command_line, json)

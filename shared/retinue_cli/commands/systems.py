@@ -72,7 +72,7 @@ def doctor(data: Data = None, json: Json = False) -> None:
 
 def prune(
     older_than: Annotated[
-        str, Option(metavar="DURATION", help="How long ago they closed, at least.")
+        str, Option(metavar="DURATION", help="Only sessions that closed this long ago.")
     ] = DEFAULT_RETENTION,
     data: Data = None,
     json: Json = False,

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from typer import Argument, Option
 
 from retinue_cli.commands.options import Data, Json, has_subcommand, target
-from retinue_cli.commands.reports import table
-from retinue_cli.output import local_time, one_line, report, report_either, report_json, say
+from retinue_cli.output import local_time, one_line, report, report_either, report_json, say, table
 from retinue_cli.thread_views import as_lines, pages
 from retinue_proto import limits
 
@@ -22,7 +21,7 @@ Thread = Annotated[str, Argument(metavar="THREAD", help="Its name, as `retinue t
 
 def threads(
     ctx: typer.Context,
-    limit: Annotated[int, Option(min=1, max=limits.PAGE_ITEMS, metavar="N", help="How many.")] = 20,
+    limit: Annotated[int, Option(min=1, max=limits.PAGE_ITEMS, metavar="N", help="How many to list.")] = 20,
     before: Annotated[str | None, Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
     data: Data = None,
     json: Json = False,

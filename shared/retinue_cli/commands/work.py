@@ -102,7 +102,7 @@ def chat(
 
 
 def run(
-    mission: Annotated[str, Argument(metavar="MISSION", help="The stem of its file.")],
+    mission: Annotated[str, Argument(metavar="MISSION", help="Its file's name, without the suffix.")],
     input: Annotated[str, Option(metavar="JSON", help="The mission's input. - reads standard input.")] = "{}",
     file: Annotated[
         list[str] | None, Option(metavar="KEY=PATH", help="A file, as that field of the input. Repeatable.")

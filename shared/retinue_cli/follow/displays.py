@@ -13,7 +13,7 @@ from retinue_proto import limits
 
 _SUMMARY_SECONDS = 2.0
 _SPARE_LINES = 6
-_QUOTED_CHARACTERS = 20_000  # More than half of any screen holds.
+_QUOTED_CHARACTERS = 20_000  # Enough to fill half of any screen.
 _LOOKS = {
     "pending": ("○", "dim"),
     "running": ("●", "cyan"),

@@ -54,7 +54,7 @@ class Follower:
         self._display = display or display_for_stderr()
         self._changed = asyncio.Event()
         self._brought_up: set[int] = set()
-        self._signals: set[str] = set()  # Whose command it has given.
+        self._signals: set[str] = set()  # Those for which it has shown the `send` command.
         self._has_contact = True
         self._created = 0  # Frames tell of tasks that come and go between two pictures.
 

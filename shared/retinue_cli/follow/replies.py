@@ -13,7 +13,7 @@ from retinue_cli.output import as_json, as_text, escape_controls, one_line, repo
 from retinue_proto.streams import StreamEvent
 from retinue_proto.tasks import RETRY_TIMER, ROOT_TASK
 
-_PROMPT_NOTES = 30  # Of one turn. After these, at most one a second is shown.
+_UNTHROTTLED_NOTES = 30  # In one turn. After these, at most one note a second is shown.
 _NOTE_CHARACTERS = 200
 
 
@@ -100,7 +100,7 @@ class Replies:
 
     def _note(self, text: str) -> None:
         self._notes += 1
-        if self._notes <= _PROMPT_NOTES or time.monotonic() >= self._next_note_at:
+        if self._notes <= _UNTHROTTLED_NOTES or time.monotonic() >= self._next_note_at:
             self._next_note_at = time.monotonic() + 1
             self._aside(text if len(text) <= _NOTE_CHARACTERS else f"{text[:_NOTE_CHARACTERS]}…")
 

@@ -41,7 +41,7 @@ class ProjectFiles:
             self._neighbours.setdefault(path, set(_entries(path)))
 
     def affects_workers(self, path: Path) -> bool:
-        """They get agents and missions from the catalog."""
+        """Whether a change needs new workers. They get agents' and missions' files from the catalog instead."""
         return path in self._read_by_code or path.parent not in [self.root / name for name in FOLDERS]
 
     async def until_changed(self) -> set[Path]:

@@ -37,7 +37,7 @@ class ChildProcess:
     pid: int = 0
     ending: str = ""  # How its latest run ended.
     has_been_ready: bool = False
-    ready: asyncio.Event = field(default_factory=asyncio.Event)  # Its latest run has been.
+    ready: asyncio.Event = field(default_factory=asyncio.Event)  # Set once its latest run is ready.
     _obstacle: str = ""  # Why it cannot start, as the user has been told.
     _stop: asyncio.Event = field(default_factory=asyncio.Event)
 

@@ -32,7 +32,7 @@ def environment(
 
 
 def console_settings(services: Settings, has_own_broker: bool) -> Settings:
-    """It is only a client, so the process that faces the network need not hold the services' credentials."""
+    """The console is only a client, and it faces the network, so it goes without the services' credentials."""
     plain = replace(
         services.without_broker(), nats_url=without_credentials(str(services.nats_url)), nats_ca=services.nats_ca
     )

@@ -24,7 +24,7 @@ class LinkedProcess(ChildProcess):
     on_file_use: Callable[[FileUse], None]
     address: Address | None = None  # Where a worker answers health checks.
     is_kept: bool = False
-    _loaded: Loaded | None = None  # By its latest run.
+    _loaded: Loaded | None = None  # What its latest run reported.
     _has_loaded_or_ended: asyncio.Event = field(default_factory=asyncio.Event)
     _has_retired_or_ended: asyncio.Event = field(default_factory=asyncio.Event)
     _orders: bytes = b""  # A worker that is restarted gets them all again.

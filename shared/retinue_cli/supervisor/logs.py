@@ -41,7 +41,7 @@ class ProcessLog:
         self._is_hushed = False
 
     def for_another_process(self) -> "ProcessLog":
-        """It writes to the same file."""
+        """A log that writes to the same file, and has a tail of its own."""
         other = copy.copy(self)
         other._begin()
         return other

@@ -88,7 +88,7 @@ class Reloader:
                 system.launch(spare)
 
     async def _load(self, *processes: LinkedProcess) -> Project:
-        """The first gives the project."""
+        """Have each process import app.py. The first is the checker, whose report holds the project."""
         for process in processes:
             process.load()
         notice = asyncio.get_running_loop().call_later(limits.SLOW_START, say, _STILL_LOADING)

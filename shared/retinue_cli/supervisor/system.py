@@ -18,10 +18,9 @@ from msgspec.structs import replace
 from retinue_cli.broker.config import HOST, broker_config
 from retinue_cli.broker.search import find_broker
 from retinue_cli.broker.store import last_writer, note_writer
-from retinue_cli.checkup.findings import listed
 from retinue_cli.commands import serve
 from retinue_cli.connect import open_stores
-from retinue_cli.output import one_line, say
+from retinue_cli.output import listed, one_line, say
 from retinue_cli.supervisor.changes import ProjectFiles
 from retinue_cli.supervisor.child import ChildProcess
 from retinue_cli.supervisor.claims import claim_data, claim_port
@@ -305,7 +304,7 @@ class Supervisor:
 
 
 def data_option(settings: Settings) -> list[str]:
-    """What aims a command at this system."""
+    """The `--data` option that a command needs to reach this system, if any."""
     return [] if settings.data == Settings().data else ["--data", settings.data]
 
 
