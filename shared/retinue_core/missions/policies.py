@@ -130,5 +130,5 @@ class PolicyConfig(MissionSection):
     """Shapes the instructions of reasoning nodes."""
 
     def policies(self) -> Policies:
-        guardrails = self.guardrails if self.guardrails and (self.guardrails.input or self.guardrails.output) else None
+        guardrails = self.guardrails if self.guardrails and self.guardrails.policy() else None
         return policies_of(guardrails, self.memory, self.discovery, self.personality)

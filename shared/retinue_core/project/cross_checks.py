@@ -15,14 +15,14 @@ from retinue_core.schemas.slips import warn_of_unknown_keywords
 from retinue_core.schemas.walks import field_names
 from retinue_proto import limits
 from retinue_proto.catalog import Agent, Catalog, Rule
-from retinue_proto.missions import WAIT_FOR_SIGNAL
+from retinue_proto.missions import DEFAULT_MODEL, WAIT_FOR_SIGNAL
+from retinue_proto.providers import SELF_HOSTED
 from retinue_proto.tasks import ApprovalPolicy
 
 Places = Mapping[tuple[str, str | int], Place]  # By kind, and by name or position.
 _Layer = tuple[ApprovalPolicy, Place]
 
 _PROVIDER_TOOL_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
-_UNPRICED = ("openai-compatible", "ollama", "vllm", "litellm")  # Providers whose models are in no list of prices.
 
 
 def cross_check(catalog: Catalog, places: Places, known: Known, findings: Findings) -> None:
@@ -108,11 +108,12 @@ def _check_best_of(agent: Agent, catalog: Catalog, place: Place, findings: Findi
 
 
 def _check_price(agent: Agent, catalog: Catalog, place: Place, findings: Findings) -> None:
-    own = agent.model or ("default" if agent.runtime == "model" else "")
+    own = agent.model or (DEFAULT_MODEL if agent.runtime == "model" else "")
     if own not in catalog.models or (agent.limits.max_cost_usd is None and catalog.limits.max_cost_usd is None):
         return
     for name in dict.fromkeys((own, *catalog.models[own].fallback)):
-        if (model := catalog.models.get(name)) and not model.price and model.provider in _UNPRICED:
+        # A self-hosted model is in no list of prices.
+        if (model := catalog.models.get(name)) and not model.price and model.provider in SELF_HOSTED:
             whose = quoted(name) if name == own else f"its fallback {quoted(name)}"
             message = f"A cost limit applies, but {whose} has no price. Add `price: {{input, output}}` to the model."
             findings.warn(place.at("model"), message)
@@ -120,7 +121,7 @@ def _check_price(agent: Agent, catalog: Catalog, place: Place, findings: Finding
 
 def _check_default_model(catalog: Catalog, places: Places, known: Known, findings: Findings) -> None:
     without = [agent.name for agent in catalog.agents.values() if agent.runtime == "model" and agent.model is None]
-    if not without or "default" in known.get("model", ["default"]):
+    if not without or DEFAULT_MODEL in known.get("model", [DEFAULT_MODEL]):
         return
     if known["model"]:
         fix = f"Add `model: {min(known['model'])}` to the agent, or name a model `default` in retinue.yaml."

@@ -1,15 +1,17 @@
 """What is the same for the agents of every other library: how their tools become the project's, and their checks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from retinue_core.errors.mistakes import Findings
+from retinue_core.errors.mistakes import Findings, Place
 from retinue_core.errors.suggestions import suggestion
 from retinue_core.project.registry import AgentCode, CodeRuntime, Registry, ToolCode
 from retinue_proto.catalog import Agent, Catalog
+from retinue_proto.missions import DEFAULT_MODEL
 
 OUTPUT_CAPS = {"max_tokens", "max_output_tokens", "max_completion_tokens"}
+NO_OUTPUT_SCHEMA = "Its `output_type` has no JSON Schema. Give it fields of types that JSON can carry."
 _TOOL_OPTIONS = ("effect", "approval", "version", "timeout", "retry", "isolate")
 
 
@@ -38,7 +40,7 @@ def adopt_agents(
 
 
 def without_refused(code: AgentCode, refused: Mapping[str, str], registry: Registry) -> dict[str, Any]:
-    """Its fields. `refused` has the fix for each that it may not have."""
+    """The agent's fields, less those in `refused`. Each of those is reported, with the fix that it maps to."""
     registry.mistakes += (code.place.at(key).mistake(fix) for key, fix in refused.items() if key in code.fields)
     return {key: value for key, value in code.fields.items() if key not in refused}
 
@@ -76,14 +78,31 @@ def _adopt_tool(tool: LibraryToolCode, options: Mapping[str, Any], registry: Reg
     registry.add_tool(replace(tool, fields={**tool.fields, **options}, place=place, options=options))
 
 
+def output_cap_obstacles(extra: object, setting: str) -> Iterator[str]:
+    """`extra` goes into a model call as it is. `setting` is the library's own way to cap an answer."""
+    for key in sorted(OUTPUT_CAPS.intersection(extra if isinstance(extra, Mapping) else ())):
+        yield f"An extra `{key}` would override the budget's cap. Set {setting} instead."
+
+
+def hosted_tool_obstacle(what: str, is_mcp: bool) -> str:
+    fix = "Move the server to retinue.yaml" if is_mcp else "Use a function tool"
+    return f"{what} would act outside effects, rules and approvals. {fix} instead."
+
+
+def warn_of_hosted_search(search: str, place: Place, findings: Findings) -> None:
+    message = f"The provider runs {search}, so no rule covers it and no budget reserves for what it reads."
+    findings.warn(place, f"{message} Use a function tool if that matters.")
+
+
 def _may_ask(asker: Agent, agent: Agent) -> bool:
     are_related = agent.name in asker.delegation.allow or asker.name in agent.delegation.allow
     return "ask_colleague" in asker.tools or (are_related and "ask_colleague" in asker.default_tools)
 
 
 def check_answers(code: AgentCode, agent: Agent, catalog: Catalog, findings: Findings) -> None:
+    """Warn if a colleague may ask this agent a question, and the project has no model to answer with."""
     may_be_asked = any(_may_ask(other, agent) for other in catalog.agents.values() if other is not agent)
-    if may_be_asked and agent.colleagues.answer and (agent.model or "default") not in catalog.models:
+    if may_be_asked and agent.colleagues.answer and (agent.model or DEFAULT_MODEL) not in catalog.models:
         findings.warn(
             code.place.at("colleagues"),
             "A model of retinue.yaml answers colleagues for this agent, and there is none. "

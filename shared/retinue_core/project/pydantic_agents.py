@@ -18,7 +18,15 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from retinue_core.errors.suggestions import quoted
-from retinue_core.project.library_agents import OUTPUT_CAPS, LibraryToolCode, adopt_agents, adopt_tools, without_refused
+from retinue_core.project.library_agents import (
+    NO_OUTPUT_SCHEMA,
+    LibraryToolCode,
+    adopt_agents,
+    adopt_tools,
+    hosted_tool_obstacle,
+    output_cap_obstacles,
+    without_refused,
+)
 from retinue_core.project.pydantic_durability import PROJECT_MODEL, Durability
 from retinue_core.project.registry import AgentCode, Registry, ToolCode
 from retinue_proto.base import RetinueError
@@ -113,7 +121,7 @@ def _adopted(code: AgentCode, registry: Registry) -> PydanticAgentCode:
     try:
         fields["output_schema"] = _output_schema(agent)
     except pydantic.PydanticUserError:
-        problems.append("Its `output_type` has no JSON Schema. Give it fields of types that JSON can carry.")
+        problems.append(NO_OUTPUT_SCHEMA)
     registry.mistakes += map(place.mistake, problems)
     return PydanticAgentCode(code.name, agent, fields, place, code.runtime, tools, durability, make_deps)
 
@@ -203,15 +211,10 @@ def obstacles(agent: PydanticAgent) -> Iterator[str]:
     for tool in agent.root_capability.get_native_tools():
         is_static = isinstance(tool, native_tools.AbstractNativeTool)
         if not isinstance(tool, HOSTED_SEARCHES) and getattr(tool, "kind", "") != "tool_search":
-            fix = (
-                "Move the server to retinue.yaml" if isinstance(tool, library.MCPServerTool) else "Use a function tool"
-            )
             what = type(tool).__name__ if is_static else "A native tool that a function chooses"
-            yield f"{what} would act outside effects, rules and approvals. {fix} instead."
+            yield hosted_tool_obstacle(what, is_mcp=isinstance(tool, library.MCPServerTool))
     for settings in static_settings(agent):
-        body = settings.get("extra_body")
-        for key in sorted(OUTPUT_CAPS.intersection(body if isinstance(body, Mapping) else ())):
-            yield f"An extra `{key}` would override the budget's cap. Set the model setting `max_tokens` instead."
+        yield from output_cap_obstacles(settings.get("extra_body"), "the model setting `max_tokens`")
     if isinstance(agent.model, Model) and _hides_fallbacks(agent.model):
         yield "A FallbackModel inside another model sends requests that no budget reserves. Make it the outermost."
 
@@ -230,7 +233,7 @@ def _hides_fallbacks(model: Model) -> bool:
 
 
 def _obstacles_to_replay(agent: PydanticAgent) -> Iterator[str]:
-    """Of an agent that is a job's own."""
+    """What would keep a job from replaying this agent. An agent that runs inside a tool is never replayed."""
     if agent.model is None and agent.root_capability.get_model() is None:
         yield "It has no model. Give the agent one, or name one of retinue.yaml in `model`."
     if any(isinstance(value, AbstractConcurrencyLimiter) for value in vars(agent).values()):

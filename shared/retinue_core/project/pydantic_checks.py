@@ -1,10 +1,10 @@
-"""Hold each agent of pydantic-ai against its definition. Importing this module imports that library."""
+"""Check each agent of pydantic-ai against its definition. Importing this module imports that library."""
 
 from pydantic_ai.capabilities import ModelFallback
 
 from retinue_core.errors.mistakes import Findings
 from retinue_core.errors.suggestions import quoted
-from retinue_core.project.library_agents import check_answers
+from retinue_core.project.library_agents import check_answers, warn_of_hosted_search
 from retinue_core.project.pydantic_agents import (
     HOSTED_SEARCHES,
     OWNED,
@@ -17,7 +17,8 @@ from retinue_core.project.registry import Registry
 from retinue_proto.catalog import Agent, Catalog
 from retinue_proto.missions import ToolExecutor
 
-PORTABLE_SETTINGS = {"temperature", "max_tokens", "parallel_tool_calls", "timeout"}  # A model of retinue.yaml's.
+# What a model of retinue.yaml takes from an agent's model settings.
+PORTABLE_SETTINGS = {"temperature", "max_tokens", "parallel_tool_calls", "timeout"}
 
 
 def check_pydantic_agents(registry: Registry, catalog: Catalog, findings: Findings) -> None:
@@ -48,8 +49,7 @@ def _check_model(code: PydanticAgentCode, agent: Agent, findings: Findings) -> N
         findings.warn(place, "Retinue retries model requests itself, within the budget. Remove `max_retries`.")
     if not agent.model:
         for search in searches:
-            message = f"The provider runs {search}, so no rule covers it and no budget reserves for what it reads."
-            findings.warn(place, f"{message} Use a function tool if that matters.")
+            warn_of_hosted_search(search, place, findings)
         return
     choosers = (c for c in capabilities_of(code.function) if isinstance(c, ModelFallback) or c.get_model())
     for name in (*searches, *(type(capability).__name__ for capability in choosers)):

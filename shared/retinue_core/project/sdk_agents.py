@@ -13,7 +13,15 @@ import pydantic
 from agents.sandbox import SandboxAgent
 
 from retinue_core.errors.suggestions import quoted
-from retinue_core.project.library_agents import OUTPUT_CAPS, LibraryToolCode, adopt_agents, adopt_tools, without_refused
+from retinue_core.project.library_agents import (
+    NO_OUTPUT_SCHEMA,
+    LibraryToolCode,
+    adopt_agents,
+    adopt_tools,
+    hosted_tool_obstacle,
+    output_cap_obstacles,
+    without_refused,
+)
 from retinue_core.project.registry import AgentCode, Registry
 from retinue_proto.catalog import Schema
 
@@ -82,8 +90,7 @@ def _adopted(code: AgentCode, registry: Registry) -> SdkAgentCode:
         try:
             fields["output_schema"] = output_schema(agent)
         except pydantic.PydanticUserError:
-            message = "Its `output_type` has no JSON Schema. Give it fields of types that JSON can carry."
-            registry.mistakes.append(place.mistake(message))
+            registry.mistakes.append(place.mistake(NO_OUTPUT_SCHEMA))
     return SdkAgentCode(code.name, agent, fields, place, code.runtime, make_context)
 
 
@@ -128,14 +135,12 @@ def obstacles(agent: SdkAgent) -> Iterator[str]:
         yield "A stored `prompt` can bring tools that Retinue never sees. Put its text in `instructions`."
     settings = agent.model_settings
     for extra in (settings.extra_args, settings.extra_body):
-        for key in sorted(OUTPUT_CAPS.intersection(extra if isinstance(extra, Mapping) else ())):
-            yield f"An extra `{key}` would override the budget's cap. Set ModelSettings.max_tokens instead."
+        yield from output_cap_obstacles(extra, "ModelSettings.max_tokens")
     for tool in agent.tools:
         if isinstance(tool, sdk.FunctionTool):
             yield from _tool_obstacles(tool)
         elif not isinstance(tool, HOSTED_SEARCHES):
-            fix = "Move the server to retinue.yaml" if isinstance(tool, sdk.HostedMCPTool) else "Use a function tool"
-            yield f"{type(tool).__name__} would act outside effects, rules and approvals. {fix} instead."
+            yield hosted_tool_obstacle(type(tool).__name__, is_mcp=isinstance(tool, sdk.HostedMCPTool))
 
 
 def nested_obstacles(agent: SdkAgent) -> Iterator[str]:

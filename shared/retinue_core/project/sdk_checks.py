@@ -1,10 +1,10 @@
-"""Hold each agent of the OpenAI Agents SDK against its definition. Importing this module imports the SDK."""
+"""Check each agent of the OpenAI Agents SDK against its definition. Importing this module imports the SDK."""
 
 import dataclasses
 
 from retinue_core.errors.mistakes import Findings
 from retinue_core.errors.suggestions import quoted
-from retinue_core.project.library_agents import check_answers
+from retinue_core.project.library_agents import check_answers, warn_of_hosted_search
 from retinue_core.project.registry import Registry
 from retinue_core.project.sdk_agents import (
     GUARDED,
@@ -60,8 +60,7 @@ def _check_model(code: SdkAgentCode, agent: Agent, findings: Findings) -> None:
         if agent.model:
             findings.refuse(place.at("model"), f"{search} needs the SDK's own model. Remove one of the two.")
         else:
-            message = f"The provider runs {search}, so no rule covers it and no budget reserves for what it reads."
-            findings.warn(place, f"{message} Use a function tool if that matters.")
+            warn_of_hosted_search(search, place, findings)
     if agent.model and not code.function._uses_implicit_model_settings():
         given = (field.name for field in dataclasses.fields(settings) if getattr(settings, field.name) is not None)
         if lost := ", ".join(name for name in given if name not in _PORTABLE_SETTINGS):
