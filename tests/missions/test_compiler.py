@@ -8,6 +8,7 @@ from retinue_core.errors.mistakes import InvalidDefinitions
 from retinue_core.missions.compiler import compile_mission
 from retinue_core.missions.describe import describe_mission
 from retinue_core.project.mission_file import load_mission_file
+from retinue_proto.catalog import Access
 
 
 def test_a_plan_is_described_as_graph_nodes():
@@ -261,3 +262,9 @@ def test_an_empty_policy_of_its_own_exempts_a_node():
 def test_a_mission_that_comes_with_its_request_cannot_run_itself():
     [mistake] = mistakes(config(name="child", anchors=[anchor("x", "subgraph", {"graphId": "child"})]))
     assert "'child' -> 'child'" in mistake
+
+
+def test_a_mission_that_comes_with_its_request_cannot_ask_a_caller_for_approval():
+    catalog = replace(CATALOG, people=(*CATALOG.people, "shop"), access={"shop": Access("caller")})
+    [mistake] = mistakes(config(tool(), human(to="shop")), catalog)
+    assert "decides no approval" in mistake

@@ -31,7 +31,7 @@ _STYLES: dict[str, Style] = {name: name for name in get_args(Style)}
 def compile_mission(config: object, catalog: Catalog | None = None, place: Place | None = None) -> Mission:
     """Raises InvalidDefinitions. With a catalog, every name that the mission uses is looked up too."""
     findings, place = Findings(), place or Place()
-    mission = check_and_compile(config, place, known_names(catalog), catalog or Catalog(), findings)
+    mission = check_and_compile(config, place, known_names(catalog) if catalog else {}, catalog or Catalog(), findings)
     if mission and catalog:
         # It runs under its own name, in place of any mission of the catalog that has the same.
         check_subgraphs(mission.name, catalog.missions | {mission.name: mission}, config, place, findings)
@@ -40,18 +40,20 @@ def compile_mission(config: object, catalog: Catalog | None = None, place: Place
     return mission
 
 
-def known_names(catalog: Catalog | None) -> Known:
-    if catalog is None:
-        return {}
+def known_names(catalog: Catalog) -> Known:
+    """Every name in the catalog that a definition can refer to, by kind."""
     return {
         "tool": catalog.tools,
         "agent": catalog.agents,
         "model": catalog.models,
-        "agent or model": {*catalog.agents, *catalog.models},
-        "person or group": {OWNER, *catalog.people, *catalog.groups},
         "mission": catalog.missions,
         "guardrail": catalog.guardrails,
         "grader": catalog.graders,
+        "person": {OWNER, *catalog.people},
+        "caller": [name for name, access in catalog.access.items() if access.role == "caller"],
+        "agent or model": {*catalog.agents, *catalog.models},
+        "agent or mission": {*catalog.agents, *catalog.missions},
+        "person or group": {OWNER, *catalog.people, *catalog.groups},
     }
 
 

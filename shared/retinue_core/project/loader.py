@@ -1,7 +1,6 @@
 """Turn a project's directory into a catalog, or into the list of all that is wrong with it."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +11,7 @@ from retinue_core.catalog.deploys import NOTHING, merged
 from retinue_core.catalog.sources import ProjectSource
 from retinue_core.errors.mistakes import Findings, InvalidDefinitions, Mistake, Place, in_reading_order
 from retinue_core.errors.suggestions import quoted
-from retinue_core.missions.compiler import check_and_compile
+from retinue_core.missions.compiler import check_and_compile, known_names
 from retinue_core.missions.subgraphs import check_subgraphs
 from retinue_core.parsing.documents import read_document
 from retinue_core.parsing.fields import unknown_name
@@ -113,7 +112,7 @@ class _Loader:
         document = self._project_file()
         registry = self._registry()
         agent_files, mission_files = self._agent_files(), self._files("missions")
-        known = _with_names_of(beside, _known_names(document, registry, agent_files, mission_files))
+        known = _with_names_of(beside, _defined_names(document, registry, agent_files, mission_files))
 
         data, place = document or ({}, Place())
         fields = read_project_file(data, place, known, self._findings)
@@ -257,7 +256,7 @@ class _Loader:
         return list(sources.values())
 
 
-def _known_names(
+def _defined_names(
     project: Document | None, registry: Registry | None, agent_files: dict[Path, Document | None], missions: list[Path]
 ) -> Known:
     """A file that could not be read may define any name of its kinds, so those kinds are left out."""
@@ -283,18 +282,8 @@ def _known_names(
 
 
 def _with_names_of(catalog: Catalog, known: Known) -> Known:
-    names: dict[str, Iterable[str]] = {
-        "agent": catalog.agents,
-        "tool": catalog.tools,
-        "mission": catalog.missions,
-        "model": catalog.models,
-        "grader": catalog.graders,
-        "guardrail": catalog.guardrails,
-        "person": catalog.people,
-        "group": catalog.groups,
-        "caller": [name for name, access in catalog.access.items() if access.role == "caller"],
-    }
-    return {kind: {*own}.union(*(names[each] for each in kind.split(" or "))) for kind, own in known.items()}
+    deployed = known_names(catalog)
+    return {kind: {*own, *deployed[kind]} for kind, own in known.items()}
 
 
 def _agent_name(path: Path, document: Document | None) -> str:
