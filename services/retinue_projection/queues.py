@@ -89,7 +89,7 @@ class _Commands(_Index):
 
     async def _requests_in(self, message: StoredMessage) -> list[tuple[str, Standing]]:
         try:
-            batch = await self._stores.unseal(message.data, CommandBatch)
+            batch = await self._stores.unpack(message.data, CommandBatch)
         except (ValueError, RetinueError):
             return []  # The scheduler sets it aside.
         found = []

@@ -73,7 +73,7 @@ class CommitLog:
         of_limits = [commit for commit in commits if type(commit) is LimitCommit]
         of_lines = [commit for commit in commits if type(commit) is LineCommit]
         outbox = None if outbox == self.outbox else outbox
-        body = await self._stores.seal(Append(self.epoch, consumed, of_sessions, of_limits, outbox, of_lines))
+        body = await self._stores.pack(Append(self.epoch, consumed, of_sessions, of_limits, outbox, of_lines))
         headers = {
             "Nats-Expected-Last-Subject-Sequence": str(self.head),
             # A retry is answered as a duplicate before the fence is checked, so two schedulers that race
@@ -112,7 +112,7 @@ class CommitLog:
         async with contextlib.aclosing(follow_log(stores, subjects.COMMITS, self._subject, position)) as batches:
             while position < end:
                 for delivery in await anext(batches):
-                    append = await stores.unseal(delivery.body, Append)
+                    append = await stores.unpack(delivery.body, Append)
                     for commit in append.commits:
                         apply(snapshot.state, commit)
                     for change in append.limits:

@@ -57,7 +57,7 @@ class Partition:
         self._is_state_stored = False  # It stays false after an append fails, when the state is ahead of the log.
         self._snapshot_requests: asyncio.Queue[Msg | None] = asyncio.Queue()  # A prune's, or None for its own.
         self._poisoned: set[tuple[int, int]] = set()  # Commands that the kernel failed on, by sequence and place.
-        self._posted: list[tuple[Letter, asyncio.Future[None]]] = []  # Each with whether COMMANDS has it.
+        self._posted: list[tuple[Letter, asyncio.Future[None]]] = []  # A future is done once COMMANDS has its letter.
         self.limiters: Limiters = {}
 
     async def own(self) -> None:
@@ -102,7 +102,7 @@ class Partition:
         began, self._is_state_stored = time.perf_counter(), False
         commits: list[AnyCommit] = []
         letters: list[Letter] = []
-        effects: dict[TaskKey, Effects] = {}  # Only a task's last count.
+        effects: dict[TaskKey, Effects] = {}  # Only the last effects of each task count.
         answers: defaultdict[str, list[Verdict]] = defaultdict(list)
         witnesses: dict[str, bool] = {}
         for delivery in batch:
@@ -153,7 +153,7 @@ class Partition:
 
     async def _read(self, delivery: Delivery) -> CommandBatch:
         try:
-            batch = await self._stores.unseal(delivery.body, CommandBatch)
+            batch = await self._stores.unpack(delivery.body, CommandBatch)
         except (ValueError, RetinueError) as error:
             await self._set_aside(delivery.body, error)
             return CommandBatch(None, [])

@@ -44,7 +44,7 @@ class Verdict:
         async with contextlib.aclosing(follow_log(stores, subjects.COMMITS, stores.names.commits("*"), 0)) as batches:
             async for batch in batches:
                 for delivery in batch:
-                    append = await stores.unseal(delivery.body, Append)
+                    append = await stores.unpack(delivery.body, Append)
                     self.require(append.epoch >= epochs[delivery.subject], f"a stale owner wrote {delivery.sequence}")
                     epochs[delivery.subject] = append.epoch
                     for commit in append.commits:

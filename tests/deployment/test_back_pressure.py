@@ -15,7 +15,7 @@ from retinue_cli.checkup.namespace import streams_of
 from retinue_cli.commands.doctor import examine
 from retinue_cli.connect import open_stores
 from retinue_core.bus.admission import Admission
-from retinue_core.bus.capacity import Capacity
+from retinue_core.bus.storage import BrokerStorage
 from retinue_core.config.settings import Settings
 from retinue_proto.commands import CommandBatch
 from support.plain import connect
@@ -46,7 +46,7 @@ async def store_filled(stores):
     await stores.jetstream.add_stream(name="filler_0", subjects=["filler"])
 
     async def leave(free):
-        while (excess := min(space.free for space in await Capacity(stores.bus).spaces()) - free) > 0:
+        while (excess := min(space.free for space in await BrokerStorage(stores.bus).spaces()) - free) > 0:
             try:
                 await stores.append("filler", bytes(min(excess, 4 * MIB)))
             except retinue.RetinueError:
@@ -138,7 +138,7 @@ async def test_requests_stay_in_intake_while_the_scheduler_is_far_behind(compose
         scheduler.send_signal(signal.SIGSTOP)
         try:
             sessions = [await plain.publish("retinue.delegate.echo", b"Before")]
-            empty = await stores.seal(CommandBatch("", []))
+            empty = await stores.pack(CommandBatch("", []))
             for _ in range(BACKLOG):
                 await stores.append(stores.names.commands(0), empty)
             await until(lambda: not is_accepting(composed))

@@ -32,10 +32,10 @@ class Broker:
     async def persist(self, operation):
         return await operation()
 
-    async def seal(self, record):
+    async def pack(self, record):
         return codec.pack(record)
 
-    async def unseal(self, body, shape):
+    async def unpack(self, body, shape):
         return codec.unpack(body, shape)
 
     async def append(self, subject, body, headers, witness):

@@ -11,9 +11,9 @@ from nats.aio.msg import Msg
 from retinue_cli.broker.binary import FIRST_WITH_FSYNC, OLDEST, OLDEST_SUPPORTED, UPGRADE, Version, server_name
 from retinue_cli.checkup.findings import Finding
 from retinue_core.bus.admission import MAKE_ROOM
-from retinue_core.bus.capacity import ServerReport, Space
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.credentials import without_credentials
+from retinue_core.bus.storage import ServerReport, Space
 from retinue_core.config.settings import Settings
 from retinue_proto import limits
 from retinue_proto.base import RetinueError

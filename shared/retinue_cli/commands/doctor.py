@@ -11,8 +11,8 @@ from retinue_cli.connect import Destination
 from retinue_cli.failures import EXIT_REFUSED
 from retinue_cli.output import counted, one_line, report, report_json
 from retinue_cli.signals import run_until_signalled
-from retinue_core.bus.capacity import Capacity
 from retinue_core.bus.connection import TRANSIENT, Bus
+from retinue_core.bus.storage import BrokerStorage
 from retinue_core.bus.stores import Stores
 from retinue_core.config.settings import Settings
 from retinue_proto import limits, subjects
@@ -55,12 +55,12 @@ async def examine(settings: Settings) -> list[Finding]:
 
 
 async def _findings(bus: Bus, settings: Settings) -> AsyncIterator[Finding]:
-    capacity, stores = Capacity(bus, settings.broker_disk), Stores(bus)
-    servers = await capacity.servers()
+    storage, stores = BrokerStorage(bus, settings.broker_disk), Stores(bus)
+    servers = await storage.servers()
     yield broker.check_version(bus, servers)
     yield broker.check_fsync(bus, servers)
     yield broker.check_payload(bus)
-    yield broker.check_storage(await capacity.spaces())
+    yield broker.check_storage(await storage.spaces())
     yield await broker.check_accounts(bus, settings, servers)
 
     # Opening a namespace would create it, and a mistyped name must leave nothing behind.

@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass
 
 from retinue_core.bus.backlog import command_backlog
-from retinue_core.bus.capacity import Capacity, Space
 from retinue_core.bus.connection import TRANSIENT, is_full_store
+from retinue_core.bus.storage import BrokerStorage, Space
 from retinue_core.bus.stores import Stores
 from retinue_core.config.settings import Settings
 from retinue_proto.base import RetinueError
@@ -47,7 +47,7 @@ class Pressure:
 class Admission:
     def __init__(self, stores: Stores, settings: Settings) -> None:
         self._stores = stores
-        self._capacity = Capacity(stores.bus, settings.broker_disk)
+        self._broker_storage = BrokerStorage(stores.bus, settings.broker_disk)
         self._most_backlog = settings.max_backlog
         self._promised = self._promised_at = 0.0  # Bytes that admitted requests may be about to write.
         self.pressure = Pressure()
@@ -81,7 +81,7 @@ class Admission:
         """While the broker does not answer, what was last seen stands."""
         self.was_asked = False
         with contextlib.suppress(*TRANSIENT):
-            space = min(await self._capacity.spaces(), key=lambda each: each.spare, default=None)
+            space = min(await self._broker_storage.spaces(), key=lambda each: each.spare, default=None)
             if (space is None or space.spare >= 0) and await self._refuses_writes(space):
                 space = _UNSEEN_LIMIT
             backlog = await command_backlog(self._stores, exact_from=self._most_backlog)

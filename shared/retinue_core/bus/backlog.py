@@ -14,7 +14,7 @@ async def consumed_by(stores: Stores, partition: int) -> int:
     with contextlib.suppress(NotFoundError):
         stream = stores.names.store(subjects.COMMITS)
         last = await stores.jetstream.get_last_msg(stream, stores.names.commits(partition))
-        return (await stores.unseal(last.data or b"", Append)).consumed
+        return (await stores.unpack(last.data or b"", Append)).consumed
     return 0
 
 

@@ -101,8 +101,8 @@ class _Request:
             _fail(self.reply, f"No answer on {self.subject} within {timeout:g} s.")
 
 
-class Refusal(msgspec.Struct):
-    """JetStream's."""
+class JetStreamError(msgspec.Struct):
+    """The `error` in a reply of JetStream's API."""
 
     err_code: int = 0
     description: str = ""
@@ -110,7 +110,7 @@ class Refusal(msgspec.Struct):
 
 class PublishAck(msgspec.Struct):
     seq: int = 0
-    error: Refusal | None = None
+    error: JetStreamError | None = None
 
 
 class Bus:

@@ -6,8 +6,8 @@ import re
 from nats.js import JetStreamContext, errors
 from nats.js.api import DiscardPolicy, RetentionPolicy, StorageType, StreamConfig
 
-from retinue_core.bus.capacity import Allowance, Capacity
 from retinue_core.bus.connection import Bus
+from retinue_core.bus.storage import Allowance, BrokerStorage
 from retinue_proto import limits, logs, subjects
 from retinue_proto.base import RetinueError
 from retinue_proto.subjects import Names
@@ -70,7 +70,7 @@ class Provisioner:
     def __init__(self, bus: Bus, jetstream: JetStreamContext, replicas: int) -> None:
         self._jetstream = jetstream
         self._replicas = replicas
-        self._capacity = Capacity(bus)
+        self._broker_storage = BrokerStorage(bus)
         self._configs = stream_configs(bus.names)
 
     async def ensure_work_queue(self) -> None:
@@ -79,7 +79,7 @@ class Provisioner:
 
     async def create_missing(self, only: str | None = None) -> None:
         # First, so that what another process creates meanwhile is never counted against this one.
-        allowance = await self._capacity.allowance(self._replicas)
+        allowance = await self._broker_storage.allowance(self._replicas)
         stored = dict(zip(self._configs, await asyncio.gather(*map(self._stored, self._configs)), strict=True))
         if not (missing := [name for name, config in stored.items() if config is None and only in (None, name)]):
             return
@@ -94,13 +94,13 @@ class Provisioner:
         storage = await self._storage(allowance, ours) if allowance.limits.max_bytes_required else None
         for name in needed:
             await self._create(name, allowance, storage)
-        if needed != missing and _has_room(await self._capacity.allowance(self._replicas), 1):
+        if needed != missing and _has_room(await self._broker_storage.allowance(self._replicas), 1):
             await self._create(subjects.LOGS, allowance, storage)
 
     async def _storage(self, allowance: Allowance, ours: int) -> float:
         """What the namespace's streams have to share. `ours` is what they have reserved already."""
         if (most := allowance.limits.max_storage) < 0:
-            return min((space.free for space in await self._capacity.spaces()), default=ASSUMED_STORAGE)
+            return min((space.free for space in await self._broker_storage.spaces()), default=ASSUMED_STORAGE)
         return min(most, most - allowance.reserved_storage + ours) / (1 if allowance.is_tier else self._replicas)
 
     async def _create(self, name: str, allowance: Allowance, storage: float | None) -> None:
@@ -111,7 +111,7 @@ class Provisioner:
                 return
             config = config.evolve(storage=StorageType.FILE)
         if storage is None:
-            size = await self._capacity.queue_bytes() if name == subjects.INTAKE else None
+            size = await self._broker_storage.queue_bytes() if name == subjects.INTAKE else None
             # Other streams may have reserved the whole store.
             sizes = [size, None]
         else:

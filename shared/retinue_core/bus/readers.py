@@ -13,9 +13,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 import msgspec
 from nats.aio.msg import Msg
 
-from retinue_core.bus.capacity import Capacity
-from retinue_core.bus.connection import TRANSIENT, Bus, Refusal, Unavailable
+from retinue_core.bus.connection import TRANSIENT, Bus, JetStreamError, Unavailable
 from retinue_core.bus.progress import Progress
+from retinue_core.bus.storage import BrokerStorage
 from retinue_core.bus.stores import Stores
 from retinue_proto import limits, subjects
 from retinue_proto.base import RetinueError
@@ -60,7 +60,7 @@ class _Consumer(msgspec.Struct):
     config: _ConsumerConfig = _ConsumerConfig()
     num_pending: int = 0
     num_ack_pending: int = 0
-    error: Refusal | None = None
+    error: JetStreamError | None = None
 
 
 async def _ask_about_consumer(bus: Bus, subject: str, body: bytes = b"") -> _Consumer:
@@ -107,7 +107,7 @@ async def _add_consumer(stores: Stores, reader: Progress) -> _Consumer:
 
 async def _note_too_few_consumers(stores: Stores, reader: Progress) -> None:
     """Waiting can help only if others hold the consumers, as a process that has just died does."""
-    allowed = (await Capacity(stores.bus).allowance(stores.replicas)).limits.max_consumers
+    allowed = (await BrokerStorage(stores.bus).allowance(stores.replicas)).limits.max_consumers
     needed = sum(each.stream == reader.stream for each in stores.readers)
     stream, fix = stores.names.store(reader.stream), "Raise the NATS account's `max_consumers`."
     if 0 < allowed < needed:

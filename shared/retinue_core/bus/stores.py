@@ -18,8 +18,8 @@ from retinue_core.bus.connection import (
     REQUEST_TIMEOUT,
     TRANSIENT,
     Bus,
+    JetStreamError,
     PublishAck,
-    Refusal,
     Unavailable,
 )
 from retinue_core.bus.progress import Progress
@@ -57,7 +57,7 @@ class _Cluster(msgspec.Struct):
 class _StreamInfo(msgspec.Struct):
     state: _StreamState = _StreamState()
     ts: datetime | None = None  # When it was made. nats-server 2.9 does not say.
-    error: Refusal | None = None
+    error: JetStreamError | None = None
     cluster: _Cluster | None = None
 
 
@@ -71,7 +71,7 @@ class StoredMessage(msgspec.Struct):
 
 class _MessageReply(msgspec.Struct):
     message: StoredMessage | None = None
-    error: Refusal | None = None
+    error: JetStreamError | None = None
 
 
 _decode_message = msgspec.json.Decoder(_MessageReply).decode
@@ -268,14 +268,14 @@ class Stores:
     async def append_with_values(self, subject: str, record: object) -> None:
         """For a record that is the first to name the large values in it."""
         async with self.blobs.naming(codec.pack(record)):
-            await self.append(subject, await self.seal(record))
+            await self.append(subject, await self.pack(record))
 
-    async def seal(self, record: object) -> bytes:
+    async def pack(self, record: object) -> bytes:
         """A record as one message, by way of the Object Store if it is too large."""
         body = codec.pack(record)
         return body if len(body) <= self.bus.max_body else codec.pack_stored(await self.blobs.put(body))
 
-    async def unseal(self, body: bytes, shape: type[T]) -> T:
+    async def unpack(self, body: bytes, shape: type[T]) -> T:
         record = codec.unpack_or_blob(body, shape)
         return codec.unpack(await self.blobs.get(record), shape) if isinstance(record, Blob) else record
 

@@ -13,7 +13,7 @@ import msgspec
 from cachetools import FIFOCache
 from nats.aio.msg import Msg
 
-from retinue_core.bus.connection import Bus
+from retinue_core.bus.connection import Bus, PublishAck
 from retinue_proto import codec, limits
 from retinue_proto.commands import Verdict
 
@@ -22,14 +22,7 @@ OPEN_TOKENS = 1024  # A verdict or an acknowledgement whose other half is lost i
 _encode = msgspec.msgpack.Encoder().encode
 _PROCESS = uuid.uuid4().hex[:12]
 _tokens = itertools.count()
-
-
-class _Acknowledgement(msgspec.Struct):
-    seq: int = 0
-    error: msgspec.Raw = msgspec.Raw()
-
-
-_decode_acknowledgement = msgspec.json.Decoder(_Acknowledgement).decode
+_decode_acknowledgement = msgspec.json.Decoder(PublishAck).decode
 
 
 def runs_within(parts: Sequence[msgspec.Raw], size: int) -> Iterator[slice]:

@@ -75,7 +75,7 @@ class CommitReader:
                 if delivery.sequence > database.position + 1:
                     await self._check_gap()
                 if self._only in delivery.body or not codec.is_plain(delivery.body):
-                    append = await stores.unseal(delivery.body, Append)
+                    append = await stores.unpack(delivery.body, Append)
                     await folder.prepare_for(append)
                     folder.fold(append, delivery.sequence << PLACE_BITS)
                 database.advance(delivery.sequence)

@@ -11,7 +11,7 @@ import msgspec
 from nats.aio.msg import Msg
 from nats.js.errors import NotFoundError
 
-from retinue_core.bus.connection import Bus, Refusal, Unavailable
+from retinue_core.bus.connection import Bus, JetStreamError, Unavailable
 from retinue_core.bus.waits import wait_at_most
 from retinue_proto import limits
 from retinue_proto.subjects import BLOB_STREAM, COMMANDS, COMMITS, SERVER_REPORTS
@@ -64,7 +64,7 @@ class Allowance(msgspec.Struct):
 
 class _Account(Allowance):
     tiers: dict[str, Allowance] = {}
-    error: Refusal | None = None
+    error: JetStreamError | None = None
 
 
 class _Config(_Limits):
@@ -91,7 +91,7 @@ class ServerReport(msgspec.Struct):
     data: _JetStream
 
 
-class Capacity:
+class BrokerStorage:
     def __init__(self, bus: Bus, store_dir: Path | None = None) -> None:
         self._bus = bus
         self._store_dir = store_dir
