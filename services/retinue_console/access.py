@@ -18,7 +18,7 @@ from retinue_proto.base import RetinueError, Role
 from retinue_proto.files import file_ids_in, no_such_file
 from retinue_proto.verbs import Request, Verb
 
-Call = Callable[[Verb[Any, Any], Any], Awaitable[bytes]]  # With no check.
+Call = Callable[[Verb[Any, Any], Any], Awaitable[bytes]]  # Calls a verb with no check of the role.
 
 _READING_A_SESSION = (
     verbs.SESSION_GET,
@@ -71,6 +71,7 @@ async def admit(who: Identity, token: str, verb: Verb[Request, Any], request: Re
 
 
 def shown(who: Identity, verb: Verb[Any, Any], reply: bytes) -> bytes:
+    """The reply as this person may see it."""
     if who.role != "caller":
         return reply
     if verb is verbs.TOKEN_CHECK:
@@ -78,9 +79,9 @@ def shown(who: Identity, verb: Verb[Any, Any], reply: bytes) -> bytes:
     if verb is verbs.AGENTS_LIST:
         kinds = msgspec.json.decode(reply).items()
         return to_json({kind: [each for each in listed if each["name"] in who.agents] for kind, listed in kinds})
-    return (
-        _with_own_thread_names(reply, own_prefix(who.person), _NAMES_THREADS[verb]) if verb in _NAMES_THREADS else reply
-    )
+    if verb in _NAMES_THREADS:
+        return _with_own_thread_names(reply, own_prefix(who.person), _NAMES_THREADS[verb])
+    return reply
 
 
 def own_session(who: Identity, session: str) -> str:
@@ -125,6 +126,7 @@ async def _check_approver(who: Identity, token: str, verb: Verb[Any, Any], reque
 
 
 async def _any_page(call: Call, verb: Verb[Any, Any], token: str, session: str | None, has: str) -> bool:
+    """Whether any page of that list, as the token's person sees it, has this text in its JSON."""
     after = None
     while has.encode() not in (page := await call(verb, verb.request(token, session, after))):
         if not (after := msgspec.json.decode(_RAW_FIELDS.decode(page).get("cursor", b"null"))):
@@ -160,7 +162,7 @@ _NAMES_THREADS: dict[Verb[Any, Any], str | None] = {
 
 
 def _with_own_thread_names(reply: bytes, prefix: str, under: str | None) -> bytes:
-    """All else stays as it was written."""
+    """Take the caller's prefix off each thread's name. All other bytes of the reply's values stay as they are."""
     if reply.startswith(b"["):
         items = msgspec.json.decode(reply, type=list[msgspec.Raw])
         return b"[%b]" % b",".join(_with_own_thread_names(bytes(each), prefix, None) for each in items)

@@ -5,7 +5,7 @@ Nothing is kept between calls, so any console can take a session up from its id.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from retinue_console.gateway import Visitor
 from retinue_core.bus.waits import wait_at_most
 from retinue_proto.api import OpenRequest
 from retinue_proto.base import RetinueError
+from retinue_proto.file_values import File
 from retinue_proto.finding import AgentSummary, MissionSummary
 from retinue_proto.streams import StreamEvent
 from retinue_proto.subjects import request_id
@@ -33,6 +34,16 @@ class Waiting:
     for_person: bool = False  # Some other request is open.
 
 
+@contextlib.contextmanager
+def ignoring(code: str) -> Iterator[None]:
+    """As `contextlib.suppress`, for the errors of one code."""
+    try:
+        yield
+    except RetinueError as error:
+        if error.code != code:
+            raise
+
+
 async def exposed(visitor: Visitor) -> list[Offer]:
     """What is on offer to this visitor, as deployed now."""
     deployed = await visitor.agents()
@@ -42,12 +53,9 @@ async def exposed(visitor: Visitor) -> list[Offer]:
 
 async def waiting_in(visitor: Visitor, session: str) -> Waiting:
     """Nothing waits in a session that has not begun, or does not exist."""
-    try:
+    requests = []
+    with ignoring("unknown_session"):
         requests = [task for task in (await visitor.why(session)).tasks if task.waits_for == "person"]
-    except RetinueError as error:
-        if error.code != "unknown_session":
-            raise
-        return Waiting()
     questions = await _questions(visitor, session) if any(task.kind == "question" for task in requests) else ()
     listed = {question.task for question in questions}
     # Anyone may answer a question that names nobody. If the inbox lacks it, it has just been answered.
@@ -61,6 +69,17 @@ async def answer(visitor: Visitor, session: str, task: int, value: Any) -> None:
         raise RetinueError("invalid", f"Session {session} has no open question {task} that you may answer.")
     asked = request_id(session, task)
     await (visitor.reject(asked) if value is None else visitor.answer(asked, value))
+
+
+async def content_within(visitor: Visitor, file: File, room: int) -> bytes | None:
+    """The bytes of a file that a result refers to, unless they are more than `room` or cannot be found.
+
+    A model may have written the reference, so its size may be wrong, and its file missing or another person's.
+    """
+    with ignoring("missing"):
+        if (file.size or 0) <= room and len(content := await visitor.read_file(file.file_id)) <= room:
+            return content
+    return None
 
 
 async def follow(

@@ -1,7 +1,6 @@
 """The HTTP API: the verbs of the same names, called as the person whose token came with the request."""
 
 import contextlib
-import hashlib
 import logging
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -18,13 +17,14 @@ from retinue_console.access import check_verb
 from retinue_console.door import Door
 from retinue_console.gateway import NotSignedIn, Visitor
 from retinue_console.holding import HeldReply
-from retinue_console.responses import reply
+from retinue_console.ids import digest
+from retinue_console.responses import BYTES, reply
 from retinue_console.streams import EventStream, Source, frames_of, text_of
 from retinue_core.bounds.json_size import decoded_size
 from retinue_core.formats.fields import random_session
 from retinue_proto import api, limits, verbs
 from retinue_proto.base import RetinueError
-from retinue_proto.file_values import File, check_size, from_base64
+from retinue_proto.file_values import from_base64
 from retinue_proto.subjects import IDEMPOTENCY_HEADER
 from retinue_proto.traces import TRACE_HEADER, traceparent_of
 
@@ -33,7 +33,6 @@ AnyVerb = verbs.Verb[Any, Any]
 Endpoint = Callable[[AnyVerb, Visitor, Request], Awaitable[Response]]
 log = logging.getLogger(__name__)
 
-_BYTES = "application/octet-stream"
 _UPLOAD_BYTES = limits.FILE_BYTES * 7 // 5  # In base64, with line breaks.
 
 
@@ -123,11 +122,10 @@ class Endpoints:
             return reply(await _store(visitor, from_base64(put.data), put.name, put.media_type))
 
     async def _get_file(self, verb: AnyVerb, visitor: Visitor, request: Request) -> Response:
-        """The bytes themselves never go out under the file's own type, which might be that of a page."""
-        if request.headers.get("accept") != _BYTES:
+        if request.headers.get("accept") != BYTES:
             return await self._read(verb, visitor, request)
         asked = _shaped(dict(request.query_params), api.FileRequest)
-        return HeldReply(await visitor.read_file(asked.file_id), self._door.held, _BYTES)
+        return HeldReply(await visitor.read_file(asked.file_id), self._door.held, BYTES)
 
     async def _create_link(self, request: Request) -> Response:
         code = secrets.token_urlsafe(18)
@@ -155,15 +153,13 @@ class Endpoints:
 
 
 async def _store(visitor: Visitor, content: bytes, name: str, media_type: str | None) -> api.FileStored:
-    File.from_bytes(b"", name, media_type)  # A bad name is refused before any part is sent.
-    check_size(len(content), name)
     stored = await visitor.put_bytes(content, name, media_type)
     log.info("acted", extra={"verb": verbs.FILES_PUT.name, "person": visitor.person})
     return stored
 
 
 def _repeatable_id(visitor: Visitor, key: str | None) -> str:
-    return f"k{hashlib.sha256(repr((visitor.person, key)).encode()).hexdigest()[:24]}" if key else random_session()
+    return f"k{digest(visitor.person, key)}" if key else random_session()
 
 
 def _shaped(fields: dict[str, Any], shape: type[T], visitor: Visitor | None = None, strict: bool = True) -> T:

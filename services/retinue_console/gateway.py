@@ -13,6 +13,7 @@ from retinue.watch import Watch
 from retinue_console import access
 from retinue_proto import api, verbs
 from retinue_proto.base import RetinueError
+from retinue_proto.file_values import File, check_size
 from retinue_proto.streams import StreamEvent
 from retinue_proto.verbs import Reply, Request, Verb
 
@@ -68,6 +69,8 @@ class Visitor(Client):
             return msgspec.json.decode(await self._unchecked(verbs.FILES_PUT, request), type=api.FileStored)
 
         access.check_verb(self.identity, verbs.FILES_PUT)
+        File.from_bytes(b"", name, media_type)  # A bad name or size is refused before any part is sent.
+        check_size(len(content), name)
         return await Uploads(put, lambda: self._bus.max_body).send(content, name, media_type)
 
     # These listen to a session's broadcasts, which pass no check. So a checked call comes first.

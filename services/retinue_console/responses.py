@@ -10,6 +10,7 @@ from retinue_proto.api import ErrorReply
 from retinue_proto.base import RetinueError
 
 JSON = "application/json"
+BYTES = "application/octet-stream"  # For every file. Under its own type, a browser might run it as a page.
 _STATUSES = {
     "forbidden": HTTPStatus.FORBIDDEN,
     "missing": HTTPStatus.NOT_FOUND,

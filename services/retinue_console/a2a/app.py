@@ -21,7 +21,7 @@ from retinue_console.a2a.card import card_of
 from retinue_console.a2a.handler import Handler, protocol_error
 from retinue_console.conversations import Offer, exposed
 from retinue_console.holding import HeldReply
-from retinue_console.responses import reply
+from retinue_console.responses import BYTES, reply
 from retinue_core.config.settings import Settings
 from retinue_proto import limits
 from retinue_proto.base import RetinueError
@@ -48,10 +48,9 @@ class _Server:
         return reply(MessageToDict(card_of(*await self._offer(request))))
 
     async def file(self, request: Request) -> Response:
-        """The bytes never go out under the file's own type, which might be that of a page."""
         await self._offer(request)
         content = await request.scope["visitor"].read_file(request.path_params["file_id"])
-        return HeldReply(content, request.scope["held"], "application/octet-stream")
+        return HeldReply(content, request.scope["held"], BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -79,7 +78,7 @@ class _Server:
             await response(scope, receive, send)
 
     async def _offer(self, request: Request) -> tuple[Offer, str]:
-        """With its URL. One that the token may not use is told of exactly as one that does not exist."""
+        """The agent or mission in the path, and its URL. To a token that may not use it, it does not exist."""
         name, offers = request.path_params["name"], await exposed(request.scope["visitor"])
         if offer := next((offer for offer in offers if offer.name == name), None):
             base = self._public_url or f"{request.url.scheme}://{request.url.netloc}"

@@ -11,11 +11,11 @@ from google.protobuf.json_format import ParseDict
 
 from retinue_console.a2a.card import TEXT
 from retinue_console.a2a.messages import EXACT_INTEGERS
+from retinue_console.conversations import content_within
 from retinue_console.gateway import Visitor
 from retinue_console.responses import JSON
 from retinue_proto import limits
-from retinue_proto.base import RetinueError
-from retinue_proto.file_values import File, files_in
+from retinue_proto.file_values import files_in
 
 RESULT = "result"
 _DEPTH = 24  # Protobuf reads 100 nested messages, and each level of JSON takes three.
@@ -27,7 +27,7 @@ class Outputs:
 
     visitor: Visitor
     url: str  # Of the A2A agent.
-    modes: Sequence[str] = ()  # That the client accepts. With none, it accepts all.
+    modes: Sequence[str] = ()  # The media types that the client accepts. With none, it accepts all.
     inline_bytes: int = limits.A2A_INLINE_BYTES
 
     def accepts(self, media_type: str) -> bool:
@@ -35,13 +35,12 @@ class Outputs:
         return not self.modes or any(fnmatchcase(media_type, pattern) for pattern in patterns)
 
     async def artifacts_of(self, result: Any) -> list[wire.Artifact]:
-        artifacts, room = (
-            [wire.Artifact(artifact_id=RESULT, name=RESULT, parts=[self._part(result)])],
-            self.inline_bytes,
-        )
+        artifacts = [wire.Artifact(artifact_id=RESULT, name=RESULT, parts=[self._part(result)])]
+        room = self.inline_bytes
         for number, file in enumerate(files_in(result), 1):
             part = wire.Part(url=f"{self.url}/files/{file.file_id}", filename=file.name, media_type=file.media_type)
-            if number <= limits.A2A_INLINE_FILES and (content := await self._bytes_within(room, file)) is not None:
+            may_inline = room and number <= limits.A2A_INLINE_FILES and self.accepts(file.media_type)
+            if may_inline and (content := await content_within(self.visitor, file, room)) is not None:
                 part.raw, room = content, room - len(content)
             artifacts.append(wire.Artifact(artifact_id=f"file-{number}", name=file.name, parts=[part]))
         return artifacts
@@ -52,18 +51,6 @@ class Outputs:
         if self.accepts(JSON) and _fits_protobuf(value, _DEPTH):
             return ParseDict({"data": value}, wire.Part(media_type=JSON))
         return wire.Part(text=msgspec.json.encode(value).decode(), media_type=JSON if self.accepts(JSON) else TEXT)
-
-    async def _bytes_within(self, room: int, file: File) -> bytes | None:
-        """A model may have written the reference, so its size may be wrong, and its file missing or another's."""
-        if not room or (file.size or 0) > room or not self.accepts(file.media_type):
-            return None
-        try:
-            content = await self.visitor.read_file(file.file_id)
-        except RetinueError as error:
-            if error.code != "missing":
-                raise
-            return None
-        return content if len(content) <= room else None
 
 
 def text_artifact(text: str) -> wire.Artifact:

@@ -20,9 +20,10 @@ from retinue_console.a2a import messages
 from retinue_console.a2a.artifacts import Outputs
 from retinue_console.a2a.card import TEXT
 from retinue_console.a2a.listing import list_tasks
-from retinue_console.a2a.tasks import CONTEXT_LABEL, TaskView, digest, id_prefix, is_of, unless
-from retinue_console.conversations import Offer, waiting_in
+from retinue_console.a2a.tasks import CONTEXT_LABEL, TaskView, id_prefix, is_of
+from retinue_console.conversations import Offer, ignoring, waiting_in
 from retinue_console.gateway import Visitor
+from retinue_console.ids import digest
 from retinue_console.responses import JSON
 from retinue_proto import limits, verbs
 from retinue_proto.api import DecideRequest
@@ -126,7 +127,7 @@ class Handler(RequestHandler):
 
     async def _find(self, task: str) -> TaskView:
         name, view = self._offer.name, TaskView(self._outputs, self._visitor.own_session(task))
-        with unless("unknown_session"):
+        with ignoring("unknown_session"):
             await view.read_summary()
             if view.summary and view.summary.name:
                 if is_of(self._offer, view.summary):
@@ -166,7 +167,7 @@ class Handler(RequestHandler):
         return TaskView(self._outputs, session, context)
 
     async def _owner_of(self, context: str) -> str | None:
-        with unless("unknown_thread"):
+        with ignoring("unknown_thread"):
             return next(iter((await self._visitor.describe_thread(context)).agents), None)
         runs = await self._visitor.sessions(labels={CONTEXT_LABEL: context}, limit=1)
         return next((run.name for run in runs.sessions), None)

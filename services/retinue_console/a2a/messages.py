@@ -12,7 +12,6 @@ from retinue_console.a2a.card import ANY_FILE, TEXT, fields_taking
 from retinue_console.conversations import Offer
 from retinue_console.gateway import Visitor
 from retinue_proto.base import RetinueError
-from retinue_proto.file_values import File
 
 EXACT_INTEGERS = 2**53  # The protocol's numbers are doubles.
 _BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]*+={0,2}\s*")
@@ -41,9 +40,8 @@ async def pieces_of(visitor: Visitor, message: wire.Message, as_sent: list[dict[
         if (kind := part.WhichOneof("content")) == "data":
             value = _with_integers(sent["data"])
         elif kind == "raw":
-            name, media_type = part.filename or "file", part.media_type or None
-            File.from_bytes(b"", name, media_type)  # A bad name is refused before any bytes are sent.
-            value = msgspec.to_builtins(await visitor.put_bytes(part.raw, name, media_type))
+            stored = await visitor.put_bytes(part.raw, part.filename or "file", part.media_type or None)
+            value = msgspec.to_builtins(stored)
         pieces.append(Piece(kind, value, (sent.get("metadata") or {}).get("field")))
     return pieces
 

@@ -1,8 +1,7 @@
 """A session as an A2A task: as it stands, and as updates. All of it is read from the system's record."""
 
 import contextlib
-import hashlib
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -11,11 +10,11 @@ from a2a import types as wire
 from a2a.types import TaskState
 
 from retinue_console.a2a.artifacts import Outputs, text_artifact
-from retinue_console.conversations import WAITS_FOR_A_PERSON, Offer, Waiting, follow, waiting_in
+from retinue_console.conversations import WAITS_FOR_A_PERSON, Offer, Waiting, follow, ignoring, waiting_in
 from retinue_console.gateway import Visitor
+from retinue_console.ids import digest
 from retinue_proto import verbs
 from retinue_proto.api import Result
-from retinue_proto.base import RetinueError
 from retinue_proto.finding import MissionSummary
 from retinue_proto.reports import SessionSummary
 from retinue_proto.streams import StreamEvent, TextPage, TextRequest
@@ -35,10 +34,6 @@ STATES = {
 }
 
 
-def digest(*values: str) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:24]
-
-
 def id_prefix(name: str) -> str:
     """It shows whose a session is while that has no root: it is still queued, or was refused."""
     return f"a2a-{digest(name)[:8]}-"
@@ -51,15 +46,6 @@ def is_of(offer: Offer, summary: SessionSummary) -> bool:
 
 def context_of(summary: SessionSummary) -> str:
     return summary.thread or summary.labels.get(CONTEXT_LABEL) or summary.session
-
-
-@contextlib.contextmanager
-def unless(*codes: str) -> Iterator[None]:
-    try:
-        yield
-    except RetinueError as error:
-        if error.code not in codes:
-            raise
 
 
 @dataclass
@@ -80,7 +66,7 @@ class TaskView:
         return self.outputs.visitor
 
     async def read_summary(self) -> None:
-        with unless("unknown_session"):
+        with ignoring("unknown_session"):
             self.summary = await self._visitor.summary(self.session)
             self.context = self.context or context_of(self.summary)
 
@@ -117,7 +103,7 @@ class TaskView:
 
     async def _latest_reply(self) -> str:
         page, text, self._reply = TextPage([], "", True), "", 0
-        with unless("unknown_session"):
+        with ignoring("unknown_session"):
             while page.has_more:
                 reply = await self._visitor.relay(verbs.SESSION_TEXT, TextRequest(self.session, page.cursor))
                 page = msgspec.json.decode(reply, type=TextPage)

@@ -37,7 +37,7 @@ class Call:
         self._context, self._exchange, self._params = context, exchange, params
         self._visitor, self._wait = exchange.visitor, exchange.wait
         self._is_aborting = params.name == ABORT
-        self._rounds = _ROUNDS if exchange.elicits_by_result(context.meta) else 0  # That are left.
+        self._rounds_left = _ROUNDS if exchange.elicits_by_result(context.meta) else 0
         self._told_up_to: int | None = None  # The question before which an earlier call has streamed everything.
         self._progress = itertools.count(1)
 
@@ -80,7 +80,7 @@ class Call:
         try:
             await _start(self._visitor, offer, arguments, session)
         except RetinueError as error:
-            if error.code != "unavailable":  # After which it may yet start.
+            if error.code != "unavailable":  # After `unavailable` the session may yet start.
                 self._exchange.session = None
             raise
         await self._tell(f"Session {session} has started.", {"session": session, "type": "started"})
@@ -93,7 +93,7 @@ class Call:
         session = await self._attend(named_session(self._visitor, session))
         responses = self._params.input_responses or {}
         taken = await asyncio.gather(*(take_response(self._visitor, session, *each) for each in responses.items()))
-        self._rounds = min(self._rounds, int(rounds)) if all(taken) else 0
+        self._rounds_left = min(self._rounds_left, int(rounds)) if all(taken) else 0
         self._told_up_to = max(map(int, responses), default=None)
         return session
 
@@ -105,9 +105,9 @@ class Call:
         if (result := await self._visitor.get(session)).status != "live":
             return await results.ended(self._visitor, result, self._is_aborting)
         waiting = Waiting() if self._is_aborting else await conversations.waiting_in(self._visitor, session)
-        if waiting.questions and self._rounds:
+        if waiting.questions and self._rounds_left:
             asked: dict[str, Any] = {str(question.task): elicitation_of(question) for question in waiting.questions}
-            return wire.InputRequiredResult(input_requests=asked, request_state=f"{session}/{self._rounds - 1}")
+            return wire.InputRequiredResult(input_requests=asked, request_state=f"{session}/{self._rounds_left - 1}")
         return results.going_on(session, waiting)
 
     async def _follow(self, session: str) -> None:

@@ -1,6 +1,7 @@
 """One HTTP request and its response, as the SDK and the tools share them."""
 
 import asyncio
+import contextlib
 from typing import Any
 
 import mcp_types as wire
@@ -25,7 +26,7 @@ class _Query(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Exchange:
-    """As it is from version 2026-07-28 on, where a request stands alone, and to close its response is to cancel it."""
+    """For versions from 2026-07-28 on: a request stands alone, and a client cancels it by closing the response."""
 
     elicits_in_stream = False
 
@@ -33,9 +34,9 @@ class Exchange:
         self.scope = request.scope
         self.visitor: Visitor = request.scope["visitor"]
         self.wait = _wait_in(request)
-        self.session: str | None = None  # That its tool call is about, which `is_start` if the call started it.
-        self.is_start = False
-        self.patience = asyncio.timeout(None)  # With a client that has stopped reading. Enter it before any `send`.
+        self.session: str | None = None  # The one that the tool call is about.
+        self.is_start = False  # Whether the call started that session.
+        self.patience = asyncio.timeout(None)  # Expires if the client stops reading. Enter it before any `send`.
         self._unread: bytes | None = body
         self._receive, self._send = request.receive, send
         self._request_id: wire.RequestId | None = None
@@ -53,6 +54,7 @@ class Exchange:
         return shows_forms((meta or {}).get(wire.CLIENT_CAPABILITIES_META_KEY))
 
     async def attend(self, request_id: wire.RequestId | None, session: str, wait: float) -> None:
+        """Note that this request is a tool call that will wait for `session`."""
         self._request_id, self.session = request_id, session
 
     async def elicit(self, questions: tuple[OpenRequest, ...]) -> None:
@@ -108,13 +110,8 @@ def _dumped(model: Any) -> Any:
 
 
 def _wait_in(request: Request) -> float:
-    try:
-        if (
-            0
-            <= (wait := msgspec.convert(dict(request.query_params), _Query, strict=False).wait)
-            <= limits.MCP_LONGEST_WAIT
-        ):
+    with contextlib.suppress(msgspec.ValidationError):
+        wait = msgspec.convert(dict(request.query_params), _Query, strict=False).wait
+        if 0 <= wait <= limits.MCP_LONGEST_WAIT:
             return wait
-    except msgspec.ValidationError:
-        pass
     raise RetinueError("invalid", f"The URL takes only `wait`, from 0 to {limits.MCP_LONGEST_WAIT:g} seconds.")

@@ -91,7 +91,7 @@ class HandshakeExchange(Exchange):
             await self._emit(b"id: %b\r\nretry: %d\r\ndata: \r\n\r\n" % (place, _RETRY_MILLISECONDS))
 
     async def elicit(self, questions: tuple[OpenRequest, ...]) -> None:
-        """Any other that it has put is withdrawn."""
+        """Put these questions to the user, and withdraw any others that are still open."""
         for task in self._elicitations.keys() - {question.task for question in questions}:
             withdrawn = {"requestId": self._elicitations.pop(task)}
             await self._emit(event_of(method="notifications/cancelled", params=withdrawn))

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import mcp_types as wire
 import msgspec
 
-from retinue_console.conversations import WAITS_FOR_A_PERSON, Waiting
+from retinue_console.conversations import WAITS_FOR_A_PERSON, Waiting, content_within
 from retinue_console.gateway import Visitor
 from retinue_console.mcp.tools import ABORT, ANSWER, STATUS
 from retinue_proto import limits, media_types
@@ -56,7 +56,7 @@ async def ended(visitor: Visitor, result: Result, is_aborting: bool) -> wire.Cal
 
 
 def refused(error: RetinueError, session: str | None) -> wire.CallToolResult:
-    """Of a call that failed, which says nothing of how its `session` is doing."""
+    """The result of a call that failed. Its `session`, if it has one, may be running all the same."""
     text = f"{error.code}: {error.message}"
     if session is None:
         return _result(text, _problem(error), is_error=True)
@@ -77,10 +77,9 @@ def _text(text: str) -> wire.TextContent:
 
 
 async def _content_of(visitor: Visitor, file: File, room: int) -> bytes | None:
-    """Finished work is not failed for a file that cannot be had. A reference's `size` is only what it claims."""
+    """Finished work is not failed for a file that cannot be read, whatever the reason."""
     with contextlib.suppress(RetinueError):
-        if (file.size or 0) <= room and len(content := await visitor.read_file(file.file_id)) <= room:
-            return content
+        return await content_within(visitor, file, room)
     return None
 
 

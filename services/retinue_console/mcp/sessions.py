@@ -1,12 +1,12 @@
 """The ids of the sessions that MCP starts. Its tools reach no others, whatever else the token may do."""
 
 import asyncio
-import hashlib
 import logging
 import re
 import secrets
 
 from retinue_console.gateway import Visitor
+from retinue_console.ids import digest
 from retinue_proto.base import RetinueError
 from retinue_proto.subjects import unknown_session
 
@@ -18,8 +18,7 @@ log = logging.getLogger(__name__)
 
 def session_for(visitor: Visitor, call: object | None) -> str:
     """`call` is what a repeat or a cancel of the starting request would name it by, if anything."""
-    digest = hashlib.sha256(repr((visitor.person, call or secrets.token_hex(16))).encode()).hexdigest()
-    return visitor.own_session(f"mcp-{digest[:24]}")
+    return visitor.own_session(f"mcp-{digest(visitor.person, call or secrets.token_hex(16))}")
 
 
 def named_session(visitor: Visitor, session: str) -> str:
