@@ -1,16 +1,15 @@
 """Export the trail: who was asked what, and who decided what and when."""
 
-import msgspec
 from msgspec.structs import asdict, replace
 
 from retinue_approvals.checks import may_decide
 from retinue_approvals.inbox import InboxStore, TrailEntry
+from retinue_approvals.replies import json_of
 from retinue_core.bounds.pages import fitting
 from retinue_core.bus.blobs import BlobStore
 from retinue_core.formats.fields import read_cursor, rfc3339
 from retinue_core.service.room import make_room
 from retinue_proto import api, limits
-from retinue_proto.base import Value
 from retinue_proto.catalog import Catalog
 
 
@@ -28,10 +27,6 @@ async def audit_page(
         cursor = str(page[-1].position)
     await make_room(sum(entry.request.size for entry in page))
     return api.AuditPage([await _show(entry, blobs) for entry in page], cursor)
-
-
-async def json_of(value: Value | None, blobs: BlobStore) -> msgspec.Raw | None:
-    return None if value is None else msgspec.Raw(await blobs.read(value))
 
 
 async def _show(entry: TrailEntry, blobs: BlobStore) -> api.AuditEntry:

@@ -3,7 +3,6 @@
 import msgspec
 from msgspec.structs import asdict
 
-from retinue_approvals.audit import json_of
 from retinue_approvals.checks import limit_of
 from retinue_approvals.inbox import InboxItem
 from retinue_core.bus.blobs import BlobStore
@@ -11,10 +10,14 @@ from retinue_core.bus.clock import broker_clock
 from retinue_core.catalog.catalogs import PinnedCatalogs
 from retinue_core.formats.fields import rfc3339
 from retinue_proto import api
-from retinue_proto.base import RetinueError
+from retinue_proto.base import RetinueError, Value
 from retinue_proto.catalog import Tool
 from retinue_proto.subjects import request_id
 from retinue_proto.tasks import Decision
+
+
+async def json_of(value: Value | None, blobs: BlobStore) -> msgspec.Raw | None:
+    return None if value is None else msgspec.Raw(await blobs.read(value))
 
 
 async def shown(request: InboxItem, blobs: BlobStore) -> api.OpenRequest:

@@ -48,19 +48,15 @@ class ConversationVerbs:
         """It takes a token, because it shows arguments and evidence."""
         thread = await self._find(request.thread, request.token)
         position, _, count = (request.after or "").partition("-")
-        after, messages, size, cursor = (
-            (read_cursor(position) or 0, read_cursor(count) or 0),
-            list[threads.ThreadMessage](),
-            0,
-            None,
-        )
+        first_turn, messages_read = read_cursor(position) or 0, read_cursor(count) or 0
+        messages, size, cursor = list[threads.ThreadMessage](), 0, None
         await make_room()
         for row in shown(await self._threads.turns(thread.thread)):
             if len(messages) >= limits.PAGE_ITEMS or size >= limits.PAGE_BYTES:
                 break
-            if row.position >= after[0]:
+            if row.position >= first_turn:
                 turn = await self._turns.read(row)
-                if new := turn.messages[after[1] if row.position == after[0] else 0 :]:
+                if new := turn.messages[messages_read if row.position == first_turn else 0 :]:
                     messages += [thread_message(each.session, each.turn) for each in new]
                     size, cursor = size + turn.size, f"{row.position}-{len(turn.messages)}"
         await make_room(size)
@@ -85,13 +81,11 @@ class ConversationVerbs:
             for event in commit.events:
                 if isinstance(event, ev.StepRecorded):
                     for entry in (entry for entry in event.entries if entry.is_streamed):
-                        text, size = (
-                            _reply(await self._stores.blobs.read(entry.value)).text,
-                            size + size_of(entry.value),
-                        )
+                        text = _reply(await self._stores.blobs.read(entry.value)).text
+                        size += size_of(entry.value)
                         events.append(StreamEvent(view.id, event.task, 0, "text", text))
                 elif call := calls.get(getattr(event, "task", 0)):
-                    events += _told_of(view.id, call, event)
+                    events += _stream_events_of(view.id, call, event)
         await make_room(size)
         return TextPage(events, str(seq), bool(commits) and seq < end)
 
@@ -108,7 +102,7 @@ class ConversationVerbs:
         raise RetinueError("unknown_thread", f"There is no thread {thread!r}. One begins with its first turn.")
 
 
-def _told_of(session: str, call: TaskRecord, event: ev.Event) -> list[StreamEvent]:
+def _stream_events_of(session: str, call: TaskRecord, event: ev.Event) -> list[StreamEvent]:
     told = []
     if isinstance(event, ev.TaskCreated | ev.TaskRefused):
         told.append(StreamEvent(session, call.parent, 0, "tool_call", call=call.id, name=call.name))

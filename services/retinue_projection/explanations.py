@@ -1,7 +1,7 @@
 """Say what a live task is waiting for."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from retinue_core.formats.durations import format_duration
@@ -48,7 +48,7 @@ def awaited_by(
         return "blocked"
     if view.records[node.id].limit:
         return "limit"
-    is_held = view.summary.paused or any(task in out_of_time for task in _lineage(view, node.id))
+    is_held = view.summary.paused or any(task in out_of_time for task in _itself_and_above(view, node.id))
     return "paused" if is_held and not node.abort_requested else "worker"
 
 
@@ -58,14 +58,17 @@ def live_children(view: SessionView) -> Counter[int]:
 
 
 def asking_for_time(view: SessionView) -> set[int]:
-    """The tasks below which nothing starts. A request for any other limit has a task that waits on it."""
+    """The tasks that have asked a person for more time. Nothing starts below them.
+
+    No task waits on such a request, which tells it from a request for more of any other limit.
+    """
     if not (requests := [record for record in view.records.values() if record.kind == "budget"]):
         return set()
     awaited = {task for node in view.nodes.values() for task in live_among_awaited(view, node)}
     return {record.parent for record in requests if record.id not in awaited}
 
 
-def _lineage(view: SessionView, task: int) -> Iterator[int]:
+def _itself_and_above(view: SessionView, task: int) -> Iterator[int]:
     while record := view.records.get(task):
         yield task
         task = record.parent
@@ -141,5 +144,9 @@ def _for_tasks(node: Node, on: list[int]) -> str:
         return "It is being aborted, and waits for the work below it to stop."
     if isinstance(node.state, Completing):
         return f"It has {node.state.outcome}, and waits for the work below it to end."
-    rest = f" and {len(on) - SHOWN_IDS} more" if len(on) > SHOWN_IDS else ""
-    return f"It waits for {'task' if len(on) == 1 else 'tasks'} {', '.join(map(str, on[:SHOWN_IDS]))}{rest}."
+    return f"It waits for {'task' if len(on) == 1 else 'tasks'} {first_ids(on, SHOWN_IDS)}."
+
+
+def first_ids(tasks: Sequence[int], most: int) -> str:
+    rest = f" and {len(tasks) - most} more" if len(tasks) > most else ""
+    return ", ".join(map(str, tasks[:most])) + rest

@@ -1,7 +1,7 @@
 """What a fork keeps of a session.
 
-A fork takes work over exactly as a retry does. It differs only in the record that it is shown, in which a task that is
-not kept looks refused, and each task above that one looks as if it had been aborted when it began it.
+A fork takes work over exactly as a retry does. It differs only in the record that it is shown. There, a task that is
+not kept looks refused, and each of its ancestors looks as if it had been aborted at the step that led to that task.
 """
 
 import functools
@@ -91,7 +91,7 @@ def _is_work_of(record: TaskRecord, names: tuple[str, ...]) -> bool:
 
 
 def _names_of(record: TaskRecord) -> set[str]:
-    """Under which its work, or the part after a hand-off, can be redone."""
+    """The names by which `redo` can ask for this work, or for the part of it after a hand-off."""
     names = (record.name if record.kind in _NAMED_KINDS else None, record.step, *dict(record.handoffs))
     return set(filter(None, names))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from retinue_core.formats.fields import rfc3339
 from retinue_core.formats.money import dollars
-from retinue_projection.explanations import in_words
+from retinue_projection.explanations import first_ids, in_words
 from retinue_proto import events as ev
 from retinue_proto.reports import Happening
 
@@ -54,8 +54,7 @@ def _tell(event: ev.Event) -> tuple[str, str] | None:
         case ev.HandedOff():
             return "handed_off", f"to {event.handoff.agent}"
         case ev.TaskWaiting() if event.on:
-            rest = f" and {len(event.on) - SHOWN_IDS} more" if len(event.on) > SHOWN_IDS else ""
-            return "waiting", f"on {', '.join(map(str, event.on[:SHOWN_IDS]))}{rest}"
+            return "waiting", f"on {first_ids(event.on, SHOWN_IDS)}"
         case ev.TaskReleased():
             return event.cause, event.reason
         case ev.Spent(usage=usage) if usage.total_tokens:

@@ -14,7 +14,7 @@ from retinue_proto import events as ev
 from retinue_proto.api import SessionRequest
 from retinue_proto.subjects import unknown_session
 
-SEARCH_SECONDS = 1.5  # Of the queues. The compiler waits a little longer.
+SEARCH_SECONDS = 1.5  # For searching the queues. The compiler waits a little longer.
 
 
 class InternalVerbs:

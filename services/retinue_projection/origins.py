@@ -26,7 +26,7 @@ async def for_retry(history: History, family: list[SessionView], summaries: list
 async def for_fork(
     history: History, family: list[SessionView], summaries: list[SessionSummary], request: ForkRequest
 ) -> Origin:
-    """Its doubts are those of the whole family, since a later retry may have made the calls that this one did not."""
+    """A fork gets the whole family's doubts, since a later retry may have made calls that the forked one did not."""
     forked = next(view for view in family if view.id == request.session)
     origin, _ = await _origin(history, forked, summaries)
     if origin.root is None or not forked.is_closed:
@@ -40,7 +40,7 @@ async def for_fork(
 
 
 async def _origin(history: History, view: SessionView, summaries: list[SessionSummary]) -> tuple[Origin, bool]:
-    """With no doubts yet. The second says whether the session started with any."""
+    """Gives the origin with its doubts left empty, and whether the session inherited any doubts."""
     match await history.opening(view.id):
         case [ev.SessionStarted(context=context, doubts=inherited), ev.TaskCreated(spec=root), *_]:
             closing = (await history.commits_after(view.id, view.seq - 1, 1))[0].events[-1]

@@ -33,7 +33,7 @@ async def past_of(threads: Threads, reader: TurnReader, session: str, for_model:
         agents=tuple(dict.fromkeys((rows[0].agent, *(row.speaker or "" for row in ran)))),
         speaker=ran[-1].speaker or "" if ran else "",
         turns=len(rows),
-        # A retry starts with those of the turn that it retries.
+        # A retry already has the doubts of the turn that it retries.
         doubts=await threads.doubts(ran[-1].session) if ran and ran[-1].session != retried else (),
     )
 
@@ -55,7 +55,7 @@ async def _messages(reader: TurnReader, rows: list[TurnRow], for_model: bool) ->
         overflows = {each.model: each for each in turn.compactions if isinstance(each, Overflow)} | overflows
         if wanted is None and messages and (latest := _summary_of(turn, for_model)):
             summary, wanted = latest.text, max(len(newest_first) - latest.covers, 1)
-            brief = messages[:1] if latest.covers > 0 else []  # That is in no summary of its own turn.
+            brief = messages[:1] if latest.covers > 0 else []  # A turn's summary leaves out that turn's brief.
     wanted = min(wanted or len(newest_first), len(newest_first))
     while 0 < wanted < len(newest_first) and isinstance(newest_first[wanted - 1].turn, ToolResult):
         wanted += 1  # A result never comes without its call.

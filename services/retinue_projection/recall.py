@@ -97,7 +97,8 @@ class RecallServer:
 
     async def _answer(self, query: HistoryQuery, reply: str) -> None:
         view = await self._projector.views.find(query.session)
-        # A seq of 0 is for an earlier session, whose end the caller does not know. Others write to memory too.
+        # A seq of 0 is for an earlier session, whose end the caller does not know.
+        # A search of memory must see the notes of other sessions too.
         if not query.seq or not view.seq or query.memory:
             await self._reader.catch_up()
         else:

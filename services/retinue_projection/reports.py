@@ -167,6 +167,7 @@ class ReportVerbs:
 
 
 def _for_first_release(task: reports.Explanation) -> reports.Explanation:
+    """That release's client refuses a value that it does not know, so it is given the nearest that it does."""
     if task.waits_for == "signal":
         return replace(task, kind="timer", waits_for="timer")
     return replace(task, waits_for="worker") if task.waits_for in ("limit", "turn") else task

@@ -23,7 +23,7 @@ from retinue_proto.subjects import unknown_session
 
 # An id that is really unknown must still be answered within the half second that some clients wait by default.
 ARRIVAL_SECONDS = 0.15
-SEARCH_SECONDS = 0.35  # Of the queues. The wait for an arrival runs meanwhile.
+SEARCH_SECONDS = 0.35  # For searching the queues. The wait for an arrival runs meanwhile.
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ class Threads:
         self._deleted = []
 
     async def expire(self, closed_before: float) -> None:
-        """Call it between two appends. Their sessions are then no thread's, and go as any others do."""
+        """Call it between two appends. The sessions of an expired thread can then be pruned like any others."""
         await self._database.flush()
         await self._database.execute(_EXPIRE, {"before": closed_before})
 
@@ -117,10 +117,8 @@ class Threads:
         return await self._summaries("threads.position < ? AND instr(name, ?) = 1", position, prefix, most)
 
     async def _summaries(self, where: str, *parameters: object) -> list[tuple[int, ThreadSummary]]:
-        found = []
-        for name, at, latest, is_live, updated, totals, first, speaker, opener in await self._database.scan(
-            _SUMMARIES.format(where), parameters
-        ):
+        rows, found = await self._database.scan(_SUMMARIES.format(where), parameters), []
+        for name, at, latest, is_live, updated, totals, first, speaker, opener in rows:
             turns, began, speakers = _totals(totals)
             agents, times = tuple(dict.fromkeys(filter(None, (first, *speakers)))), (rfc3339(began), rfc3339(updated))
             by = decode_session(opener)[-1].started_by if opener else None

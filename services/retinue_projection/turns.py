@@ -39,7 +39,10 @@ class TurnRecord(NamedTuple):
 
 
 def shown(rows: list[TurnRow], retried: str | None = None) -> list[TurnRow]:
-    """A retry has all that is worth keeping of the turn before it. `retried` is what the turn after these retries."""
+    """Leave out each turn that the next one retries, since the retry has all that is worth keeping of it.
+
+    `retried` is the session that the turn after the last of `rows` retries, if any.
+    """
     successors = [*(row.retry_of for row in rows[1:]), retried]
     return [row for row, retry_of in zip(rows, successors, strict=False) if row.session != retry_of]
 

@@ -42,13 +42,13 @@ class Dispatcher:
         self._fleet = Fleet()
         # Stands still while this process is stalled or cut off, since a worker's silence then proves nothing.
         self._clock = 0.0
-        self._held: dict[TaskKey, _Since] = {}  # Since its worker last named it.
+        self._held: dict[TaskKey, _Since] = {}  # `since` is when its worker's heartbeat last named it.
         self._ready: dict[TaskKey, _Since] = {}  # In the queue or on offer.
-        self._offered: dict[TaskKey, float] = {}  # And when.
+        self._offered: dict[TaskKey, float] = {}  # When each was last offered.
         self._blocked: dict[TaskKey, _Since] = {}  # Those that every live worker has tried.
         self._tried: dict[TaskKey, list[str]] = {}  # The workers that found a task blocked, in order.
         self._handlers: dict[TaskKey, _Since] = {}  # Abort handlers that are ready.
-        self._backlog = Progress(subjects.WORK, None)  # Alerts on the lag of WORK must see what is kept from it.
+        self._backlog = Progress(subjects.WORK, None)  # The lag of WORK includes the tasks that are held back here.
         stores.readers.add(self._backlog)
         self._reconnected = False
         self._counted_at = 0.0

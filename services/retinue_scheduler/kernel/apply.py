@@ -265,7 +265,7 @@ def _waiting(session: Session, event: ev.TaskWaiting, now: float) -> None:
 def _released(session: Session, event: ev.TaskReleased, now: float) -> None:
     task = session.tasks[event.task]
     _let_go(session, task)
-    # A blocked task is not offered again, and an abort must not wait for new code.
+    # A blocked task waits for a worker with other code, which an abort must not do.
     task.blocked = event.cause == "blocked" and not task.abort_requested
     task.request_capacity = () if task.blocked else task.request_capacity
     task.deaths = 0 if event.cause == "blocked" else task.deaths + event.is_suspect

@@ -1,4 +1,4 @@
-"""The home of a shared limit: who has its permits, and who is next. Only `apply_limit` changes a Limiter.
+"""The home of a shared limit: who has its permits, and who is next. Each change to a Limiter is an event.
 
 A permit of a concurrency is out until it is given back. One of a rate is given back as its work starts, and stays out
 for the rate's period after that. So no period has more starts than there are permits, however late a worker comes.

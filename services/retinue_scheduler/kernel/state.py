@@ -72,7 +72,7 @@ class Task(msgspec.Struct, omit_defaults=True):
     steps: int = 0
     first_child: int = 0  # Of the latest step, so that a repeat gets the same verdict.
     refusals: dict[int, Problem] | None = None  # Likewise.
-    refused_steps: int = 0  # That the worker knew of when it sent the latest step.
+    refused_steps: int = 0  # How many refusals the worker knew of when it sent the latest step.
     checkpoint: Value | None = None
     reserved: Usage | None = None
     lost_request: bool = False  # It was taken from its worker during its latest model request.
@@ -83,7 +83,7 @@ class Task(msgspec.Struct, omit_defaults=True):
     asked_args: Value | None = None  # What `edited_args` replaced.
 
     wakes_at: float | None = None  # A timer's end, or a request's next rung or deadline.
-    times_out_at: float | None = None  # By a task's own `timeout`. A job's limit is in Job.
+    times_out_at: float | None = None  # By a task's own `timeout`. A job's limit is in JobState.
     ends_with: Outcome | None = None  # It timed out, and has this outcome once its abort handler has run.
     rungs_climbed: int = 0
     budget_of: tuple[int, str] | None = None  # The job and the limit that a `budget` request is for.
@@ -137,7 +137,7 @@ class Task(msgspec.Struct, omit_defaults=True):
 
     @property
     def is_runnable(self) -> bool:
-        """Whether it is ready, but perhaps for a permit."""
+        """Whether it is ready, apart from any permits that it lacks."""
         if self.holder or self.outcome or not self.spec.route:
             return False
         if self.abort_requested:
@@ -207,7 +207,7 @@ class Session(msgspec.Struct, omit_defaults=True):
     doubts: dict[bytes, list[Doubt]] = {}  # Under each of their keys, oldest first.
     cut_off: dict[int, Doubt] = {}  # By the live task.
     tickets: int = 0  # How many permits it has asked for.
-    mission: str = ""  # That is its root task.
+    mission: str = ""  # The name of its root task, if that is a mission.
     turn: Turn | None = None
     # By name, oldest first. No name has both.
     signals: dict[str, list[Value]] = {}
