@@ -5,6 +5,7 @@ It leaves sessions at every stage, on both sides of a checkpoint, and then kills
 
 import asyncio
 import os
+import shutil
 import signal
 import sys
 import tarfile
@@ -13,20 +14,25 @@ from pathlib import Path
 
 import msgspec
 
+from release import since_format_2
 from release.stored_system import running
 from retinue_core.catalog.catalogs import Catalogs
 from retinue_core.retention.pruning import prune
+from retinue_proto import subjects
 from retinue_proto.catalog import Catalog
 from support.plain import connect
 from support.waiting import open_requests, until
 
 LONGEST_DEADLINE = 720 * 3600.0
 CENTURY = 100 * 365 * 24 * 3600.0
+PEOPLE = ("support", "manager", "shop")
 EVIDENCE = [{"source_id": "policy", "revision": "r1"}]
 
 
 async def put_off_deadlines(stores):
-    """No project may ask for a deadline that would outlast this recording, so the deployed catalog is changed."""
+    """No project may ask that its logs or a deadline outlast this recording, so what it deployed is changed."""
+    logs = (await stores.jetstream.stream_info(subjects.LOGS)).config
+    await stores.jetstream.update_stream(logs.evolve(max_age=CENTURY))
     catalogs = Catalogs(stores)
     written = msgspec.json.encode((await catalogs.current())[1])
     await catalogs.publish(
@@ -42,8 +48,11 @@ async def leave_sessions(system, client, stores):
     await client.run("sleeper", "0", session="pruned")
     await park("clerk", {"task": "A", "evidence": EVIDENCE}, "checkpointed")
     await park("lead", "Settle it.", "model")
+    await since_format_2.leave_waiting(system, client, "early")
     await prune(stores, 0)
 
+    await since_format_2.leave_waiting(system, client, "late")
+    await since_format_2.leave_the_rest(client)
     await client.approve((await park("clerk", "B", "completed")).id)
     await client.reject((await park("clerk", "C", "failed")).id)
     await asyncio.gather(client.result("completed"), client.result("failed"))
@@ -64,8 +73,12 @@ async def is_asleep(client):
 
 
 async def record(folder, data):
-    with running(folder, data) as (system, _):
-        (data / "support.token").write_text(system.token("support"))
+    # It runs from a copy, so that no traceback can name the folder of whoever records.
+    shutil.copytree(folder / "project", data / "project")
+    with running(data, data) as (system, _):
+        tokens = [data / f"{person}.token" for person in PEOPLE]
+        for file in tokens:
+            file.write_text(system.token(file.stem))
         async with system.client() as client, system.stores() as stores, connect(system.runtime.nats_url) as plain:
             await put_off_deadlines(stores)
             await leave_sessions(system, client, stores)
@@ -77,7 +90,7 @@ async def record(folder, data):
                 for name in ("projection", "approvals", "nats"):
                     os.kill(pids[name], signal.SIGKILL)
                 with tarfile.open(folder / "data.tar.xz", "x:xz") as archive:
-                    for kept in (data / "broker/jetstream", data / "support.token", *data.glob("*.db*")):
+                    for kept in (data / "broker/jetstream", *tokens, *data.glob("*.db*")):
                         archive.add(
                             kept,
                             kept.relative_to(data),

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import retinue
+from release import since_format_2
 from release.stored_system import running
 from retinue_cli.broker.search import find_broker
 from retinue_proto.codec import FORMAT
@@ -13,6 +14,7 @@ from support.waiting import open_requests
 
 HERE = Path(__file__).parent
 WAITING = {"checkpointed": "pay", "model": "pay", "sdk": "credit", "mission": None}
+LATER = (*since_format_2.SIDES, "original")  # How the ids of the sessions that format 1 lacks begin.
 
 
 def test_every_format_version_has_its_data():
@@ -33,7 +35,8 @@ async def test_stored_data_opens_and_its_sessions_finish(tmp_path, folder, datab
         async with system.client() as client, system.client((tmp_path / "support.token").read_text()) as support:
             assert (await client.get("completed")).result == ["opened B", 100_000, "paid B", []]
             assert (await client.get("failed")).error.code == "rejected"
-            decided = [(entry.session, entry.decision) for entry in (await client.audit()).entries if entry.decision]
+            entries = [entry for entry in (await client.audit()).entries if not entry.session.startswith(LATER)]
+            decided = [(entry.session, entry.decision) for entry in entries if entry.decision]
             assert decided == [("completed", "approve"), ("failed", "reject"), ("paused", "answer")]
 
             await client.retry("failed", new_session="retried")
@@ -63,3 +66,6 @@ async def test_stored_data_opens_and_its_sessions_finish(tmp_path, folder, datab
         # Nothing that was recorded is done or asked again.
         assert sorted(system.ledger.read("effects")) == ["credited 5", "noted A thought", "paid A", "paid C", "paid M"]
         assert len(server.requests) == 3
+
+        if folder != "format_1":
+            await since_format_2.finish(system)

@@ -1,10 +1,12 @@
-"""A program of the first release. It stays as it is, like the data that it made."""
+"""A program of the second release. It stays as it is, like the data that it made."""
 
 import json
+import logging
 import os
 import time
 from pathlib import Path
 
+import pydantic_ai
 from agents import Agent, function_tool
 
 import retinue
@@ -69,3 +71,79 @@ def credit(amount: int) -> str:
 
 sdk_agent = Agent(name="banker", model="scripted", instructions="You are the banker.", tools=[credit])
 app.openai_agent(sdk_agent, approvals={"deadline": "720h"})
+
+
+@app.tool(effect="once", approval={"to": ["support"]})
+def wire(amount: int) -> str:
+    """Wire an amount."""
+    return write(f"wired {amount}")
+
+
+@app.tool(effect="once")
+def ship(call: retinue.ToolCall) -> str:
+    """It may have taken effect, unless this is a retry."""
+    if call.session == "doubted":
+        raise TimeoutError
+    return write("shipped")
+
+
+@app.tool(effect="read", rate="1000/h", timeout="1h", retry={"attempts": 2})
+async def look(file: retinue.File, call: retinue.ToolCall) -> list:
+    """Read a file."""
+    logging.getLogger("look").warning("Looking at %s", file.name)
+    return [(await file.read()).decode(), call.context, call.labels]
+
+
+@app.tool(effect="read")
+def page(number: int) -> str:
+    """Read a page."""
+    return f"<page {number}> {'word ' * 2000}"
+
+
+@app.agent(**PATIENT)
+async def caller(ctx, brief):
+    return await ctx.call(brief.task, **(brief.data or {}))
+
+
+@app.agent
+async def keeper(ctx, brief):
+    before = await ctx.call(look, brief.files[0])
+    await ctx.receive("go")
+    return [brief.data, before, await ctx.call(look, brief.files[0])]
+
+
+@app.agent
+async def listener(ctx, brief):
+    return [await ctx.receive(name) for name in ("read", "awaited", "early", "early")]
+
+
+@app.agent(concurrency={"limit": 1, "per": "tenant"})
+async def single(ctx, brief):
+    return await ctx.receive("go")
+
+
+@app.agent
+async def changer(ctx, brief):
+    if ctx.changed("check"):
+        await ctx.step(write, "checked")
+    return [await ctx.receive("go"), ctx.changed("check")]
+
+
+@app.agent(**PATIENT)
+async def writer(ctx, brief):
+    return [await ctx.step(write, "drafted"), await ctx.delegate("asker", "Which title?")]
+
+
+app.model_agent("talker", "You are the talker.", tools=[pay], approvals={"deadline": "720h"})
+app.model_agent("reader", "You are the reader.", model="small", tools=[page, pay], approvals={"deadline": "720h"})
+
+teller = pydantic_ai.Agent("openai-chat:scripted", name="teller", instructions="You are the teller.")
+
+
+@teller.tool_plain(requires_approval=True)
+def debit(amount: int) -> str:
+    """Debit an amount."""
+    return write(f"debited {amount}")
+
+
+app.pydantic_agent(teller, tools={"debit": {"effect": "once"}}, approvals={"deadline": "720h"})
