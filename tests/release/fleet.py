@@ -1,5 +1,6 @@
 """A broker, and services that are started and stopped one by one, from today's source or from a release's."""
 
+import compileall
 import contextlib
 import io
 import json
@@ -32,6 +33,7 @@ def released_source(folder):
         pytest.skip(f"The released commit {FORMAT_1_COMMIT} is not in this clone.")
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
+    compileall.compile_dir(folder, quiet=1)  # Or each process that starts would compile it again.
     return folder
 
 

@@ -21,23 +21,37 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 PROJECT = Path(__file__).parent / "format_1/project"
 OTHERS = ("compiler", "scheduler", "projection", "approvals")
+# It starts a session on the old services and stays connected. Once it is told to, it goes on with the new ones.
 RELEASED_PROGRAM = """
-import asyncio, json, sys
+import asyncio, json, os, sys
 import retinue
 from retinue_proto.codec import FORMAT
 
+async def park(client, order):
+    await client.delegate("clerk", order, session=f"old-client-{order}")
+    while not (requests := await client.inbox(f"old-client-{order}")):
+        await asyncio.sleep(0.02)
+    return requests[0]
+
 async def main(url, token):
     async with retinue.Client(url, token=token) as client:
-        await client.delegate("clerk", "R", session="old-client")
-        while not (requests := await client.inbox("old-client")):
-            await asyncio.sleep(0.02)
-        async with client.watch("old-client") as watch:
-            await client.approve(requests[0].id)
-            assert [frame async for frame in watch]
-        for read in (client.summary, client.why, client.history, client.receipt, client.graph):
-            await read("old-client")
+        before = await park(client, "Q")
+        results = [asyncio.create_task(client.result(before.session))]
+        print("parked", flush=True)
+        while not os.path.exists("upgraded.gate"):
+            await asyncio.sleep(0.1)
+        after = await park(client, "R")
+        results.append(client.result(after.session))
+        for request in (before, after):
+            async with client.watch(request.session) as watch:
+                await client.approve(request.id)
+                assert [frame async for frame in watch]
+        for session in (before.session, after.session, "first-turn", "second-turn"):
+            for read in (client.summary, client.why, client.history, client.receipt, client.graph):
+                await read(session)
         await client.sessions(), await client.results(), await client.audit()
-        print(json.dumps([FORMAT, (await client.result("old-client")).result]))
+        waits = [task.waits_for for task in (await client.why("second-turn")).tasks]
+        print(json.dumps([FORMAT, waits, *[(await result).result for result in results]]))
 
 asyncio.run(main(*sys.argv[1:]))
 """
@@ -79,6 +93,8 @@ async def park(client, agent, brief, session):
 
 
 async def test_waiting_sessions_finish_after_an_upgrade_in_order(fleet, client, stores, released):
+    """The numbers are those of the steps in docs/upgrading.md."""
+
     async def is_asleep():
         return any(task.kind == "timer" for task in (await client.why("timer")).tasks)
 
@@ -92,28 +108,34 @@ async def test_waiting_sessions_finish_after_an_upgrade_in_order(fleet, client, 
     await client.reject((await park(client, "clerk", "B", "failed")).id)
     await client.result("failed")
     offered = await park(client, "clerk", "C", "offered")
+    await client.pause((await park(client, "clerk", "D", "paused")).session)
+    program = fleet.python(released, "-c", RELEASED_PROGRAM, fleet.url, fleet.token)
+    await until(lambda: "parked" in program.output or program.has_ended)
+    await fleet.command(ROOT, "lint", PROJECT)
     await client.delegate("sleeper", "10", session="timer")
     await until(is_asleep)
 
-    await old["worker"].stop()
+    await old["worker"].stop()  # 1
     await client.approve(offered.id)  # It leaves a `once` call on WORK, in format 1.
-    assert await is_asleep()
-    for name in OTHERS:
+    assert (await client.get("timer")).status == "live"
+    for name in OTHERS:  # 2
         await old[name].stop()
     await stores.append(stores.names.delegate("sleeper"), b'"0"', {subjects.SESSION_HEADER: "queued"})
-    (fleet.folder / "approvals.db").unlink()  # One service goes on from its file, and one from its checkpoint.
-    await fleet.command(ROOT, "deploy")
-    await fleet.serve(ROOT, "worker", *OTHERS)
+    shutil.copytree(fleet.folder / "broker", fleet.folder / "back-up")  # 3
+    await fleet.command(ROOT, "deploy")  # 4
+    await fleet.serve(ROOT, "worker", *OTHERS)  # 5
 
+    await client.resume("paused")
     await client.delegate("clerk", "A", session="approval")  # A repeat, which starts nothing.
     await client.retry("failed", new_session="retried")
-    for session in ("approval", "model", "sdk", "mission", "retried"):
+    for session in ("approval", "model", "sdk", "mission", "retried", "paused"):
         [request] = await open_requests(client, session)
         await client.approve(request.id)
     expected = {
         "approval": ["opened A", 100_000, "paid A", []],
         "retried": ["opened B", 100_000, "paid B", []],
         "offered": ["opened C", 100_000, "paid C", []],
+        "paused": ["opened D", 100_000, "paid D", []],
         "model": "Saw Saw paid M",
         "sdk": "Saw credited 5",
         "mission": "noted A thought",
@@ -121,16 +143,19 @@ async def test_waiting_sessions_finish_after_an_upgrade_in_order(fleet, client, 
         "queued": "awake",
     }
     assert {session: (await client.result(session)).result for session in expected} == expected
-    clerks = [f"{done} {order}" for done in ("opened", "paid") for order in "ABC"]
-    assert effects(fleet) == ["credited 5", "noted A thought", *clerks, "paid M"]
+    clerks = [f"{done} {order}" for done in ("opened", "paid") for order in "ABCD"]
+    assert effects(fleet) == sorted(["credited 5", "noted A thought", *clerks, "paid M", "opened Q"])
     assert len(fleet.model_server.requests) == 7
 
-    program = fleet.python(released, "-c", RELEASED_PROGRAM, fleet.url, fleet.token)
+    for session in ("first-turn", "second-turn"):
+        await client.delegate("asker", "Well?", session=session, thread="chat")
+    await open_requests(client, "first-turn")
+    Ledger(fleet.folder).open_gate("upgraded")
     assert await program.ended() == 0, program.output
-    assert json.loads(program.output) == [1, ["opened R", 100_000, "paid R", []]]
+    results = [[f"opened {order}", 100_000, f"paid {order}", []] for order in "QR"]
+    assert json.loads(program.output.splitlines()[-1]) == [1, ["worker"], *results]
 
-    for name in old:
-        process = fleet.launch(released, name)
+    for process in [fleet.launch(released, name) for name in old]:
         assert await process.ended() == 3, process.output
         assert '"started"' not in process.output
     assert await stores.last_sequence(subjects.ASIDE) == 0
