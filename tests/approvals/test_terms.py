@@ -76,8 +76,10 @@ async def test_a_question_keeps_its_timeout_and_climbs_the_agents_ladder(client,
 
 
 async def test_a_decision_that_races_the_deadline_has_one_outcome(client, call, name):
-    async def race(session, lead):
-        await call(session, "brief")
+    """The first decision comes too late, and the last in good time. Those between may go either way."""
+
+    async def race(session, tool, lead):
+        await call(session, tool)
 
         async def entries():
             return (await client.audit(session)).entries
@@ -91,6 +93,7 @@ async def test_a_decision_that_races_the_deadline_has_one_outcome(client, call, 
         result = (await client.result(session)).result
         return told, result, *(entry.event for entry in await entries())
 
-    outcomes = await asyncio.gather(*(race(f"{name}-{n}", n**2 / 400) for n in range(12)))
-    assert set(outcomes) <= {("approve", 5, "opened", "decided"), ("expired", "expired", "opened", "expired")}
-    assert outcomes[0][0] == "expired"
+    races = [*(("brief", n**2 / 400 - 0.01) for n in range(12)), ("refund", 24 * 3600)]
+    outcomes = await asyncio.gather(*(race(f"{name}-{n}", *each) for n, each in enumerate(races)))
+    approved, expired = ("approve", 5, "opened", "decided"), ("expired", "expired", "opened", "expired")
+    assert (outcomes[0], outcomes[-1], set(outcomes)) == (expired, approved, {approved, expired})

@@ -219,8 +219,7 @@ async def test_nobody_overhears_a_reply_that_took_a_token(person, client, plain,
     async def hear(message):
         overheard.append(message.data)
 
-    await plain.nats.subscribe("_INBOX.>", cb=hear)
-    await plain.nats.flush()
+    await plain.listen("_INBOX.>", cb=hear)
     await open_requests(client, session)
     assert "How much?" in json.dumps(await person("owner")("inbox.list"))
     assert (await client.transcript(session, 2)).question == "How much?"

@@ -7,6 +7,7 @@ import sqlite3
 from collections import Counter
 from datetime import UTC, datetime
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from msgspec.structs import astuple
@@ -266,3 +267,17 @@ async def test_a_prune_leaves_nothing_of_a_session_in_the_index(project, tmp_pat
             assert counts == [(1,), (0,), (0,)]
             assert not any(b"forgotten" in block for (block,) in file.execute("SELECT block FROM search_data"))
         assert await found(world, text="kept") == [kept]
+
+
+async def test_a_read_waits_for_a_session_that_is_about_to_start():
+    """JetStream acknowledges a published request a moment before its session starts."""
+    view = SessionView("s1")
+
+    async def fold_until(has_started):
+        assert not has_started()
+        view.seq = 1
+        assert has_started()
+
+    projector = SimpleNamespace(views=SimpleNamespace(find=AsyncMock(return_value=view)))
+    reader = SimpleNamespace(catch_up=AsyncMock(), until=fold_until)
+    assert (await Sessions(projector, None, reader, None, None).started("s1")).seq == 1

@@ -137,11 +137,13 @@ async def test_a_fork_is_started_once_and_its_receipt_names_what_it_reused(syste
 
 @pytest.mark.slow
 async def test_a_prune_takes_the_logs_too(system, client, stores):
+    async def kept():
+        return (await stores.jetstream.stream_info(stores.names.store("LOGS"))).state.messages
+
     await client.run("noisy", "1")
-    stream = stores.names.store("LOGS")
-    assert (await stores.jetstream.stream_info(stream)).state.messages
+    await until(kept)  # Nothing waits for a record to be stored.
     assert system.command("prune", "--older-than", "0s").returncode == 0
-    assert not (await stores.jetstream.stream_info(stream)).state.messages
+    assert not await kept()
 
 
 GPU = """

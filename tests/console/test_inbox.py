@@ -302,5 +302,6 @@ async def test_an_approver_is_offered_only_what_they_may_do(open_page, system, a
     await button(page, "Sign out").click()
     await field(page, "Your token").fill(owner_token)
     await button(page, "Sign in").click()
+    await expect(button(page, "Sign out")).to_be_visible()  # Signing in ends by going to a page of its own choice.
     await page.goto(f"/#/sessions/{request.session}")
     await expect(page.get_by_role("group", name="Controls").get_by_role("button")).to_have_text(["Pause", "Abort"])

@@ -10,6 +10,7 @@ import pytest
 
 from retinue_proto import codec, limits
 from retinue_proto.work import Heartbeat
+from support.plain import flush
 from support.system import BreakableSystem
 from support.waiting import open_requests, until
 
@@ -64,6 +65,7 @@ async def test_the_end_of_a_worker_is_announced(system, client):
     async with system.stores() as stores:
         states = []
         await stores.bus.listen(stores.names.heartbeat, lambda m: states.append(codec.unpack(m.data, Heartbeat).state))
+        await flush(stores.bus.nats)
         await system.kill("worker")
         await until(lambda: "gone" in states)
     system.ledger.open_gate("read")

@@ -17,7 +17,7 @@ from retinue_cli.checkup.namespace import streams_of
 from retinue_core.auth.tokens import issue_token, token_holder
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.stores import Stores
-from support.plain import connect, receive
+from support.plain import connect, flush, receive
 from support.waiting import open_requests, until
 
 PRIVATE = [
@@ -98,7 +98,7 @@ async def test_a_steered_reply_never_reaches_the_services_and_no_token_is_overhe
             other = (await client.run("echo", "Something else")).session
             before = await streams_of(stores)
             inside = await stores.bus.nats.subscribe(">")
-            await stores.bus.nats.flush()
+            await flush(stores.bus.nats)
 
             # Replies of a service and of JetStream itself, each with words that nothing else here sends.
             for target in [*PRIVATE, f"retinue.result.{name}"]:
@@ -124,7 +124,7 @@ async def test_a_steered_reply_never_reaches_the_services_and_no_token_is_overhe
 
             await client.approve(request.id)
             assert ((await result).session, (await result).result) == (name, 5)
-        await plain.nats.flush()
+        await flush(plain.nats)
         heard = [(await each.next_msg()).data for each in overheard for _ in range(each.pending_msgs)]
     assert any(request.id.encode() in data for data in heard)
     assert not any(token.encode() in data for data in heard)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support.plain import PlainWatcher, receive
+from support.plain import PlainWatcher, flush, receive
 from support.waiting import open_requests, until
 
 
@@ -48,7 +48,7 @@ async def test_of_two_projections_one_broadcasts_and_the_other_misses_nothing_wh
 
             async def both_serve():
                 await stores.bus.publish("$SRV.PING.retinue-projection", b"", inbox)
-                await stores.bus.nats.flush()
+                await flush(stores.bus.nats)
                 while replies.pending_msgs:
                     serving.add((await receive(replies))["id"])
                 return len(serving) == 2

@@ -238,6 +238,7 @@ async def test_a_prune_spares_a_value_that_is_on_its_way_into_the_log(system, cl
 @pytest.mark.slow
 async def test_the_count_of_results_outlasts_a_restart_a_prune_and_a_rebuild(system):
     def counted():
+        """It is left out until the projection has caught up, which may be after it is ready."""
         return system.metric("projection", "retinue_results_total", status="completed")
 
     async with system.client() as client, system.stores() as stores:
@@ -245,11 +246,11 @@ async def test_the_count_of_results_outlasts_a_restart_a_prune_and_a_rebuild(sys
             await client.run("echo", "Go")
         await system.kill("projection")
         await system.ready()
-        assert counted() == 3
+        assert await until(counted) == 3
         assert (await pruning.prune(stores, 0)).sessions == 3
         await client.run("echo", "Go")
     system.stop()
     for path in databases(system):
         path.unlink()
     system.start()
-    assert counted() == 4
+    assert await until(counted) == 4

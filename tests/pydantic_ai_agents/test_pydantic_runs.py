@@ -477,4 +477,4 @@ async def test_a_fork_takes_over_the_work_before_its_task(project, server):
     async with project("def look(n: int): ran.append(n)\napp.pydantic_agent(agent('desk', tools=[look]))") as world:
         await world.result(first := await world.delegate("desk", "Go"))
         assert await world.result(await world.fork(first, at=3)) == "Done."
-        assert ran() == [1, 2, 2] and [request.turn for request in server.requests[3:]] in ([1, 2], [2])
+        assert ran() == [1, 2, 2] and [request.turn for request in server.requests[3:]] == [2]

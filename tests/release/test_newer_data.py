@@ -14,6 +14,7 @@ from retinue_proto.catalog import Catalog, Layout
 from retinue_proto.commands import BatchHead, CommandBatch, Start, Ticketed
 from retinue_proto.tasks import Prior, TaskSpec
 from retinue_proto.work import AttemptId, Heartbeat
+from support.plain import flush
 from support.waiting import until
 
 SERVICES = ("scheduler", "worker", "compiler", "projection", "approvals")
@@ -117,6 +118,7 @@ class Paths:
             await query.respond(self._newer)
 
         await self._bus.subscribe(self._names.recall, answer)
+        await flush(self._bus.nats)
         await self._start_session(self._pack(Catalog()), priors=(Prior("earlier", 1),))
 
     async def _start_session(self, catalog, **fields):

@@ -9,6 +9,7 @@ import pytest
 
 from retinue_proto import limits
 from support.asking import refusal
+from support.plain import flush
 from support.system import BreakableSystem
 
 ROWS = {"properties": {"rows": {"items": {"required": ["id", "name", "price"]}}}}
@@ -96,7 +97,7 @@ async def test_a_flood_of_reads_of_a_large_result_takes_little_memory(tmp_path):
             before, nats = peak_bytes(system, "projection"), stores.bus.nats
             for _ in range(100):
                 await nats.publish("retinue.api.session.get", json.dumps({"session": large}).encode(), "_INBOX.nobody")
-            await nats.flush()
+            await flush(nats)
             assert len((await client.run("long", "2000000")).result) == 2_000_000
             assert len((await client.get(large)).result) == 10_000_000
         assert peak_bytes(system, "projection") - before < 200 * limits.MIB

@@ -14,12 +14,14 @@ from support.waiting import until
 
 DOCUMENT = json.loads((SCHEMAS / "asyncapi.json").read_bytes())
 APP = """
+import logging
 import retinue
 
 app = retinue.App()
 
 @app.tool(approval=True)
 def refund(amount: int) -> int:
+    logging.getLogger("refund").warning("Refunded")
     return amount
 
 @app.agent("lead")
@@ -68,6 +70,9 @@ async def test_every_verb_and_broadcast_fits(tmp_path):
     async def open_requests():
         return (await call("inbox.list", token=token))["requests"]
 
+    async def logged():
+        return (await call("session.logs", session="a", token=token))["records"]
+
     with ScriptedModelServer(lambda _: "Hi") as models, BreakableSystem(tmp_path, model_server=models) as system:
         token = system.token("owner")
         async with connect(system.runtime.nats_url) as plain:
@@ -75,7 +80,9 @@ async def test_every_verb_and_broadcast_fits(tmp_path):
             watch = await plain.listen(plain.nats.new_inbox())
             await call("graph.watch", session="a", inbox=watch.subject)
             await call("sources.put", source_id="s", revision="r", text="Text")
-            await call("files.get", file_id=(await call("files.put", name="a.txt", data="VGV4dA=="))["file_id"])
+            file = await call("files.put", name="a.txt", data="VGV4dA==")
+            for verb in ("files.get", "files.describe"):
+                await call(verb, file_id=file["file_id"])
             cited = {"task": "Refund", "evidence": [{"source_id": "s", "revision": "r"}]}
             await call("delegate", agent="lead", input=cited, session="a")
             [request] = await until(open_requests)
@@ -94,6 +101,8 @@ async def test_every_verb_and_broadcast_fits(tmp_path):
             await call("graph.unwatch", session="a", inbox=watch.subject)
             await call("task.describe", session="a", ids=[1, 2])
             await call("task.transcript", session="a", task=1, token=token)
+            await until(logged)
+            await call("session.fork", session="a", at=2)
             for verb in ("token.check", "audit.list"):
                 await call(verb, token=token)
             for verb in ("sessions.list", "results.list"):

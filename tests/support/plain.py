@@ -11,6 +11,12 @@ import nats.errors
 EMPTY = {"tasks": {}}
 
 
+async def flush(connection):
+    """Wait until the broker has all that was sent. nats-py writes a PING ahead of its buffer, so that takes two."""
+    await connection.flush()
+    await connection.flush()
+
+
 class PlainClient:
     def __init__(self, connection):
         self.nats = connection
@@ -29,11 +35,10 @@ class PlainClient:
         finally:
             await inbox.unsubscribe()
 
-    async def listen(self, subject):
-        subscription = await self.nats.subscribe(subject)
-        # nats-py writes a PING ahead of what it has buffered, so only a second one follows the subscription.
-        await self.nats.flush()
-        await self.nats.flush()
+    async def listen(self, subject, **options):
+        """Once it returns, the subscription hears what any connection publishes."""
+        subscription = await self.nats.subscribe(subject, **options)
+        await flush(self.nats)
         return subscription
 
     async def publish(self, subject, body, headers=None):

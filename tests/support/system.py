@@ -54,7 +54,7 @@ class BreakableSystem(System):
     async def ready(self):
         def is_ready():
             with contextlib.suppress(OSError):
-                return _DIRECT.open(f"{self.runtime.http_url}/readyz", timeout=5).status == 200
+                return _DIRECT.open(f"{self.runtime.http_url}/readyz", timeout=30).status == 200
 
         await until(is_ready)
 
@@ -100,7 +100,7 @@ class BreakableSystem(System):
         return subprocess.run(command, env=env, capture_output=True, text=True, timeout=90, **options)
 
     def scrape(self, service):
-        return _DIRECT.open(self.runtime.metrics[service], timeout=5).read().decode()
+        return _DIRECT.open(self.runtime.metrics[service], timeout=30).read().decode()
 
     def metric(self, service, name, **labels):
         samples = (s for family in text_string_to_metric_families(self.scrape(service)) for s in family.samples)

@@ -1,11 +1,10 @@
 """The exact shapes of replies and broadcasts, as a client that imports nothing of Retinue reads them."""
 
-import asyncio
 import hashlib
 import json
 from datetime import datetime
 
-from support.plain import EMPTY, PlainWatcher, receive
+from support.plain import EMPTY, PlainWatcher, flush, receive
 from support.waiting import until
 
 RESULT_FIELDS = {"session", "status", "result", "error", "usage"}
@@ -187,18 +186,19 @@ async def test_the_graph_reads_the_same_while_the_scheduler_is_paused(plain, sys
 
 
 async def test_a_request_can_be_read_and_aborted_as_soon_as_its_publish_is_acknowledged(plain, system):
-    async def is_found():
-        with system.paused("compiler"):
-            session = await plain.publish("retinue.delegate.script", b"await ctx.sleep('1d')")
-            calls = asyncio.gather(
-                *(plain.api(v, session=session) for v in ("session.get", "graph.get", "session.abort"))
-            )
-            for _ in range(2):  # The projection has the three calls by the second reply.
-                await plain.api("sessions.list", limit=1)
-        return all(set(reply) != {"error"} for reply in await calls) and session
+    async def found():
+        """A search of the queue is given little time, and goes on at the next call. No other refusal is right."""
+        reply = await plain.api("session.get", session=session)
+        return None if set(reply) == {"error"} and "not yet searched" in reply["error"]["message"] else reply
 
-    # The wait for a queued request is bounded, and a busy machine can outlast it.
-    session = await until(is_found)
+    with system.paused("compiler"):
+        session = await plain.publish("retinue.delegate.script", b"await ctx.sleep('1d')")
+        assert (await until(found)).get("status") == "live"
+        assert "still queued" in (await plain.api("graph.get", session=session))["error"]["message"]
+        abort = await plain.listen(plain.nats.new_inbox())
+        await plain.nats.publish("retinue.api.session.abort", json.dumps({"session": session}).encode(), abort.subject)
+        await flush(plain.nats)  # The compiler wakes up to both the request and its abort.
+    assert (await receive(abort)).get("session") == session
 
     async def is_aborted():
         return (await plain.api("session.get", session=session))["status"] == "aborted"
