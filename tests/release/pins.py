@@ -20,6 +20,9 @@ from retinue.builder import CompiledMission, MissionBuilder
 from retinue.context import Evidence
 from retinue.watch import Watch
 from retinue_cli.arguments import cli
+from retinue_console.a2a import app as a2a
+from retinue_console.app import build_app
+from retinue_console.door import Door
 from retinue_console.endpoints import Endpoints
 from retinue_core.config.local import Runtime
 from retinue_core.config.settings import Settings, variable
@@ -41,6 +44,11 @@ def public():
     yield from _subjects()
     for route in Endpoints(None).routes():
         yield f"http {'POST' if 'POST' in route.methods else 'GET'} /api{route.path}"
+    yield from (f"http {route.path}" for route in build_app(Settings(), Door(None), None)._app.routes if route.path)
+    yield from (f"http /a2a{route.path_format}" for route in a2a.build(Settings()).routes)
+    for kind in ("project", "agent", "mission"):
+        schema = msgspec.json.decode((SCHEMAS / f"{kind}.schema.json").read_bytes())
+        yield from (f"key {kind} {key}" for key in _keys("", schema, schema["definitions"]))
     yield from (f"setting {variable(field)}" for field in Settings.__struct_fields__)
     yield from (f"runtime.json {field}" for field in Runtime.__struct_fields__)
     for source in (*ROOT.glob("services/*/metrics.py"), ROOT / "shared/retinue_core/service/health.py"):
@@ -78,6 +86,21 @@ def _command(name, command):
         yield from (f"command {name} {option}" for option in (*parameter.opts, *parameter.secondary_opts))
     for word, below in getattr(command, "commands", {}).items():
         yield from _command(f"{name} {word}", below)
+
+
+def _keys(parent, schema, definitions):
+    """The keys that a file may have, each after the key that it stands under. Dotted keys follow from these."""
+    if not isinstance(schema, dict):
+        return
+    if (name := schema.get("$ref", "").rpartition("/")[2]) in definitions:
+        yield from _keys(parent, definitions[name], {key: each for key, each in definitions.items() if key != name})
+    for key, below in schema.get("properties", {}).items():
+        if "." not in key and "$" not in key:
+            yield f"{parent}{key}"
+            yield from _keys(f"{key}.", below, definitions)
+    parts = [schema.get(word) for word in ("items", "additionalProperties", "then", "else")]
+    for below in (*parts, *(each for word in ("anyOf", "oneOf", "allOf") for each in schema.get(word, ()))):
+        yield from _keys(parent, below, definitions)
 
 
 def _subjects():
