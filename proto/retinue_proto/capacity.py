@@ -20,7 +20,7 @@ class Limit(Message, frozen=True):
 
     @property
     def key(self) -> str:
-        """It has a space, which no session id has."""
+        """A key always has a space in it, and a session id never has."""
         return f"{self.setting} of {self.of}"
 
 
@@ -39,7 +39,7 @@ class Waiter(Message, frozen=True):
     session: str
     task: int
     ticket: int
-    most: int = 0  # As the session's own definitions have the limit.
+    most: int = 0  # This and `seconds` are the limit as the session's own definitions state it.
     seconds: float = 0.0
     priority: Priority = "normal"
 

@@ -122,7 +122,7 @@ class Schedule(Message, frozen=True):
     """It has `cron` or `every`, and `agent` or `mission`."""
 
     cron: str = ""
-    zone: str = "UTC"  # Of `cron`.
+    zone: str = "UTC"  # The time zone in which `cron` is read.
     every: float = 0.0
     agent: str = ""
     mission: str = ""
@@ -130,7 +130,7 @@ class Schedule(Message, frozen=True):
     overlap: Literal["skip", "queue", "allow"] = "skip"
     catch_up: float = limits.DEFAULT_CATCH_UP
     context: dict[str, Any] = {}
-    labels: dict[str, str] = {}  # Beside `schedule`.
+    labels: dict[str, str] = {}  # Each firing also gets the label `schedule`.
     priority: Priority = "normal"
 
 
@@ -138,8 +138,8 @@ class Access(Message, frozen=True):
     """What a person may do on the console's port."""
 
     role: Role = "operator"
-    # The rest is a caller's.
-    agents: tuple[str, ...] = ()  # With the missions.
+    # The other fields apply only to a caller.
+    agents: tuple[str, ...] = ()  # The agents and missions that it may start.
     context: bytes = b""  # A JSON object, if it has one.
     rate: tuple[int, float] = limits.CALLER_RATE  # Requests in so many seconds.
 
@@ -159,7 +159,7 @@ class Catalog(Message, frozen=True):
     graders: tuple[str, ...] = ()
     notify: tuple[Webhook | Slack, ...] = ()
     schedules: dict[str, Schedule] = {}
-    access: dict[str, Access] = {}  # Of the people who are not operators.
+    access: dict[str, Access] = {}  # By person. An operator has no entry.
     expose: tuple[str, ...] = ()  # The agents and missions that MCP and A2A offer.
     inline_missions: bool = True
 
@@ -193,11 +193,11 @@ class Redelivery(Message, frozen=True, array_like=True):
 class NoticeProgress(Message, frozen=True):
     """How far one target has been told. It holds positions in the audit trail, which every replica agrees on."""
 
-    first: int  # Requests that opened before this were over when the target was added.
-    taken: int  # Every notice up to this is settled, but for those owed.
+    first: int  # Inbox requests that opened before this had closed when the target was added.
+    taken: int  # Every notice up to this position is settled, except those in `owed`.
     owed: dict[int, Redelivery] = {}
-    unheard: frozenset[int] = frozenset()  # The openings of requests that died before it was told of them.
-    quiet_until: float = 0.0  # From its Retry-After.
+    unheard: frozenset[int] = frozenset()  # The openings of requests that closed before the target was told.
+    quiet_until: float = 0.0  # Set by the target's Retry-After.
 
 
 class Layout(Message, frozen=True):

@@ -38,7 +38,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_envelope = msgspec.msgpack.Decoder(Envelope).decode
 _decoder: Callable[[Any], msgspec.msgpack.Decoder[Any]] = cache(msgspec.msgpack.Decoder)
 _PLAIN = tuple(_encode((known, None))[:-1] for known in range(1, FORMAT + 1))
-_DIGEST = re.compile(rb"\xd9\x40([0-9a-f]{64})")  # As MessagePack writes one.
+_DIGEST = re.compile(rb"\xd9\x40([0-9a-f]{64})")  # A SHA-256 in hex, as MessagePack writes it.
 
 
 def pack(record: object) -> bytes:
@@ -55,12 +55,12 @@ def is_plain(data: bytes) -> bool:
 
 
 def digests_in(data: bytes | msgspec.Raw) -> list[str]:
-    """Of every Blob in packed data, and any text that only looks like one."""
+    """The digest of every Blob in packed data, and any other text that looks like a digest."""
     return [digest.decode() for digest in _DIGEST.findall(memoryview(data))]
 
 
 def references_in(data: bytes) -> list[str]:
-    """Of every Blob and every file that `data` may refer to. A user's value names a file in JSON."""
+    """The digest of every Blob and every file that `data` may refer to. A user's value names a file in JSON."""
     return digests_in(data) + file_ids_in(data)
 
 

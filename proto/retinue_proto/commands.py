@@ -17,6 +17,8 @@ class _Command(Message, frozen=True, tag=True):
 
 
 class Start(_Command, frozen=True):
+    """Begin a session, from a request that the compiler has checked."""
+
     fingerprint: bytes  # Of the request, to tell a repeat from a conflict.
     catalog: str
     root: TaskSpec
@@ -24,15 +26,15 @@ class Start(_Command, frozen=True):
     traceparent: str | None = None
     context: bytes = b""  # A JSON object, if the request had one.
     labels: dict[str, str] = {}
-    doubts: tuple[Doubt, ...] = ()  # That the session which this one retries left.
+    doubts: tuple[Doubt, ...] = ()  # In a retry: the doubts that the earlier session left.
     priority: Priority = "normal"
     line: str = ""  # The key of the line in which it waits its turn. It is then sent only after its Post.
-    signals: tuple[Signal, ...] = ()  # That the session which this one retries left unread.
+    signals: tuple[Signal, ...] = ()  # In a retry: the signals that the earlier session left unread.
     started_by: str = ""  # A person, if the request came with a token.
 
     @property
     def refusal_fingerprint(self) -> bytes:
-        """It differs, so that a line never takes the refused session for one that will run."""
+        """Differs from `fingerprint`, so that a line never takes a refused session for one that will run."""
         return self.fingerprint[::-1]
 
     def refusal(self, problem: Problem) -> "Refuse":
@@ -40,6 +42,8 @@ class Start(_Command, frozen=True):
 
 
 class Refuse(_Command, frozen=True):
+    """Record a request's refusal as its session's result."""
+
     fingerprint: bytes
     problem: Problem
     # Another session whose subscribers should hear of this, if it has ended.
@@ -47,6 +51,8 @@ class Refuse(_Command, frozen=True):
 
 
 class Claim(_Command, frozen=True):
+    """A worker asks for one attempt at a task. The verdict carries a Grant."""
+
     task: int
     attempt: int
     claim: str
@@ -83,10 +89,11 @@ class Step(_Command, frozen=True):
     outcome: Outcome | None = None
     # How many refused steps this attempt has given up. It tells a repeat from another step with the same number.
     refused: int = 0
-    aborts: tuple[int, ...] = ()  # Children of its own.
+    aborts: tuple[int, ...] = ()  # Its own children that are to be aborted.
     relay: Relay | None = None
-    claim: str = ""  # From an attempt that has not heard whether its claim holds. Its number may have gone to another.
-    refusal: Refusal | None = None  # Of the request that `spent` settles.
+    # Set until the attempt hears that its claim holds, since the same attempt number may have gone to another claim.
+    claim: str = ""
+    refusal: Refusal | None = None  # The 429 that answered the model call which `spent` settles.
     # Only in the first step of a thread's turn, which takes the thread over: the doubts that earlier turns left.
     resumes: tuple[Doubt, ...] | None = None
 
@@ -100,6 +107,8 @@ Blame = Literal["task", "unknown", "lapse", "other"]
 
 
 class Release(_Command, frozen=True):
+    """End an attempt that has neither finished its task nor begun a wait."""
+
     task: int
     attempt: int
     cause: ReleaseCause
@@ -126,6 +135,8 @@ class Orphan(_Command, frozen=True):
 
 
 class Decide(_Command, frozen=True):
+    """A person's decision on the inbox request that `task` is."""
+
     task: int
     decision: Decision
 
@@ -137,6 +148,8 @@ class Tick(_Command, frozen=True):
 
 
 class Send(_Command, frozen=True):
+    """Give a session a signal. Signals with the same `key` count as one."""
+
     signal: Signal
     key: str
     is_promised: bool = False  # Its sender has been told that it is stored, so no limit may turn it away.
@@ -163,15 +176,18 @@ class ExpireThreads(_Command, frozen=True):
     closed_before: float
 
 
-# Partitions send these to each other. The `session` of the first three is a limit's key, and of the next two a line's.
+# Partitions send the commands below to each other. In Acquire, GiveBack and SlowDown, `session` is a limit's key.
+# In Arrive and Depart it is a line's key.
 
 
 class Acquire(_Command, frozen=True):
+    """Ask a limit's home for a permit."""
+
     waiter: Waiter
 
 
 class GiveBack(_Command, frozen=True):
-    """Of a permit, or of a place in the queue for one."""
+    """Return a permit, or give up a place in the queue for one."""
 
     holder: str
     ticket: int
@@ -179,6 +195,8 @@ class GiveBack(_Command, frozen=True):
 
 
 class SlowDown(_Command, frozen=True):
+    """Tell the home of a provider's pace that the provider has answered 429."""
+
     until: float | None  # By the provider's Retry-After.
     was_paced: bool  # The request that was refused had a permit of this key.
 
@@ -190,7 +208,7 @@ class Arrive(_Command, frozen=True):
 
 
 class Depart(_Command, frozen=True):
-    """Its root task has ended, or its id turned out to be another request's."""
+    """A session leaves its line: its root task has ended, or its id turned out to be another request's."""
 
     turn: str
     joined: tuple[str, ...] = ()  # The sessions whose messages it took in, and which end with its `outcome`.
@@ -198,7 +216,7 @@ class Depart(_Command, frozen=True):
 
 
 class Proceed(_Command, frozen=True):
-    """It is this session's turn. A letter replaces those of lower versions."""
+    """It is this session's turn. A Proceed replaces any with a lower `version`."""
 
     version: int
     steers: tuple[str, ...] = ()  # The sessions whose messages may join it, in order.
@@ -206,11 +224,15 @@ class Proceed(_Command, frozen=True):
 
 
 class Conclude(_Command, frozen=True):
-    turn: str  # That this session's message joined.
+    """End a session whose message joined another's turn, with that turn's outcome."""
+
+    turn: str  # The session whose turn it joined.
     outcome: Outcome
 
 
 class Permit(_Command, frozen=True):
+    """A limit's home grants what an Acquire asked for."""
+
     task: int
     key: str
     ticket: int
@@ -253,10 +275,10 @@ class Grant(Message, frozen=True):
     until_first: bool = False  # If so, `awaited` has those that ended first, in the order of their ends.
     context: bytes = b""  # A JSON object, if the request had one.
     labels: dict[str, str] = {}
-    fallback: int = 0  # Of the reservation for which it waited, if it did.
-    thread: str = ""  # Of which the session is a turn.
-    agents_above: int = 0  # How much of `path` is not of this task's job.
-    mission: str = ""  # That is the session's root task.
+    fallback: int = 0  # If it waited for a permit: the `fallback` of the reservation that waited.
+    thread: str = ""  # If the session is a turn of a thread.
+    agents_above: int = 0  # How many agents at the start of `path` belong to jobs above this task's job.
+    mission: str = ""  # The name of the session's root task, if that is a mission.
     lost_request: bool = False  # An earlier attempt ended during a model request, whose text it may have streamed.
     started_by: str = ""
 
@@ -272,7 +294,7 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     problem: Problem | None = None
     grant: Grant | None = None
     first_child: int = 0  # A step's spawns get consecutive ids from this one.
-    refusals: dict[int, Problem] = {}  # Of background spawns, whose caller never waits for an outcome.
+    refusals: dict[int, Problem] = {}  # Why background spawns were refused. Their caller waits for no outcome.
     output_tokens: int = 0  # What a reservation was granted, which may be less than it asked for.
     paused: bool = False  # The holder should hand the task back before it starts anything more.
     ticket: int = 0

@@ -21,14 +21,14 @@ CALL = "call"
 
 class Doubt(Message, frozen=True):
     session: str
-    keys: tuple[bytes, ...]  # Of the call as it was asked for and, if a person edited it, as it ran.
+    keys: tuple[bytes, ...]  # `key_of` the call as it was asked for and, if a person edited it, as it ran.
     edited_args: Value | None = None
     # It raised under format 1, which did not record declarations. So it holds back only a call of a declared tool.
     if_declared: bool = False
 
 
 def may_have_taken_effect(call: TaskSpec, outcome: Outcome) -> bool:
-    """Whether `call` needs a person's consent to run, given that it has ended so before."""
+    """Whether `call` needs a person's consent to run, given that it has ended with `outcome` before."""
     if not is_guarded(call) or outcome.status == "completed":
         return False
     end = outcome.call_end or (_format_1_end(outcome.error) if outcome.error else "not_done")

@@ -64,11 +64,11 @@ class TurnUpdated(_Event, frozen=True):
 
 
 class TurnResumed(_Event, frozen=True):
-    doubts: tuple[Doubt, ...]  # That the thread's earlier turns left.
+    doubts: tuple[Doubt, ...]  # Left by the thread's earlier turns.
 
 
 class TurnJoined(_Event, frozen=True):
-    """The session has no turn of its own, since its message went into that one."""
+    """The session has no turn of its own, since its message went into the session `turn`."""
 
     turn: str
 
@@ -135,7 +135,7 @@ class CallCleared(_TaskEvent, frozen=True):
 
 
 class Spent(_TaskEvent, frozen=True):
-    """It settles the task's reservation, if it has one."""
+    """What a task used. This settles the task's reservation, if it has one."""
 
     usage: Usage
 
@@ -184,7 +184,7 @@ class BudgetDecided(_TaskEvent, frozen=True):
 
 
 class AbortMarked(_TaskEvent, frozen=True):
-    ends_with: Outcome | None = None  # Of a task that timed out: its outcome, once its abort handler has run.
+    ends_with: Outcome | None = None  # If the task timed out: its outcome, once its abort handler has run.
     by: str = ""  # Who asked for this very task to be aborted.
 
 
@@ -199,7 +199,7 @@ class TaskEnded(_TaskEvent, frozen=True):
 
 
 class SignalTaken(_TaskEvent, frozen=True):
-    """The oldest unread one of the task's name."""
+    """The task took the oldest unread signal that has its name."""
 
 
 class RequestOpened(_TaskEvent, frozen=True):
@@ -285,11 +285,11 @@ class Admitted(_Event, frozen=True):
 class Left(_Event, frozen=True):
     session: str
     ticket: int
-    out_until: float | None = None  # A permit of a rate that was used.
+    out_until: float | None = None  # A used permit of a rate goes on counting until this time.
 
 
 class Lapsed(_Event, frozen=True):
-    permits: int  # Those that were out until the earliest times.
+    permits: int  # How many used permits of a rate have stopped counting, earliest first.
 
 
 class Paced(_Event, frozen=True):

@@ -16,9 +16,9 @@ LABEL_KEY_BYTES = 128
 LABEL_VALUE_BYTES = KIB
 NAME_BYTES = 128
 QUEUED_REQUESTS = 1_000_000
-INDEXED_REQUESTS = 100_000  # Of those in one queue: the oldest, which can be found by a chosen id.
+INDEXED_REQUESTS = 100_000  # This many of a queue's oldest requests can be looked up by their session ids.
 QUEUED_REQUEST_BYTES = 1024 * MIB
-QUEUED_REQUEST_SHARE = 0.05  # Of a store that is too small for that.
+QUEUED_REQUEST_SHARE = 0.05  # Of the store. It applies if it comes to less than the size above.
 SOURCE_BYTES = 4 * MIB
 SOURCE_REVISIONS = 1000
 SOURCE_NAME_BYTES = 256
@@ -47,7 +47,8 @@ TASK_STEPS = 100_000
 SPAWNS_PER_STEP = 500
 STEPS_AHEAD = 16  # Steps of one task that are durable in COMMANDS, and not yet committed.
 RETRIES = 32  # In one chain of sessions.
-# In a row, with no step recorded between them: if the task is to blame for the last, and whatever the cause.
+# How many attempts in a row may go silent with no step recorded. The first limit applies if the task is to blame for
+# the latest silence, and the second whatever the cause.
 SILENT_ATTEMPTS = 8
 BLAMELESS_SILENCES = 32
 INNOCENT_LAPSES = 2  # In a row. After more, a task is suspected of ending its whole machine.
@@ -57,7 +58,7 @@ SLEEP = 366 * 24 * HOUR
 
 # Threads, signals and schedules
 THREAD_TURNS = 10_000
-THREAD_BYTES = 32 * MIB  # That one turn reads of the turns before it: all since the latest summary.
+THREAD_BYTES = 32 * MIB  # What one turn may read of the earlier turns, which is all since the latest summary.
 WAITING_TURNS = 100  # Of one thread or schedule, behind the live one.
 SIGNAL_BYTES = 64 * KIB
 INLINE_SIGNAL_BYTES = 2 * KIB  # The scheduler keeps unread signals in memory, so a larger one is stored apart.
@@ -70,22 +71,22 @@ SHORTEST_SCHEDULE = 1.0
 DEFAULT_CATCH_UP = HOUR
 
 # Budgets
-JOB_REQUESTS = 25  # Of its own, when an agent sets no max_requests.
+JOB_REQUESTS = 25  # A job's own model calls, if its agent sets no max_requests.
 SESSION_REQUESTS = 500
 BOARD_NOTES = 1000
 
 # Models
 DEFAULT_OUTPUT_TOKENS = 4096
 REASONING_OUTPUT_TOKENS = 32_000
-MODEL_TRIES = 6  # Of one request.
-MODEL_PATIENCE = HOUR  # For which a request is sent again after a 429.
-MODEL_OUTAGE = 2 * MINUTE  # For at least which a request is sent again while its provider is down.
+MODEL_TRIES = 6  # Of one model call.
+MODEL_PATIENCE = HOUR  # How long a model call is retried while the provider answers 429.
+MODEL_OUTAGE = 2 * MINUTE  # A model call is retried for at least this long while its provider is down.
 LONGEST_MODEL_PAUSE = 30.0  # Unless the provider asks for more.
-PACE_PERIOD = 1.0  # Over which the requests to a provider that has answered 429 are counted.
-PACED_FOR = MINUTE  # After its last pause.
+PACE_PERIOD = 1.0  # The window in which calls are counted, to a provider that has answered 429.
+PACED_FOR = MINUTE  # How long such a provider stays paced after its last pause.
 LARGEST_LIMIT = 1_000_000  # A `concurrency`, or the count in a `rate`.
 LONGEST_RETRY_AFTER = HOUR
-REPAIRS = 2  # Of an answer that does not fit its schema.
+REPAIRS = 2  # How often a model is asked to correct an answer that does not fit its schema.
 CALLS_PER_TURN = 128
 MODEL_RESULT_BYTES = 64 * KIB  # A model sees this much of a tool's result.
 
@@ -98,7 +99,7 @@ RESOURCE_OPENING = 2 * MINUTE
 LONG_CALL = 10 * MINUTE  # `doctor` points out a call that has run for longer.
 
 # Retention
-SNAPSHOT_TAIL_BYTES = 4 * MIB  # Of a partition's log, after which its state is saved.
+SNAPSHOT_TAIL_BYTES = 4 * MIB  # A partition saves its state once its log has grown by this much.
 DEFAULT_RETENTION = "30d"
 PRUNE_PERIOD = HOUR
 CHECKPOINT_SECONDS = 10 * MINUTE
@@ -137,8 +138,8 @@ NOTICE_TIMEOUT = 10.0
 FIRST_NOTICE_PAUSE = 0.5
 LAST_NOTICE_PAUSE = 5 * MINUTE
 NOTICE_TRIES = 300  # About a day of them.
-CLOSING_NEWS = 24 * HOUR  # That a request closed longer ago than this is no news.
-UNHEARD_REQUESTS = 1000  # Of one target: those that died before it was told, and whose closing it is spared.
+CLOSING_NEWS = 24 * HOUR  # No notice is sent of an inbox request that closed longer ago than this.
+UNHEARD_REQUESTS = 1000  # For each target: requests that closed before it was told that they opened.
 
 # Tracing
 QUEUED_SPANS = 16_384
@@ -160,7 +161,7 @@ SEARCHED_CHARACTERS = 8000  # Of a session's input, and as many of its result.
 SEARCHED_VALUE_BYTES = 2 * MIB  # A larger result is not searched. Every input is smaller.
 QUERY_CHARACTERS = 256
 PREVIEW_CHARACTERS = 200  # Of a brief and of an error, in a session's summary.
-OVERVIEW_ITEMS = 100  # Limits with a queue, and as many keys of labels.
+OVERVIEW_ITEMS = 100  # The most limits with a queue, and the most keys of labels, in an overview.
 OVERVIEW_HELD_TASKS = 5  # Of one worker.
 SPEND_BUCKETS = 400
 SPEND_SERIES = 5  # Keys that a bucket tells apart.
@@ -174,13 +175,13 @@ COMPILE_SECONDS = 0.7  # For a mission that comes with its request.
 CHECK_MEMORY = 160 * MIB  # For each of those.
 CHECK_SECONDS_PER_MIB = 0.3  # More, for a value of over 1 MiB.
 CHECK_MEMORY_PER_MIB = 40 * MIB
-LIMITED_PROCESSES = 2  # That do such work at one time for a service.
+LIMITED_PROCESSES = 2  # How many such checks one service runs at once.
 COMPILED_MISSION_BYTES = 16 * MIB
-FILLED_BYTES = MIB  # That placeholders may add to a template, beyond twice the data that they read.
+FILLED_BYTES = MIB  # What placeholders may add to a template, beyond twice the data that they read.
 SMALL_CALL_BYTES = 64 * KIB  # A request or reply up to this never waits for room.
 LARGE_CALL_BYTES = MIB
-CALL_ROOM = 4 * MIB  # For those in between, of each verb.
-LARGE_CALL_ROOM = 16 * MIB  # For larger ones, of all verbs together.
+CALL_ROOM = 4 * MIB  # Shared by each verb's calls that lie between those two sizes.
+LARGE_CALL_ROOM = 16 * MIB  # Shared by the larger calls of all verbs.
 WAITING_REQUEST_BYTES = 48 * MIB
 SET_BACK_REQUESTS = 1000  # Published ones that wait for a costly check, while later ones pass them.
 SESSION_WAITING_FRAMES = 100_000  # Of all a session's watchers together.
@@ -189,7 +190,7 @@ CONSOLE_HELD_BYTES = 128 * MIB
 # Back-pressure
 COMMAND_BACKLOG = 10_000  # Batches of commands that the slowest partition may be behind.
 STORE_RESERVE_BYTES = 512 * MIB  # Kept from new requests, for the work that is running.
-STORE_RESERVE_SHARE = 0.2  # Of a store that is too small for that.
+STORE_RESERVE_SHARE = 0.2  # Of the store. It applies if it comes to less than the size above.
 ADMISSION_PERIOD = 1.0
 HIDDEN_REPORTS_PERIOD = MINUTE  # Until a broker that gave no report is asked again.
 FULL_STORE_REMINDER = 30.0
@@ -220,7 +221,7 @@ DEFINITION_NAMES = 1000  # In one list.
 SCHEMA_VALUES = 10_000
 SCHEMA_PATTERNS = 200  # In one schema, or in all those of a mission.
 PATTERN_BYTES = 64 * MIB  # Compiled. The patterns of a schema get equal shares, of a quarter at most.
-UNKNOWN_KEYS = 100  # That are reported of one mapping.
+UNKNOWN_KEYS = 100  # The most that are reported for one mapping.
 PLAN_STEPS = 2000
 MISSION_MISTAKES = 100  # Checking stops here, since anyone on the broker may send a mission.
 LARGEST_COUNT = 2**53
@@ -247,12 +248,12 @@ IDLE_CONNECTIONS = 64  # To one MCP server. The HTTP client polls each of them a
 
 # Missions
 MISSION_ANCHORS = 500
-MODEL_STEPS = 10  # That a model may write or add, when a mission sets no maxSteps.
+MODEL_STEPS = 10  # How many steps a model may write or add, when a mission sets no maxSteps.
 ROUTES = 100  # Of one router.
 NODE_ATTEMPTS = 100
 RETRY_PAUSE = HOUR
 THOUGHTS = 3  # Candidates for a reasoning step under tree-of-thought.
-SHOWN_RESULTS = 10  # Of earlier nodes, which a reasoning node gets without naming them.
+SHOWN_RESULTS = 10  # How many earlier nodes' results a reasoning node gets without naming them.
 QUOTED_CHARACTERS = 200  # A longer value of the input is not written into the text of a goal or a task.
 RECALLED_NOTES = 5
 MOST_RECALLED_NOTES = 100
@@ -260,7 +261,7 @@ MEMORY_NOTE_CHARACTERS = 4000
 MEMORY_QUERY_TERMS = 128
 JOURNALED_NOTES = 200  # The latest of a mission's unwritten notes, which its own nodes search.
 DISCOVERED = 5
-SEARCH_CHARACTERS = 10_000  # Of a topic or a description, that discovery reads.
+SEARCH_CHARACTERS = 10_000  # How much of a topic or a description discovery reads.
 GUARDED_CHARACTERS = 10_000  # What the guardrail `length` allows when it names no number.
 
 # The console

@@ -11,7 +11,7 @@ from retinue_proto.base import RetinueError
 
 WhenBusy = Literal["queue", "steer", "interrupt", "reject"]
 
-ALL_THREADS = "all threads"  # The key of what concerns no one line.
+ALL_THREADS = "all threads"  # The key for a command that concerns every thread.
 _THREAD = "thread "
 
 
@@ -24,12 +24,12 @@ def schedule_key(schedule: str) -> str:
 
 
 def thread_of(key: str) -> str:
-    """Empty for a line that is no thread."""
+    """The thread's name, or an empty string if the line is not a thread."""
     return key.removeprefix(_THREAD) if key.startswith(_THREAD) else ""
 
 
 def check_next_turn(thread: str, agents: Sequence[str], turns: int, agent: str) -> None:
-    """`agents` have had the conversation, over so many `turns`, and the next is addressed to `agent`."""
+    """Raises unless `agent` may take the next turn of a thread in which `agents` have had `turns` so far."""
     if agents and agent not in agents:
         message = f"The thread {thread} is a conversation with {agents[0]}. Choose another thread for {agent}."
         raise RetinueError("conflict", message)

@@ -27,7 +27,7 @@ Consistency = Literal["live", "snapshot", "journaled"]
 PHASES: tuple[Phase, ...] = get_args(Phase)
 DEFAULT_MODEL = "default"
 BUILT_IN_GUARDRAILS = ("pii", "secrets", "length")
-WAIT_FOR_SIGNAL = "wait_for_signal"  # A built-in tool, unless the project has its own: the name was once free.
+WAIT_FOR_SIGNAL = "wait_for_signal"  # A built-in tool, unless the project has its own of this name.
 
 
 class ReasoningExecutor(Message, frozen=True, tag="gmi"):
@@ -106,7 +106,7 @@ Executor = (
 
 
 def route_for(guardrails: Iterable[str]) -> str:
-    """Of a task that runs these guardrails: one of app.py needs a worker that has it."""
+    """The route of a task that runs these guardrails. One from app.py needs a worker that has its code."""
     own = next((name for name in guardrails if name.partition(":")[0] not in BUILT_IN_GUARDRAILS), None)
     return BUILT_IN_ROUTE if own is None else code_route("guardrail", own, None)
 
@@ -227,7 +227,7 @@ class Mission(Message, frozen=True):
     policies: Policies = Policies()  # For steps that a model writes. A node's `policies` already has them.
     warnings: tuple[str, ...] = ()
     description: str = ""
-    fills_defaults: bool = False  # Those that `input_schema` gives, in the input.
+    fills_defaults: bool = False  # Whether the defaults of `input_schema` are filled into the input.
 
     @property
     def awaits_plan(self) -> bool:

@@ -36,6 +36,6 @@ class Model(Message, frozen=True):
     fallback: tuple[str, ...] = ()
     patience: float = limits.MODEL_PATIENCE
     capacity: tuple[Limit, ...] = ()
-    settings: str = ""  # pydantic-ai's, as JSON, which keeps a model hashable.
+    settings: str = ""  # pydantic-ai's model settings. They are JSON so that a Model is hashable.
     headers_env: tuple[tuple[str, str], ...] = ()  # Each header, and the variable that holds its value.
     stream: bool = True

@@ -10,7 +10,7 @@ Api = Literal[
 
 class Provider(NamedTuple):
     api: Api
-    extra: str = ""  # Of Retinue, which installs its SDK.
+    extra: str = ""  # The extra of Retinue that installs its SDK, if it needs one.
 
     @property
     def has_own_transport(self) -> bool:

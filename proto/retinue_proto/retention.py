@@ -21,7 +21,7 @@ class Pruning(Message, frozen=True):
 
 class CheckpointTaken(Message, frozen=True):
     position: int
-    digests: tuple[str, ...] = ()  # Of every blob that a database still refers to.
+    digests: tuple[str, ...] = ()  # Every blob that the database still refers to.
     forgotten_sessions: int = 0
     unreported_since: float | None = None  # A value written since then may be named by a step that is yet to come.
 

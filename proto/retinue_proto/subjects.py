@@ -24,10 +24,10 @@ THREAD_HEADER = "Retinue-Thread"
 WHEN_BUSY_HEADER = "Retinue-When-Busy"
 FORMAT_HEADER = "Retinue-Format"  # On a call: the latest format whose replies its sender can read.
 CALL_HEADER = "Retinue-Call"  # On a call: the same in each of its repeats.
-TOKEN_HEADER = "Retinue-Token"  # On a call that starts or controls work: whose doing that is.
+TOKEN_HEADER = "Retinue-Token"  # On a call that starts or controls work: the token of the person who made it.
 SEAL_HEADER = "Retinue-Seal"  # On a call: a Fernet key with which to encrypt its reply.
-IDEMPOTENCY_HEADER = "Idempotency-Key"  # Of HTTP.
-PART_HEADER = "Retinue-Part"
+IDEMPOTENCY_HEADER = "Idempotency-Key"  # On a request to the HTTP API.
+PART_HEADER = "Retinue-Part"  # On each part of a large message: its number and the total, as in 2/3.
 WATCH_INBOX = re.compile(r"_INBOX(\.[\w-]+)+", re.ASCII)
 ASSIGNED_SESSION = re.compile(r"s[0-9]+")
 TOKEN_RULE = f"1 to {limits.NAME_BYTES} bytes with no space, control character, '.', '*' or '>'"
@@ -93,7 +93,7 @@ def partition_of(session: str, partitions: int) -> int:
 
 
 def partition_key(partition: int) -> str:
-    """Of its lease and of its snapshot."""
+    """The key of a partition's lease, and of its snapshot."""
     return f"partition.{partition}"
 
 

@@ -80,7 +80,7 @@ class Cut(Message, frozen=True):
 
     at: int = 0  # This task, and whatever the tasks above it began later.
     redo: tuple[str, ...] = ()  # The work of these agents, tools and steps, and what their callers made of it.
-    has_new_input: bool = False  # What the root task itself recorded.
+    has_new_input: bool = False  # If so, what the root task itself recorded is not kept.
 
 
 class Prior(Message, frozen=True):
@@ -88,10 +88,12 @@ class Prior(Message, frozen=True):
 
     session: str
     task: int
-    cut: Cut | None = None  # Only a fork's have one, even if it keeps everything.
+    cut: Cut | None = None  # Set in a fork, even one that keeps everything, and never otherwise.
 
 
 class TaskSpec(Message, frozen=True):
+    """Everything that is fixed when a task is created. Most fields apply only to some kinds."""
+
     kind: TaskKind
     name: str
     # Which workers can run it. Timers, signals and requests have no route: the kernel runs them.
@@ -107,9 +109,9 @@ class TaskSpec(Message, frozen=True):
     # Set when the caller's worker already knows that it cannot run. It is recorded, and never starts.
     refusal: Problem | None = None
     priors: tuple[Prior, ...] = ()  # Newest first.
-    reused: Outcome | None = None  # With which it ends at once: a prior's, or one that its caller knows already.
+    reused: Outcome | None = None  # It ends at once with this: a prior's outcome, or one that its caller knows.
     step: str | None = None  # The id of the mission's node that it is for.
-    warnings: tuple[str, ...] = ()  # How it runs otherwise than its request asked.
+    warnings: tuple[str, ...] = ()  # Ways in which it runs differently from what its request asked.
     capacity: tuple[Limit, ...] = ()  # For each attempt of a tool call, or for the whole of a job.
 
     timeout: float | None = None  # Of a node, a colleague's answer or a signal. A job's limit is in `budget`.
@@ -143,7 +145,7 @@ class TaskSpec(Message, frozen=True):
 
     @property
     def digest(self) -> str:
-        """Of what it is asked."""
+        """A short hash of what the task is asked: its input, question and evidence."""
         return hashlib.sha256(msgspec.msgpack.encode((self.input, self.question, self.evidence))).hexdigest()[:12]
 
 
@@ -164,13 +166,15 @@ class Signal(Message, frozen=True):
 
 
 class Note(Message, frozen=True):
-    """On a session's board."""
+    """A note on a session's board."""
 
     agent: str
     text: str
 
 
 class Wait(Message, frozen=True):
+    """The tasks that a task waits for. A wait ends its attempt."""
+
     on: tuple[int, ...] = ()
     # Positions among the same step's spawns, whose ids the worker cannot know yet.
     on_spawned: tuple[int, ...] = ()

@@ -16,15 +16,19 @@ class AttemptId(Message, frozen=True, array_like=True):
 
 
 class Offer(Message, frozen=True, array_like=True):
+    """A message of WORK: this attempt at a task is there to be claimed."""
+
     session: str
     task: int
     attempt: int
-    deaths: int = 0  # Of processes that held the task, since its last step. With any, it runs in quarantine.
+    deaths: int = 0  # Processes that died holding the task since its last step. With any, it runs in quarantine.
     once: bool = False
     is_extra: bool = False  # Beyond its session's share, so it must not pass its slot on by a relay.
 
 
 class Cancel(Message, frozen=True):
+    """The scheduler tells a worker to stop an attempt."""
+
     attempt: AttemptId
     aborting: bool  # If not, the attempt is stale.
 
@@ -35,6 +39,8 @@ WorkerState = Literal["moving", "stuck", "stalled", "gone"]
 
 
 class Heartbeat(Message, frozen=True):
+    """A worker says which code it has, which attempts it holds and how much room it has."""
+
     worker: str
     routes: tuple[str, ...]
     attempts: tuple[AttemptId, ...] = ()
@@ -70,9 +76,9 @@ class HistoryQuery(Message, frozen=True):
     outcomes_of: tuple[int, ...] = ()
     board: bool = False
     memory: MemoryQuery | None = None
-    spec: bool = False  # Of the session's root task.
+    spec: bool = False  # Asks for the spec of the session's root task.
     past: Literal["whole", "for_model"] | None = None  # The turns of the session's thread before it.
-    cut: Cut | None = None  # Of the transcript, for a fork.
+    cut: Cut | None = None  # For a fork: what to leave out of the transcript.
 
 
 class Child(Message, frozen=True):
@@ -80,8 +86,8 @@ class Child(Message, frozen=True):
     signature: str
     id: int
     refusal: Problem | None = None
-    name: str = ""  # If a stream tells of it.
-    digest: str = ""  # Of its spec, for a fork.
+    name: str = ""  # Set only for a call that the session's stream reports.
+    digest: str = ""  # `TaskSpec.digest`, for a fork.
 
 
 class PastMessage(Message, frozen=True):
@@ -96,7 +102,7 @@ class Past(Message, frozen=True):
     messages: list[PastMessage] = []
     summary: str = ""
     overflows: tuple[Overflow, ...] = ()
-    agents: tuple[str, ...] = ()  # That have had the conversation.
+    agents: tuple[str, ...] = ()  # The agents that have had the conversation.
     speaker: str = ""
     turns: int = 0
     doubts: tuple[Doubt, ...] = ()
@@ -104,7 +110,9 @@ class Past(Message, frozen=True):
 
 
 class TaskHistory(Message, frozen=True):
-    steps: int = 0  # That `entries` and `children` account for.
+    """The projection's reply to a HistoryQuery."""
+
+    steps: int = 0  # How many steps `entries` and `children` account for.
     entries: list[Entry] = []
     children: list[Child] = []
     outcomes: dict[int, Outcome] = {}

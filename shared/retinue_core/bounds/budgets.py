@@ -1,4 +1,4 @@
-"""A semaphore that counts bytes, and at which callers take turns."""
+"""A semaphore that counts bytes, and serves its callers in turn."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ class ByteBudget:
 
     @contextlib.asynccontextmanager
     async def hold(self, size: int, caller: Hashable = None) -> AsyncIterator[None]:
-        """What is larger than the whole budget goes alone."""
+        """Hold `size` bytes for the block. A size above the whole budget takes all of it, and so runs alone."""
         size, granted = min(size, self._capacity), asyncio.get_running_loop().create_future()
         self._waiting.setdefault(caller, deque()).append((size, granted))
         self._give_back(0)

@@ -1,4 +1,4 @@
-"""What JSON will take in memory, told before it is decoded. Three bytes of `{},` become about 70."""
+"""Estimate the memory that JSON will take, without decoding it. Three bytes of `{},` become about 70."""
 
 from retinue_proto import limits
 from retinue_proto.base import RetinueError

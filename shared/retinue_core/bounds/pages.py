@@ -8,5 +8,5 @@ from retinue_proto import limits
 
 
 def fitting(sizes: Iterable[int]) -> int:
-    """How many of the first fit. One that is too large stands alone."""
+    """How many items from the start fit on a page. It is at least one, however large that is."""
     return max(bisect.bisect(list(itertools.accumulate(sizes)), limits.PAGE_BYTES), 1)

@@ -52,7 +52,7 @@ class Limited:
 
 
 async def off_the_loop(function: Callable[..., T], *args: Any) -> T:
-    """For a function that waits in `Limited.run`. Only a few run at a time, and one that is cancelled first is free."""
+    """For a function that waits in `Limited.run`. Only a few run at once, and a cancelled one never starts."""
     return await asyncio.get_running_loop().run_in_executor(_threads, function, *args)
 
 

@@ -54,7 +54,7 @@ class Admission:
         self.was_asked = False  # Since the last `look`.
 
     async def admit(self, size: int = 0) -> None:
-        """It goes by the last `look`, and asks the broker nothing. Near the mark it makes the caller wait."""
+        """Raises `overloaded`, by what the last `look` saw. If the store is nearly full, the caller may wait."""
         if refusal := await self._refusal(size):
             raise RetinueError("overloaded", refusal)
 
@@ -64,7 +64,7 @@ class Admission:
             await asyncio.sleep(PAUSE)
 
     async def _refusal(self, size: int) -> str | None:
-        """Near the mark, requests are paced, so that those just admitted have shown what they take."""
+        """A nearly full store paces requests, so that the next `look` sees what those just admitted have written."""
         self.was_asked = True
         while not (refusal := self.pressure.refusal):
             now, space = time.monotonic(), self.pressure.space
@@ -78,7 +78,7 @@ class Admission:
         return refusal
 
     async def look(self) -> Pressure:
-        """While the broker does not answer, what was last seen stands."""
+        """Measure the free space and the backlog. If the broker does not answer, the last measurement stands."""
         self.was_asked = False
         with contextlib.suppress(*TRANSIENT):
             space = min(await self._broker_storage.spaces(), key=lambda each: each.spare, default=None)

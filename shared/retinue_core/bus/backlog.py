@@ -30,7 +30,7 @@ async def oldest_waiting(stores: Stores) -> int | None:
 async def command_backlog(stores: Stores, exact_from: int = 0) -> int:
     """How many messages COMMANDS has taken since the oldest that is not yet committed.
 
-    While it holds fewer than `exact_from`, consumed or not, that is reported as none, at the cost of one request.
+    To spare the broker, the answer is 0 without a search while COMMANDS holds fewer than `exact_from` messages in all.
     """
     state = (await stores.jetstream.stream_info(stores.names.store(subjects.COMMANDS))).state
     oldest = await oldest_waiting(stores) if state.messages >= exact_from else None

@@ -33,7 +33,7 @@ LANES = ((256 * limits.KIB, 64), (4 * limits.MIB, 4), (math.inf, 2))
 DAMAGED_COPIES = 30  # Before a value counts as lost. A replica may be behind, or a writer about to repair it.
 # An object's description is a list of these marks. None is ever taken off.
 LASTING = "lasting"  # Pruning must leave it.
-FILE = "file"  # Its id is enough to read it. Not so a source or a transcript, whose digest may be no secret.
+FILE = "file"  # Its id is enough to read it. A source's or a transcript's digest is not, as it may be no secret.
 UPLOAD = "upload"  # A client may be about to refer to it.
 PART = "part"  # Of an upload.
 REFERS = "refers"  # It may name files, so pruning must look inside.
@@ -63,7 +63,7 @@ class BlobStore(abc.ABC):
         return len(await self.get_file(file_id))
 
     async def keep_file(self, file_id: str) -> int:
-        """See that the file is stored and fresh, for a record that is about to name it. Gives its size."""
+        """Store the file or renew its time, so that no prune takes it before a record names it. Returns its size."""
         unstored = unstored_by_id(file_id)
         return (await self.put_file(unstored.content)).size if unstored else await self.renew_file(file_id)
 
@@ -94,7 +94,7 @@ class Blobs(BlobStore):
         self._bucket = bus.names.store(subjects.BLOBS)
         self._stream = OBJ_STREAM_TEMPLATE.format(bucket=self._bucket)
         self._just_written: TTLCache[str, set[str]] = TTLCache(1024, limits.SHORTEST_GRACE / 5)  # With its marks.
-        self._files: LRUCache[str, Blob] = LRUCache(4096)  # That are known to have that mark.
+        self._files: LRUCache[str, Blob] = LRUCache(4096)  # Objects that are known to have the mark FILE.
         self._cache: LRUCache[str, bytes] = LRUCache(CACHE_BYTES, getsizeof=len)
         self._unnamed: LRUCache[str, bytes] = LRUCache(CACHE_BYTES, getsizeof=len)  # Written, and in no command yet.
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -160,7 +160,7 @@ class Blobs(BlobStore):
 
     @contextlib.asynccontextmanager
     async def naming(self, message: bytes) -> AsyncIterator[None]:
-        """Store `message` in this block. A value of it that was written a while ago may have been pruned meanwhile."""
+        """Wraps the append of `message`. Its large values are stored again first, if a prune may have taken them."""
         digests = codec.digests_in(message) if self._unnamed else []
         for digest in digests:
             if digest not in self._just_written and (content := self._unnamed.get(digest)):

@@ -19,7 +19,7 @@ REPLY_SECONDS = 10.0  # Longer than a service gives a call, so that its own word
 
 
 async def ask(bus: Bus, verb: Verb[Request, Reply], request: Request) -> Reply:
-    """For a service that reads the reply itself."""
+    """Call a verb and decode its reply, for a service that reads the reply itself."""
     return msgspec.json.decode(await call(bus, verb, request), type=verb.reply)
 
 

@@ -28,7 +28,7 @@ class NatsClient(Client):
         super().__init__()
         self._listeners: dict[int, Callable[[Msg], None]] = {}
         self._is_write_due = False
-        self._unrelieved = 0  # Bytes.
+        self._unrelieved = 0  # Bytes sent since the last `relieve`.
 
     @property
     def is_clustered(self) -> bool:
@@ -45,11 +45,11 @@ class NatsClient(Client):
 
     @property
     def other_servers(self) -> list[str]:
-        """Both those that it was given and those that the cluster named."""
+        """The URLs of the other servers: both those that this client was given and those that the cluster named."""
         return [self._with_credentials(uri) for uri in self.servers if uri != self.connected_url]
 
     def _with_credentials(self, uri: ParseResult) -> str:
-        """A server that the cluster named takes those of one that was given."""
+        """A server that the cluster named gets the credentials of one that this client was given."""
         user, at, _ = next((each for each in (uri, *self.servers) if each.username), uri).netloc.rpartition("@")
         return uri._replace(netloc=user + at + uri.netloc.rpartition("@")[2]).geturl()
 
@@ -60,7 +60,7 @@ class NatsClient(Client):
         await self.force_reconnect()
 
     async def round_trip(self, timeout: int = 10) -> float | None:
-        """Once it has a value, the server has all that was published before."""
+        """The seconds of a ping, or None if it fails. On success, the server has all that was published before."""
         with contextlib.suppress(Error, TimeoutError, OSError):
             async with asyncio.timeout(timeout):
                 await self._flush_pending(force_flush=True)  # Or the ping overtakes that.
@@ -78,7 +78,7 @@ class NatsClient(Client):
         return await self.subscribe(subject)
 
     def send(self, subject: str, body: bytes, reply: str) -> bool:
-        """`publish` with no headers, which there takes five coroutines and another task's turn.
+        """Publish with no headers. nats-py's `publish` takes five coroutines and another task's turn for that.
 
         It is written once the tasks that are ready have run. If this returns true, await `relieve` before sending more.
         """
@@ -139,7 +139,7 @@ class NatsClient(Client):
             await self._error_cb(error)
         return None
 
-    # It can swallow a cancellation, and a job that outlives its lease would then never stop.
+    # In nats-py these two can swallow a cancellation, and a job that outlives its lease would then never stop.
 
     async def request(self, *args: Any, **options: Any) -> Msg:
         return await _cancellable(super().request(*args, **options))

@@ -32,7 +32,7 @@ SMALLEST_STREAM = 64 * limits.KIB
 
 
 def stream_configs(names: Names) -> dict[str, StreamConfig]:
-    """Those of the buckets and the Object Store are here too, since nats-py's own may not fit the account."""
+    """Includes the streams behind the buckets and the Object Store, since nats-py's may not fit the account."""
     # With a size, a stream would otherwise make room by deleting its oldest messages.
     lasting = StreamConfig(discard=DiscardPolicy.NEW)
     keyed, blobs = lasting.evolve(allow_rollup_hdrs=True), names.store(subjects.BLOBS)

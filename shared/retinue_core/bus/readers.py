@@ -123,7 +123,7 @@ async def _delete_consumer(bus: Bus, consumer: _Consumer) -> None:
 
 
 async def count_waiting(stores: Stores, reader: Progress) -> int:
-    """How many messages a reader has not finished with, without its help."""
+    """How many messages a reader has not finished with. It asks the broker, so the reader may be stuck."""
     if reader.consumer:
         queue = await _ask_about_consumer(stores.bus, f"INFO.{stores.names.store(reader.stream)}.{reader.consumer}")
         return queue.num_pending + queue.num_ack_pending

@@ -18,7 +18,7 @@ def publish(stores: Stores, record: LogRecord) -> None:
 
 
 async def read(stores: Stores, session: str, after: int, most: int) -> list[tuple[int, LogRecord]]:
-    """Each with its sequence."""
+    """Up to `most` of a session's records past the sequence `after`, each with its own sequence."""
     stream, found = stores.names.store(subjects.LOGS), list[tuple[int, LogRecord]]()
     while len(found) < most:
         try:

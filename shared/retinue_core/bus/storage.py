@@ -130,7 +130,7 @@ class BrokerStorage:
         return account
 
     async def _streams(self) -> list[Space]:
-        """Those that running work writes to."""
+        """The space in each stream that running work writes to."""
         spaces = []
         for name in map(self._bus.names.store, (COMMANDS, COMMITS, BLOB_STREAM)):
             with contextlib.suppress(NotFoundError):
@@ -166,6 +166,6 @@ class BrokerStorage:
         return reports
 
     async def queue_bytes(self) -> int | None:
-        """For INTAKE, which must not fill the store while no compiler is there to close it."""
+        """The size for INTAKE, which must not fill the store while no compiler is there to close it."""
         shares = [int(limits.QUEUED_REQUEST_SHARE * space.size) for space in await self.spaces()]
         return min(limits.QUEUED_REQUEST_BYTES, max(min(shares), 2 * limits.BRIEF_BYTES)) if shares else None

@@ -43,7 +43,7 @@ async def send(bus: Bus, inbox: str, verdicts: list[Verdict]) -> None:
 
 
 async def send_ahead(bus: Bus, inbox: str, verdicts: list[Verdict]) -> str:
-    """Gives the `witness` of the append that they rest on."""
+    """Send verdicts before their append is stored. Returns the `witness` to pass to that append."""
     token = f"{_PROCESS}-{next(_tokens)}"
     await send(bus, f"{inbox}.{token}", verdicts)
     return f".{inbox.rpartition('.')[2]}.{token}"

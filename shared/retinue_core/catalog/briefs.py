@@ -32,7 +32,7 @@ class Brief:
 
 
 def read_brief(body: bytes) -> Brief:
-    """From a message: a JSON object, a JSON string, or plain text."""
+    """Read a brief from a message: a JSON object, a JSON string, or plain text."""
     _check_size(len(body))
     try:
         text = body.decode("utf-8-sig")
@@ -62,7 +62,7 @@ def _is_wrapped_brief(text: str) -> bool:
 
 
 def make_brief(value: object) -> Brief:
-    """From a str, a dict or a DelegationInput."""
+    """Make a brief from a str, a dict or a DelegationInput."""
     written = to_json(value, "The brief")
     size = len(value.encode()) if isinstance(value, str) else len(written)
     _check_size(size)
@@ -101,7 +101,7 @@ def stored_brief(content: bytes) -> DelegationInput:
 
 
 def brief_again(content: bytes) -> Brief:
-    """From a stored brief. How its sender wrote it is not kept, so it is measured in its shortest form."""
+    """Read a stored brief. How its sender wrote it is not kept, so it is measured in its shortest form."""
     brief = stored_brief(content)
     return _measured(brief, len(brief.task.encode()) if brief == DelegationInput(brief.task) else len(content))
 

@@ -17,13 +17,13 @@ from retinue_proto.catalog import Catalog
 CURRENT = "current"
 CACHED_CATALOGS = 64
 CACHED_BYTES = 32 * limits.MIB  # Packed. A mission that comes with its request makes a catalog of its own.
-# A reading of the pointer is used for this long, and `publish` waits as long. So a request that is sent after a deploy
+# A reading of the pointer is used for this long, and `change` waits as long. So a request that is sent after a deploy
 # has returned meets the new catalog, with no watch that could go silent.
 POINTER_SECONDS = 0.1
 
 
 class PinnedCatalogs:
-    """By their digests."""
+    """Stores catalogs, and reads them back by their digests through a cache."""
 
     def __init__(self, blobs: BlobStore) -> None:
         self.blobs = blobs
@@ -45,7 +45,7 @@ class Catalogs(PinnedCatalogs):
         super().__init__(stores.blobs)
         self._stores = stores
         self._read = CoalescedRead(lambda: stores.bus.persist(lambda: stores.catalog.read(CURRENT)))
-        self._latest: tuple[float, Blob | None] = 0.0, None  # With when it was asked for.
+        self._latest: tuple[float, Blob | None] = 0.0, None  # When the pointer was last read, and its value.
 
     async def publish(self, catalog: Catalog) -> str:
         return (await self.change(lambda _: catalog))[0]
@@ -70,7 +70,7 @@ class Catalogs(PinnedCatalogs):
         return changed
 
     async def deployed(self) -> Catalog:
-        """An empty one, before the first deploy."""
+        """The catalog in force, or an empty one before the first deploy."""
         return (await self.current())[1] if await self.is_deployed() else Catalog()
 
     async def is_deployed(self) -> bool:

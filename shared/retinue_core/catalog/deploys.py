@@ -11,7 +11,7 @@ from retinue_core.catalog.sources import ProjectSource, deploy_sources
 from retinue_proto.catalog import Catalog
 from retinue_proto.subjects import code_route
 
-# The fields of a catalog, by how two are merged. The first has what a user calls each kind.
+# The fields of a catalog, grouped by how two catalogs are merged. `_BY_NAME` also has what messages call each kind.
 _BY_NAME = {
     "agents": "agent",
     "tools": "tool",

@@ -71,7 +71,7 @@ class _Cron:
         return self._change(second, first) if second < first else first
 
     def _highest_reading(self, time: int) -> int:
-        """So far. While an hour repeats, that is the last one before the clocks went back."""
+        """The highest reading up to `time`. While an hour repeats, it is the last before the clocks went back."""
         shown = datetime.fromtimestamp(time, self._zone)
         if shown.fold:
             time = self._change(time, int(shown.replace(fold=0).timestamp())) or time

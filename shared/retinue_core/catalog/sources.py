@@ -32,7 +32,7 @@ async def read_source(stores: Stores, source_id: str) -> Source | None:
 async def put_source(stores: Stores, request: SourceRequest) -> str:
     """Store a client's revision, and return its digest."""
     revision = replace(_revision(request), from_client=True)
-    await _write(stores, request, lambda source: _with_clients(source, request.revision, revision))
+    await _write(stores, request, lambda source: _with_client_revision(source, request.revision, revision))
     return revision.text.digest
 
 
@@ -48,7 +48,7 @@ async def deploy_sources(stores: Stores, sources: Sequence[ProjectSource], warn:
             warn(f"{conflict.message} A brief that cites {request.revision!r} is refused.")
     locked = {request.source_id for request in sources if request.locked}
     for request, revision in zip(sources, revisions, strict=True):
-        change = functools.partial(_with_projects, request.revision, revision, request.source_id in locked)
+        change = functools.partial(_with_project_revision, request.revision, revision, request.source_id in locked)
         await _write(stores, request, change)
 
 
@@ -87,7 +87,7 @@ async def _write(stores: Stores, request: SourceRequest, change: Callable[[Sourc
         await stores.until_swapped(swap)
 
 
-def _with_clients(source: Source, name: str, revision: Revision) -> Source:
+def _with_client_revision(source: Source, name: str, revision: Revision) -> Source:
     stored = source.revisions.get(name)
     if source.locked:
         raise RetinueError(
@@ -102,8 +102,8 @@ def _with_clients(source: Source, name: str, revision: Revision) -> Source:
     return source
 
 
-def _with_projects(name: str, revision: Revision, locked: bool, source: Source) -> Source:
-    """Only a deploy may change who sees a revision. What clients have stored leaves it no less room."""
+def _with_project_revision(name: str, revision: Revision, locked: bool, source: Source) -> Source:
+    """Only a deploy may change who sees a revision. Clients' revisions do not count towards a deploy's limit."""
     if (stored := source.revisions.get(name)) and stored.text != revision.text:
         revision = replace(stored, disputed=True)
     revisions = source.revisions | {name: revision}

@@ -14,7 +14,7 @@ _SHORTEST_SECRET = 8  # Hiding every "1" or "true" would make messages unreadabl
 
 
 def redacted(text: str, secret_variables: Iterable[str] = ()) -> str:
-    """With no secret of this process's environment, and no password in a URL."""
+    """`text` without the secrets of this process's environment, and without any password in a URL."""
     for name in (*secret_variables, *filter(_SECRET_NAME.search, os.environ)):
         if len(secret := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET:
             text = text.replace(secret, f"[{name}]")
@@ -30,7 +30,7 @@ def safe_message(text: str, secret_variables: Iterable[str] = ()) -> str:
 
 
 def problem_of(error: BaseException) -> Problem:
-    """Of a group, as from an asyncio.TaskGroup, it is the first error that tells what went wrong."""
+    """An error as a Problem. A group, as from an asyncio.TaskGroup, stands for its first error."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, RetinueError):
@@ -38,6 +38,9 @@ def problem_of(error: BaseException) -> Problem:
     return Problem("exception", safe_message(f"{type(error).__name__}: {error}"))
 
 
-def describe(error: BaseException) -> str:
-    """A traceback with no secret in it."""
-    return "".join(map(safe_message, traceback.format_exception(error)))
+def describe(error: BaseException, below: tuple[str, ...] = ()) -> str:
+    """A traceback with no secret in it. It leaves out the opening frames of modules whose names start as in `below`."""
+    first = error.__traceback__
+    while first and str(first.tb_frame.f_globals.get("__name__")).startswith(below):
+        first = first.tb_next
+    return "".join(map(safe_message, traceback.format_exception(type(error), error, first or error.__traceback__)))

@@ -28,9 +28,8 @@ class PlannerConfig(MissionSection):
     """Lowers the model turns of each reasoning step. 0 means unset."""
     parallel_tools: Boolean | None = None
     """Whether a reasoning step may call several tools in one turn."""
-    style: Annotated[Any, narrowed(examples=[*get_args(Style)])] = (
-        None  # It is not read beside a plan, so it is checked where it is used.
-    )
+    # It is not read beside a plan, so it is checked where it is used.
+    style: Annotated[Any, narrowed(examples=[*get_args(Style)])] = None
     """A template of steps, or `llm` for a plan that a model writes. Unset, the goal chooses."""
     plan: Plan | None = None
     """The steps, written out. With a plan, `style` is not read."""

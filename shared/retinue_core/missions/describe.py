@@ -29,7 +29,7 @@ def describe_node(node: compiled.MissionNode) -> dict[str, Any]:
     executor, retry, policies = node.executor, node.retry, node.policies
     model = executor.model if isinstance(executor, compiled.ReasoningExecutor | compiled.AgentExecutor) else None
     iterates = isinstance(executor, compiled.ReasoningExecutor) and executor.most_turns > 1
-    return _set(
+    return _set_fields(
         id=node.id,
         type=node.type,
         phase=node.phase,
@@ -53,7 +53,7 @@ def describe_node(node: compiled.MissionNode) -> dict[str, Any]:
 def _executor_config(executor: compiled.Executor) -> dict[str, Any]:
     match executor:
         case compiled.ReasoningExecutor():
-            return _set(
+            return _set_fields(
                 instructions=executor.instructions,
                 tools=executor.tools,
                 maxInternalIterations=executor.max_iterations,
@@ -72,9 +72,9 @@ def _executor_config(executor: compiled.Executor) -> dict[str, Any]:
         case compiled.RouterExecutor(routes):
             return {"routes": [{"when": route.when, "to": route.to} for route in routes]}
         case compiled.SubgraphExecutor(mission, input):
-            return _set(graphId=mission, inputMapping=input)
+            return _set_fields(graphId=mission, inputMapping=input)
         case compiled.AgentExecutor(agent, brief, best_of):
-            return _set(agent=agent, **brief, bestOf=msgspec.json.decode(msgspec.json.encode(best_of)))
+            return _set_fields(agent=agent, **brief, bestOf=msgspec.json.decode(msgspec.json.encode(best_of)))
 
 
 def _memory(memory: compiled.MemoryPolicy) -> dict[str, Any]:
@@ -82,18 +82,18 @@ def _memory(memory: compiled.MemoryPolicy) -> dict[str, Any]:
     return {
         "consistency": memory.consistency,
         "scope": memory.write_scope,
-        "read": _set(maxTraces=memory.max_traces, scope=own_scope),
+        "read": _set_fields(maxTraces=memory.max_traces, scope=own_scope),
         "write": {"autoEncode": memory.writes},
     }
 
 
 def _as_written(part: msgspec.Struct) -> dict[str, Any]:
     """For a part that is stored with the fields that it is written with."""
-    return _set(**msgspec.structs.asdict(part))
+    return _set_fields(**msgspec.structs.asdict(part))
 
 
-def _set(**fields: Any) -> dict[str, Any]:
-    """Those that are set, in camelCase, and with a list for each tuple."""
+def _set_fields(**fields: Any) -> dict[str, Any]:
+    """The fields that are not None, in camelCase, and with a list for each tuple."""
     return {
         re.sub("_(.)", lambda hump: hump[1].upper(), name): list(value) if isinstance(value, tuple) else value
         for name, value in fields.items()

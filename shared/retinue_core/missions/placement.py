@@ -54,7 +54,7 @@ def _with_known_ids(draft: Draft, ids: Mapping[str, _Item], findings: Findings) 
     for side, id in (("after", anchor.after), ("before", anchor.before)):
         if id is not None and id not in ids:
             # Looking for a near miss costs a pass over every id.
-            fix = "Correct it." if findings.warnings[10:] else suggestion(id, ids.keys() - {draft.node.id})
+            fix = "Correct it." if len(findings.warnings) > 10 else suggestion(id, ids.keys() - {draft.node.id})
             message = f"There is no step or anchor {quoted(id)}, so the anchor is placed without this. {fix}"
             findings.warn(draft.place.at("constraints", side), message.strip())
             anchor = replace(anchor, **{side: None})

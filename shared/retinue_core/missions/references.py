@@ -31,7 +31,7 @@ class References:
                 self._findings.refuse(place.at(*path), problem)
 
     def warn_of_near_misses(self, template: object, place: Place, steps: Collection[str]) -> None:
-        """Only of those that name an input or one of `steps`, since braces and dollars have other uses too."""
+        """It warns only where an input or one of `steps` is named, since braces and dollars have other uses too."""
         for path, text in texts(template):
             for spelling, names in dict(near_misses(text)).items():
                 if len(self._findings.warnings) >= limits.MISSION_MISTAKES:
@@ -60,12 +60,8 @@ class References:
             # Below the top, a schema that lists no fields or admits more says nothing about this one.
             if depth and (not listed or any(p.get("additionalProperties") or "patternProperties" in p for p in parts)):
                 return None
-            if (
-                not depth
-                and len(names) > 1
-                and name in ("input", "inputs")
-                and (meant := self._input_meant([*names[1:]]))
-            ):
+            has_prefix = not depth and len(names) > 1 and name in ("input", "inputs")
+            if has_prefix and (meant := self._input_meant([*names[1:]])):
                 return f"A field of the input is named by itself. Write {meant}."
             fix = suggestion(name, {key for keys in listed for key in keys}, "To add it, list it under `properties`.")
             return f"The inputSchema has no {quoted('.'.join(names[: depth + 1]))}. {fix}"

@@ -40,7 +40,7 @@ def load_registry(project: Path) -> Registry:
 
 
 def complete(registry: Registry) -> Registry:
-    """What can be done only once app.py has ended."""
+    """Finish a registry, with the steps that must wait until all of app.py has run."""
     adopt_library_agents(registry, Place(APP_FILE))
     registry.name_tools()
     return registry

@@ -40,7 +40,7 @@ def _tools_below(node: MissionNode, catalog: Catalog, seen: set[tuple[str, str]]
 
 
 def _tools_of(name: str, catalog: Catalog, seen: set[tuple[str, str]]) -> Iterator[str]:
-    """Of that agent, and of all that it may delegate to."""
+    """The tools of that agent, and of every agent that it may delegate to."""
     frontier = [name]
     while frontier:
         if (agent := catalog.agents.get(frontier.pop())) and ("agent", agent.name) not in seen:

@@ -15,7 +15,8 @@ from retinue_core.parsing.sections import wrong
 from retinue_core.project.entries import NO_SECRETS
 from retinue_proto.providers import PROVIDERS
 
-# By provider, or else by API: the module of `pydantic_ai.models`, and its class of model. That of settings adds a word.
+# By provider, or else by API: the module of `pydantic_ai.models`, and its class of model. The class of its settings
+# is named after that class.
 _CLASSES = {
     "chat": ("openai", "OpenAIChatModel"),
     "responses": ("openai", "OpenAIResponsesModel"),

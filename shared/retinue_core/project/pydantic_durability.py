@@ -64,7 +64,7 @@ class _Backend(durable.RegisteredOperationBackend[dict[str, Any]]):
 
 
 class Durability(durable.BaseDurabilityCapability[Any]):
-    """Each is for one agent."""
+    """The capability that hands an agent's operations to the running job. Each agent has its own."""
 
     engine_spec = durable.DurabilityEngineSpec(
         engine_name="Retinue",

@@ -58,7 +58,7 @@ class ReloadLink:
         return None if descriptor is None else cls(int(descriptor))
 
     def wait_to_load(self, project: Path, useful_modules: Iterable[str] = ()) -> None:
-        """It imports those for as long as there is time."""
+        """Block until LOAD comes, importing `useful_modules` meanwhile."""
         for module in useful_modules:
             if not select.select([self._descriptor], [], [], 0)[0]:
                 importlib.import_module(module)

@@ -39,6 +39,7 @@ async def prune(stores: Stores, older_than: float) -> PruneReport:
     # In this order: the partitions work off their commands, and the databases then include all that those committed.
     expiry, heads = codec.pack(ExpireThreads(ALL_THREADS, began - older_than)), []
     for partition in range(stores.partitions):
+        # One partition is enough to put the expiry of threads in the log.
         taken = await _checkpoint(stores, subjects.partition_key(partition), "scheduler", b"" if partition else expiry)
         heads.append(taken.position)
     await checkpoints.advance_pruning(stores, closed_before=began - older_than)

@@ -67,7 +67,7 @@ async def check_schema(schema: dict[str, Any], value: object) -> list[str]:
 
 
 def quick_problems(schema: dict[str, Any], value: object) -> list[str] | None:
-    """None if they might be costly to find."""
+    """As `schema_problems`, but None if the check might be costly."""
     if not schema:
         return []
     try:

@@ -92,7 +92,7 @@ def weight(root: dict[str, Any]) -> float:
 
 
 def _own_weight(root: dict[str, Any], schema: dict[str, Any]) -> tuple[float, list[object]]:
-    """With what it holds or refers to."""
+    """The weight of one schema by itself, and the parts that it holds or refers to."""
     below = list(schema.values())
     if "$ref" in schema:
         match str(schema["$ref"]).split("/"):
@@ -107,9 +107,8 @@ def _own_weight(root: dict[str, Any], schema: dict[str, Any]) -> tuple[float, li
     if has_own_base or not _UNBOUNDED.isdisjoint(schema) or any(map(_COSTLY_TO_COMPILE.search, patterns)):
         return math.inf, []
     names = sum(map(len, schema)) / _CHARACTERS_PER_CHECK
-    return 1 + names + _SLOW_CHECK * ("multipleOf" in schema) + sum(
-        _SLOW_CHECK + len(pattern) for pattern in patterns
-    ), below
+    matching = sum(_SLOW_CHECK + len(pattern) for pattern in patterns)
+    return 1 + names + _SLOW_CHECK * ("multipleOf" in schema) + matching, below
 
 
 def parts_with_paths(schema: dict[str, Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath, dict[str, Any]]]:

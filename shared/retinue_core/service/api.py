@@ -172,7 +172,7 @@ class _Server:
             return Problem("internal", f"`{verb}` met a fault. The service's log has the details.")
 
     async def _holder(self, token: str) -> str:
-        """Only to record whose doing a call is, so a token that does not hold is as none."""
+        """This only records who made a call, so an unknown or revoked token counts as no token."""
         if (person := self._holders.get(token)) is None:
             person = self._holders[token] = await token_holder(self._service.stores, token) or ""
         return person

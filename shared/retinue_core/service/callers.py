@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 from retinue_proto.subjects import CALL_HEADER, FORMAT_HEADER, TOKEN_HEADER
 
 CALL: ContextVar[Msg] = ContextVar("call")
-# Its own reply subjects, or one that the broker has put in their place between two accounts.
+# The reply subject of the first release's client, or one that the broker has put in its place between two accounts.
 _MAY_BE_ITS_INBOX = re.compile(r"_INBOX\.\w{22}\.\d+|_R_\..*")
 
 
@@ -31,7 +31,7 @@ def token_of_call() -> str:
 
 
 def may_be_first_release() -> bool:
-    """That release's `retinue.Client` cannot read a reply with a new choice in it."""
+    """Whether the caller may be the first release's `retinue.Client`, which cannot decode a newer Literal value."""
     call = CALL.get()
     headers = call.headers or {}
     if FORMAT_HEADER in headers:

@@ -35,7 +35,7 @@ class CommitReader:
         """
         self._only = only
         self._rest_seconds = rest
-        self._callers = 0  # Who wait for a commit, and so keep the reader from resting.
+        self._callers = 0  # How many wait for a commit. Any keeps the reader from resting.
         self._called = asyncio.Event()
         self._stores = stores
         self._database = database

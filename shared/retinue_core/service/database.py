@@ -120,7 +120,7 @@ class Database:
                 await self._connection.commit()
 
     async def delete(self, statements: Iterable[str], parameters: Sequence[Any] | dict[str, Any] = ()) -> None:
-        """Likewise, after which the file gives the space back."""
+        """As `execute`, and the file then gives the space back."""
         await self.execute(statements, parameters)
         async with self._flushing:
             with self._watching(is_write=True):

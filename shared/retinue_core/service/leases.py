@@ -1,4 +1,4 @@
-"""Which replica does a job that is for one alone. A lease gives liveness only: a fence on its writes gives safety."""
+"""Choose the one replica that does a job. A lease gives liveness only: a fence on its writes gives safety."""
 
 import asyncio
 import contextlib

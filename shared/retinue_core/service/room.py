@@ -1,4 +1,4 @@
-"""Bound the bytes that a service's calls hold. A small call never waits, and a large one waits only for its like."""
+"""Bound the bytes that a service's calls hold. A small call never waits, and a large one waits only for large ones."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -39,6 +39,6 @@ REPLY_ROOM: ContextVar[Room] = ContextVar("room")
 async def make_room(size: int = limits.LARGE_CALL_BYTES) -> None:
     """A handler calls this before it reads or builds that many bytes. The room is its own until the reply is sent.
 
-    One that must read a page to learn the size calls it first with none, and again once it knows.
+    A handler that must read a page to learn the size calls it first with no size, and again once it knows.
     """
     await REPLY_ROOM.get().grow_to(size)
