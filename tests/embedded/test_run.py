@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import logging
 import os
+import re
 import sys
 import textwrap
 from typing import Annotated
@@ -77,7 +78,7 @@ def test_a_request_that_nobody_decides_expires():
 def test_a_tool_that_raises_leaves_its_traceback():
     ran = run(app, "patient", "Go", people=True)
     assert ran.error.message == "AssertionError: the real bank"
-    assert "in charge" in ran.logs[-1].traceback
+    assert re.findall(r", in (\w+)", ran.logs[-1].traceback) == ["refund", "charge"]  # The user's frames alone.
 
 
 @pytest.mark.parametrize(

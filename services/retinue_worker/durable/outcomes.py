@@ -12,6 +12,7 @@ from retinue_proto.codec import NewerFormat
 from retinue_worker.durable.job import Job
 
 log = logging.getLogger(__name__)
+_CALLERS = ("retinue_worker.", "asyncio.", "concurrent.")  # Their frames would bury those of the user's code.
 
 
 async def of(job: Job, work: Awaitable[object]) -> Outcome:
@@ -41,6 +42,6 @@ def failed(job: Job, error: BaseException) -> Outcome:
             "%s raised %s",
             job.spec.name,
             type(error).__name__,
-            extra={"session": job.session, "task": job.task, "exception": describe(error)},
+            extra={"session": job.session, "task": job.task, "exception": describe(error, _CALLERS)},
         )
     return Outcome("failed", error=problem_of(error))
