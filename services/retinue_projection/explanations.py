@@ -130,8 +130,8 @@ def _request(session: str, record: TaskRecord, spec: TaskSpec) -> tuple[str, dic
     terms = spec.terms
     climbed, ahead = terms.ladder[: record.rungs_climbed], terms.ladder[record.rungs_climbed :]
     to = tuple(dict.fromkeys((*terms.to, *(name for step in climbed for name in step.to))))
-    who = " or ".join(to) if terms.to else "anyone with a token"
-    return f"It waits for {who} to {_ASKED[record.kind].format(record.name)}.", {
+    who, rest = (" or ".join(to), "") if terms.to else ("a person", " Anyone signed in can decide.")
+    return f"It waits for {who} to {_ASKED[record.kind].format(record.name)}.{rest}", {
         "until": rfc3339(record.created + terms.seconds),
         "request": request_id(session, record.id),
         "to": to,

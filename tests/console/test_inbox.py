@@ -296,7 +296,7 @@ async def test_an_approver_is_offered_only_what_they_may_do(open_page, system, a
     await expect(page).to_have_url(re.compile("#/inbox$"))
     await expect(page.get_by_role("navigation", name="Console").get_by_role("link")).to_have_text([re.compile("Inbox")])
     await page.goto(f"/#/sessions/{request.session}")
-    await expect(page.get_by_role("link", name="Review")).to_be_visible()
+    await expect(page.get_by_role("link", name="Review").first).to_be_visible()
     await expect(page.get_by_role("group", name="Controls").get_by_role("button")).to_have_count(0)
 
     await button(page, "Sign out").click()
