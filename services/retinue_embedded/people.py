@@ -6,11 +6,19 @@ from typing import Any
 
 import msgspec
 
+from retinue_core.project.registry import Registry
 from retinue_proto.api import DecideRequest, OpenRequest
 from retinue_proto.base import RetinueError
 from retinue_proto.tasks import CHOICES
 
-People = Callable[[OpenRequest], Any] | Mapping[str, Any] | Sequence[Any] | str | bool | None
+People = Callable[[OpenRequest], Any] | Mapping[Any, Any] | Sequence[Any] | str | bool | None
+
+
+def by_tool_name(people: People, registry: Registry) -> People:
+    """A dict's key may be a tool's function, as in `tools`."""
+    if not isinstance(people, Mapping):
+        return people
+    return {registry.name_of_tool(key) or key: said for key, said in people.items()}
 
 
 async def decide(people: People, request: OpenRequest, asked_before: int) -> DecideRequest | None:
@@ -18,7 +26,7 @@ async def decide(people: People, request: OpenRequest, asked_before: int) -> Dec
     if callable(people):
         said = people(request)
         said = await said if inspect.isawaitable(said) else said
-    elif isinstance(people, Mapping):
+    elif isinstance(people, Mapping) and not _is_decision(people):
         by_tool = request.kind == "approval" and request.tool in people
         said = people.get(str(request.tool) if by_tool else request.kind)
     elif isinstance(people, Sequence) and not isinstance(people, str):
@@ -30,8 +38,12 @@ async def decide(people: People, request: OpenRequest, asked_before: int) -> Dec
     return None if said is None else _request(said, request)
 
 
+def _is_decision(value: object) -> bool:
+    return isinstance(value, Mapping) and "decision" in value
+
+
 def _request(said: Any, request: OpenRequest) -> DecideRequest:
-    if isinstance(said, Mapping) and "decision" in said:
+    if _is_decision(said):
         fields = dict(said)
     elif request.kind == "question" and said != "reject":
         fields = {"decision": "answer", "answer": said}

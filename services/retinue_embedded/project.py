@@ -88,9 +88,12 @@ def _name_of(tool: object, registry: Registry, catalog: Catalog) -> str:
 
 
 def _callable(stand_in: Any) -> Callable[..., Any]:
+    def fail(**_: object) -> NoReturn:
+        raise stand_in
+
     def give(**_: object) -> Any:
-        if isinstance(stand_in, Exception):
-            raise stand_in
         return stand_in
 
+    if isinstance(stand_in, Exception) or (isinstance(stand_in, type) and issubclass(stand_in, Exception)):
+        return fail
     return stand_in if callable(stand_in) else give

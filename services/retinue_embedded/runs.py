@@ -23,7 +23,7 @@ from retinue_core.catalog.briefs import make_brief
 from retinue_core.catalog.sources import ProjectSource
 from retinue_core.formats.values import from_json, to_json
 from retinue_embedded import project as projects
-from retinue_embedded.people import People, decide
+from retinue_embedded.people import People, by_tool_name, decide
 from retinue_embedded.system import EmbeddedSystem
 from retinue_embedded.worker import clients_of_a_worker
 from retinue_projection.records import TaskRecord
@@ -86,7 +86,7 @@ def run(
                 ):
                     await _store(system, loaded.sources)
                     await _start(system, agent, brief, signals or {}, context, labels)
-                    ended = await _Runner(system, people).run()
+                    ended = await _Runner(system, by_tool_name(people, registry)).run()
         return msgspec.structs.replace(ended, model_requests=model_requests)
 
     if not isinstance(app, App) or not isinstance(agent, str):

@@ -86,7 +86,9 @@ def test_a_tool_that_raises_leaves_its_traceback():
     [
         (["approve"], 5),
         ({"refund": True}, 5),
+        ({refund: True}, 5),
         ({"approval": "approve"}, 5),
+        ({"decision": "approve", "args": {"amount": 3}}, 3),
         (lambda request: {"decision": "approve", "args": {"amount": request.args["amount"] - 1}}, 4),
         ({"refund": False}, None),
     ],
@@ -101,6 +103,10 @@ def test_each_way_to_decide(people, amount):
 )
 def test_each_kind_of_stand_in(stand_in, result):
     assert run(app, "patient", "Go", people="approve", tools={"refund": stand_in}).result == result
+
+
+def test_a_stand_in_that_is_a_class_of_exception_is_raised():
+    assert run(app, "patient", "Go", people="approve", tools={refund: KeyError}).error.message.startswith("KeyError")
 
 
 def test_a_tool_can_be_patched_in_its_module(monkeypatch):
