@@ -4,6 +4,8 @@ import base64
 import hashlib
 import json
 import random
+import subprocess
+import sys
 
 import httpx2
 import pytest
@@ -102,6 +104,12 @@ async def test_over_http(system, stores, name):
         wrapped = (await http.get("/files.get", params=asked)).json()
         assert raw.content == base64.b64decode(wrapped["data"]) == content[::-1]
         assert (await http.post("/files.put?name=a", content=bytes(limits.FILE_BYTES + 1))).status_code == 413
+
+
+def test_too_much_on_standard_input_is_refused_without_a_false_size():
+    command = [sys.executable, "-m", "retinue_cli", "file", "put", "-"]
+    refused = subprocess.run(command, input=bytes(limits.FILE_BYTES + 1000), capture_output=True, timeout=90)
+    assert b"(oversized): Standard input holds more than 20 MiB" in refused.stderr
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from retinue_cli.commands.inputs import STDIN
+from retinue_cli.commands.inputs import STDIN, read_stdin
 from retinue_cli.commands.options import Data, Json, target
 from retinue_cli.output import report_either
 from retinue_proto import limits
@@ -23,7 +23,7 @@ def put(
 ) -> None:
     """Store a file, and print its id."""
     if path == STDIN:
-        file = File.from_bytes(sys.stdin.buffer.read(limits.FILE_BYTES + 1), name or "file", media_type)
+        file = File.from_bytes(read_stdin(limits.FILE_BYTES), name or "file", media_type)
     else:
         file = File(path, name=name, media_type=media_type)
     stored = target(data).call(lambda client: client.put_file(file))

@@ -15,14 +15,18 @@ from retinue_proto.base import RetinueError
 STDIN = "-"
 
 
-def text_or_stdin(argument: str, most_bytes: int) -> str:
-    if argument != STDIN:
-        return argument
+def read_stdin(most_bytes: int) -> bytes:
     content = sys.stdin.buffer.read(most_bytes + 1)
     if len(content) > most_bytes:
         raise RetinueError("oversized", f"Standard input holds more than {most_bytes // limits.MIB} MiB. Send less.")
+    return content
+
+
+def text_or_stdin(argument: str, most_bytes: int) -> str:
+    if argument != STDIN:
+        return argument
     try:
-        return content.decode("utf-8-sig")
+        return read_stdin(most_bytes).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise RetinueError("invalid", "Standard input is not UTF-8 text. Convert it first.") from None
 
