@@ -7,18 +7,20 @@ from typing import Any
 import msgspec
 
 from retinue_core.project.registry import Registry
+from retinue_embedded.project import tool_name
 from retinue_proto.api import DecideRequest, OpenRequest
 from retinue_proto.base import RetinueError
+from retinue_proto.catalog import Catalog
 from retinue_proto.tasks import CHOICES
 
 People = Callable[[OpenRequest], Any] | Mapping[Any, Any] | Sequence[Any] | str | bool | None
 
 
-def by_tool_name(people: People, registry: Registry) -> People:
-    """A dict's key may be a tool's function, as in `tools`."""
-    if not isinstance(people, Mapping):
+def by_tool_name(people: People, registry: Registry, catalog: Catalog) -> People:
+    """Each key of a dict must be a kind of request, or a tool as in `tools`."""
+    if not isinstance(people, Mapping) or _is_decision(people):
         return people
-    return {registry.name_of_tool(key) or key: said for key, said in people.items()}
+    return {key if key in CHOICES else tool_name(key, registry, catalog, "people"): v for key, v in people.items()}
 
 
 async def decide(people: People, request: OpenRequest, asked_before: int) -> DecideRequest | None:

@@ -45,7 +45,9 @@ def load(app: App, directory: Path, tools: Tools) -> tuple[Project, Registry]:
     beside = Catalog() if any(directory.glob("retinue.y*ml")) else _DEFAULT_MODEL
     project = load_project(directory, registry, beside)
     catalog = merged(beside, project.catalog)
-    registry.stand_ins = _patched(registry) | {_name_of(t, registry, catalog): _callable(v) for t, v in tools.items()}
+    registry.stand_ins = _patched(registry) | {
+        tool_name(tool, registry, catalog, "tools"): _callable(stand_in) for tool, stand_in in tools.items()
+    }
     catalog = replace(catalog, tools={name: replace(tool, isolate=False) for name, tool in catalog.tools.items()})
     return Project(catalog, project.sources, project.warnings), registry
 
@@ -79,12 +81,14 @@ def _patched(registry: Registry) -> dict[str, Callable[..., Any]]:
     return patched
 
 
-def _name_of(tool: object, registry: Registry, catalog: Catalog) -> str:
+def tool_name(tool: object, registry: Registry, catalog: Catalog, argument: str) -> str:
+    """The name of a tool that this argument of `run` gives by its function or its name."""
     name = registry.name_of_tool(tool) or tool
     if isinstance(name, str) and name in catalog.tools:
         return name
     name = str(getattr(name, "__name__", name))
-    raise RetinueError("unknown_tool", f"`tools` has {name!r}, which is no tool. {suggestion(name, catalog.tools)}")
+    hint = suggestion(name, catalog.tools)
+    raise RetinueError("unknown_tool", f"`{argument}` has {name!r}, which is no tool. {hint}")
 
 
 def _callable(stand_in: Any) -> Callable[..., Any]:

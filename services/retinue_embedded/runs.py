@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -40,19 +40,23 @@ SESSION = "test"
 
 
 class Call(msgspec.Struct, frozen=True):
+    """One call of a tool, in a `Run`. A call that a rule denied, or whose arguments did not fit, is `refused`."""
+
     tool: str
     args: dict[str, Any]  # As a person may have edited them.
-    status: OutcomeStatus
+    status: OutcomeStatus | Literal["refused"]
     result: Any
     error: Problem | None
 
 
 class Run(Result, frozen=True):
-    calls: list[Call] = []  # Of tools, in the order in which they were asked for.
-    requests: list[OpenRequest] = []  # To people.
-    model_requests: list[ScriptedRequest] = []
-    logs: list[LogRecord] = []
-    seconds: float = 0.0  # That it would have taken, with the time that was skipped.
+    """What `run` returns: the session's result, and what happened on the way."""
+
+    calls: list[Call] = []  # The tool calls, in the order in which they were asked for.
+    requests: list[OpenRequest] = []  # The inbox requests that opened.
+    model_requests: list[ScriptedRequest] = []  # What the scripted model server was sent.
+    logs: list[LogRecord] = []  # Tracebacks, and what the tools and agents logged.
+    seconds: float = 0.0  # How long the run would have taken if the clock had not skipped.
 
 
 def run(
@@ -72,13 +76,15 @@ def run(
 
     `tools` maps a tool to its stand-in: a function, an exception to raise, or a result. `model` is a script for the
     scripted model server. `people` decides each request: "approve", a list, a dict by tool, or a function of the
-    request. `signals` are sent at the start. Whenever nothing runs, the clock skips to the next timer or deadline.
+    request. `signals` are sent at the start. `context` and `labels` go with the request. `project` is the project's
+    directory, if that is not where app.py is. Whenever nothing runs, the clock skips to the next timer or deadline.
     """
 
     async def running() -> Run:
         with tempfile.TemporaryDirectory(prefix="retinue-") as scratch:
             directory = Path(project or projects.directory_of(app) or scratch)
             loaded, registry = projects.load(app, directory, tools or {})
+            people_by_name = by_tool_name(people, registry, loaded.catalog)
             with projects.scripted(loaded.catalog, model) as (catalog, model_requests):
                 async with (
                     clients_of_a_worker(directory) as clients,
@@ -86,7 +92,7 @@ def run(
                 ):
                     await _store(system, loaded.sources)
                     await _start(system, agent, brief, signals or {}, context, labels)
-                    ended = await _Runner(system, by_tool_name(people, registry)).run()
+                    ended = await _Runner(system, people_by_name).run()
         return msgspec.structs.replace(ended, model_requests=model_requests)
 
     if not isinstance(app, App) or not isinstance(agent, str):
@@ -164,10 +170,16 @@ class _Runner:
         assert ending and ending.outcome
         outcomes = {event.task: event.outcome for event in events if isinstance(event, ev.OutcomeReached)}
         calls = []
-        for created in (event for event in events if isinstance(event, ev.TaskCreated) and event.spec.kind == "tool"):
-            spec, outcome = created.spec, outcomes[created.task]
-            args, result = from_json(await read(outcome.edited_args or spec.input)), await read(outcome.result)
-            calls.append(Call(spec.name, args, outcome.status, from_json(result), outcome.error))
+        for event in events:
+            if isinstance(event, ev.TaskRefused) and event.spec.kind == "tool":
+                args = from_json(await read(event.spec.input))
+                calls.append(
+                    Call(event.spec.name, args if isinstance(args, dict) else {}, "refused", None, event.problem)
+                )
+            elif isinstance(event, ev.TaskCreated) and event.spec.kind == "tool":
+                spec, outcome = event.spec, outcomes[event.task]
+                args, result = from_json(await read(outcome.edited_args or spec.input)), await read(outcome.result)
+                calls.append(Call(spec.name, args, outcome.status, from_json(result), outcome.error))
         outcome = ending.outcome
         ended = SESSION, outcome.status, from_json(await read(outcome.result)), outcome.error, ending.usage
         return Run(*ended, calls, self._requests, [], system.logged, seconds)

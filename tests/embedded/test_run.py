@@ -179,3 +179,13 @@ def test_the_files_beside_app_py_are_loaded(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "app", raising=False)
     assert run(importlib.import_module("app").app, "read", {}).result == "Be kind"
+
+
+def test_a_misspelt_key_of_people_is_refused():
+    with pytest.raises(retinue.RetinueError, match=r"`people` has 'refnud'.*refund"):
+        run(app, "patient", "Go", people={"refnud": "approve"})
+
+
+def test_a_refused_call_is_among_the_calls():
+    ran = run(app, "clerk", "Go", model=[ScriptedReply(calls=[("wipe", {"disk": "a"})]), "Sorry."])
+    assert [(call.tool, call.args, call.status) for call in ran.calls] == [("wipe", {"disk": "a"}, "refused")]
