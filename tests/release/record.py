@@ -4,15 +4,18 @@ It leaves sessions at every stage, on both sides of a checkpoint, and then kills
 """
 
 import asyncio
+import contextlib
 import os
-import shutil
 import signal
 import sys
 import tarfile
 import tempfile
+import time
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
+from nats.js.errors import NotFoundError
 
 from release import since_format_2
 from release.stored_system import running
@@ -40,6 +43,14 @@ async def put_off_deadlines(stores):
     )
 
 
+async def erase_tracebacks(stores):
+    """They name the folders of whoever records."""
+    subject = stores.names.logs("*", "tracebacks")
+    with contextlib.suppress(NotFoundError):
+        while found := await stores.jetstream.get_msg(subjects.LOGS, 1, subject, next=True):
+            await stores.jetstream.delete_msg(subjects.LOGS, found.seq)
+
+
 async def leave_sessions(system, client, stores):
     async def park(agent, brief, session):
         await client.delegate(agent, brief, session=session)
@@ -62,8 +73,11 @@ async def leave_sessions(system, client, stores):
     paused = await park("asker", "Go on?", "paused")
     await client.pause("paused")
     await client.answer(paused.id, "Yes")
+    await erase_tracebacks(stores)
     await client.delegate("hanger", "Go", session="cut-off")
     await until(lambda: "hung" in system.ledger.read("effects"))
+    for request in await client.inbox():
+        assert datetime.fromisoformat(request.deadline).timestamp() > time.time() + CENTURY / 2, request
     await client.delegate("sleeper", "3", session="asleep")
     await until(lambda: is_asleep(client))
 
@@ -73,9 +87,7 @@ async def is_asleep(client):
 
 
 async def record(folder, data):
-    # It runs from a copy, so that no traceback can name the folder of whoever records.
-    shutil.copytree(folder / "project", data / "project")
-    with running(data, data) as (system, _):
+    with running(folder, data) as (system, _):
         tokens = [data / f"{person}.token" for person in PEOPLE]
         for file in tokens:
             file.write_text(system.token(file.stem))

@@ -151,7 +151,6 @@ async def _finish_waiting(client, support, side):
 
 async def _finish_the_rest(client):
     assert "Looking at kept.txt" in [record.message for record in (await client.logs("late-kept", task=2)).records]
-    assert "TimeoutError" in (await client.logs("doubted")).records[0].traceback
 
     assert (await client.summary("forked")).fork_of == "original"
     await client.answer((await open_requests(client, "forked"))[0].id, "Second")
@@ -162,7 +161,7 @@ async def _finish_the_rest(client):
         await client.retry("doubted")
     [request] = await open_requests(client, "doubted-again")
     assert "may have taken effect" in request.question
-    await client.decide(request.id, "retry")
+    await client.approve(request.id)
     assert (await client.result("doubted-again")).result == "shipped"
 
     assert {thread.thread for thread in (await client.threads()).threads} == set(SIDES)

@@ -129,7 +129,7 @@ async def changer(ctx, brief):
     return [await ctx.receive("go"), ctx.changed("check")]
 
 
-@app.agent(**PATIENT)
+@app.agent(**PATIENT, delegation={"allow": ["asker"]})
 async def writer(ctx, brief):
     return [await ctx.step(write, "drafted"), await ctx.delegate("asker", "Which title?")]
 
