@@ -2,6 +2,8 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 COMPILE := $(BIN)/python -m compileall -q proto shared services
+# With it, each pytest process would rewrite the assertions of every test file again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test soak bench bench-scale pins simulate chaos mcp-conformance schemas
 
@@ -17,7 +19,8 @@ test: .venv/installed-dev
 	$(BIN)/pytest -n 4 --dist loadgroup -m "not slow" $(ARGS)
 
 soak: .venv/installed-dev
-	$(BIN)/pytest -n 3 -m slow $(ARGS)
+	$(COMPILE)
+	$(BIN)/pytest -n 4 --dist loadgroup -m slow $(ARGS)
 
 bench: .venv/installed-dev
 	$(COMPILE)

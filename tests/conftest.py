@@ -2,12 +2,15 @@
 
 import gc
 import uuid
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from retinue.testing import ScriptedModelServer
 from support.plain import connect
+
+CHEAP_FIXTURES = {"shared_server", "tmp_path_factory", "event_loop_policy", "released"}
 
 gc.set_threshold(50_000, 20, 100)  # As in the services. The SDKs' classes make each full collection slow.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -52,9 +55,11 @@ def name():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a folder's system run on one xdist worker, so that it is started once."""
+    """Tests that share a system, or another costly fixture, run on one xdist worker, so that it is started once."""
     for item in items:
-        fixtures = item._fixtureinfo.name2fixturedefs
-        shared = {name for name, definitions in fixtures.items() if definitions[-1].scope != "function"}
-        if shared - {"shared_server", "tmp_path_factory", "event_loop_policy"}:
+        fixtures = {name: definitions[-1] for name, definitions in item._fixtureinfo.name2fixturedefs.items()}
+        shared = {name for name, fixture in fixtures.items() if fixture.scope != "function"} - CHEAP_FIXTURES
+        if "system" in shared:
+            item.add_marker(pytest.mark.xdist_group(Path(fixtures["system"].baseid).stem))
+        elif shared:
             item.add_marker(pytest.mark.xdist_group(item.path.parent.name))

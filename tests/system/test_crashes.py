@@ -3,10 +3,12 @@
 import asyncio
 import collections
 import signal
+from pathlib import Path
 
 import pytest
 
 from support.plain import connect
+from support.system import BreakableSystem
 from support.waiting import open_requests, until
 
 CHILD = """
@@ -21,6 +23,19 @@ return [o.result for o in await ctx.join(ctx.delegate("helper", {CHILD!r}.format
 """
 
 
+@pytest.fixture(scope="module")
+def restarting():
+    with BreakableSystem(Path(__file__).parent / "project") as running:
+        yield running
+
+
+@pytest.fixture
+async def system(restarting):
+    """Shared by the tests whose victims come back unchanged, and which read none of its counters."""
+    await restarting.ready()
+    return restarting
+
+
 @pytest.mark.parametrize(
     "victim",
     [
@@ -29,14 +44,14 @@ return [o.result for o in await ctx.join(ctx.delegate("helper", {CHILD!r}.format
         *(pytest.param(other, marks=pytest.mark.slow) for other in ("nats", "compiler", "approvals", "projection")),
     ],
 )
-async def test_a_run_survives_kill_9_and_no_recorded_step_runs_twice(own_system, name, victim):
-    ledger = own_system.ledger
-    async with own_system.client() as client:
+async def test_a_run_survives_kill_9_and_no_recorded_step_runs_twice(system, name, victim):
+    ledger = system.ledger
+    async with system.client() as client:
         await client.delegate("script", LEAD, session=name)
         await until(lambda: len(ledger.read(name)) == 16)
         if victim != "worker":
             ledger.open_gate(name)  # The rest of the run then races the crash.
-        await own_system.kill(victim)
+        await system.kill(victim)
         ledger.open_gate(name)
         assert (await client.result(name)).result == list(range(8))
     steps = collections.Counter(map(str, ledger.read(f"{name}-steps")))
@@ -52,20 +67,20 @@ async def test_a_run_survives_kill_9_and_no_recorded_step_runs_twice(own_system,
 
 
 @pytest.mark.slow
-async def test_a_brief_published_while_the_compiler_and_scheduler_are_down_runs_later(own_system):
-    async with connect(own_system.runtime.nats_url) as plain, own_system.client() as client:
-        with own_system.down("compiler", "scheduler"):
+async def test_a_brief_published_while_the_compiler_and_scheduler_are_down_runs_later(system):
+    async with connect(system.runtime.nats_url) as plain, system.client() as client:
+        with system.down("compiler", "scheduler"):
             session = await plain.publish("retinue.delegate.echo", b"Kept")
         assert (await client.result(session)).result["task"] == "Kept"
 
 
-async def test_a_once_call_that_was_cut_off_goes_to_a_person(own_system):
-    ledger, choices = own_system.ledger, ("done", "retry", "fail")
-    async with own_system.client() as client:
+async def test_a_once_call_that_was_cut_off_goes_to_a_person(system):
+    ledger, choices = system.ledger, ("done", "retry", "fail")
+    async with system.client() as client:
         for choice in choices:
             await client.delegate("script", "return await ctx.call(send, me, 1, then_wait_for='go')", session=choice)
         await until(lambda: all(map(ledger.read, choices)))
-        await own_system.kill("worker")
+        await system.kill("worker")
         ledger.open_gate("go")
         for choice in choices:
             [request] = await open_requests(client, choice)
@@ -218,13 +233,13 @@ async def test_a_secret_in_an_error_is_neither_stored_nor_logged(tmp_path, own_s
 
 
 @pytest.mark.slow
-async def test_an_offer_that_the_broker_lost_is_made_again_long_before_it_would_expire(own_system, name):
-    async with own_system.client() as client, own_system.stores() as stores:
+async def test_an_offer_that_the_broker_lost_is_made_again_long_before_it_would_expire(system, name):
+    async with system.client() as client, system.stores() as stores:
 
         async def is_offered():
             return (await stores.jetstream.stream_info("WORK")).state.messages
 
-        with own_system.down("worker"):
+        with system.down("worker"):
             await client.delegate("echo", "hello", session=name)
             await until(is_offered)
             await stores.jetstream.purge_stream("WORK")
