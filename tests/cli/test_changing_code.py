@@ -141,8 +141,8 @@ async def test_a_prune_takes_the_logs_too(system, client, stores):
         return (await stores.jetstream.stream_info(stores.names.store("LOGS"))).state.messages
 
     await client.run("noisy", "1")
-    await until(kept)  # Nothing waits for a record to be stored.
-    assert system.command("prune", "--older-than", "0s").returncode == 0
+    await until(kept)
+    assert (await system.command_in_thread("prune", "--older-than", "0s")).returncode == 0
     assert not await kept()
 
 

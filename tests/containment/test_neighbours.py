@@ -82,7 +82,7 @@ async def test_the_neighbours_of_a_blocked_loop_move_on_and_the_blocking_call_ru
     assert (await client.result("read")).result == "read"
     assert await echoes(client)
     assert system.metric("worker", "retinue_impaired") == 1
-    assert "of session block blocks the event loop" in (await asyncio.to_thread(system.command, "doctor")).stdout
+    assert "of session block blocks the event loop" in (await system.command_in_thread("doctor")).stdout
 
     system.ledger.open_gate("block")
     assert [(await client.result(session)).result for session in ("block", "pay")] == ["block", "pay"]
@@ -94,6 +94,7 @@ async def test_the_neighbours_of_a_blocked_loop_move_on_and_the_blocking_call_ru
 @slow
 async def test_a_timeout_or_an_abort_interrupts_code_that_blocks_the_loop(system, client):
     worker = system.runtime.pids["worker"]
+    assert await echoes(client)  # A worker's first call is slow to begin, and could time out before it blocks.
     await begin(system, client, "block_briefly")
     assert (await client.result("block_briefly")).error.code == "timeout"
     await begin(system, client, "block")
@@ -121,6 +122,7 @@ async def test_a_worker_starts_afresh_if_the_code_cannot_be_interrupted(system, 
 
 @slow
 async def test_a_timeout_ends_even_code_that_cannot_be_interrupted(system, client):
+    assert await echoes(client)  # A worker's first call is slow to begin, and could time out before it blocks.
     await begin(system, client, "block_deafly_and_briefly")
     assert (await client.result("block_deafly_and_briefly")).error.code == "timeout"
 

@@ -1,5 +1,6 @@
 """A full store or queue refuses new requests, and what was accepted goes on once there is room."""
 
+import asyncio
 import contextlib
 import json
 import signal
@@ -81,7 +82,7 @@ async def test_a_filling_store_refuses_requests_while_running_work_commits_and_a
             assert "New requests are refused: the store of retinue has" in await until(publish_until_refused)
             assert "retinue prune" in await refusal(client.delegate("echo", "Go"))
             assert await refusal(client.put_source("notes", "r1", "Text"))
-            refused = composed.command("delegate", "echo", "Go", "--json")
+            refused = await asyncio.to_thread(composed.command, "delegate", "echo", "Go", "--json")
             assert (refused.returncode, json.loads(refused.stdout)["error"]["code"]) == (1, "overloaded")
             assert "new requests are refused" in (await problems(composed.settings))["storage"]
             composed.ledger.open_gate(early)
@@ -90,7 +91,7 @@ async def test_a_filling_store_refuses_requests_while_running_work_commits_and_a
             await leave(-MIB)
             composed.ledger.open_gate(late)
             await until(lambda: "store is full" in composed.log("worker"))
-            assert "store is full" in composed.command("token", "owner").stderr
+            assert "store is full" in (await asyncio.to_thread(composed.command, "token", "owner")).stderr
 
         assert (await client.result(late)).result == "sent 2"
         assert composed.ledger.read(early) == composed.ledger.read(late) == [1, 2]

@@ -59,7 +59,7 @@ async def test_a_thousand_sessions_are_pruned_and_an_older_one_that_waits_goes_o
         old = await asyncio.gather(*(client.run("echo", brief) for brief in briefs))
         before = await stored(stores)
 
-        assert json.loads(system.command("prune", "--json").stdout)["sessions"] == 0
+        assert json.loads((await system.command_in_thread("prune", "--json")).stdout)["sessions"] == 0
         assert await client.get(old[0].session) == old[0]
         on_disk = sum(path.stat().st_size for path in databases(system))
         report = await pruning.prune(stores, 0)

@@ -1,5 +1,6 @@
 """A real system that a test can break, and the ledger in which its tools record their side effects."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -98,6 +99,10 @@ class BreakableSystem(System):
         env = self.env | {"RETINUE_DATA": str(self.data)}
         command = [sys.executable, "-m", "retinue_cli", *map(str, args)]
         return subprocess.run(command, env=env, capture_output=True, text=True, timeout=90, **options)
+
+    async def command_in_thread(self, *args, **options):
+        """For a test that goes on with a raw connection. The broker drops one whose loop is blocked for 10 s."""
+        return await asyncio.to_thread(self.command, *args, **options)
 
     def scrape(self, service):
         return _DIRECT.open(self.runtime.metrics[service], timeout=30).read().decode()

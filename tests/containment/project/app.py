@@ -63,7 +63,7 @@ async def block():
     return block_at("block")
 
 
-@app.tool(effect="read", timeout="1s")
+@app.tool(effect="read", timeout="3s")
 async def block_briefly():
     return block_at("block_briefly")
 
@@ -74,7 +74,7 @@ async def block_deafly():
     return block_at("block_deafly")
 
 
-@app.tool(effect="read", timeout="1s")
+@app.tool(effect="read", timeout="3s")
 async def block_deafly_and_briefly():
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])
     return block_at("block_deafly_and_briefly")
