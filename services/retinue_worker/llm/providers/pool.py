@@ -1,6 +1,8 @@
 """The worker's clients of models."""
 
 import asyncio
+import contextlib
+import importlib
 import re
 from collections.abc import Awaitable, Callable, Sequence, Set
 from typing import TYPE_CHECKING
@@ -81,6 +83,9 @@ class Providers:
         if identity not in self._endpoints:
             async with self._opening:
                 if identity not in self._endpoints:
+                    # `openai` uses `httpx` as soon as it is in `sys.modules`, so the thread must not be importing it.
+                    with contextlib.suppress(ImportError):
+                        importlib.import_module("httpx")
                     self._endpoints[identity] = await asyncio.to_thread(_open, *identity)
         return self._endpoints[identity]
 
