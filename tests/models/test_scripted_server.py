@@ -3,6 +3,7 @@
 import asyncio
 import json
 import resource
+import socket
 import threading
 import urllib.error
 import urllib.request
@@ -167,3 +168,26 @@ def test_pieces_are_the_text_and_are_cut_at_max_tokens(openai, server):
 def test_wrong_pieces_are_refused(fields):
     with pytest.raises((TypeError, ValueError), match="`pieces`"):
         ScriptedReply(**fields)
+
+
+def test_a_script_can_tell_the_live_turn_from_earlier_ones(server):
+    def call(id):
+        asked = {"id": id, "type": "function", "function": {"name": "look", "arguments": "{}"}}
+        return [{"role": "assistant", "tool_calls": [asked]}, {"role": "tool", "tool_call_id": id, "content": id}]
+
+    server.script = lambda _: "Yes."
+    earlier = [HELLO, *call("a"), {"role": "assistant", "content": "Done."}, {"role": "user", "content": "Again"}]
+    post(server, messages=earlier)
+    post(server, messages=[*earlier, *call("b")])
+    assert [(each.last_user_text, each.new_tool_results) for each in server.requests] == [
+        ("Again", []),
+        ("Again", [("look", "b")]),
+    ]
+
+
+def test_it_listens_on_the_port_that_it_is_given():
+    with socket.socket() as held:  # Bound, so that no other test takes the port, but not listening.
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        with ScriptedModelServer(["Hello."], port=held.getsockname()[1]) as server:
+            assert server.url.endswith(f":{held.getsockname()[1]}") and post(server)[0] == 200

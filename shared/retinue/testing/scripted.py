@@ -52,8 +52,8 @@ class ScriptedModelServer:
     request, so it may block. If it raises, or the list runs out, the request gets a 500, and the error is raised again
     when the block ends.
 
-    Each argument is also a field that you can assign at any time. A request that is refused because of one of them uses
-    up no reply.
+    It takes any free port unless you give a `port`. Each other argument is also a field that you can assign at any
+    time. A request that is refused because of one of them uses up no reply.
     """
 
     def __init__(
@@ -65,6 +65,7 @@ class ScriptedModelServer:
         context_bytes: int | None = None,
         outage: int | None = None,
         streaming: Literal["ignore", "refuse"] | None = None,
+        port: int = 0,
     ) -> None:
         if streaming not in (None, "ignore", "refuse"):
             raise ValueError(f'`streaming` is "ignore" or "refuse", not {streaming!r}.')
@@ -78,6 +79,7 @@ class ScriptedModelServer:
         self.most_in_flight: int = 0  # The most requests that the server held at once.
         self.read_tokens: int = 0  # The input tokens of every reply, whether or not it arrived.
         self.generated_tokens: int = 0  # The output tokens of every reply, whether or not it arrived.
+        self._asked_port = port
         self._in_flight = 0
         self._admitted: deque[float] = deque()  # When, in the last second.
         self._lock = threading.Lock()
@@ -119,7 +121,7 @@ class ScriptedModelServer:
         # Two of the providers need some key, and a test should neither need nor use a real one.
         os.environ.setdefault(KEY_VARIABLE, PLACEHOLDER_KEY)
         with ExitStack() as stack:
-            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+            listener = stack.enter_context(socket.create_server(("127.0.0.1", self._asked_port)))
             portal = stack.enter_context(start_blocking_portal())
             self._port, self._threads = listener.getsockname()[1], portal.call(CapacityLimiter, math.inf)
             stack.enter_context(portal.wrap_async_context_manager(serving(self._serve, listener)))

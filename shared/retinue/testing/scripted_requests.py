@@ -41,6 +41,8 @@ class ScriptedRequest:
     body: dict[str, Any] = field(repr=False)  # The call's JSON, as it was sent.
     thinking: list[str] = field(default_factory=list)  # The reasoning of earlier replies that was sent back.
     files: list[ScriptedFile] = field(default_factory=list, repr=False)  # The conversation's images and PDFs.
+    last_user_text: str = ""  # The user's latest message, which in a thread is that of the live turn.
+    new_tool_results: list[ScriptedToolResult] = field(default_factory=list)  # Those since the model's last reply.
 
 
 @dataclass
@@ -54,6 +56,7 @@ class Reading:
     user_texts: list[str] = field(default_factory=list)
     results: list[ScriptedToolResult] = field(default_factory=list)
     turn: int = 0
+    old_results: int = 0  # How many came before the model's last reply.
     faults: list[str] = field(default_factory=list)
     calls: dict[str, str] = field(default_factory=dict)  # Tool names by id.
     unanswered: set[str] = field(default_factory=set)
@@ -68,7 +71,7 @@ class Reading:
     def message(self, role: str, content: Any) -> None:
         self.expect_results()
         if role == "assistant":
-            self.turn += 1
+            self.turn, self.old_results = self.turn + 1, len(self.results)
         elif role == "user":
             self.user_texts += _texts(content)
             self.files += _files(content)
@@ -78,7 +81,7 @@ class Reading:
     def call(self, call_id: str, name: str) -> None:
         if call_id in self.calls:
             self.faults.append(f"The tool call id {call_id} is used twice.")
-        self.calls[call_id] = name
+        self.calls[call_id], self.old_results = name, len(self.results)
         self.unanswered.add(call_id)
 
     def result(self, call_id: str, content: Any) -> None:
@@ -108,6 +111,8 @@ class Reading:
             body=self.body,
             thinking=self.thinking,
             files=self.files,
+            last_user_text=self.user_texts[-1] if self.user_texts else "",
+            new_tool_results=self.results[self.old_results :],
         )
 
 
