@@ -20,6 +20,7 @@ PROJECT = Path(__file__).parent / "inbox_project"
 BRIEF = "The chair of order A-1002 came with a broken leg. Put it right."
 WORDS = "The photos show the damage, so I will refund it in full."
 LETTER = 'Dear customer,\n\nWe are sorry that your "Fjord" chair arrived broken. Your money is on its way.'
+LABELS = {"customer": "C-7731"}
 REFUND = {"order": "A-1002", "amount": 700, "letter": LETTER}
 SCRIPT = by_agent(cashier=[ScriptedReply(WORDS, [("refund", REFUND)]), repeat_results])
 REVIEW = {
@@ -46,7 +47,9 @@ async def ask(api, name):
     """Starts an agent, and gives its request. Each test leaves the inbox empty."""
 
     async def start(agent="cashier", brief=BRIEF, count=1):
-        return (await open_requests(api, await api.delegate(agent, brief, session=f"{name}{agent}"), count))[0]
+        return (
+            await open_requests(api, await api.delegate(agent, brief, session=f"{name}{agent}", labels=LABELS), count)
+        )[0]
 
     yield start
     for session in {request.session for request in await api.inbox()}:
@@ -85,7 +88,7 @@ async def test_a_refund_is_explained_edited_and_shown_as_it_ran(open_page, ask, 
     request = await ask()
     page = await open_page("inbox", phone=True)
     await rows(page).get_by_role("link", name="cashier asks to run refund").click()
-    for said in (BRIEF, WORDS, "It cannot be undone.", 'your "Fjord" chair', "leads"):
+    for said in (BRIEF, WORDS, "It cannot be undone.", 'your "Fjord" chair', "leads", "C-7731"):
         await expect(card(page)).to_contain_text(said)
     await button(page, "Edit").click()
     await expect(field(page, "letter")).to_have_value(LETTER)

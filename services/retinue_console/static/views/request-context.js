@@ -51,6 +51,7 @@ export async function background(details) {
   return [
     brief.length > 0 && section(text ? `What ${asker.name} was asked to do` : `What ${asker.name} was given`, brief),
     words && section("What it said last", longText("div.prose.quoted", words)),
+    Object.keys(summary.labels ?? {}).length > 0 && section("Labels", argumentsOf(summary.labels)),
     summary.started_by && h("p.muted", `${summary.started_by} started this work.`),
   ];
 }
