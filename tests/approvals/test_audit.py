@@ -63,7 +63,7 @@ async def test_the_trail_says_who_decided_what_and_is_shown_to_those_who_could(s
 
     lines = system.command("audit", "--session", name, "--after", entries[1].position).stdout.splitlines()
     assert [json.loads(line)["note"] for line in lines] == [decision.note]
-    exported = system.command("audit", "--session", name, "--csv", "--since", "2020-01-01").stdout
+    exported = system.command("audit", "--session", name, "--csv", "--since", "24h").stdout
     *_, row = csv.DictReader(io.StringIO(exported))
     assert (row["by"], row["note"]) == ("manager", "'=1+1;'@a\n'-b \\u001b[2J")
     assert ";" not in row["args"]

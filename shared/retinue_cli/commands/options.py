@@ -21,7 +21,7 @@ Priority = Annotated[base.Priority | None, Option(help="Its share of the workers
 Session = Annotated[str, Argument(metavar="SESSION", help="Its id, as `retinue ls` lists it.")]
 
 
-def _moment(text: str) -> datetime:
+def moment(text: str) -> datetime:
     from retinue_core.formats.durations import parse_duration
 
     with suppress(ValueError, OverflowError):
@@ -32,8 +32,8 @@ def _moment(text: str) -> datetime:
 
 
 _TIMES = "24h (ago), 2031-05-01 or 2031-05-01T09:00Z"
-Since = Annotated[datetime | None, Option(parser=_moment, metavar="TIME", help=f"Started from then on: {_TIMES}.")]
-Until = Annotated[datetime | None, Option(parser=_moment, metavar="TIME", help="Started before then.")]
+Since = Annotated[datetime | None, Option(parser=moment, metavar="TIME", help=f"Started from then on: {_TIMES}.")]
+Until = Annotated[datetime | None, Option(parser=moment, metavar="TIME", help="Started before then.")]
 
 
 def has_subcommand(ctx: Context) -> bool:

@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from typer import Argument, Option
 
 from retinue_cli.commands.inputs import json_option
-from retinue_cli.commands.options import Data, Json, target
+from retinue_cli.commands.options import Data, Json, moment, target
 from retinue_cli.output import as_json, escape_controls, report_either, report_json
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def audit(
     session: Annotated[str | None, Option(metavar="ID", help="Only this session's.")] = None,
     since: Annotated[
         datetime | None,
-        Option(parser=datetime.fromisoformat, metavar="TIME", help="As in 2031-05-01 or 2031-05-01T09:00Z."),
+        Option(parser=moment, metavar="TIME", help="As in 24h (ago), 2031-05-01 or 2031-05-01T09:00Z."),
     ] = None,
     after: Annotated[str | None, Option(metavar="POSITION", help="Go on from an earlier export's last entry.")] = None,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,
