@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support.plain import connect
 from support.waiting import closed, open_requests
 
 
@@ -13,8 +14,14 @@ def printed(system, *args, exit_code=0):
     return json.loads(done.stdout)
 
 
+async def replied(system, verb, session):
+    """On a new connection, since the broker may have dropped one while a command blocked this loop."""
+    async with connect(system.runtime.nats_url) as plain:
+        return await plain.api(verb, session=session)
+
+
 @pytest.mark.slow
-async def test_a_session_is_explained_aborted_retried_and_answered(system, client, plain, name):
+async def test_a_session_is_explained_aborted_retried_and_answered(system, client, name):
     await client.delegate("asker", "Which?", session=name)
     [request] = await open_requests(client, name)
     assert printed(system, "why", name)["tasks"][0]["request"] == request.id
@@ -24,14 +31,14 @@ async def test_a_session_is_explained_aborted_retried_and_answered(system, clien
     [request] = await open_requests(client, again)
     assert printed(system, "answer", request.id, "This")["answer"] == "This"
     await closed(client, again)
-    assert printed(system, "receipt", again) == await plain.api("session.receipt", session=again)
+    assert printed(system, "receipt", again) == await replied(system, "session.receipt", again)
 
 
-async def test_a_run_prints_what_the_result_subject_carries_and_a_failed_one_exits_with_1(system, plain):
+async def test_a_run_prints_what_the_result_subject_carries_and_a_failed_one_exits_with_1(system):
     ran = printed(system, "run", "greet", "--input", '{"who": "Ann"}')
     failed = printed(system, "delegate", "failing", "No", exit_code=1)
     assert (ran["result"], failed["status"]) == ("Hello, Ann", "failed")
-    assert [await plain.api("session.get", session=each["session"]) for each in (ran, failed)] == [ran, failed]
+    assert [await replied(system, "session.get", each["session"]) for each in (ran, failed)] == [ran, failed]
 
 
 def test_three_commands_need_the_services_credentials(run, system, project):

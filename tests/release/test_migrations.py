@@ -78,8 +78,8 @@ def test_a_file_of_format_1_keeps_its_rows_and_ends_with_the_tables_of_a_new_one
     assert query(old, layout) == query(new, layout)
 
 
-@pytest.mark.parametrize(("folder", "models"), [("format_1", ()), ("format_2", ("scripted",))])
-async def test_sessions_from_before_the_index_are_found_and_counted(tmp_path, folder, models):
+@pytest.mark.parametrize(("folder", "count", "models"), [("format_1", 9, ()), ("format_2", 40, ("scripted",))])
+async def test_stored_sessions_are_found_and_counted(tmp_path, folder, count, models):
     with tarfile.open(Path(__file__).parent / folder / "data.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     database = await Database.open(tmp_path / "projection.db", schema.SCHEMA)
@@ -92,7 +92,7 @@ async def test_sessions_from_before_the_index_are_found_and_counted(tmp_path, fo
 
         views = {session: SessionView(session) for session in await found(since=datetime(2020, 1, 1, tzinfo=UTC))}
         await kept.restore(views)
-        assert len(views) == 9
+        assert len(views) == count
         assert await found(name="clerk") == {"checkpointed", "completed", "failed"}
         assert await found(text="paid b", status="completed") == {"completed"}
         wanting = {session for session, view in views.items() if wants_and_waits(view)[0]}

@@ -47,7 +47,8 @@ async def test_timers_deadlines_and_prunes_go_by_the_broker_and_doctor_reports_t
             script = f"await ctx.sleep('1s'); return await ctx.call(refund, {name!r}, 5)"
             session = await client.delegate("script", script)
             [request] = await open_requests(client, session)
-            found = {each["check"]: each for each in json.loads(system.command("doctor", "--json").stdout)["findings"]}
+            report = json.loads((await system.command_in_thread("doctor", "--json")).stdout)
+            found = {each["check"]: each for each in report["findings"]}
             await client.approve(request.id)
             assert (await client.result(session)).result == 5
             assert await stores.last_sequence("COMMANDS") < 50
