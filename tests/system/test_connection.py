@@ -76,3 +76,15 @@ async def test_a_message_that_nats_py_cannot_parse_is_delivered_and_reading_goes
         ("a", "\ufffd", None, b"hi"),
         ("last", "", None, b""),
     ]
+
+
+async def test_closing_a_connection_that_has_just_begun_to_reconnect_raises_nothing(system):
+    bus = await Bus.connect(Settings(nats_url=system.runtime.nats_url), "test")
+
+    async def close():
+        await bus.nats.force_reconnect()
+        await asyncio.sleep(0)  # The reconnection now waits for its old socket to close.
+        await bus.close()
+
+    assert await asyncio.gather(close(), return_exceptions=True) == [None]
+    assert bus.closed.is_set()

@@ -208,8 +208,17 @@ class Bus:
     async def close(self) -> None:
         if self._watching:
             self._watching.cancel()
-        with contextlib.suppress(*TRANSIENT, RuntimeError):  # uvloop's, for a write to a socket that is closed.
-            await self.nats.close()
+        task = asyncio.current_task()
+        assert task
+        cancellations = task.cancelling()
+        try:
+            with contextlib.suppress(*TRANSIENT, RuntimeError):  # uvloop's, for a write to a socket that is closed.
+                await self.nats.close()
+        except asyncio.CancelledError:
+            # nats-py cancels a reconnection, which cancels a future that its `close` then awaits.
+            if task.cancelling() > cancellations:
+                raise
+            self.closed.set()
 
     async def subscribe(self, subject: str, take: Callable[[Msg], Awaitable[None]], queue: str = "") -> Subscription:
         return await self.nats.subscribe(subject, queue, take)
