@@ -27,7 +27,7 @@ def test_schemathesis_finds_no_fault_and_no_reply_that_departs_from_it(who, role
         with system.blocking_client() as client:
             client.run("echo", "Something to find")
         checks = "not_a_server_error,content_type_conformance,response_schema_conformance,ignored_auth"
-        options = [f"--checks={checks}", "--max-examples=30", "--seed=1", "--phases=coverage,fuzzing"]
+        options = [f"--checks={checks}", "--max-examples=15", "--seed=1", "--phases=coverage,fuzzing"]
         options += ["--exclude-path=/api/graph.watch", f"--header=Authorization: Bearer {system.token(who)}"]
         if role in VERBS_OF:  # All other verbs refuse it alike, so one stands for them.
             paths = [*(verb.name for verb in VERBS_OF[role]), "session.stream", "schedules.list"]

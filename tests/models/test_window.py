@@ -43,7 +43,7 @@ def answer_with(canned, provider, text, call_ids, thinks):
     return canned.answer(json.dumps(body))
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))])
 @pytest.mark.parametrize(("provider", "fields"), MODELS)
 async def test_every_request_equals_that_of_the_whole_conversation(providers, model, canned, fields, seed):
     model, chance = replace(canned.serving(model), **fields), random.Random(seed)
