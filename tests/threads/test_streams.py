@@ -138,6 +138,7 @@ async def test_a_missions_guardrail_holds_the_text_of_its_steps(server, tmp_path
 
 
 SDK = """
+import asyncio
 import agents
 
 @agents.output_guardrail
@@ -145,7 +146,24 @@ async def quiet(context, agent, output):
     return agents.GuardrailFunctionOutput(None, "SECRET" in output)
 
 app.openai_agent(agents.Agent("desk", instructions="You are desk.", output_guardrails=[quiet]), model="default")
+
+@agents.input_guardrail(run_in_parallel=True)
+async def screen(context, agent, input):
+    await asyncio.sleep(0.05)  # Time enough for a model call to overtake it.
+    return agents.GuardrailFunctionOutput(None, "SECRET" in str(input))
+
+app.openai_agent(agents.Agent("gate", instructions="You are gate.", input_guardrails=[screen]), model="default")
 """
+
+
+@pytest.mark.xdist_group("agents_sdk")
+async def test_an_sdk_input_guardrail_ends_first_and_so_holds_nothing(server, tmp_path):
+    server.script = [ScriptedReply(pieces=["Come ", "in."])]
+    async with world_of(tmp_path, server, SDK) as world:
+        assert (await world.outcome(await world.delegate("gate", "A SECRET."))).error.code == "guardrail"
+        assert not server.requests
+        await world.result(await world.delegate("gate", "Hello."))
+    assert heard(world) == [("text", "Come "), ("text", "in.")]
 
 
 @pytest.mark.xdist_group("agents_sdk")

@@ -45,13 +45,11 @@ class Conversation:
         self._disclosure: Disclosure = "never"  # Of the latest reply.
         self._has_deltas = False
 
-    async def respond(
-        self, agent: SdkAgent, speaker: Agent, request: ModelRequest, is_guarded: bool
-    ) -> sdk.ModelResponse:
-        """`is_guarded` says that one of the SDK's guardrails may yet stop what the model says."""
+    async def respond(self, agent: SdkAgent, speaker: Agent, request: ModelRequest) -> sdk.ModelResponse:
         request = dataclasses.replace(request, input=list(map(self._tool_calls.for_model, request.input)))
         self._note_results(request.input)
         replay = self._steps.replay
+        is_guarded = bool(agent.output_guardrails)  # Its input guardrails ended before the first request.
         self._disclosure, self._has_deltas = disclosure_of(replay.job, is_guarded), has_deltas(replay.job, speaker)
         for repairs in itertools.count():
             response, output = await self._ask(agent, speaker, request)

@@ -19,7 +19,6 @@ from retinue_proto.conversation import UserMessage
 from retinue_worker.durable.job import Job
 from retinue_worker.durable.named_replay import NamedReplay
 from retinue_worker.engines.openai_agents import callbacks, items
-from retinue_worker.engines.openai_agents.backends import ModelRequest
 from retinue_worker.engines.openai_agents.conversation import Conversation
 from retinue_worker.engines.openai_agents.metering import nested_runs, run_config, with_model
 from retinue_worker.engines.openai_agents.steering import Steering
@@ -74,9 +73,8 @@ class _Run:
         self._tool_calls = ToolCalls(steps)
         # A hand-off in an earlier turn is no way round the input guardrails of the agent that was asked.
         self._guarded_by = [_code(self._job, name).function for name in dict.fromkeys((first.name, speaker.name))]
-        guardrails = [guardrail for agent in self._guarded_by for guardrail in agent.input_guardrails]
-        self._is_input_unchecked = any(guardrail.run_in_parallel for guardrail in guardrails)
-        steering = Steering(self._job, input[-1] if earlier.turns else None, bool(guardrails))
+        is_guarded = any(agent.input_guardrails for agent in self._guarded_by)
+        steering = Steering(self._job, input[-1] if earlier.turns else None, is_guarded)
         self._conversation = Conversation(steps, self._tool_calls, earlier, opening, steering)
         self._copies: dict[str, SdkAgent] = {}
         self._originals: dict[int, object] = {}
@@ -104,11 +102,6 @@ class _Run:
         await self._conversation.conclude()
         return jsonable(result.final_output)
 
-    async def _respond(self, agent: SdkAgent, speaker: Agent, request: ModelRequest) -> sdk.ModelResponse:
-        # Input guardrails may run beside the first request.
-        is_guarded, self._is_input_unchecked = self._is_input_unchecked or bool(agent.output_guardrails), False
-        return await self._conversation.respond(agent, speaker, request, is_guarded)
-
     async def _copy(self, name: str) -> SdkAgent:
         if name in self._copies:
             return self._copies[name]
@@ -126,7 +119,7 @@ class _Run:
         tools += (self._tool_calls.project_tool(speaker, offer) for offer in offers)
         copy = self._copies[name] = with_model(
             agent,
-            functools.partial(self._respond, agent, speaker),
+            functools.partial(self._conversation.respond, agent, speaker),
             instructions=lambda context, _: agent.get_system_prompt(context),
             tools=tools,
             handoffs=[self._governed(handoff, speaker) for handoff in sdk_agents.handoffs_of(agent)],
