@@ -88,7 +88,8 @@ async def test_a_notice_outlasts_a_failing_webhook_a_crash_and_a_lost_database(s
     await until(lambda: len(posts(hook, name)) == len(posts(slack, name)) == 2)
     assert events(hook, name) == ["opened", "closed"]
     assert posts(hook, name, 500)[0].headers["webhook-id"] == posts(hook, name)[0].headers["webhook-id"]
-    assert system.metric("approvals", "retinue_notices_sent_total", target="slack:SLACK_URL") >= 1
+    # A receiver has a post before the sender has its answer, and only the answer is counted.
+    await until(lambda: system.metric("approvals", "retinue_notices_sent_total", target="slack:SLACK_URL"))
 
 
 async def test_a_redirect_is_a_failure_that_holds_up_only_its_own_request(client, ask, hook, slack, name):
