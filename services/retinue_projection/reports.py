@@ -107,7 +107,9 @@ class ReportVerbs:
     async def _receipt(self, request: SessionRequest) -> reports.Receipt:
         view = await self._sessions.started(request.session)
         await make_room()
-        ending = await self._history.ending(view.id)
+        # First, because the session may end during any read. A summary that says so must come with its result.
+        summary = await self._sessions.summary(view)
+        ending = await self._history.ending(view.id) if summary.ended else None
         family = len(await self._history.family(view.id)) if view.summary.retry_of else 1
         family += bool(view.summary.fork_of)
         await make_room(family * view.summary.tasks * TASK_BYTES + (ending.size if ending else 0))
@@ -116,7 +118,7 @@ class ReportVerbs:
         evidence, decisions, best_of, reused = receipts.gather(lineage)
         result = await self._projector.result_of(view.id, ending) if ending else Result(view.id, "live")
         return reports.Receipt(
-            summary=await self._sessions.summary(view),
+            summary=summary,
             input=await self._projector.json_of(root.input) if root else None,
             definitions=view.summary.catalog or None,
             result=result.result,
