@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from support.browser import IN_BROWSER, banner, failing, fits, slow
+from support.browser import IN_BROWSER, banner, button, failing, fits, slow
 from support.waiting import until
 
 pytestmark = IN_BROWSER
@@ -25,3 +25,20 @@ async def test_a_failing_or_hanging_call_raises_the_banner_until_one_is_answered
         await page.clock.fast_forward(11_000)
         await expect(banner(page)).to_contain_text("No answer came in 15 s")
     await expect(banner(page)).to_be_empty()
+
+
+@pytest.mark.slow
+async def test_a_click_counts_although_its_control_is_painted_again_under_the_pointer(open_page):
+    page = await open_page("sessions")
+    await page.evaluate("""async () => {
+        const { h, paint } = await import("./lib/dom.js");
+        const place = document.body.appendChild(h("div"));
+        window.show = (text) => paint(place, text, () => h("button", { onclick: () => (window.clicked = text) }, text));
+        show("Before");
+    }""")
+    await button(page, "Before").hover()
+    await page.mouse.down()
+    await page.evaluate("show('After')")
+    await page.mouse.up()
+    await expect(button(page, "After")).to_be_visible()
+    assert await page.evaluate("window.clicked") == "Before"

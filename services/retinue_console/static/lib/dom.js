@@ -29,8 +29,22 @@ export function fill(element, ...children) {
 
 const painted = new WeakMap();
 
+// A browser drops a click if its control is replaced between the press and the release. So that painting waits.
+const postponed = new Map();
+let pressed = null;
+
+function release() {
+  pressed = null;
+  setTimeout(() => [...postponed].forEach(([element, how]) => paint(element, ...how))); // After the click.
+}
+
+addEventListener("pointerdown", ({ target }) => (pressed = target.closest?.("a, button")), true);
+for (const type of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(type, release, true);
+
 /** Fill an element again only if `data` has changed, and keep the keyboard's place, by `data-key` if need be. */
 export function paint(element, data, build) {
+  if (pressed && element.contains(pressed)) return void postponed.set(element, [data, build]);
+  postponed.delete(element);
   const signature = JSON.stringify(data);
   if (painted.get(element) === signature) return;
   painted.set(element, signature);
