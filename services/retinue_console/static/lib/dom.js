@@ -29,7 +29,7 @@ export function fill(element, ...children) {
 
 const painted = new WeakMap();
 
-// A browser drops a click if its control is replaced between the press and the release. So that painting waits.
+// A browser drops a click if its control is replaced between the press and the release, so painting waits for it.
 const postponed = new Map();
 let pressed = null;
 
