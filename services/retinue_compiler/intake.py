@@ -18,7 +18,7 @@ from retinue_compiler.thread_order import ThreadOrder, thread_in
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.commands import Commands
 from retinue_core.bus.connection import Unavailable
-from retinue_core.bus.readers import Delivery, acknowledge, follow_queue
+from retinue_core.bus.readers import Delivery, acknowledge, follow_queue, is_following
 from retinue_core.bus.stores import Stores
 from retinue_core.bus.ticks import next_tick
 from retinue_core.catalog.briefs import read_brief
@@ -33,6 +33,7 @@ from retinue_proto.commands import Post, Refuse, Start
 from retinue_proto.lines import thread_key
 from retinue_proto.traces import traceparent_of
 
+CONSUMER = "compiler"
 BATCH = 256
 DEPLOY_POLL = 0.2
 IN_PROGRESS = b"+WPI"
@@ -58,7 +59,9 @@ class Intake:
         self._set_back_ids: Counter[str] = Counter()
 
     def why_unready(self) -> str | None:
-        return None if self._is_deployed else "waiting for `retinue deploy`"
+        if not self._is_deployed:
+            return "waiting for `retinue deploy`"
+        return None if is_following(self._stores, CONSUMER) else "starting"
 
     async def run(self) -> None:
         # Until then every request would be refused, so they stay queued.
@@ -68,7 +71,7 @@ class Intake:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_holding())
             tasks.create_task(self._work_off_costly(tasks))
-            async for batch in follow_queue(self._stores, subjects.INTAKE, "compiler", _room):
+            async for batch in follow_queue(self._stores, subjects.INTAKE, CONSUMER, _room):
                 await self._take([delivery for delivery in batch if delivery.sequence not in self._held])
 
     async def _take(self, batch: list[Delivery]) -> None:

@@ -115,7 +115,7 @@ async def start(service: Service, registry: Registry, role: Role, enforces_timeo
     await worker.listen()
     service.wind_down = wind_down
     service.impaired_if(heartbeat.why_stuck)
-    service.ready()
+    service.why_unready = worker.why_unready
     return worker
 
 

@@ -11,7 +11,7 @@ from retinue_cli.checkup.namespace import streams_of
 from retinue_cli.connect import open_stores
 from retinue_core.bus.admission import Admission
 from retinue_core.bus.connection import is_full_store
-from retinue_core.bus.readers import follow_log, follow_queue
+from retinue_core.bus.readers import follow_log, follow_queue, is_following
 from retinue_core.config.settings import Settings
 from support.system import BreakableSystem
 from support.waiting import until
@@ -105,11 +105,14 @@ async def test_too_few_consumers_ends_a_service_that_alone_needs_more_and_impair
     settings = account("max_consumers: 1")
     async with open_stores(settings) as first, open_stores(settings) as second:
         holding = pull(first, "a")
-        await until(lambda: first.jetstream.consumers_info("WORK"))
+        assert not is_following(first, "a")
+        await until(lambda: is_following(first, "a"))
         with pytest.raises(retinue.RetinueError, match="needs 2 consumers on WORK, and may have 1"):
             await pull(first, "b")
+        assert not is_following(first, "a", "b")
         waiting = pull(second, "c")
         await until(lambda: any("max_consumers" in (reader.refusal or "") for reader in second.readers))
+        assert not is_following(second, "c")
         holding.cancel()
         await first.jetstream.delete_consumer("WORK", "a")
         await second.append(second.names.work("c"), b"offer")

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import subprocess
+import sys
 import time
 
 import httpx2
 import pytest
 
 from retinue_cli.commands.doctor import examine
+from retinue_cli.supervisor.claims import claim_port
 from retinue_core.bus.readers import count_waiting, follow_log
 from retinue_core.config.local import locate
 from retinue_core.config.settings import Settings
@@ -15,6 +18,32 @@ from retinue_core.service import health
 from retinue_core.service.monitor import Monitor
 from retinue_proto import limits
 from support.waiting import until
+
+FAULTY_SERVICE = """
+import asyncio, sys, httpx2
+from retinue_core.config.settings import Settings
+from retinue_core.service.lifecycle import run_service
+
+def show_readiness():
+    print("readyz:", httpx2.get(f"http://127.0.0.1:{sys.argv[2]}/readyz", trust_env=False).text, end="")
+
+async def linger():
+    try:
+        await asyncio.Event().wait()
+    finally:
+        await asyncio.to_thread(show_readiness)
+
+async def fail():
+    show_readiness()
+    raise ValueError
+
+async def start(service):
+    service.why_unready = lambda: None
+    service.tasks.create_task(linger())
+    service.tasks.create_task(fail())
+
+run_service("faulty", Settings(data=sys.argv[1], metrics_port=int(sys.argv[2])), start)
+"""
 
 
 def ask(system, service, path):
@@ -37,6 +66,14 @@ async def test_a_pulse_says_whether_its_loop_moves(monkeypatch):
     assert "has not moved" in pulse.why_stuck()
     await until(lambda: pulse.why_stuck() is None)
     beating.cancel()
+
+
+def test_a_service_is_not_ready_while_a_fault_ends_it(system):
+    with claim_port("127.0.0.1", 0, "") as port:
+        command = [sys.executable, "-c", FAULTY_SERVICE, system.data, str(port)]
+        ended = subprocess.run(command, capture_output=True, text=True, timeout=90)
+    answers = [line for line in ended.stdout.splitlines() if line.startswith("readyz:")]
+    assert (ended.returncode, answers) == (1, ["readyz: ok", "readyz: stopping"]), ended.stderr
 
 
 async def test_what_waits_for_a_reader_is_counted_without_it_and_impairs_it(stores, name, monkeypatch):

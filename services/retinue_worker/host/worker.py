@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from nats.aio.msg import Msg
 
-from retinue_core.bus.readers import acknowledge, follow_queue
+from retinue_core.bus.readers import acknowledge, follow_queue, is_following
 from retinue_core.service.lifecycle import Service
 from retinue_proto import codec, subjects
 from retinue_proto.capacity import Refusal
@@ -31,6 +31,7 @@ class Worker:
         self._runtime = runtime
         self._slots = slots
         self._quarantines = Quarantines(service.settings, service.tasks, slots, self.take)
+        self._routes = routes_of(runtime.registry)
         self._pulls: list[asyncio.Task[None]] = []
         metrics.ATTEMPTS.set_function(lambda: len(slots.attempts))
 
@@ -44,7 +45,12 @@ class Worker:
     async def pull(self) -> None:
         bus = self._stores.bus
         await bus.subscribe(bus.names.offers(self._runtime.name), self._take_own_offer)
-        self._pulls = [self._tasks.create_task(self._pull(route)) for route in routes_of(self._runtime.registry)]
+        self._pulls = [self._tasks.create_task(self._pull(route)) for route in self._routes]
+
+    def why_unready(self) -> str | None:
+        if not self._slots.is_open:
+            return "stopping"
+        return None if is_following(self._stores, *self._routes) else "starting"
 
     async def take(
         self, offer: Offer, on_claimed: Callable[[], Awaitable[None]] | None = None

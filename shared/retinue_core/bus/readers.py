@@ -308,6 +308,11 @@ async def follow_queue(
                 failures += 1
 
 
+def is_following(stores: Stores, *consumers: str) -> bool:
+    """Whether each of these queues has a reader here that has got its consumer. Any thread may ask."""
+    return {reader.consumer for reader in list(stores.readers) if reader.has_begun}.issuperset(consumers)
+
+
 @contextlib.contextmanager
 def _listed(stores: Stores, reader: Progress) -> Iterator[None]:
     stores.readers.add(reader)

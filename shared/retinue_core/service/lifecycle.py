@@ -52,9 +52,6 @@ class Service:
         """The name under which this replica holds leases."""
         return self.settings.instance or uuid.uuid4().hex
 
-    def ready(self) -> None:
-        self.why_unready = lambda: None
-
     def impaired_if(self, check: Callable[[], str | None]) -> None:
         """`check` says in a sentence what keeps the service from its work, or gives None. Other threads call it."""
         self.monitor.checks.append(check)
@@ -78,10 +75,7 @@ class _Process:
             return "stopping"
         if self._service is None or not self._service.bus.is_connected:
             return "not connected to NATS"
-        if reason := " ".join(self._service.monitor.impairments()) or self._service.why_unready():
-            return reason
-        queues = [reader for reader in list(self._service.stores.readers) if reader.consumer]
-        return None if all(reader.has_begun for reader in queues) else "starting"
+        return " ".join(self._service.monitor.impairments()) or self._service.why_unready()
 
     async def run(self) -> int:
         for signum in (signal.SIGINT, signal.SIGTERM):
@@ -90,7 +84,10 @@ class _Process:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._serve(tasks))
-                await self._stopping.wait()
+                try:
+                    await self._stopping.wait()
+                finally:
+                    self._stopping.set()  # A fault cancels the wait, and /readyz answers until the process has gone.
                 if self._service and self._service.wind_down:
                     await asyncio.wait([tasks.create_task(self._service.wind_down())], timeout=STOP_SECONDS)
                 raise _Stop
