@@ -37,6 +37,13 @@ def new_claim(runtime: Runtime) -> str:
 
 
 class Attempt:
+    # For the same reason as `Job`'s.
+    __slots__ = (
+        "_checkpoint", "_claim", "_committed", "_confirmed_at", "_is_paused", "_is_stopping", "_journal", "_link",
+        "_objection", "_phase", "_probe", "_proof", "_refused", "_step_began", "_steps", "_transcript", "_verdict_due",
+        "deadline", "grant", "id", "in_once_call", "is_held", "narrator", "runtime", "seq", "spent", "steers", "task",
+    )  # fmt: skip
+
     grant: Grant
 
     def __init__(self, runtime: Runtime, id: AttemptId, claim: str = "") -> None:

@@ -60,14 +60,22 @@ class Handover(Message, frozen=True):
 
 
 class Job:
+    # A cached task keeps its job and its attempt. At about 30 attributes, a dict would cost each of them 1.5 KiB.
+    __slots__ = (
+        "_attempt", "_phase", "_resolver", "_runtime", "agent", "agents_above", "attempt", "awaited_fallback", "blobs",
+        "catalog", "created", "first_ended", "has_entered_call", "is_aborting", "is_in_thread", "journal", "labels",
+        "log", "mission", "namespace", "narrator", "parent_agent", "path", "registry", "session", "speaker", "spec",
+        "started_by", "task", "turn",
+    )  # fmt: skip
+
     journal: Journal  # Only an agent, a mission or a best-of has one. Other tasks start over at each attempt.
-    # Of an agent's task: the agent that it started on, and the one that speaks for it after any hand-offs.
-    agent: Agent | None = None
-    speaker: Agent | None = None
 
     def __init__(self, attempt: Attempt, catalog: Catalog) -> None:
         self._attempt, self._runtime = attempt, attempt.runtime
         self._resolver: Resolver | None = None
+        # Of an agent's task: the agent that it started on, and the one that speaks for it after any hand-offs.
+        self.agent: Agent | None = None
+        self.speaker: Agent | None = None
         grant, link = attempt.grant, attempt.runtime.link
         self.namespace, self.session, self.task = link.namespace, attempt.id.session, attempt.id.task
         self.attempt, self.spec, self.created = attempt.id.attempt, grant.spec, grant.created
