@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from retinue_console.gateway import Visitor
-from retinue_core.bus.waits import wait_at_most
 from retinue_proto.api import OpenRequest
 from retinue_proto.base import RetinueError
 from retinue_proto.file_values import File
@@ -22,7 +21,6 @@ from retinue_proto.tasks import CHOICES
 Offer = AgentSummary | MissionSummary
 
 WAITS_FOR_A_PERSON = "The work waits for a person."  # All that a caller is told of a request that is not its to answer.
-_TEXT_LAG = 1.0  # How long a question is held back for the text that came before it.
 _PAUSE = 0.5
 
 
@@ -104,11 +102,10 @@ async def follow(
     async def tell_waits() -> None:
         async with contextlib.aclosing(_waits(visitor, session, known or Waiting())) as waits:
             async for waiting in waits:
-                until = asyncio.get_running_loop().time() + _TEXT_LAG
+                # Every question is a call in the stream, and must not overtake the text that came before it.
                 while any(question.task not in calls for question in waiting.questions):
                     called.clear()
-                    if not await wait_at_most(until - asyncio.get_running_loop().time(), called):
-                        break
+                    await called.wait()
                 await updates.put(waiting)
 
     async def run(tell: Callable[[], Awaitable[None]]) -> None:

@@ -117,26 +117,27 @@ async def follow(
 
     check_session(session)
     live: deque[StreamEvent] = deque(maxlen=UNREAD_EVENTS)
-    merger, stirred, pause = Merger(session), asyncio.Event(), FIRST_POLL
+    merger, stirred, pause, now = Merger(session), asyncio.Event(), FIRST_POLL, asyncio.get_running_loop().time
     subscription = await bus.listen(bus.names.text(session), take)
     result = asyncio.create_task(result_of(session))
     result.add_done_callback(lambda _: stirred.set())
     try:
-        covered = None  # How many of the live events came before the record was last read. None: it is time to read.
+        covered, poll_at = 0, now()  # `covered` live events came before the last read of the record began.
         while live or not result.done():
-            if covered is None or (live and not covered and merger.is_behind(live[0])):
+            if now() >= poll_at or (live and not covered and merger.is_behind(live[0])):
                 covered = len(live)
                 async for event in record():
                     yield event
-            if live:
-                covered, pause = max(covered - 1, 0), FIRST_POLL
-                for event in merger.live(live.popleft()):
+                poll_at, pause = now() + pause, next_poll(pause)
+            elif live:
+                covered, heard = max(covered - 1, 0), live.popleft()
+                if heard.type != "progress":  # It can go on for ever, and does not show that nothing was missed.
+                    pause, poll_at = FIRST_POLL, now() + FIRST_POLL
+                for event in merger.live(heard):
                     yield event
-            elif not result.done():
+            else:
                 stirred.clear()
-                await wait_at_most(pause, stirred)
-                if not stirred.is_set():
-                    covered, pause = None, next_poll(pause)
+                await wait_at_most(poll_at - now(), stirred)
         ended = result.result()
         async for event in record(must_have_it=True):
             yield event

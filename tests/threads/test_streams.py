@@ -1,17 +1,22 @@
 """What workers announce, and how a client joins that to the record."""
 
+import asyncio
+import contextlib
 import random
 from collections import defaultdict
+from unittest.mock import AsyncMock, Mock
 
+import msgspec
 import pytest
 
 from model_agents.worlds import world_of
+from retinue import stream
 from retinue.stream import Merger
 from retinue.testing import ScriptedReply
 from retinue_core.formats.values import from_json
 from retinue_proto import events as ev
 from retinue_proto.api import Result
-from retinue_proto.streams import StreamEvent
+from retinue_proto.streams import StreamEvent, TextPage
 from support.scripts import by_agent, delegate
 
 
@@ -220,3 +225,39 @@ def read_with_losses(seed):
     catch_up()
     show(merger.end(Result("s", "aborted")))
     assert [text for _, text in sorted(read.items()) if text] == record, seed
+
+
+CALL = StreamEvent("s", 1, 0, "tool_call", call=2, name="look")
+
+
+async def first_call_told(meanwhile):
+    """The record gets CALL just too late for the first read, during which `meanwhile` can announce events."""
+
+    async def listen(_subject, take):
+        bus.announce = lambda event: take(Mock(data=msgspec.json.encode(event)))
+
+    async def read(request):
+        if request.after is None:
+            meanwhile(bus.announce)
+        return TextPage([CALL] if request.after == "before" else [], "after" if request.after else "before", False)
+
+    bus = Mock(listen=listen, unsubscribe=AsyncMock())
+    events = stream.follow(bus, "s", read, lambda _: asyncio.Event().wait())
+    async with asyncio.timeout(30), contextlib.aclosing(events):
+        return await anext(event async for event in events if event.type != "progress")
+
+
+async def test_a_call_that_is_announced_during_a_read_needs_no_poll(monkeypatch):
+    monkeypatch.setattr(stream, "FIRST_POLL", 3600)
+    assert await first_call_told(lambda announce: announce(CALL)) == CALL
+
+
+async def test_progress_does_not_put_off_the_poll_that_finds_a_missed_call(monkeypatch):
+    def report_for_ever(announce):
+        announce(StreamEvent("s", 2, 1, "progress", call=2, name="look", value=1))
+        if not told.done():
+            asyncio.get_running_loop().call_soon(report_for_ever, announce)
+
+    monkeypatch.setattr(stream, "FIRST_POLL", 0.2)
+    told = asyncio.create_task(first_call_told(report_for_ever))
+    assert await told == CALL
