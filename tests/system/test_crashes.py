@@ -2,11 +2,14 @@
 
 import asyncio
 import collections
+import contextlib
 import signal
 from pathlib import Path
 
 import pytest
 
+from retinue_core.bus.readers import follow_log
+from retinue_proto.events import Append
 from support.plain import connect
 from support.system import BreakableSystem
 from support.waiting import open_requests, until
@@ -189,20 +192,34 @@ async def test_changed_code_blocks_a_task_visibly_until_the_earlier_code_is_back
         assert [(await client.result(session)).result for session in bodies] == ["Yes", "sent 1", 1]
 
 
+async def assert_epochs_only_rise(stores, up_to):
+    """It reads the log from its start, and waits until every partition has reached the epoch `up_to`."""
+    epochs = {stores.names.commits(partition): 0 for partition in range(stores.partitions)}
+    log = follow_log(stores, "COMMITS", stores.names.commits("*"), 0)
+    async with asyncio.timeout(40), contextlib.aclosing(log):
+        while min(epochs.values()) < up_to:
+            for delivery in await anext(log):
+                append = await stores.unpack(delivery.body, Append)
+                assert append.epoch >= epochs[delivery.subject], f"a stale owner wrote {delivery.sequence}"
+                epochs[delivery.subject] = append.epoch
+
+
 @pytest.mark.slow
 async def test_a_scheduler_that_was_fenced_out_writes_nothing(own_system, name):
-    async with own_system.client() as client:
+    async with own_system.client() as client, own_system.stores() as stores:
         await client.delegate("script", "await ctx.step(gate, me); return await ctx.call(send, me, 1)", session=name)
         with own_system.extra("scheduler") as heir:
             with own_system.paused("scheduler"):
                 own_system.ledger.open_gate(name)
                 assert (await client.result(name)).result == "sent 1"
-            await until(lambda: own_system.metric("scheduler", "retinue_partitions_owned") == 0)
-            assert own_system.ledger.read(name) == [1]
+                await assert_epochs_only_rise(stores, up_to=2)
             heir.send_signal(signal.SIGTERM)
             assert await asyncio.to_thread(heir.wait, 30) == 0
+        # Once it has taken every partition back, nothing is left of its first epoch that could still write.
+        await assert_epochs_only_rise(stores, up_to=3)
         assert (await client.run("echo", "Back")).status == "completed"
-    assert own_system.metric("scheduler", "retinue_partitions_owned") > 0
+    assert own_system.ledger.read(name) == [1]
+    await until(lambda: own_system.metric("scheduler", "retinue_partitions_owned") == stores.partitions)
 
 
 @pytest.mark.slow
