@@ -1,7 +1,6 @@
 """A task outlives the console, and whichever service."""
 
 import contextlib
-import socket
 
 import httpx
 import pytest
@@ -10,6 +9,7 @@ from a2a.utils import errors
 
 from a2a_server.calling import cancel, data, get, message, read, said, send, start, state, subscribe, text
 from retinue.testing import ScriptedReply
+from support.ports import reserve_port
 from support.scripts import by_agent, calls, told
 from support.waiting import open_requests, until
 
@@ -31,8 +31,8 @@ async def replica(system, capfd):
         with contextlib.suppress(httpx.TransportError):
             return await http.get(f"{url}/openapi.json")
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        url = f"http://127.0.0.1:{(port := free.getsockname()[1])}"
+    port = reserve_port()
+    url = f"http://127.0.0.1:{port}"
     with system.extra("console", RETINUE_CONSOLE_PORT=str(port), RETINUE_METRICS_PORT="0") as process:
         async with httpx.AsyncClient(trust_env=False) as http:
             await until(is_up)

@@ -1,18 +1,14 @@
 """A nats-server of a test's own, on loopback."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
 
+from support.ports import reserve_port
+
 RETINUE = [sys.executable, "-m", "retinue_cli"]
 CLEAN_ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("RETINUE_")}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def wait_until(condition, describe):
@@ -26,7 +22,7 @@ class Broker:
     def __init__(self, binary, folder, config, env=None):
         folder.mkdir(exist_ok=True)
         self.binary, self.folder, self.config, self.env = binary, folder, config, env or {}
-        self.port = free_port()
+        self.port = reserve_port()
         self.url = f"nats://127.0.0.1:{self.port}"
         self.options = []
 

@@ -13,10 +13,11 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from deployment.brokers import CLEAN_ENVIRONMENT, RETINUE, Broker, free_port, wait_until
+from deployment.brokers import CLEAN_ENVIRONMENT, RETINUE, Broker, wait_until
 from retinue_core.bus.connection import Bus
 from retinue_core.bus.stores import Stores
 from retinue_core.config.settings import Settings
+from support.ports import reserve_port
 from support.system import Ledger
 
 ROOT = Path(__file__).parents[2]
@@ -30,15 +31,15 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class Composed:
     def __init__(self, binary, project, folder):
         self.project, self.folder, self.ledger = project, folder, Ledger(folder)
-        self.ports = {name: free_port() for name in SERVICES}
-        self.console_port = free_port()
+        self.ports = {name: reserve_port() for name in SERVICES}
+        self.console_port = reserve_port()
         self.processes = {}
         self.broker = Broker(binary, folder / "nats", (ROOT / "deploy" / "nats.conf").read_text())
         self.broker.env = self._declared("nats") | {
             "RETINUE_BROKER_STORE": f'"{self.broker.folder}"',
             "RETINUE_BROKER_STORE_SIZE": "32MB",
         }
-        self.monitor_port = free_port()
+        self.monitor_port = reserve_port()
         self.broker.options = [COMPOSE["nats"]["command"][-2], str(self.monitor_port)]
         self.url = self.broker.url
         self.settings = Settings(nats_url=self.url, nats_user="service", nats_password=PASSWORD)

@@ -12,9 +12,10 @@ import pytest
 from ruamel.yaml import YAML
 
 import retinue
-from deployment.brokers import CLEAN_ENVIRONMENT, free_port
+from deployment.brokers import CLEAN_ENVIRONMENT
 from deployment.composed import COMPOSE, ROOT, SERVICES, get
 from retinue.testing import ScriptedFailure, ScriptedModelServer, System
+from support.ports import reserve_port
 from support.waiting import until
 
 PROMETHEUS, GRAFANA = ROOT / "deploy" / "prometheus", ROOT / "deploy" / "grafana"
@@ -47,7 +48,7 @@ def prometheus(folder, config):
         return []
 
     (folder / "prometheus.yml").write_text(json.dumps(config | {"global": {"scrape_interval": "500ms"}}))
-    command, port = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"], free_port()
+    command, port = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"], reserve_port()
     with subprocess.Popen([*command, f"--web.listen-address=127.0.0.1:{port}"], cwd=folder) as process:
         try:
             yield query

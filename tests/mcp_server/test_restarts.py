@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import socket
 
 import httpx2
 import pytest
 from mcp import MCPError
 
 from mcp_server.clients import HANDSHAKE, NEWEST, Progress, User, each_version, http_client
+from support.ports import reserve_port
 from support.waiting import open_requests, until
 
 pytestmark = pytest.mark.slow
@@ -17,8 +17,7 @@ WAITS = "The work waits for a person."
 
 @contextlib.asynccontextmanager
 async def replica(system, **env):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = reserve_port()
     with system.extra("console", RETINUE_CONSOLE_PORT=str(port), RETINUE_METRICS_PORT="0", **env) as process:
         async with http_client("none") as http:
 

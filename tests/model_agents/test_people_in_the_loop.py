@@ -87,15 +87,12 @@ async def test_a_provider_outage_fails_with_its_cause_and_a_retry_starts_at_the_
     client, system, server, name
 ):
     working = three_levels(calls(("send", {"ledger": name}), ("lookup", {"key": 5})))
-    paused = threading.Event()
+    seen_retrying = threading.Event()
 
     def broken(request):
         if request.turn == 0:
             return working(request)
-        if not paused.is_set():
-            paused.set()
-            return ScriptedFailure(503, retry_after=1)
-        return ScriptedFailure(404, "On fire")
+        return ScriptedFailure(404, "On fire") if seen_retrying.is_set() else ScriptedFailure(503, retry_after=1)
 
     async def retrying():
         return [task for task in (await client.why(name)).tasks if task.waits_for == "retry"]
@@ -103,6 +100,7 @@ async def test_a_provider_outage_fails_with_its_cause_and_a_retry_starts_at_the_
     server.script = broken
     await client.delegate("lead", "Go", session=name)
     assert "model_unavailable" in (await until(retrying))[0].reason
+    seen_retrying.set()
     result = await client.result(name)
     assert (result.error.code, "On fire" in result.error.message) == ("model_request", True)
 

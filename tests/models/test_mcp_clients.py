@@ -23,6 +23,8 @@ from retinue_proto.catalog import McpServer
 from retinue_worker.tools.invocation import CallLost
 from retinue_worker.tools.mcp import McpClients
 from retinue_worker.tools.mcp.connection import Connection
+from support.ports import reserve_port
+from support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("models")  # The SDKs take seconds to import, so one process does it.
 
@@ -41,13 +43,13 @@ async def clients(tmp_path, monkeypatch):
 
 class HttpShop:
     def __init__(self, directory):
-        self.directory, self.port = directory, 0
+        self.directory, self.port = directory, reserve_port()
         self.start()
         self.server = McpServer(url=f"http://127.0.0.1:{self.port}/mcp", token_env="SHOP_PIN")
 
     def start(self):
         with socket.create_server(("127.0.0.1", self.port)) as listener:
-            self.port, descriptor = listener.getsockname()[1], listener.fileno()
+            descriptor = listener.fileno()
             self.process = subprocess.Popen([*COMMAND, str(descriptor)], pass_fds=[descriptor], cwd=self.directory)
 
     def stop(self):
@@ -67,12 +69,6 @@ async def call(clients, server, tool, args):
     connection = await clients.connect("shop", server)
     connection.offer(tool)
     return (await connection.call(tool, args)).result
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.01)
 
 
 def ledger(directory):
