@@ -20,7 +20,7 @@ app.tool(name="wire", approval={"to": ["support"], "deadline": "200h", "escalati
 app.tool(name="quiet", approval={"escalation": "off", "escalation_reason": "Nobody else can judge it."})(pay)
 app.tool(name="urgent", approval={"to": ["support"], "escalation": ladder(leads="2m", intern="100h")})(pay)
 app.tool(name="brief", approval={"to": ["support"], "deadline": "6m"})(pay)
-app.tool(name="outage", approval={"deadline": "24m", "escalation": ladder(leads="16m", intern="20m")})(pay)
+app.tool(name="outage", approval={"deadline": "2h", "escalation": ladder(leads="100m", intern="110m")})(pay)
 
 
 async def act(ctx, brief):
