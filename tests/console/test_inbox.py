@@ -234,6 +234,8 @@ async def test_a_draft_outlasts_a_link_a_reload_and_anothers_decision(system, pa
 async def test_a_save_that_hangs_or_loses_its_reply_is_pressed_again_and_counts_once(open_page, ask, api):
     page = await open_page(clock=True)
     await visit(page, request := await ask("asker", "Which colour?"))
+    # Or the jump of the clock would time out the read of the brief too.
+    await expect(card(page)).to_contain_text("What asker was asked to do")
     await field(page, "Your answer").fill("Green")
     async with failing(page, "inbox.get"):  # Or the card would learn of the decision by itself.
         async with slow(page, "inbox.decide") as hung:

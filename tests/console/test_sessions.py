@@ -293,8 +293,8 @@ async def test_every_view_says_so_while_the_projection_is_stopped(open_page, api
     for page, text in zip(pages, views.values(), strict=True):
         await expect(page.locator("main")).to_contain_text(text)
     with system.down("projection"):
-        for page in pages:
-            await expect(banner(page)).to_contain_text("Not live since")
+        for page in pages:  # One whose first poll was still on its way has no "since" to tell.
+            await expect(banner(page)).to_contain_text("Not live")
 
     for page in pages:
         await expect(banner(page)).to_be_empty()
