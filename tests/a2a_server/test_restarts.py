@@ -1,17 +1,13 @@
 """A task outlives the console, and whichever service."""
 
-import contextlib
-
-import httpx
 import pytest
 from a2a.client import A2AClientError
 from a2a.utils import errors
 
 from a2a_server.calling import cancel, data, get, message, read, said, send, start, state, subscribe, text
 from retinue.testing import ScriptedReply
-from support.ports import reserve_port
 from support.scripts import by_agent, calls, told
-from support.waiting import open_requests, until
+from support.waiting import open_requests
 
 pytestmark = pytest.mark.slow
 
@@ -26,17 +22,8 @@ def script(models):
 @pytest.fixture
 async def replica(system, capfd):
     """Its process and its URL."""
-
-    async def is_up():
-        with contextlib.suppress(httpx.TransportError):
-            return await http.get(f"{url}/openapi.json")
-
-    port = reserve_port()
-    url = f"http://127.0.0.1:{port}"
-    with system.extra("console", RETINUE_CONSOLE_PORT=str(port), RETINUE_METRICS_PORT="0") as process:
-        async with httpx.AsyncClient(trust_env=False) as http:
-            await until(is_up)
-        yield process, url
+    async with system.extra_console() as console:
+        yield console
 
 
 async def test_a_task_streams_asks_and_waits_for_an_approval_through_a_kill(system, connect, client, script):

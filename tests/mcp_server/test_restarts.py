@@ -8,7 +8,6 @@ import pytest
 from mcp import MCPError
 
 from mcp_server.clients import HANDSHAKE, NEWEST, Progress, User, each_version, http_client
-from support.ports import reserve_port
 from support.waiting import open_requests, until
 
 pytestmark = pytest.mark.slow
@@ -17,16 +16,8 @@ WAITS = "The work waits for a person."
 
 @contextlib.asynccontextmanager
 async def replica(system, **env):
-    port = reserve_port()
-    with system.extra("console", RETINUE_CONSOLE_PORT=str(port), RETINUE_METRICS_PORT="0", **env) as process:
-        async with http_client("none") as http:
-
-            async def is_up():
-                with contextlib.suppress(httpx2.TransportError):
-                    return await http.get(f"http://127.0.0.1:{port}/")
-
-            await until(is_up)
-        yield process, f"http://127.0.0.1:{port}/mcp"
+    async with system.extra_console(**env) as (process, url):
+        yield process, f"{url}/mcp"
 
 
 async def refund_until_approval(mcp):

@@ -19,6 +19,7 @@ from retinue_core.bus.connection import Bus
 from retinue_core.bus.stores import Stores
 from retinue_core.config.local import locate
 from retinue_core.config.settings import Settings
+from support.ports import reserve_port
 from support.waiting import until
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -93,6 +94,20 @@ class BreakableSystem(System):
         finally:
             process.kill()
             process.wait()
+
+    @contextlib.asynccontextmanager
+    async def extra_console(self, **env):
+        """One more console, once it answers: its process and its URL."""
+
+        def is_up():
+            with contextlib.suppress(OSError):
+                return _DIRECT.open(f"{url}/openapi.json", timeout=30).status == 200
+
+        port = reserve_port()
+        url = f"http://127.0.0.1:{port}"
+        with self.extra("console", RETINUE_CONSOLE_PORT=str(port), RETINUE_METRICS_PORT="0", **env) as process:
+            await until(lambda: asyncio.to_thread(is_up))
+            yield process, url
 
     def command(self, *args, **options):
         """Run `retinue ARGS` against this system."""
