@@ -292,9 +292,11 @@ async def test_every_view_says_so_while_the_projection_is_stopped(open_page, api
     pages = [await open_page(address) for address in views]
     for page, text in zip(pages, views.values(), strict=True):
         await expect(page.locator("main")).to_contain_text(text)
+    # The result shows midway through the first poll, and only one that has ended gives a "since".
+    await expect(pages[-1].get_by_role("treeitem")).to_contain_text("echo")
     with system.down("projection"):
-        for page in pages:  # One whose first poll was still on its way has no "since" to tell.
-            await expect(banner(page)).to_contain_text("Not live")
+        for page in pages:
+            await expect(banner(page)).to_contain_text("Not live since")
 
     for page in pages:
         await expect(banner(page)).to_be_empty()
